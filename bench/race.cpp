@@ -1,0 +1,98 @@
+#include "bench/race.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+
+#include "jit/nvrtc/device.hpp"
+#include "src/verify/timing.hpp"
+
+namespace shapejit::bench {
+namespace {
+
+using verify::Launch;
+using verify::Trial;
+
+int sets_needed(const Problem& problem, const RaceRules& rules) {
+  if (!rules.target.is_cuda() || !rules.cold) return 1;
+  const verify::Reference shapes = verify::reference_of(problem);
+  const auto bytes = (shapes.x.count() + shapes.w.count() + shapes.y.count()) * size_of(shapes.dtype);
+  const auto l2 = static_cast<std::int64_t>(cuda::devices()[verify::device_of(rules.target)].l2_bytes);
+  return static_cast<int>(std::clamp<std::int64_t>(2 * l2 / (bytes + 1) + 1, 2, 256));
+}
+
+/// A peer chooses the weights' order, as it does its other layouts.
+Problem with_weights_in_pixel_order(const Problem& problem) {
+  const auto* given = problem.as<Conv2d>();
+  if (given == nullptr || given->layout != Layout::nhwc) return problem;
+  Conv2d conv = *given;
+  conv.w_layout = WeightLayout::ohwi;
+  return conv;
+}
+
+template <class Bind>
+verify::Timer timer_of(const Trial& trial, const Bind& bind) {
+  std::vector<Launch> launches;
+  for (std::size_t set = 0; set < trial.sets().size(); ++set) launches.push_back(bind(set));
+  return verify::make_timer(trial.target(), launches);
+}
+
+struct Entrant {
+  Contender contender;
+  verify::Timer timer;
+  double seconds;
+};
+
+std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
+  std::vector<Entrant> entrants;
+  for (const Contender& contender : peer.contenders(trial)) {
+    try {
+      const verify::Timer timer = timer_of(trial, contender.bind);
+      entrants.push_back({contender, timer, verify::median_seconds({timer}, 3).front()});
+    } catch (const std::runtime_error& error) {
+      fmt::print(stderr, "{} ({}) did not run: {}\n", peer.name(), contender.name, error.what());
+    }
+  }
+  std::ranges::sort(entrants, {}, &Entrant::seconds);
+
+  // Loose enough for a peer that rounds between the stages, or uses Winograd.
+  const bool half = size_of(trial.reference().dtype) == 2;
+  const verify::Tolerance tolerance{half ? 1e-3 : 1e-5, 1e-3};
+  for (const Entrant& entrant : entrants) {
+    const Launch launch = entrant.contender.bind(0);
+    const auto verdict = trial.check([&](void* stream) {
+      launch(stream);
+      entrant.contender.deliver();
+    }, tolerance);
+    if (verdict.failure.empty()) return entrant;
+    fmt::print(stderr, "{} ({}) is wrong: {}\n", peer.name(), entrant.contender.name, verdict.failure);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Finish> race(const Runtime& runtime, const Problem& problem,
+                         const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules) {
+  Trial trial(with_weights_in_pixel_order(problem), rules.target,
+              {.most_terms = 1 << 24, .sets = sets_needed(problem, rules)});
+  const Kernel kernel = runtime.compile(trial.problem(), rules.target);
+  if (const auto verdict = trial.check(kernel); !verdict.failure.empty()) {
+    throw std::runtime_error("wrong result: " + verdict.failure);
+  }
+  std::vector<Finish> finishes = {{"shapejit", kernel.plan(), 0}};
+  std::vector<verify::Timer> timers = {timer_of(trial, [&](std::size_t set) { return trial.bind(kernel, set); })};
+  for (const auto& peer : peers) {
+    if (const auto best = best_of(*peer, trial)) {
+      finishes.push_back({peer->name(), best->contender.name, 0});
+      timers.push_back(best->timer);
+    }
+  }
+  const std::vector<double> seconds = verify::median_seconds(timers, rules.rounds);
+  for (std::size_t i = 0; i < seconds.size(); ++i) finishes[i].seconds = seconds[i];
+  return finishes;
+}
+
+}  // namespace shapejit::bench

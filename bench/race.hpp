@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bench/peer.hpp"
+#include "shapejit/shapejit.hpp"
+
+namespace shapejit::bench {
+
+struct Finish {
+  std::string library;
+  std::string way;  ///< Our plan, or the peer's best contender.
+  double seconds;
+};
+
+struct RaceRules {
+  Target target;
+  int rounds = 15;
+  /// On a GPU, rotate through copies of all the operands until they are well beyond L2.
+  bool cold = true;
+};
+
+/// Checks and times our default plan and each peer's best, on the same data. Ours comes first.
+/// Throws if our result is wrong; a peer's wrong contender is reported, and its next best takes over.
+std::vector<Finish> race(const Runtime& runtime, const Problem& problem,
+                         const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules);
+
+}  // namespace shapejit::bench

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "shapejit/buffer.hpp"
+#include "shapejit/export.hpp"
+#include "shapejit/problem.hpp"
+#include "shapejit/target.hpp"
+
+namespace shapejit {
+
+/// Weights in the order a kernel reads them, in its target's memory. Immutable; copies share it.
+class Packed {
+ public:
+  Packed() = default;
+  std::size_t size() const noexcept { return buffer_.size(); }
+
+ private:
+  friend class Kernel;
+  friend class Operand;
+  Packed(Buffer buffer, std::uint64_t format) : buffer_(std::move(buffer)), format_(format) {}
+
+  Buffer buffer_;
+  std::uint64_t format_ = 0;
+};
+
+/// A plain pointer or a Packed, which it does not keep alive.
+class Operand {
+ public:
+  Operand(const void* data = nullptr) noexcept : data_(data) {}
+  Operand(const Packed& packed) noexcept : data_(packed.buffer_.data()), format_(packed.format_) {}
+
+ private:
+  friend class Kernel;
+  const void* data_;
+  std::uint64_t format_ = 0;
+};
+
+/// A gemm takes a, b and c; the other operations take x, w and y.
+struct Operands {
+  const void* x = nullptr;
+  Operand w{};
+  Operand a{};
+  Operand b{};
+  const void* bias = nullptr;
+  const void* residual = nullptr;  ///< Laid out like the output, which it may be.
+  void* y = nullptr;
+  void* c = nullptr;
+};
+
+/// Scratch memory of the target, of any alignment and content, for one call at a time.
+struct Workspace {
+  Workspace() = default;
+  Workspace(void* memory, std::size_t bytes) noexcept : data(memory), size(bytes) {}
+  Workspace(const Buffer& buffer) noexcept : data(buffer.data()), size(buffer.size()) {}
+
+  void* data = nullptr;
+  std::size_t size = 0;
+};
+
+struct CallOptions {
+  Workspace workspace{};
+  void* stream = nullptr;  ///< A CUstream or cudaStream_t; unused on the CPU.
+};
+
+/// Where a kernel's code came from.
+enum class Origin : std::uint8_t {
+  compiled,  ///< From NVRTC or LLVM, just now.
+  memory,
+  disk,
+  emitted,  ///< Written as x86 code with no compiler, which is quicker than reading a file.
+};
+
+/// The code for one problem on one target. Immutable, cheap to copy, callable from many threads,
+/// and valid after eviction and after its Runtime is gone.
+class SHAPEJIT_API Kernel {
+ public:
+  /// Runs the problem; on CUDA, queues it on the stream. Throws InvalidArgument, before anything
+  /// is written, if an operand or the workspace does not suit the problem.
+  void operator()(const Operands& operands, const CallOptions& options = {}) const;
+
+  /// Packs a convolution's w, or the b of a gemm with prepack=b. On CUDA, `weights` may be host or
+  /// device memory and is read after the earlier work on `stream`. Returns when the copy is made.
+  Packed pack(const void* weights, void* stream = nullptr) const;
+
+  std::size_t workspace_size() const noexcept;
+  Buffer make_workspace() const { return {target(), workspace_size()}; }
+
+  /// The normalized problem.
+  const Problem& problem() const noexcept;
+  const Target& target() const noexcept;
+  /// The algorithm and its parameters, for people to read.
+  const std::string& plan() const noexcept;
+  Origin origin() const noexcept { return origin_; }
+
+ private:
+  friend class Runtime;
+  Kernel(std::shared_ptr<const struct LoadedKernel> loaded, Origin origin)
+      : loaded_(std::move(loaded)), origin_(origin) {}
+
+  std::shared_ptr<const struct LoadedKernel> loaded_;
+  Origin origin_;
+};
+
+}  // namespace shapejit

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shapejit/executor.hpp"
+#include "shapejit/export.hpp"
+#include "shapejit/kernel.hpp"
+#include "shapejit/problem.hpp"
+#include "shapejit/target.hpp"
+
+namespace shapejit {
+
+enum class OnMiss : std::uint8_t { compile, fail };
+
+/// An option left unset comes from its environment variable, or else has the default shown.
+struct RuntimeOptions {
+  /// SHAPEJIT_CACHE_DIR; shapejit/ in the XDG cache folder. An empty path means no disk cache.
+  std::optional<std::filesystem::path> cache_dir{};
+  /// SHAPEJIT_TRUST_SHARED_CACHE; false. Runs code from a cache that any user may write.
+  std::optional<bool> trust_shared_cache{};
+  /// SHAPEJIT_MEMORY_LIMIT; 256 MB. Bytes of kernels that the memory cache keeps alive.
+  std::optional<std::size_t> memory_limit{};
+  /// SHAPEJIT_ON_MISS; compile. What compile() does when it would need a compiler.
+  std::optional<OnMiss> on_miss{};
+  /// OpenMP's own default, which follows OMP_NUM_THREADS and the affinity mask.
+  std::optional<int> threads{};
+  /// Replaces OpenMP and `threads`.
+  std::shared_ptr<Executor> executor{};
+};
+
+/// Turns problems into kernels, and owns the cache. Thread-safe; copies share the cache.
+class SHAPEJIT_API Runtime {
+ public:
+  explicit Runtime(const RuntimeOptions& options = {});
+
+  /// The kernel from memory, from disk, or newly built. One for an architecture that this machine
+  /// lacks is built all the same, and throws TargetUnavailable when called.
+  Kernel compile(const Problem& problem, const Target& target = {}) const;
+
+  /// A kernel with one of the plans that plans() lists. It bypasses the cache.
+  Kernel compile(const Problem& problem, const Target& target, std::string_view plan) const;
+
+  /// Makes sure that later processes need no compiler for this problem, and loads nothing.
+  /// Returns compiled, disk or emitted; throws CacheError if the code could not be stored.
+  Origin prewarm(const Problem& problem, const Target& target = {}) const;
+
+  /// Empty if there is no disk cache.
+  const std::filesystem::path& cache_dir() const noexcept;
+
+ private:
+  std::shared_ptr<struct RuntimeState> state_;
+};
+
+struct PlanSummary {
+  std::string name;          ///< As Kernel::plan() gives it.
+  double estimated_seconds;  ///< By the cost model; on the CPU, for one thread.
+  std::string reason;        ///< The figures behind the estimate.
+};
+
+/// The candidate plans, best first. Compiles nothing.
+SHAPEJIT_API std::vector<PlanSummary> plans(const Problem& problem, const Target& target = {});
+
+struct Listing {
+  std::string file_name;
+  std::string content;
+};
+
+/// Builds the best plan and returns its stages: source, PTX or LLVM IR, and machine code.
+SHAPEJIT_API std::vector<Listing> listings(const Problem& problem, const Target& target = {});
+
+SHAPEJIT_API std::string_view version() noexcept;
+
+}  // namespace shapejit

@@ -1,0 +1,61 @@
+#include "jit/files.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <random>
+#include <system_error>
+
+namespace shapejit {
+namespace {
+
+[[noreturn]] void fail(int error, std::string_view action, const std::filesystem::path& path) {
+  throw std::system_error(error, std::generic_category(),
+                          fmt::format("cannot {} {}", action, path.string()));
+}
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"),
+                                                             std::fclose);
+  if (!file) fail(errno, "read", path);
+  std::string content;
+  std::array<char, 16384> chunk{};
+  while (std::feof(file.get()) == 0) {
+    content.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
+    if (std::ferror(file.get()) != 0) fail(errno, "read", path);
+  }
+  return content;
+}
+
+void write_file(const std::filesystem::path& path, std::string_view content) {
+  // Process ids repeat across the hosts of a network folder, so the name is random.
+  std::random_device random;
+  const std::string draft = fmt::format("{}.{:08x}{:08x}.tmp", path.string(), random(), random());
+  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0664);
+  if (file < 0) fail(errno, "write", path);
+
+  int error = 0;
+  while (!content.empty() && error == 0) {
+    const ssize_t written = write(file, content.data(), content.size());
+    if (written >= 0) {
+      content.remove_prefix(written);
+    } else if (errno != EINTR) {
+      error = errno;
+    }
+  }
+  if (close(file) != 0 && error == 0) error = errno;
+  if (error == 0 && std::rename(draft.c_str(), path.c_str()) != 0) error = errno;
+  if (error != 0) {
+    unlink(draft.c_str());
+    fail(error, "write", path);
+  }
+}
+
+}  // namespace shapejit

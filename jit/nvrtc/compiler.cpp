@@ -1,0 +1,110 @@
+#include "jit/nvrtc/compiler.hpp"
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+#include "jit/nvrtc/shared_library.hpp"
+
+namespace shapejit::cuda {
+namespace {
+
+std::string library_file() {
+  const char* chosen = secure_getenv("SHAPEJIT_NVRTC");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
+}
+
+struct Nvrtc {
+  SharedLibrary library{library_file().c_str(), "NVRTC",
+                        "install it, set SHAPEJIT_NVRTC to its path, or bring a prewarmed cache"};
+  SHAPEJIT_IMPORT(nvrtcVersion);
+  SHAPEJIT_IMPORT(nvrtcGetErrorString);
+  SHAPEJIT_IMPORT(nvrtcCreateProgram);
+  SHAPEJIT_IMPORT(nvrtcDestroyProgram);
+  SHAPEJIT_IMPORT(nvrtcCompileProgram);
+  SHAPEJIT_IMPORT(nvrtcGetProgramLogSize);
+  SHAPEJIT_IMPORT(nvrtcGetProgramLog);
+  SHAPEJIT_IMPORT(nvrtcGetCUBINSize);
+  SHAPEJIT_IMPORT(nvrtcGetCUBIN);
+  SHAPEJIT_IMPORT(nvrtcGetPTXSize);
+  SHAPEJIT_IMPORT(nvrtcGetPTX);
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc api;
+  return api;
+}
+
+void check(nvrtcResult result) {
+  if (result == NVRTC_SUCCESS) return;
+  throw CompileError("", fmt::format("NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result)));
+}
+
+template <class GetSize, class Get>
+std::string fetch(nvrtcProgram program, GetSize get_size, Get get) {
+  std::size_t size = 0;
+  check(get_size(program, &size));
+  std::string bytes(size, '\0');
+  check(get(program, bytes.data()));
+  return bytes;
+}
+
+/// NVRTC counts a text's terminator in its size.
+std::string text(std::string bytes) {
+  if (bytes.ends_with('\0')) bytes.pop_back();
+  return bytes;
+}
+
+}  // namespace
+
+std::string compiler_version() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtc().nvrtcVersion(&major, &minor));
+  return fmt::format("NVRTC {}.{}", major, minor);
+}
+
+std::string compile(const std::string& source, std::span<const EmbeddedFile> headers, int sm,
+                    Listings* listings) {
+  const Nvrtc& api = nvrtc();
+  std::vector<const char*> names;
+  std::vector<const char*> contents;
+  for (const EmbeddedFile& header : headers) {
+    names.push_back(header.name.data());
+    contents.push_back(header.content.data());
+  }
+  nvrtcProgram program = nullptr;
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()),
+                               contents.data(), names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
+
+  // wgmma exists only in sm_90a, which every sm_90 device runs.
+  const std::string architecture = fmt::format("-arch=sm_{}{}", sm, sm == 90 ? "a" : "");
+  std::vector<const char*> flags = {architecture.c_str(), "-std=c++17", "--minimal"};
+  if (listings != nullptr) flags.push_back("--ptxas-options=-v");
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
+  const std::string log = text(fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
+  if (result != NVRTC_SUCCESS) {
+    throw CompileError("", fmt::format("{} failed for sm_{}: {}", compiler_version(), sm, log));
+  }
+
+  std::string cubin = fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
+  if (listings != nullptr) {
+    listings->push_back({"kernel.cu", source});
+    for (const EmbeddedFile& header : headers) {
+      listings->push_back({std::string(header.name), std::string(header.content)});
+    }
+    listings->push_back({"kernel.ptx", text(fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX))});
+    listings->push_back({"kernel.log", log});
+    listings->push_back({"kernel.cubin", cubin});
+  }
+  return cubin;
+}
+
+}  // namespace shapejit::cuda

@@ -1,0 +1,97 @@
+#include "jit/nvrtc/device.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "jit/nvrtc/driver.hpp"
+
+namespace shapejit::cuda {
+namespace {
+
+Device query(int ordinal) {
+  CUdevice handle = 0;
+  SHAPEJIT_CU(cuDeviceGet, &handle, ordinal);
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    SHAPEJIT_CU(cuDeviceGetAttribute, &value, which, handle);
+    return value;
+  };
+  std::array<char, 256> name{};
+  SHAPEJIT_CU(cuDeviceGetName, name.data(), name.size(), handle);
+  return {handle, name.data(),
+          10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+              attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          static_cast<std::size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE))};
+}
+
+}  // namespace
+
+const std::vector<Device>& devices() {
+  // Never destroyed: kernels and buffers in static variables use it at exit.
+  static const auto* const all = [] {
+    int count = 0;
+    SHAPEJIT_CU(cuDeviceGetCount, &count);
+    if (count == 0) throw TargetUnavailable("target", "the NVIDIA driver sees no GPU");
+    std::vector<Device> found(count);
+    for (int ordinal = 0; ordinal < count; ++ordinal) found[ordinal] = query(ordinal);
+    return new std::vector<Device>(std::move(found));
+  }();
+  return *all;
+}
+
+int current_device() {
+  const auto& all = devices();
+  CUdevice handle = 0;
+  if (driver().cuCtxGetDevice(&handle) != CUDA_SUCCESS) return 0;
+  return static_cast<int>(std::ranges::find(all, handle, &Device::handle) - all.begin());
+}
+
+std::shared_ptr<void> allocate(int device, std::size_t bytes) {
+  const ContextScope scope(device);
+  CUdeviceptr address = 0;
+  SHAPEJIT_CU(cuMemAlloc, &address, bytes);
+  return {std::bit_cast<void*>(address), [device, address](void*) {
+            release_quietly(device, [&](const Driver& api) { api.cuMemFree(address); });
+          }};
+}
+
+std::shared_ptr<std::span<std::byte>> allocate_guarded(int device, std::size_t bytes) {
+  const ContextScope scope(device);
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  std::size_t page = 0;
+  SHAPEJIT_CU(cuMemGetAllocationGranularity, &page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  const std::size_t size = (bytes / page + 1) * page;
+
+  CUdeviceptr reserved = 0;
+  SHAPEJIT_CU(cuMemAddressReserve, &reserved, size + 2 * page, 0, 0, 0);
+  const CUdeviceptr begin = reserved + page;
+  std::shared_ptr<std::span<std::byte>> memory(
+      new std::span(std::bit_cast<std::byte*>(begin), size), [=](std::span<std::byte>* span) {
+        delete span;
+        release_quietly(device, [&](const Driver& api) {
+          api.cuMemUnmap(begin, size);
+          api.cuMemAddressFree(reserved, size + 2 * page);
+        });
+      });
+
+  CUmemGenericAllocationHandle backing = 0;
+  SHAPEJIT_CU(cuMemCreate, &backing, size, &properties, 0);
+  const CUresult mapped = driver().cuMemMap(begin, size, 0, backing, 0);
+  SHAPEJIT_CU(cuMemRelease, backing);  // The mapping keeps it alive.
+  check(mapped, "cuMemMap");
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  SHAPEJIT_CU(cuMemSetAccess, begin, size, &access, 1);
+  return memory;
+}
+
+void copy(int device, void* to, const void* from, std::size_t bytes, void* stream) {
+  const ContextScope scope(device);
+  SHAPEJIT_CU(cuMemcpyAsync, std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from), bytes,
+              static_cast<CUstream>(stream));
+  SHAPEJIT_CU(cuStreamSynchronize, static_cast<CUstream>(stream));
+}
+
+}  // namespace shapejit::cuda

@@ -1,0 +1,59 @@
+#include "jit/nvrtc/driver.hpp"
+
+#include <atomic>
+#include <vector>
+
+#include "jit/nvrtc/device.hpp"
+
+namespace shapejit::cuda {
+namespace {
+
+const char* describe(const Driver& api, CUresult result) {
+  const char* text = nullptr;
+  return api.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "unknown error";
+}
+
+/// Retained once and never released, like the CUDA runtime's own reference.
+CUcontext primary_context(int device) {
+  static auto* const contexts = new std::vector<std::atomic<CUcontext>>(devices().size());
+  CUcontext context = (*contexts)[device].load();
+  if (context == nullptr) {
+    SHAPEJIT_CU(cuDevicePrimaryCtxRetain, &context, devices()[device].handle);
+    (*contexts)[device].store(context);
+  }
+  return context;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver api = [] {
+    const Driver opened;
+    if (const CUresult result = opened.cuInit(0); result != CUDA_SUCCESS) {
+      throw TargetUnavailable("target", fmt::format("no usable GPU: {}", describe(opened, result)));
+    }
+    return opened;
+  }();
+  return api;
+}
+
+void check(CUresult result, const char* function) {
+  if (result == CUDA_SUCCESS) return;
+  throw DeviceError("", fmt::format("{} failed: {}", function, describe(driver(), result)));
+}
+
+ContextScope::ContextScope(int device) {
+  CUdevice current = 0;
+  if (driver().cuCtxGetDevice(&current) == CUDA_SUCCESS && current == devices()[device].handle) {
+    return;
+  }
+  SHAPEJIT_CU(cuCtxPushCurrent, primary_context(device));
+  pushed_ = true;
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+}  // namespace shapejit::cuda

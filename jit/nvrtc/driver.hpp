@@ -1,0 +1,88 @@
+// The CUDA driver API. Only this folder's sources include it, and with it cuda.h.
+#pragma once
+
+#include <cuda.h>
+
+#include "jit/nvrtc/shared_library.hpp"
+
+/// Calls a driver function, and throws DeviceError naming it if it fails.
+#define SHAPEJIT_CU(function, ...) \
+  ::shapejit::cuda::check(::shapejit::cuda::driver().function(__VA_ARGS__), #function)
+
+namespace shapejit::cuda {
+
+struct Driver {
+  SharedLibrary library{"libcuda.so.1", "NVIDIA driver",
+                        "to compile without a GPU, name an architecture such as cuda:sm_90"};
+  SHAPEJIT_IMPORT(cuInit);
+  SHAPEJIT_IMPORT(cuGetErrorString);
+  SHAPEJIT_IMPORT(cuDeviceGet);
+  SHAPEJIT_IMPORT(cuDeviceGetCount);
+  SHAPEJIT_IMPORT(cuDeviceGetName);
+  SHAPEJIT_IMPORT(cuDeviceGetAttribute);
+  SHAPEJIT_IMPORT(cuDevicePrimaryCtxRetain);
+  SHAPEJIT_IMPORT(cuCtxGetDevice);
+  SHAPEJIT_IMPORT(cuCtxPushCurrent);
+  SHAPEJIT_IMPORT(cuCtxPopCurrent);
+  SHAPEJIT_IMPORT(cuMemAlloc);
+  SHAPEJIT_IMPORT(cuMemFree);
+  SHAPEJIT_IMPORT(cuMemcpyAsync);
+  SHAPEJIT_IMPORT(cuMemAddressReserve);
+  SHAPEJIT_IMPORT(cuMemAddressFree);
+  SHAPEJIT_IMPORT(cuMemGetAllocationGranularity);
+  SHAPEJIT_IMPORT(cuMemCreate);
+  SHAPEJIT_IMPORT(cuMemRelease);
+  SHAPEJIT_IMPORT(cuMemMap);
+  SHAPEJIT_IMPORT(cuMemUnmap);
+  SHAPEJIT_IMPORT(cuMemSetAccess);
+  SHAPEJIT_IMPORT(cuLibraryLoadData);
+  SHAPEJIT_IMPORT(cuLibraryUnload);
+  SHAPEJIT_IMPORT(cuLibraryGetKernel);
+  SHAPEJIT_IMPORT(cuKernelGetFunction);
+  SHAPEJIT_IMPORT(cuKernelSetAttribute);
+  SHAPEJIT_IMPORT(cuLaunchKernelEx);
+  SHAPEJIT_IMPORT(cuStreamCreate);
+  SHAPEJIT_IMPORT(cuStreamDestroy);
+  SHAPEJIT_IMPORT(cuStreamSynchronize);
+  SHAPEJIT_IMPORT(cuStreamIsCapturing);
+  SHAPEJIT_IMPORT(cuStreamBeginCapture);
+  SHAPEJIT_IMPORT(cuStreamEndCapture);
+  SHAPEJIT_IMPORT(cuGraphInstantiateWithFlags);
+  SHAPEJIT_IMPORT(cuGraphLaunch);
+  SHAPEJIT_IMPORT(cuGraphDestroy);
+  SHAPEJIT_IMPORT(cuGraphExecDestroy);
+  SHAPEJIT_IMPORT(cuEventCreate);
+  SHAPEJIT_IMPORT(cuEventDestroy);
+  SHAPEJIT_IMPORT(cuEventRecord);
+  SHAPEJIT_IMPORT(cuEventElapsedTime);
+};
+
+/// Opens and starts the driver on first use. Throws TargetUnavailable.
+const Driver& driver();
+
+void check(CUresult result, const char* function);
+
+/// Keeps the caller's context if it is on `device`; otherwise makes the device's primary context,
+/// the one that the CUDA runtime uses, current for the scope.
+class ContextScope {
+ public:
+  explicit ContextScope(int device);
+  ~ContextScope();
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  bool pushed_ = false;
+};
+
+/// For deleters, which cannot report: at exit the driver may have shut down already.
+template <class Release>
+void release_quietly(int device, const Release& release) noexcept {
+  try {
+    const ContextScope scope(device);
+    release(driver());
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+}  // namespace shapejit::cuda

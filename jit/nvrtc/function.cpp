@@ -1,0 +1,53 @@
+#include "jit/nvrtc/function.hpp"
+
+#include "jit/nvrtc/device.hpp"
+#include "jit/nvrtc/driver.hpp"
+
+namespace shapejit::cuda {
+
+Function::Function(int device, const std::string& cubin, const char* entry, const LaunchShape& shape)
+    : device_(device), shape_(shape) {
+  const ContextScope scope(device);
+  SHAPEJIT_CU(cuLibraryLoadData, &library_, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+  try {
+    SHAPEJIT_CU(cuLibraryGetKernel, &kernel_, library_, entry);
+    SHAPEJIT_CU(cuKernelSetAttribute, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                static_cast<int>(shape.shared_bytes), kernel_, devices()[device].handle);
+    // Loads it into this context now; the driver would otherwise do so during the first call.
+    CUfunction loaded = nullptr;
+    SHAPEJIT_CU(cuKernelGetFunction, &loaded, kernel_);
+  } catch (const Error&) {
+    driver().cuLibraryUnload(library_);
+    throw;
+  }
+}
+
+Function::~Function() {
+  if (captured_) return;
+  release_quietly(device_, [&](const Driver& api) { api.cuLibraryUnload(library_); });
+}
+
+void Function::launch(void** arguments, void* stream) const {
+  const ContextScope scope(device_);
+  CUlaunchAttribute early_start{};
+  early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early_start.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{.gridDimX = shape_.blocks,
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = shape_.threads,
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = shape_.shared_bytes,
+                              .hStream = static_cast<CUstream>(stream),
+                              .attrs = &early_start,
+                              .numAttrs = shape_.starts_early ? 1U : 0U};
+  SHAPEJIT_CU(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(kernel_), arguments, nullptr);
+
+  if (captured_.load(std::memory_order_relaxed)) return;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  SHAPEJIT_CU(cuStreamIsCapturing, config.hStream, &status);
+  if (status != CU_STREAM_CAPTURE_STATUS_NONE) captured_ = true;
+}
+
+}  // namespace shapejit::cuda

@@ -1,0 +1,34 @@
+// Stands in for this folder's other sources in a build that found no CUDA toolkit.
+#include "jit/nvrtc/compiler.hpp"
+#include "jit/nvrtc/device.hpp"
+#include "jit/nvrtc/function.hpp"
+#include "jit/nvrtc/graph.hpp"
+#include "shapejit/error.hpp"
+
+namespace shapejit::cuda {
+namespace {
+
+[[noreturn]] void refuse() {
+  throw TargetUnavailable("target", "this build is CPU-only; install the CUDA toolkit and rebuild");
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-named-parameter,readability-convert-member-functions-to-static)
+// clang-format off
+std::string compiler_version() { refuse(); }
+std::string compile(const std::string&, std::span<const EmbeddedFile>, int, Listings*) { refuse(); }
+const std::vector<Device>& devices() { refuse(); }
+int current_device() { refuse(); }
+std::shared_ptr<void> allocate(int, std::size_t) { refuse(); }
+std::shared_ptr<std::span<std::byte>> allocate_guarded(int, std::size_t) { refuse(); }
+void copy(int, void*, const void*, std::size_t, void*) { refuse(); }
+std::function<double()> capture_timed_graph(int, const std::function<void(void*)>&) { refuse(); }
+Function::Function(int device, const std::string&, const char*, const LaunchShape& shape)
+    : device_(device), shape_(shape) { refuse(); }
+Function::~Function() = default;
+void Function::launch(void**, void*) const { refuse(); }
+// clang-format on
+// NOLINTEND(readability-named-parameter,readability-convert-member-functions-to-static)
+
+}  // namespace shapejit::cuda

@@ -1,0 +1,155 @@
+#include "jit/x86/assembler.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "shapejit/error.hpp"
+
+namespace shapejit::x86 {
+namespace {
+
+/// Ordinary heap memory: code runs only from the arena.
+Xbyak::Allocator* draft_allocator() {
+  struct Heap final : Xbyak::Allocator {
+    bool useProtect() const override { return false; }
+  };
+  static auto* const heap = new Heap;
+  return heap;
+}
+
+bool fits_displacement(std::int64_t bytes) {
+  return std::in_range<std::int32_t>(bytes);
+}
+
+}  // namespace
+
+Assembler::Assembler(Isa isa)
+    : Xbyak::CodeGenerator(Xbyak::DEFAULT_MAX_CODE_SIZE, Xbyak::AutoGrow, draft_allocator()),
+      isa_(isa),
+      free_vectors_(~std::uint32_t{0} >> (32 - registers_of(isa))) {}
+
+void Assembler::pad_to(std::size_t alignment) {
+  while (getSize() % alignment != 0) int3();
+}
+
+std::size_t Assembler::function(const std::function<void()>& body) {
+  pad_to(64);
+  const std::size_t entry = getSize();
+  body();
+  vzeroupper();
+  ret();
+  return entry;
+}
+
+CodeBlock Assembler::finish(Listings* listings) {
+  for (auto& [words, label] : constants_) {
+    pad_to(words.size() * sizeof(std::uint32_t));
+    L(label);
+    for (const std::uint32_t bits : words) dd(bits);
+  }
+  ready();
+  const auto code = std::as_bytes(std::span(getCode(), getSize()));
+  if (listings != nullptr) {
+    listings->push_back({"kernel.bin", {reinterpret_cast<const char*>(code.data()), code.size()}});
+  }
+  return CodeBlock(code);
+}
+
+Vector Assembler::vector() {
+  if (free_vectors_ == 0) throw CompileError("", "an x86 emitter ran out of vector registers");
+  const int index = std::countr_zero(free_vectors_);
+  free_vectors_ &= free_vectors_ - 1;
+  return {is_avx512() ? Xbyak::Ymm(Xbyak::Zmm(index)) : Xbyak::Ymm(index), free_vectors_};
+}
+
+Vector Assembler::zeros() {
+  Vector result = vector();
+  vxorps(result.low128(), result.low128(), result.low128());
+  return result;
+}
+
+Vector Assembler::copy_of(const Xbyak::Ymm& source) {
+  Vector result = vector();
+  vmovaps(result, source);
+  return result;
+}
+
+Xbyak::RegExp Assembler::address(const Pointer& pointer) {
+  if (fits_displacement(pointer.offset)) return pointer.base + static_cast<std::size_t>(pointer.offset);
+  mov(rax, pointer.offset);
+  return pointer.base + rax;
+}
+
+void Assembler::advance(const Xbyak::Reg64& base, std::int64_t bytes) {
+  if (bytes != 0) lea(base, at({base, bytes}));
+}
+
+Xbyak::Address Assembler::pooled(const std::vector<std::uint32_t>& words) {
+  return ptr[rip + constants_[words]];
+}
+
+Xbyak::Address Assembler::constant(float value) {
+  return pooled(std::vector(lanes(), std::bit_cast<std::uint32_t>(value)));
+}
+
+Xbyak::Address Assembler::leading_ones(int count) {
+  std::vector<std::uint32_t> words(lanes());
+  std::fill_n(words.begin(), count, ~std::uint32_t{0});
+  return pooled(words);
+}
+
+void Assembler::mask_leading(int count) {
+  kmovw(k1, pooled({(1U << count) - 1}));
+}
+
+void Assembler::loop(std::int64_t count, const std::vector<Step>& steps,
+                     const std::function<void()>& body) {
+  const std::array counters = {r10, r11, rbx, r12, r13, r14, r15};
+  const Xbyak::Reg64 counter = counters.at(loop_depth_);
+  const bool callee_saved = loop_depth_ >= 2;
+  ++loop_depth_;
+  if (callee_saved) push(counter);
+  mov(counter, count);
+  Xbyak::Label top;
+  L(top);
+  body();
+  for (const Step& step : steps) advance(step.base, step.bytes);
+  dec(counter);
+  jnz(top);
+  if (callee_saved) pop(counter);
+  --loop_depth_;
+}
+
+void Assembler::repeat(std::int64_t count, const std::vector<Step>& steps,
+                       const std::function<void()>& body) {
+  for_parts(count, 1, steps, [&](std::int64_t) { body(); });
+}
+
+void Assembler::for_parts(std::int64_t total, std::int64_t part, const std::vector<Step>& steps,
+                          const std::function<void(std::int64_t size)>& body) {
+  if (total <= part) {
+    if (total > 0) body(total);
+    return;
+  }
+  const std::int64_t whole = total / part;
+  if (whole > 1) {
+    loop(whole, steps, [&] { body(part); });
+  } else {
+    body(part);
+    for (const Step& step : steps) advance(step.base, step.bytes);
+  }
+  if (total % part != 0) body(total % part);
+  for (const Step& step : steps) advance(step.base, -whole * step.bytes);
+}
+
+void Assembler::with_stack(int bytes, const std::function<void(const Pointer&)>& body) {
+  push(rbp);
+  mov(rbp, rsp);
+  sub(rsp, bytes);
+  and_(rsp, -vector_bytes());
+  body({rsp});
+  leave();
+}
+
+}  // namespace shapejit::x86

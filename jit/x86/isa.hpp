@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace shapejit::x86 {
+
+/// Numbered by vector bits. avx2 is x86-64-v3 and avx512 is x86-64-v4.
+enum class Isa : std::int16_t { avx2 = 256, avx512 = 512 };
+
+constexpr std::string_view name_of(Isa isa) {
+  return isa == Isa::avx512 ? "avx512" : "avx2";
+}
+
+/// f32 values in a vector.
+constexpr int lanes_of(Isa isa) {
+  return static_cast<int>(isa) / 32;
+}
+
+constexpr int registers_of(Isa isa) {
+  return isa == Isa::avx512 ? 32 : 16;
+}
+
+/// Whether this CPU and its operating system run the instructions.
+inline bool host_has(Isa isa) {
+  __builtin_cpu_init();  // The caller may be a static constructor.
+  const bool v3 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                  __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+  if (isa == Isa::avx2) return v3;
+  return v3 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512cd");
+}
+
+}  // namespace shapejit::x86

@@ -1,0 +1,41 @@
+# An operation is a folder here. Its struct joins the variant in include/shapejit/problem.hpp.
+set(library_folders core runtime tensor_core conv2d gemm local2d transpose)
+
+list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${patterns})
+
+list(TRANSFORM library_folders APPEND /*.?pp OUTPUT_VARIABLE patterns)
+foreach(pattern *.?pp *.cu *.cuh CMakeLists.txt)
+  list(APPEND patterns ${PROJECT_SOURCE_DIR}/jit/${pattern} ${PROJECT_SOURCE_DIR}/templates/${pattern})
+endforeach()
+file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS ${patterns})
+set(identity ${CMAKE_CURRENT_BINARY_DIR}/build_identity.cpp)
+set(script ${PROJECT_SOURCE_DIR}/cmake/fingerprint.cmake)
+add_custom_command(OUTPUT ${identity} DEPENDS ${generator_files} ${script} VERBATIM
+  COMMENT "Fingerprinting the code generators"
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${identity} -DVERSION=${PROJECT_VERSION} "-DFILES=${generator_files}"
+          -P ${script})
+
+add_library(shapejit SHARED ${library_sources} ${identity})
+add_library(shapejit::shapejit ALIAS shapejit)
+set_target_properties(shapejit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(shapejit PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(shapejit INTERFACE cxx_std_17)
+target_link_libraries(shapejit PRIVATE shapejit_templates shapejit_orc OpenMP::OpenMP_CXX)
+# Our LLVM stays hidden, so that it cannot meet another one in the process.
+target_link_options(shapejit PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed)
+
+# References, guarded memory and timers, for the tool, the tests and the benchmarks.
+add_library(shapejit_verify STATIC
+  verify/memory.cpp
+  verify/reference.cpp
+  verify/tensor.cpp
+  verify/timing.cpp
+  verify/trial.cpp)
+target_link_libraries(shapejit_verify PUBLIC shapejit shapejit_jit)
+
+add_executable(shapejit_cli cli/bench.cpp cli/explain.cpp cli/info.cpp cli/main.cpp cli/prewarm.cpp)
+set_target_properties(shapejit_cli PROPERTIES OUTPUT_NAME shapejit)
+target_compile_definitions(shapejit_cli PRIVATE SHAPEJIT_LLVM_VERSION="${LLVM_PACKAGE_VERSION}")
+target_link_libraries(shapejit_cli
+  PRIVATE shapejit_verify CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)

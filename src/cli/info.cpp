@@ -1,0 +1,59 @@
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "jit/nvrtc/compiler.hpp"
+#include "jit/nvrtc/device.hpp"
+#include "src/cli/commands.hpp"
+
+namespace shapejit::cli {
+namespace {
+
+void print(std::string_view name, std::string_view value) {
+  fmt::print("{:<9} {}\n", name, value);
+}
+
+/// Prints what `probe` prints, or why it could not.
+template <class Probe>
+void print_or_explain(std::string_view name, const Probe& probe) {
+  try {
+    probe();
+  } catch (const Error& error) {
+    print(name, "unavailable: " + error.message());
+  }
+}
+
+std::string describe_cache(const std::filesystem::path& folder) {
+  if (folder.empty()) return "none; set SHAPEJIT_CACHE_DIR";
+  int entries = 0;
+  double bytes = 0;
+  std::error_code error;
+  for (const auto& file : std::filesystem::recursive_directory_iterator(
+           folder, std::filesystem::directory_options::skip_permission_denied, error)) {
+    if (file.path().extension() != ".kernel") continue;
+    const auto size = file.file_size(error);
+    if (error) continue;
+    ++entries;
+    bytes += static_cast<double>(size);
+  }
+  return fmt::format("{} ({} entries, {:.1f} MB)", folder.string(), entries, bytes / 1e6);
+}
+
+}  // namespace
+
+int info(const Arguments& arguments) {
+  print("shapejit", version());
+  print("llvm", SHAPEJIT_LLVM_VERSION);
+  print_or_explain("nvrtc", [] { print("nvrtc", cuda::compiler_version()); });
+  print_or_explain("cpu", [] { print("cpu", Target().architecture().name()); });
+  print_or_explain("cuda", [] {
+    int index = 0;
+    for (const cuda::Device& device : cuda::devices()) {
+      print(fmt::format("cuda:{}", index++), fmt::format("cuda:sm_{}, {}", device.sm, device.name));
+    }
+  });
+  print("cache", describe_cache(Runtime(arguments.runtime).cache_dir()));
+  return kDone;
+}
+
+}  // namespace shapejit::cli

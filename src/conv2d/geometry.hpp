@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string_view>
+
+#include "src/core/images.hpp"
+
+namespace shapejit::conv2d {
+
+/// A valid convolution with what follows from its fields.
+struct Geometry {
+  explicit Geometry(const Conv2d& problem)
+      : conv(problem),
+        window{problem.kernel, problem.stride, problem.dilation, problem.pad},
+        x(problem.x, problem.layout, problem.x_strides),
+        y(window.output(problem.x, problem.k), problem.layout, problem.y_strides) {}
+
+  int64_t pixels() const { return y.extents.n * y.extents.h * y.extents.w; }
+  /// Products in one output's sum.
+  int64_t reduction() const { return conv.x.c / conv.groups * window.taps(); }
+
+  /// Where the caller's weights hold the factor of tap (r, s), counted from the window's top left.
+  int64_t weight_offset(int64_t k, int64_t c, int64_t r, int64_t s) const {
+    const int64_t forward = r * conv.kernel.w + s;
+    const int64_t tap = conv.flip ? window.taps() - 1 - forward : forward;
+    const int64_t channels = conv.x.c / conv.groups;
+    return conv.w_layout == WeightLayout::ohwi ? (k * window.taps() + tap) * channels + c
+                                               : (k * channels + c) * window.taps() + tap;
+  }
+
+  /// Calls visit(position, weight_offset) for filter k, in the order tap row, tap column, channel.
+  template <class Visit>
+  void for_each_weight(int64_t k, const Visit& visit) const {
+    int64_t position = 0;
+    for (int64_t r = 0; r < conv.kernel.h; ++r) {
+      for (int64_t s = 0; s < conv.kernel.w; ++s) {
+        for (int64_t c = 0; c < conv.x.c / conv.groups; ++c) visit(position++, weight_offset(k, c, r, s));
+      }
+    }
+  }
+
+  /// Names a packed form of these weights, given the algorithm's own part of it.
+  std::string packed_format(std::string_view algorithm) const {
+    return fmt::format("{} {} {}x{}x{}x{} flip={}", algorithm, to_text(conv.dtype), conv.k, conv.x.c,
+                       conv.kernel.h, conv.kernel.w, conv.flip);
+  }
+
+  Conv2d conv;
+  Window window;
+  Images x;
+  Images y;
+};
+
+}  // namespace shapejit::conv2d

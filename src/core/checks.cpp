@@ -1,0 +1,68 @@
+#include "src/core/checks.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+
+namespace shapejit {
+
+void check_range(std::string_view field, std::initializer_list<int64_t> values, int64_t least,
+                 int64_t most) {
+  for (const int64_t value : values) {
+    require(value >= least, field, "must be at least {}, got {}", least, value);
+    require(value <= most, field, "must be at most {}, got {}", most, value);
+  }
+}
+
+void check_size(std::string_view field, const std::vector<int64_t>& extents) {
+  double elements = 1;
+  for (const int64_t extent : extents) elements *= real(std::max<int64_t>(extent, 1));
+  require(elements <= real(kMaxElements), field,
+          "a tensor of {:.3g} elements is past the limit of 2^48", elements);
+}
+
+void check_input_view(std::string_view field, const std::vector<Axis>& axes) {
+  double span = 0;
+  for (const Axis& axis : axes) {
+    if (axis.extent > 1) span += real(axis.extent - 1) * std::abs(real(axis.stride));
+  }
+  require(span <= real(kMaxElements), field,
+          "the view spans {:.3g} elements, past the limit of 2^48", span);
+}
+
+void check_output_view(std::string_view field, std::vector<Axis> axes) {
+  check_input_view(field, axes);
+  if (std::ranges::any_of(axes, [](const Axis& axis) { return axis.extent == 0; })) return;
+  std::erase_if(axes, [](const Axis& axis) { return axis.extent == 1; });
+  std::ranges::sort(axes, {}, [](const Axis& axis) { return std::abs(axis.stride); });
+  int64_t span = 1;
+  for (const Axis& axis : axes) {
+    require(std::abs(axis.stride) >= span, field,
+            "the output overlaps itself: a stride of {} must be at least {}", axis.stride, span);
+    span += (axis.extent - 1) * std::abs(axis.stride);
+  }
+}
+
+void check_alignment(std::optional<int64_t> align, DType dtype) {
+  if (!align) return;
+  check_range("align", {*align}, 1, 4096);
+  require(std::has_single_bit(static_cast<std::uint64_t>(*align)), "align",
+          "must be a power of two, got {}", *align);
+  // A 16-byte element is usually a pair of doubles, aligned like one.
+  const int least = std::min(size_of(dtype), 8);
+  require(*align >= least, "align", "{} needs at least {} bytes, got {}", to_text(dtype), least,
+          *align);
+}
+
+void check_arithmetic_types(DType dtype, DType out_dtype, Math math) {
+  check_enum("dtype", dtype);
+  check_enum("out_dtype", out_dtype);
+  check_enum("math", math);
+  require(dtype != DType::c128, "dtype", "c128 is for transposes only");
+  require(out_dtype != DType::c128, "out_dtype", "c128 is for transposes only");
+  require(math == Math::strict || dtype == DType::f32, "math", "tf32 needs dtype=f32, not {}",
+          to_text(dtype));
+}
+
+}  // namespace shapejit

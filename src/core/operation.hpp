@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string_view>
+
+#include "src/core/fields.hpp"
+#include "src/core/machine.hpp"
+#include "src/core/plan.hpp"
+
+namespace shapejit {
+
+/// Which operands a problem takes.
+struct Signature {
+  bool matrices = false;  ///< They are called a, b and c, not x, w and y.
+  bool weights = false;
+  bool bias = false;
+  bool residual = false;
+  bool reads_inputs = true;   ///< False if x and w are empty, and so may be null.
+  bool writes_output = true;  ///< False if there is nothing to compute, and all may be null.
+};
+
+/// All that the runtime knows of an operation. Its folder defines these members for its struct.
+template <class Op>
+struct Operation {
+  static std::string_view name();
+  static const Fields<Op>& fields();
+  /// Throws InvalidProblem.
+  static void validate(const Op& op);
+  static Op normalize(Op op);
+  static Signature signature(const Op& op);
+  /// The candidates for a normalized problem with an output, in any order. Touches no device.
+  /// Throws UnsupportedProblem rather than return none.
+  static Plans plan(const Op& op, const Machine& machine);
+};
+
+/// Tells other files that the operation's folder specializes every member.
+#define SHAPEJIT_DECLARE_OPERATION(Op)                 \
+  template <>                                          \
+  std::string_view Operation<Op>::name();              \
+  template <>                                          \
+  const Fields<Op>& Operation<Op>::fields();           \
+  template <>                                          \
+  void Operation<Op>::validate(const Op& op);          \
+  template <>                                          \
+  Op Operation<Op>::normalize(Op op);                  \
+  template <>                                          \
+  Signature Operation<Op>::signature(const Op& op);    \
+  template <>                                          \
+  Plans Operation<Op>::plan(const Op& op, const Machine& machine)
+
+SHAPEJIT_DECLARE_OPERATION(Conv2d);
+SHAPEJIT_DECLARE_OPERATION(Gemm);
+SHAPEJIT_DECLARE_OPERATION(Local2d);
+SHAPEJIT_DECLARE_OPERATION(Transpose);
+
+/// The bytes that a problem's operands are aligned to when it does not say.
+inline std::int64_t default_alignment(DType dtype, const Machine& machine) {
+  return machine.is_cuda() ? 16 : std::min(size_of(dtype), 8);
+}
+
+}  // namespace shapejit

@@ -1,0 +1,98 @@
+// What an operation's planner returns, and what a plan becomes once it is loaded.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "jit/arithmetic.hpp"
+#include "jit/listing.hpp"
+#include "src/core/team.hpp"
+
+namespace shapejit {
+
+/// The operands of a call, already checked. A gemm's a, b and c arrive as x, w and y.
+struct Call {
+  const void* x;
+  const void* w;
+  const void* bias;
+  const void* residual;
+  void* y;
+  void* stream;
+  Team team;
+};
+
+/// The operands of an f32 call. An absent one stays null at any offset.
+struct FloatOperands {
+  explicit FloatOperands(const Call& call)
+      : x(static_cast<const float*>(call.x)),
+        w(static_cast<const float*>(call.w)),
+        y(static_cast<float*>(call.y)),
+        bias_(static_cast<const float*>(call.bias)),
+        residual_(static_cast<const float*>(call.residual)) {}
+
+  const float* bias(int64_t offset) const { return bias_ != nullptr ? bias_ + offset : nullptr; }
+  const float* residual(int64_t offset) const {
+    return residual_ != nullptr ? residual_ + offset : nullptr;
+  }
+
+  const float* x;
+  const float* w;
+  float* y;
+
+ private:
+  const float* bias_;
+  const float* residual_;
+};
+
+struct Packing {
+  int64_t source_bytes = 0;
+  int64_t packed_bytes = 0;
+  /// Kernels with the same format can share packed weights. Empty if nothing is packed.
+  std::string format{};
+};
+
+/// What a loaded plan needs from its caller and costs its cache.
+struct Footprint {
+  std::size_t code_bytes = 0;
+  int64_t scratch_bytes = 0;  ///< For each thread.
+  int useful_threads = 1;
+  Packing packing{};
+};
+
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  virtual Footprint footprint() const = 0;
+  virtual void run(const Call& call) const = 0;
+  /// From host memory to zeroed host memory, whatever the target.
+  virtual void pack(const void* /*weights*/, void* /*packed*/) const {}
+};
+
+/// A compiler's output: what the disk cache stores.
+struct Code {
+  std::string compiler;
+  std::vector<std::string> objects;
+};
+
+/// One way to compute one problem on one architecture. Making a plan is cheap; it holds only numbers.
+class Plan {
+ public:
+  virtual ~Plan() = default;
+
+  /// Tells this plan from the problem's other candidates; the disk cache stores it.
+  virtual std::string name() const = 0;
+  virtual double estimated_seconds() const = 0;
+  virtual std::string reason() const = 0;
+
+  /// False if load() emits the code itself.
+  virtual bool needs_compiler() const { return false; }
+  /// `listings`, here and in load(), may be null.
+  virtual Code compile(Listings* /*listings*/) const { return {}; }
+  virtual std::unique_ptr<Executable> load(const Code& code, Listings* listings) const = 0;
+};
+
+using Plans = std::vector<std::unique_ptr<Plan>>;
+
+}  // namespace shapejit

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "src/core/checks.hpp"
+
+namespace shapejit::gemm {
+
+/// A batch of matrices as the product sees them, that is, after any transposition.
+struct Matrices {
+  Matrices(int64_t row_count, int64_t column_count, bool transposed, std::optional<int64_t> ld,
+           int64_t batch_count, std::optional<int64_t> stride)
+      : rows(row_count),
+        columns(column_count),
+        batch(batch_count),
+        dense_leading(transposed ? rows : columns),
+        lines(transposed ? columns : rows),
+        leading(lines > 1 ? ld.value_or(dense_leading) : dense_leading),
+        row_stride(transposed ? 1 : leading),
+        column_stride(transposed ? leading : 1),
+        batch_stride(batch > 1 ? stride.value_or(lines * ld.value_or(dense_leading)) : dense_batch_stride()) {}
+
+  int64_t dense_batch_stride() const { return lines * leading; }
+  int64_t offset(int64_t matrix, int64_t row, int64_t column) const {
+    return matrix * batch_stride + row * row_stride + column * column_stride;
+  }
+  std::vector<Axis> axes() const {
+    return {{batch, batch_stride}, {rows, row_stride}, {columns, column_stride}};
+  }
+
+  int64_t rows, columns, batch;
+  int64_t dense_leading;
+  int64_t lines;  ///< Rows as stored.
+  int64_t leading;
+  int64_t row_stride, column_stride, batch_stride;
+};
+
+struct Geometry {
+  explicit Geometry(const Gemm& problem)
+      : gemm(problem),
+        a(problem.m, problem.k, problem.ta, problem.lda, problem.batch, problem.stride_a),
+        b(problem.k, problem.n, problem.tb, problem.ldb, problem.batch, problem.stride_b),
+        c(problem.m, problem.n, false, problem.ldc, problem.batch, problem.stride_c) {}
+
+  Gemm gemm;
+  Matrices a, b, c;
+};
+
+}  // namespace shapejit::gemm

@@ -1,0 +1,40 @@
+#include "shapejit/problem.hpp"
+
+#include "shapejit/error.hpp"
+#include "src/core/operation.hpp"
+#include "src/runtime/line.hpp"
+#include "src/runtime/problem_access.hpp"
+
+namespace shapejit {
+namespace {
+
+template <class Op>
+const Op& validated(const Op& op) {
+  Operation<Op>::validate(op);
+  return op;
+}
+
+Problem parsed(std::string_view line) {
+  auto row = parse_line(line);
+  if (!row) throw InvalidProblem("operation", "the line is empty");
+  return std::move(row->problem);
+}
+
+}  // namespace
+
+Problem::Problem(const Conv2d& conv) : operation_(validated(conv)) {}
+Problem::Problem(const Gemm& gemm) : operation_(validated(gemm)) {}
+Problem::Problem(const Local2d& local) : operation_(validated(local)) {}
+Problem::Problem(const Transpose& transpose) : operation_(validated(transpose)) {}
+Problem::Problem(std::string_view line) : Problem(parsed(line)) {}
+
+std::string Problem::line() const {
+  return print_line(*this);
+}
+
+Problem Problem::normalized() const {
+  return ProblemAccess::visit(
+      *this, []<class Op>(const Op& op) { return Problem(Operation<Op>::normalize(op)); });
+}
+
+}  // namespace shapejit

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <variant>
+
+#include "shapejit/problem.hpp"
+
+namespace shapejit {
+
+/// The variant stays private, so that a new operation breaks no caller's std::visit.
+struct ProblemAccess {
+  using Variant = decltype(Problem::operation_);
+
+  template <class Visitor>
+  static auto visit(const Problem& problem, const Visitor& visitor) {
+    return std::visit(visitor, problem.operation_);
+  }
+
+  /// Calls the visitor with a default struct of each operation.
+  template <class Visitor>
+  static void for_each_operation(const Visitor& visitor) {
+    [&]<class... Ops>(const std::variant<Ops...>&) { (visitor(Ops{}), ...); }(Variant{});
+  }
+};
+
+}  // namespace shapejit

@@ -1,0 +1,59 @@
+#include "src/verify/timing.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include "jit/nvrtc/graph.hpp"
+
+namespace shapejit::verify {
+namespace {
+
+void launch_rounds(const std::vector<Launch>& launches, int64_t rounds, void* stream) {
+  for (int64_t round = 0; round < rounds; ++round) {
+    for (const Launch& launch : launches) launch(stream);
+  }
+}
+
+double wall_seconds(const std::vector<Launch>& launches, int64_t rounds) {
+  const auto start = std::chrono::steady_clock::now();
+  launch_rounds(launches, rounds, nullptr);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+Timer make_timer(const Target& target, const std::vector<Launch>& launches) {
+  const auto count = std::ssize(launches);
+  if (target.is_cuda()) {
+    // Enough to dwarf the few microseconds between a graph and its events.
+    constexpr int64_t kLeastLaunches = 50;
+    const int64_t rounds = (kLeastLaunches + count - 1) / count;
+    const auto replay = cuda::capture_timed_graph(
+        device_of(target), [&](void* stream) { launch_rounds(launches, rounds, stream); });
+    return [replay, launches, total = static_cast<double>(rounds * count)] { return replay() / total; };
+  }
+  constexpr double kLeastSeconds = 2e-3;
+  launch_rounds(launches, 1, nullptr);
+  int64_t rounds = 1;
+  while (wall_seconds(launches, rounds) < kLeastSeconds) rounds *= 2;
+  return [launches, rounds, total = static_cast<double>(rounds * count)] {
+    launch_rounds(launches, 1, nullptr);
+    return wall_seconds(launches, rounds) / total;
+  };
+}
+
+std::vector<double> median_seconds(const std::vector<Timer>& timers, int rounds) {
+  std::vector<std::vector<double>> samples(timers.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t i = 0; i < timers.size(); ++i) samples[i].push_back(timers[i]());
+  }
+  std::vector<double> medians;
+  medians.reserve(samples.size());
+  for (auto& series : samples) {
+    std::ranges::nth_element(series, series.begin() + rounds / 2);
+    medians.push_back(series[rounds / 2]);
+  }
+  return medians;
+}
+
+}  // namespace shapejit::verify

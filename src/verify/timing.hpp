@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "src/verify/trial.hpp"
+
+namespace shapejit::verify {
+
+/// Takes one measurement, in seconds per launch.
+using Timer = std::function<double()>;
+
+/// Times the launches in rotation: on a GPU as the replay of a graph, between events; on the CPU by
+/// the wall clock, after one untimed round.
+Timer make_timer(const Target& target, const std::vector<Launch>& launches);
+
+/// The median of each timer over `rounds` measurements, taken in turns so that all meet the same noise.
+std::vector<double> median_seconds(const std::vector<Timer>& timers, int rounds);
+
+}  // namespace shapejit::verify

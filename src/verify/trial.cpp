@@ -1,0 +1,148 @@
+#include "src/verify/trial.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+namespace shapejit::verify {
+namespace {
+
+Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
+  const auto random = [&](const Shape& shape, int operand) {
+    return Tensor::random(shape, reference.dtype, options.seed * 8 + operand, reference.source != nullptr);
+  };
+  Inputs inputs{random(reference.x, 0), random(reference.w, 1), random(Shape::dense({reference.bias_count}), 2),
+                random(reference.residual ? reference.y : Shape::none(), 3),
+                reference.reads_y ? random(reference.y, 4) : Tensor(reference.y, reference.dtype)};
+  if (reference.residual && options.residual_in_place) inputs.y = inputs.residual;
+  return inputs;
+}
+
+double unit_roundoff(DType dtype) {
+  if (dtype == DType::f16) return 0x1p-11;
+  if (dtype == DType::bf16) return 0x1p-8;
+  return dtype == DType::f32 ? 0x1p-24 : 0x1p-53;
+}
+
+}  // namespace
+
+Tolerance Tolerance::of(DType dtype, std::string_view plan) {
+  // Tensor cores truncate where they add.
+  if (size_of(dtype) == 2) return {4e-6, 0};
+  if (plan.starts_with("winograd6")) return {1e-6, 2e-4};
+  if (plan.starts_with("winograd4")) return {1e-6, 1e-4};
+  if (plan.starts_with("winograd2")) return {1e-6, 1e-5};
+  return {1e-6, 0};
+}
+
+Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& options)
+    : problem_(problem),
+      target_(target),
+      options_(options),
+      reference_(reference_of(problem)),
+      inputs_(make_inputs(reference_, options)),
+      output_(inputs_.y),
+      sample_one_in_(std::bit_ceil<std::uint64_t>(
+          reference_.y.count() / std::max<int64_t>(options.most_terms / reference_.terms_per_output, 1) + 1)) {
+  const int64_t usual = target.is_cuda() ? 16 : std::min(size_of(reference_.dtype), 8);
+  const auto place = [&](const Tensor& tensor) {
+    const Memory memory(target, tensor.bytes.size(), options.guard, tensor.origin,
+                        reference_.alignment != 0 ? reference_.alignment : usual);
+    memory.write(tensor.bytes);
+    return memory;
+  };
+  for (int set = 0; set < options.sets; ++set) {
+    const Memory y = place(inputs_.y);
+    const bool in_place = reference_.residual && options.residual_in_place;
+    sets_.push_back({place(inputs_.x), place(inputs_.w), place(inputs_.bias),
+                     in_place ? y : place(inputs_.residual), y});
+  }
+}
+
+Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
+  const Placed placed = sets_.at(set);
+  const Packed packed = reference_.packs ? kernel.pack(placed.w.pointer()) : Packed();
+  const Operand weights = reference_.packs ? Operand(packed) : Operand(placed.w.pointer());
+  Operands operands{.bias = placed.bias.pointer(), .residual = placed.residual.pointer()};
+  if (reference_.matrices) {
+    operands.a = placed.x.pointer();
+    operands.b = weights;
+    operands.c = placed.y.pointer();
+  } else {
+    operands.x = placed.x.pointer();
+    operands.w = weights;
+    operands.y = placed.y.pointer();
+  }
+  const Memory scratch(target_, kernel.workspace_size(), options_.guard);
+  scratch.write(std::vector(kernel.workspace_size(), Tensor::kPoison));
+  const Workspace workspace(scratch.pointer(), kernel.workspace_size());
+  return [kernel, operands, workspace, keep = std::tuple(placed, packed, scratch)](void* stream) {
+    kernel(operands, {workspace, stream});
+  };
+}
+
+std::string Trial::judge_element(const Coordinates& at, int64_t offset, int64_t index,
+                                 const Tolerance& tolerance, double& worst) {
+  const std::byte* got = output_.element(offset);
+  const int size = size_of(reference_.dtype);
+  if (reference_.y.is_padding(at)) {
+    return std::count(got, got + size, std::byte{0}) == size ? "" : "is padding, and not zero";
+  }
+  if (reference_.source) {
+    const int64_t source = reference_.source(at);
+    return std::memcmp(got, inputs_.x.element(source), size) == 0 ? "" : fmt::format("is not x[{}]", source);
+  }
+  const double value = output_.at(offset);
+  if (!std::isfinite(value)) return "is not finite, or was never written";
+  // Fibonacci hashing spreads the sample evenly over every axis.
+  if (((index + options_.seed) * 0x9E3779B97F4A7C15U >> 32) * sample_one_in_ >> 32 != 0) return {};
+
+  if (next_expected_ == expected_.size()) expected_.push_back(reference_.compute(inputs_, at, offset));
+  const Expected& expected = expected_[next_expected_++];
+  // The smooth activations are approximated to within this.
+  constexpr double kActivationError = 2e-7;
+  const double bound = tolerance.of_terms * expected.terms + tolerance.of_filter * expected.filter_norm +
+                       unit_roundoff(reference_.dtype) * std::abs(expected.value) + kActivationError;
+  const double share = std::abs(value - expected.value) / bound;
+  worst = std::max(worst, share);
+  return share <= 1 ? "" : fmt::format("is {}, expected {} within {:.2g}", value, expected.value, bound);
+}
+
+Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
+  const Memory& y = sets_.front().y;
+  y.write(inputs_.y.bytes);
+  launch(nullptr);
+  y.read(output_.bytes);
+
+  Verdict verdict;
+  std::string fault;
+  Tensor gaps = output_;
+  int64_t index = 0;
+  next_expected_ = 0;
+  const int size = size_of(reference_.dtype);
+  reference_.y.for_each([&](const Coordinates& at, int64_t offset) {
+    std::fill_n(gaps.element(offset), size, Tensor::kPoison);
+    if (!fault.empty()) return;
+    if (const auto wrong = judge_element(at, offset, index++, tolerance, verdict.worst); !wrong.empty()) {
+      fault = fmt::format("y[{}] {}", fmt::join(std::span(at).first(reference_.y.extents.size()), ","), wrong);
+    }
+  });
+  if (fault.empty() && std::ranges::count(gaps.bytes, Tensor::kPoison) != std::ssize(gaps.bytes)) {
+    fault = "memory between the elements of y was written";
+  }
+  if (!fault.empty()) {
+    verdict.failure = fmt::format("{}  # on {}, seed {}: {}", problem_.line(), target_.name(), options_.seed, fault);
+  }
+  return verdict;
+}
+
+Verdict Trial::check(const Kernel& kernel) {
+  Verdict verdict = check(bind(kernel), Tolerance::of(reference_.dtype, kernel.plan()));
+  if (!verdict.failure.empty()) verdict.failure += fmt::format(" ({})", kernel.plan());
+  return verdict;
+}
+
+}  // namespace shapejit::verify

@@ -1,0 +1,16 @@
+// The templates that are compiled at run time, as cmake/embed.cmake builds them into the library.
+#pragma once
+
+#include <span>
+
+#include "jit/embedded_file.hpp"
+
+namespace shapejit::templates {
+
+/// Every file of templates/cuda.
+std::span<const EmbeddedFile> cuda_sources();
+
+/// templates/cpu/transpose.cpp as unoptimized LLVM bitcode; one file.
+std::span<const EmbeddedFile> transpose_bitcode();
+
+}  // namespace shapejit::templates

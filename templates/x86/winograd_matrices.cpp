@@ -1,0 +1,52 @@
+#include "templates/x86/winograd_matrices.hpp"
+
+#include <array>
+#include <span>
+
+namespace shapejit::x86 {
+namespace {
+
+constexpr std::size_t kTaps = 3;
+constexpr std::array<Fraction, 7> kPoints = {0, 1, -1, 2, -2, Fraction(1, 2), Fraction(-1, 2)};
+
+/// The product of (x - p) over the points other than number `skipped`, lowest power first.
+Coefficients vanishing_polynomial(std::span<const Fraction> points, std::size_t skipped) {
+  Coefficients product(points.size() + 1);
+  product[0] = 1;
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    if (i == skipped) continue;
+    for (std::size_t power = points.size(); power > 0; --power) {
+      product[power] = product[power - 1] - product[power] * points[i];
+    }
+    product[0] = -product[0] * points[i];
+  }
+  return product;
+}
+
+Coefficients powers(Fraction point, std::size_t count, Fraction scale) {
+  Coefficients result = {scale};
+  while (result.size() < count) result.push_back(result.back() * point);
+  return result;
+}
+
+}  // namespace
+
+WinogradMatrices::WinogradMatrices(int outputs) : output(outputs) {
+  const auto points = std::span(kPoints).first(outputs + 1);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    Fraction lagrange_scale = 1;
+    for (const Fraction other : points) {
+      if (other != points[i]) lagrange_scale = lagrange_scale / (points[i] - other);
+    }
+    input.push_back(vanishing_polynomial(points, i));
+    filter.push_back(powers(points[i], kTaps, lagrange_scale));
+    const Coefficients column = powers(points[i], outputs, 1);
+    for (int row = 0; row < outputs; ++row) output[row].push_back(column[row]);
+  }
+  // At infinity, a polynomial's value is its leading coefficient.
+  input.push_back(vanishing_polynomial(points, points.size()));
+  filter.push_back({0, 0, 1});
+  for (int row = 0; row < outputs; ++row) output[row].emplace_back(row == outputs - 1 ? 1 : 0);
+}
+
+}  // namespace shapejit::x86

@@ -1,0 +1,191 @@
+#include "templates/x86/winograd_transforms.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "templates/x86/vector_memory.hpp"
+
+namespace shapejit::x86 {
+namespace {
+
+/// The values along one axis of a tile. An empty Vector stands for zero.
+using Line = std::vector<Vector>;
+
+/// The sum of coefficient times value. Terms of coefficient 1 come first, to need no multiplication.
+Vector combine(Assembler& a, const Coefficients& coefficients, const Line& values) {
+  std::vector<std::size_t> terms;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (values[i] && coefficients[i] != 0) terms.push_back(i);
+  }
+  if (terms.empty()) return a.zeros();
+  std::ranges::partition(terms, [&](std::size_t i) { return coefficients[i] == 1; });
+
+  Vector sum = a.vector();
+  const Xbyak::Ymm* so_far = &values[terms[0]];
+  if (coefficients[terms[0]] != 1) {
+    a.vmulps(sum, *so_far, a.constant(coefficients[terms[0]].rounded()));
+    so_far = &sum;
+  }
+  for (const std::size_t i : std::span(terms).subspan(1)) {
+    if (coefficients[i] == 1) {
+      a.vaddps(sum, *so_far, values[i]);
+    } else if (coefficients[i] == -1) {
+      a.vsubps(sum, *so_far, values[i]);
+    } else {
+      if (so_far != &sum) a.vmovaps(sum, *so_far);
+      a.vfmadd231ps(sum, values[i], a.constant(coefficients[i].rounded()));
+    }
+    so_far = &sum;
+  }
+  if (so_far != &sum) a.vmovaps(sum, *so_far);
+  return sum;
+}
+
+/// (first, second) = (first + scale second, first - scale second).
+void butterfly(Assembler& a, Vector& first, Vector& second, Fraction scale) {
+  Vector difference = a.vector();
+  if (scale == 1) {
+    a.vsubps(difference, first, second);
+    a.vaddps(first, first, second);
+  } else {
+    a.vmovaps(difference, first);
+    a.vfnmadd231ps(difference, second, a.constant(scale.rounded()));
+    a.vfmadd231ps(first, second, a.constant(scale.rounded()));
+  }
+  second = std::move(difference);
+}
+
+/// Applies a matrix whose rows are the points. Those of p and -p differ only in the signs of the odd
+/// columns, so they share two half-length sums.
+void evaluate_at_points(Assembler& a, const Matrix& matrix, const Line& values,
+                        const std::function<void(int point, const Vector&)>& sink) {
+  const int last = static_cast<int>(matrix.size()) - 1;
+  sink(0, combine(a, matrix[0], values));
+  for (int point = 1; point < last; point += 2) {
+    Coefficients even = matrix[point];
+    Coefficients odd = matrix[point];
+    Fraction scale = 1;
+    for (std::size_t i = 0; i < even.size(); ++i) {
+      (i % 2 == 0 ? odd : even)[i] = 0;
+      if (odd[i] != 0) scale = odd[i];
+    }
+    for (Fraction& coefficient : odd) coefficient = coefficient / scale;
+    Vector at_plus = combine(a, even, values);
+    Vector at_minus = combine(a, odd, values);
+    butterfly(a, at_plus, at_minus, scale);
+    sink(point, at_plus);
+    sink(point + 1, at_minus);
+  }
+  sink(last, combine(a, matrix[last], values));
+}
+
+/// Applies the first `count` rows of a matrix whose columns are the points. Even rows need only the
+/// sum of the values at p and -p, and odd rows only their difference.
+Line interpolate(Assembler& a, const Matrix& matrix, Line values, int count) {
+  for (std::size_t point = 1; point + 1 < values.size(); point += 2) {
+    butterfly(a, values[point], values[point + 1], 1);
+  }
+  Line results;
+  for (int row = 0; row < count; ++row) {
+    Coefficients coefficients = matrix[row];
+    for (std::size_t point = 1; point + 1 < values.size(); point += 2) {
+      coefficients[point + 1] = 0;
+      if (row % 2 == 1) std::swap(coefficients[point], coefficients[point + 1]);
+    }
+    results.push_back(combine(a, coefficients, values));
+  }
+  return results;
+}
+
+/// A square of vectors in memory.
+struct Grid {
+  Pointer corner;
+  int64_t side;
+  int64_t stride_bytes;
+
+  Pointer operator()(int row, int column) const { return corner + (row * side + column) * stride_bytes; }
+};
+
+Vector load_vector(Assembler& a, const Pointer& from) {
+  return load_contiguous(a, from, a.lanes());
+}
+
+}  // namespace
+
+std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileShape& shape,
+                                 const TileMemory& memory) {
+  const int points = static_cast<int>(matrix.size());
+  const std::size_t inputs = matrix[0].size();
+  const Interval rows = shape.rows;
+  const Interval columns = shape.columns;
+  const Grid positions{{a.rsi}, points, memory.position_stride * kFloatBytes};
+
+  const auto transform_rows = [&](const Grid& halfway) {
+    const std::vector<Step> steps = {{a.rdi, memory.line_stride * kFloatBytes},
+                                     {a.r9, points * halfway.stride_bytes}};
+    a.repeat(rows.end - rows.begin, steps, [&] {
+      Line pixels(inputs);
+      std::ranges::move(load_rows(a, {a.rdi}, memory.line, columns.end - columns.begin, shape.channels),
+                        pixels.begin() + columns.begin);
+      evaluate_at_points(a, matrix, pixels, [&](int point, const Vector& value) {
+        a.vmovaps(a.at(halfway(rows.begin, point)), value);
+      });
+    });
+  };
+  const auto transform_columns = [&](const Grid& halfway) {
+    a.repeat(points, {{a.r9, halfway.stride_bytes}, {a.rsi, positions.stride_bytes}}, [&] {
+      Line values(inputs);
+      for (int row = rows.begin; row < rows.end; ++row) values[row] = load_vector(a, halfway(row, 0));
+      evaluate_at_points(a, matrix, values, [&](int point, const Vector& value) {
+        a.vmovaps(a.at(positions(point, 0)), value);
+      });
+    });
+  };
+  return a.function([&] {
+    a.with_stack(points * points * a.vector_bytes(), [&](const Pointer& stack) {
+      a.lea(a.r9, a.at(stack));
+      const Grid halfway{{a.r9}, points, a.vector_bytes()};
+      transform_rows(halfway);
+      transform_columns(halfway);
+    });
+  });
+}
+
+std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const TileShape& shape,
+                                  const TileMemory& memory, const Epilogue& epilogue) {
+  const int points = static_cast<int>(matrix[0].size());
+  const Grid positions{{a.rdi}, points, memory.position_stride * kFloatBytes};
+  const int64_t line_bytes = memory.line_stride * kFloatBytes;
+
+  const auto transform_columns = [&](const Grid& halfway) {
+    a.repeat(points, {{a.r9, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}}, [&] {
+      Line values;
+      for (int point = 0; point < points; ++point) values.push_back(load_vector(a, positions(point, 0)));
+      int row = 0;
+      for (const Vector& value : interpolate(a, matrix, std::move(values), shape.rows.end)) {
+        a.vmovaps(a.at(halfway(row++, 0)), value);
+      }
+    });
+  };
+  const auto transform_rows = [&](const Grid& halfway) {
+    std::vector<Step> steps = {{a.r9, points * halfway.stride_bytes}, {a.rsi, line_bytes}};
+    if (epilogue.residual) steps.push_back({a.rcx, line_bytes});
+    a.repeat(shape.rows.end, steps, [&] {
+      Line values;
+      for (int point = 0; point < points; ++point) values.push_back(load_vector(a, halfway(0, point)));
+      Line pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
+      apply_epilogue(a, epilogue, std::move(pixels), {{a.rsi}, {a.rdx}, {a.rcx}, memory.line},
+                     shape.channels);
+    });
+  };
+  return a.function([&] {
+    a.with_stack(points * points * a.vector_bytes(), [&](const Pointer& stack) {
+      a.lea(a.r9, a.at(stack));
+      const Grid halfway{{a.r9}, points, a.vector_bytes()};
+      transform_columns(halfway);
+      transform_rows(halfway);
+    });
+  });
+}
+
+}  // namespace shapejit::x86

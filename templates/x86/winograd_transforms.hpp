@@ -1,0 +1,49 @@
+// The three transforms of Winograd's F(m x m, 3 x 3), each for one tile and one vector of channels.
+//
+// A transform is two passes of a small matrix, along one axis into the stack and then along the
+// other. Every pixel is a vector, so nothing is shuffled. The transformed tile has (m + 2)^2
+// "positions", a vector each, `position_stride` elements apart. Images are read and written in place;
+// a tile at a border gets its own function, which leaves out the pixels that do not exist.
+#pragma once
+
+#include <compare>
+
+#include "jit/x86/assembler.hpp"
+#include "templates/x86/epilogue.hpp"
+#include "templates/x86/winograd_matrices.hpp"
+
+namespace shapejit::x86 {
+
+/// The rows or columns of a tile that lie inside the image.
+struct Interval {
+  int begin, end;
+
+  auto operator<=>(const Interval&) const = default;
+};
+
+struct TileShape {
+  Interval rows, columns;
+  int channels;
+
+  auto operator<=>(const TileShape&) const = default;
+};
+
+struct TileMemory {
+  MatrixView line;  ///< One row of the image, as pixels by channels.
+  int64_t line_stride;
+  int64_t position_stride;
+};
+
+/// `pixels` is the first pixel of the tile that exists.
+using InputTransform = void(const float* pixels, float* positions);
+using OutputTransform = void(const float* positions, float* pixels, const float* bias,
+                             const float* residual);
+
+/// Each returns its function's offset. A filter is transformed like a 3x3 tile of input whose
+/// channels are the filters.
+std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileShape& shape,
+                                 const TileMemory& memory);
+std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const TileShape& shape,
+                                  const TileMemory& memory, const Epilogue& epilogue);
+
+}  // namespace shapejit::x86

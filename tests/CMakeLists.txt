@@ -1,0 +1,12 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(shapejit-tests ${test_sources})
+target_compile_definitions(shapejit-tests PRIVATE SHAPEJIT_WORKLOADS="bench/workloads")
+target_link_libraries(shapejit-tests PRIVATE
+  shapejit_verify shapejit_templates GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json
+  OpenMP::OpenMP_CXX)
+add_dependencies(shapejit-tests shapejit_cli)
+gtest_discover_tests(shapejit-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
+  NO_PRETTY_VALUES)

@@ -1,0 +1,165 @@
+// What the CUDA engine must do besides getting the numbers right, which conv2d_test.cpp checks.
+#include <algorithm>
+#include <thread>
+
+#include "jit/nvrtc/compiler.hpp"
+#include "src/verify/timing.hpp"
+#include "tests/random_conv2d.hpp"
+
+namespace shapejit::test {
+namespace {
+
+constexpr const char* kLayer =
+    "conv2d x=1x256x14x14 k=256 kernel=3x3 pad=1 layout=nhwc dtype=f16 bias=1 act=relu";
+
+std::string listing(const std::vector<Listing>& stages, std::string_view name) {
+  const auto found = std::ranges::find(stages, name, &Listing::file_name);
+  return found == stages.end() ? "" : found->content;
+}
+
+/// Needs NVRTC, and no GPU.
+class CudaCompile : public testing::TestWithParam<const char*> {
+  void SetUp() override { SKIP_IF_ABSENT(absence_of_nvrtc()); }
+};
+INSTANTIATE_TEST_SUITE_P(For, CudaCompile, testing::Values("cuda:sm_80", "cuda:sm_89", "cuda:sm_90", "cuda:sm_120"),
+                         name_of_target);
+
+TEST_P(CudaCompile, DefaultPlansOfRealLayersUseTensorCoresAndNeverSpill) {
+  for (const char* batch : {"batch=1", "batch=32"}) {
+    for (const auto& row : read_manifest(SHAPEJIT_WORKLOADS "/resnet50.txt",
+                                         {batch, "dtype=f16", "layout=nhwc", "bias=1", "act=relu"})) {
+      SCOPED_TRACE(row.problem.line());
+      const auto stages = listings(row.problem, GetParam());
+      EXPECT_THAT(listing(stages, "kernel.ptx"), testing::AnyOf(HasSubstr("mma.sync"), HasSubstr("wgmma.mma")));
+      const std::string log = listing(stages, "kernel.log");
+      EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
+      EXPECT_THAT(log, testing::Not(testing::ContainsRegex("warning|Performance Loss")));
+    }
+  }
+}
+
+TEST_P(CudaCompile, RandomProblemsAndPlans) {
+  Random random;
+  const Runtime runtime = diskless_runtime();
+  for (int i = 0; i < 25; ++i) {
+    const Problem problem = random_conv2d(GetParam(), random);
+    const auto candidates = plans(problem, GetParam());
+    const std::string& plan = candidates[random.between(0, std::ssize(candidates) - 1)].name;
+    EXPECT_NO_THROW(runtime.compile(problem, GetParam(), plan)) << problem.line() << "  # " << plan;
+  }
+}
+
+TEST_P(CudaCompile, IndicesAreWideOnlyWhenAnOffsetNeedsIt) {
+  const auto index_type = [&](const std::string& shape) {
+    const std::string source = listing(listings("conv2d layout=nhwc dtype=f16 " + shape, GetParam()), "kernel.cu");
+    return source.substr(0, source.find('\n'));
+  };
+  // The implied matrix has 2^33 elements, and the tensors 2^30.
+  EXPECT_EQ(index_type("x=16x64x1024x1024 k=64 kernel=3x3 pad=1"), "using Index = int;");
+  EXPECT_EQ(index_type("x=32x64x1024x1024 k=8 kernel=3x3 pad=1"), "using Index = long long;");
+  EXPECT_EQ(index_type("x=32x8x1024x1024 k=64 kernel=1x1"), "using Index = long long;");
+}
+
+TEST(CudaCompiler, AFailureCarriesTheLog) {
+  SKIP_IF_ABSENT(absence_of_nvrtc());
+  expect_error<CompileError>("", "no_such_name", [] { cuda::compile("int x = no_such_name;", {}, 80, nullptr); });
+  expect_error<CompileError>("", "sm_999", [] { diskless_runtime().compile(kLayer, "cuda:sm_999"); });
+}
+
+TEST(WithoutGpu, AnArchitectureCompilesAndTheCallSaysWhatIsMissing) {
+  SKIP_IF_ABSENT(absence_of_nvrtc());
+  const char* target = absence_of("cuda:sm_89").empty() ? "cuda:sm_80" : "cuda:sm_89";
+  const Kernel kernel = diskless_runtime().compile(kLayer, target);
+  EXPECT_THAT(kernel.plan(), HasSubstr("implicit_gemm"));
+  expect_error<TargetUnavailable>("target", "GPU", [&] { kernel({}); });
+}
+
+TEST(WithoutGpu, TheDeviceTargetIsRefused) {
+  EXPECT_THROW(diskless_runtime().compile(kLayer, "cuda:99"), TargetUnavailable);
+  EXPECT_THROW(Buffer("cuda:99", 16), TargetUnavailable);
+}
+
+class OnGpu : public testing::Test {
+ protected:
+  void SetUp() override { SKIP_IF_ABSENT(absence_of("cuda")); }
+};
+
+TEST_F(OnGpu, ASplitReductionGivesTheSameBitsEveryTime) {
+  verify::Trial trial(kLayer, "cuda");
+  const Kernel kernel = diskless_runtime().compile(kLayer, "cuda");
+  ASSERT_EQ(trial.check(kernel).failure, "");
+  const auto first = trial.output().bytes;
+  for (int i = 0; i < 20; ++i) {
+    trial.check(kernel);
+    ASSERT_EQ(trial.output().bytes, first);
+  }
+}
+
+TEST_F(OnGpu, AGraphReplaysAfterTheLastHandleIsGone) {
+  verify::Trial trial("conv2d x=1x64x8x8 k=64 kernel=1x1 layout=nhwc dtype=f16", "cuda");
+  const verify::Trial::Placed& placed = trial.sets().front();
+  Packed packed;
+  std::function<double()> replay;
+  {
+    const Kernel kernel = diskless_runtime().compile(trial.problem(), "cuda");
+    packed = kernel.pack(placed.w.pointer());
+    replay = verify::make_timer("cuda", {[&](void* stream) {
+                                  kernel({.x = placed.x.pointer(), .w = packed, .y = placed.y.pointer()},
+                                         {.stream = stream});
+                                }});
+  }
+  EXPECT_EQ(trial.check([&](void*) { replay(); }, verify::Tolerance::of(DType::f16, "")).failure, "");
+}
+
+// A kernel may start before the one that produces its input has ended, and must still wait for it.
+TEST_F(OnGpu, EachLayerOfAChainSeesThePreviousOutput) {
+  constexpr int64_t kChannels = 64;
+  constexpr std::size_t kElements = kChannels * 32 * 56 * 56;
+  constexpr std::uint16_t kOne = 0x3C00;
+  const Kernel add_one = diskless_runtime().compile(
+      Conv2d{.x = {32, kChannels, 56, 56}, .k = kChannels, .kernel = 1, .layout = Layout::nhwc,
+             .dtype = DType::f16, .bias = true}, "cuda");
+  std::vector<std::uint16_t> identity(kChannels * kChannels);
+  for (int64_t c = 0; c < kChannels; ++c) identity[c * kChannels + c] = kOne;
+  const Packed w = add_one.pack(identity.data());
+  const Buffer bias("cuda", 2 * kChannels);
+  bias.upload(std::vector(kChannels, kOne).data());
+  Buffer x("cuda", 2 * kElements);
+  Buffer y("cuda", 2 * kElements);
+  std::vector<std::uint16_t> host(kElements);
+  x.upload(host.data());
+  for (int layer = 0; layer < 512; ++layer) {
+    add_one({.x = x.data(), .w = w, .bias = bias.data(), .y = y.data()});
+    std::swap(x, y);
+  }
+  x.download(host.data());
+  constexpr std::uint16_t k512 = 0x6000;
+  EXPECT_EQ(std::ranges::count(host, k512), kElements);
+}
+
+TEST_F(OnGpu, AThreadWithNoContextCanCall) {
+  verify::Trial trial(kLayer, "cuda");
+  const Kernel kernel = diskless_runtime().compile(kLayer, "cuda:0");
+  std::thread([&] { EXPECT_EQ(trial.check(kernel).failure, ""); }).join();
+}
+
+TEST_F(OnGpu, AMisalignedOperandIsRefusedBeforeTheLaunch) {
+  const verify::Trial trial(kLayer, "cuda");
+  const verify::Trial::Placed& placed = trial.sets().front();
+  const Kernel kernel = diskless_runtime().compile(kLayer, "cuda");
+  expect_error<InvalidArgument>("x", "aligned to 16", [&] {
+    kernel({.x = static_cast<char*>(placed.x.pointer()) + 2,
+            .w = kernel.pack(placed.w.pointer()),
+            .bias = placed.bias.pointer(),
+            .y = placed.y.pointer()});
+  });
+}
+
+TEST_F(OnGpu, OffsetsPast31Bits) {
+  const Problem problem =
+      "conv2d x=2x64x9x9 k=64 kernel=3x3 pad=1 layout=nhwc dtype=f16 x_strides=2200000000x1x576x64";
+  EXPECT_EQ(verify::Trial(problem, "cuda").check(diskless_runtime().compile(problem, "cuda")).failure, "");
+}
+
+}  // namespace
+}  // namespace shapejit::test

@@ -1,0 +1,108 @@
+#include "tests/sweep.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <optional>
+
+#include "src/verify/trial.hpp"
+
+namespace shapejit::test {
+namespace {
+
+/// While it lives, a fault on a guard page prints the problem before the process dies.
+class FaultReporter {
+ public:
+  explicit FaultReporter(const Kernel& kernel, const Problem& problem)
+      : message_(fmt::format("\nfault in: {}  # {}\n", problem.line(), kernel.plan())) {
+    current = message_;
+    previous_ = std::signal(SIGSEGV, report);
+  }
+  ~FaultReporter() { std::signal(SIGSEGV, previous_); }
+  FaultReporter(const FaultReporter&) = delete;
+  FaultReporter& operator=(const FaultReporter&) = delete;
+
+ private:
+  static void report(int /*signal*/) {
+    [[maybe_unused]] const auto written = write(STDERR_FILENO, current.data(), current.size());
+    _exit(1);
+  }
+
+  static inline std::string_view current;
+  std::string message_;
+  void (*previous_)(int);
+};
+
+struct Attempt {
+  const Problem* problem;
+  std::string plan;
+  std::optional<Kernel> kernel{};
+  std::string error{};
+};
+
+std::string failure_of(const Attempt& attempt, verify::Trial& trial) {
+  std::string error = attempt.error;
+  try {
+    if (attempt.kernel) {
+      const FaultReporter reporter(*attempt.kernel, *attempt.problem);
+      return trial.check(*attempt.kernel).failure;
+    }
+  } catch (const Error& thrown) {
+    error = thrown.what();
+  }
+  return fmt::format("{}  # {}: {}", attempt.problem->line(), attempt.plan, error);
+}
+
+}  // namespace
+
+Random::Random() : engine_(GTEST_FLAG_GET(random_seed)) {}
+
+void Sweep::check(const std::vector<Problem>& problems, int other_plans) {
+  std::vector<Attempt> attempts;
+  for (const Problem& problem : problems) {
+    SCOPED_TRACE(problem.line());
+    std::vector<PlanSummary> left = plans(problem, target());
+    for (int i = 0; i <= other_plans && !left.empty(); ++i) {
+      const auto chosen = left.begin() + (i == 0 ? 0 : random.between(0, std::ssize(left) - 1));
+      attempts.push_back({&problem, chosen->name});
+      left.erase(chosen);
+    }
+  }
+
+  const Runtime runtime = diskless_runtime();
+#pragma omp parallel for schedule(dynamic)
+  for (Attempt& attempt : attempts) {
+    try {
+      attempt.kernel = runtime.compile(*attempt.problem, target(), attempt.plan);
+    } catch (const std::exception& error) {
+      attempt.error = error.what();
+    }
+  }
+
+  constexpr int kMostReports = 10;
+  int failures = 0;
+  std::unique_ptr<verify::Trial> trial;
+  const Problem* current = nullptr;
+  for (const Attempt& attempt : attempts) {
+    if (std::exchange(current, attempt.problem) != attempt.problem) {
+      const verify::TrialOptions options{.seed = static_cast<std::uint64_t>(random.between(1, 1000)),
+                                         .guard = random.pick({verify::Guard::before, verify::Guard::after}),
+                                         .residual_in_place = random.one_in(2),
+                                         .most_terms = 1 << 24};
+      trial = std::make_unique<verify::Trial>(*current, target(), options);
+    }
+    if (const std::string failure = failure_of(attempt, *trial); !failure.empty()) {
+      ADD_FAILURE() << failure;
+      if (++failures == kMostReports) return;
+    }
+  }
+}
+
+std::string name_of_target(const testing::TestParamInfo<const char*>& info) {
+  std::string name = info.param;
+  std::ranges::replace(name, ':', '_');
+  return name;
+}
+
+}  // namespace shapejit::test

@@ -1,0 +1,57 @@
+// Runs many problems against their references, with guard pages around every operand.
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "tests/support.hpp"
+
+namespace shapejit::test {
+
+/// Seeded by GoogleTest's --gtest_random_seed, or else with a fixed number.
+class Random {
+ public:
+  Random();
+
+  int64_t between(int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(engine_() % static_cast<std::uint64_t>(most - least + 1));
+  }
+  bool one_in(int64_t odds) { return between(1, odds) == 1; }
+
+  template <class Value>
+  Value pick(std::initializer_list<Value> values) {
+    return values.begin()[between(0, std::ssize(values) - 1)];
+  }
+
+  template <class Op>
+  void choose_epilogue(Op& op) {
+    op.bias = one_in(2);
+    op.residual = one_in(3);
+    op.act = one_in(3) ? Activation::none : static_cast<Activation>(between(1, 6));
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// A suite whose tests run once for each target, and are skipped on those that are absent.
+class Sweep : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override { SKIP_IF_ABSENT(absence_of(target())); }
+
+  static Target target() { return GetParam(); }
+
+  /// Checks each problem's default plan, and as many others picked at random.
+  void check(const std::vector<Problem>& problems, int other_plans = 1);
+
+  Random random;
+};
+
+std::string name_of_target(const testing::TestParamInfo<const char*>& info);
+
+#define RUN_ON_CPUS(Suite) \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu:avx2", "cpu:avx512"), name_of_target)
+#define RUN_ON_ALL_TARGETS(Suite) \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu:avx2", "cpu:avx512", "cuda"), name_of_target)
+
+}  // namespace shapejit::test

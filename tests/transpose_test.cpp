@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <numeric>
+
+#include "tests/sweep.hpp"
+
+namespace shapejit::test {
+namespace {
+
+DType random_type(Random& random) {
+  return random.pick({DType::s8, DType::bf16, DType::f32, DType::f32, DType::f64, DType::c128});
+}
+
+/// Strides with gaps, some of them negative.
+std::vector<int64_t> random_strides(const std::vector<int64_t>& shape, Random& random) {
+  std::vector<int64_t> strides(shape.size());
+  int64_t span = random.pick({1, 1, 2});
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = random.one_in(6) ? -span : span;
+    span = span * shape[axis] + random.between(0, 3);
+  }
+  return strides;
+}
+
+Transpose random_transpose(Random& random) {
+  Transpose op{.dtype = random_type(random)};
+  const int64_t rank = random.between(2, 6);
+  int64_t room = 100'000;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const int64_t most = std::min(room, random.pick<int64_t>({4, 20, 200}));
+    const auto place = random.between(0, axis);
+    room /= *op.shape.insert(op.shape.begin() + place, random.between(1, most));
+    op.perm.insert(op.perm.begin() + random.between(0, axis), axis);
+  }
+  if (random.one_in(4)) op.x_strides = random_strides(op.shape, random);
+  if (!op.x_strides.empty() && random.one_in(3)) op.x_strides[random.between(0, rank - 1)] = 0;
+  if (random.one_in(4)) {
+    std::vector<int64_t> y_shape;
+    for (const int64_t axis : op.perm) y_shape.push_back(op.shape[axis]);
+    op.y_strides = random_strides(y_shape, random);
+  }
+  return op;
+}
+
+class TransposeSweep : public Sweep {};
+RUN_ON_CPUS(TransposeSweep);
+
+TEST_P(TransposeSweep, RandomProblems) {
+  std::vector<Problem> problems;
+  problems.reserve(200);
+  for (int i = 0; i < 200; ++i) problems.emplace_back(random_transpose(random));
+  check(problems);
+}
+
+TEST_P(TransposeSweep, RaggedMatricesOfEachElementSize) {
+  std::vector<Problem> problems;
+  for (const DType dtype : {DType::u8, DType::f16, DType::f32, DType::f64, DType::c128}) {
+    for (const auto [rows, columns] : {Size2d(256, 128), Size2d(261, 147), Size2d(17, 3), Size2d(3, 5000)}) {
+      problems.emplace_back(Transpose{.shape = {rows, columns}, .dtype = dtype});
+    }
+  }
+  check(problems);
+}
+
+TEST_P(TransposeSweep, BetweenEveryTwoLayouts) {
+  const auto layouts = {Layout::nchw, Layout::nhwc, Layout::nchw4, Layout::nchw8};
+  std::vector<Problem> problems;
+  for (const Layout from : layouts) {
+    for (const Layout to : layouts) {
+      for (const int64_t channels : {3, 12, 21, 32}) {
+        problems.emplace_back(Transpose{.shape = {2, channels, random.between(1, 9), random.between(1, 19)},
+                                        .from = from,
+                                        .to = to,
+                                        .dtype = random_type(random)});
+      }
+    }
+  }
+  check(problems);
+}
+
+TEST_P(TransposeSweep, ExtremeRanksAndExtents) {
+  check({"transpose shape=", "transpose shape=7", "transpose shape=1x1x1", "transpose shape=3x0x2",
+         "transpose shape=2097153x2 dtype=u8", Transpose{.shape = std::vector<int64_t>(16, 2)}});
+}
+
+TEST(Transpose, FollowsNumpy) {
+  const std::vector<std::uint8_t> x = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  std::vector<std::uint8_t> y(12);
+  diskless_runtime().compile("transpose shape=2x2x3 perm=2,0,1 dtype=u8")({.x = x.data(), .y = y.data()});
+  EXPECT_THAT(y, testing::ElementsAre(0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11));
+}
+
+TEST(Transpose, HugeShapesCompileWithoutAllocating) {
+  for (const char* line : {"transpose shape=5800x5800x64 perm=2,1,0 dtype=u8", "transpose shape=2147483647x3"}) {
+    EXPECT_EQ(diskless_runtime().compile(line).workspace_size(), 0) << line;
+  }
+}
+
+}  // namespace
+}  // namespace shapejit::test
