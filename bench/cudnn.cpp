@@ -217,6 +217,7 @@ class Cudnn final : public Peer {
     if (!graph) return;
     std::vector<Descriptor> engines;
     for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
+      if (mode == CUDNN_HEUR_MODE_FALLBACK && !engines.empty()) break;
       const auto some = ranked_engines(graph, mode);
       engines.insert(engines.end(), some.begin(), some.end());
     }

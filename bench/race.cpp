@@ -45,22 +45,33 @@ struct Entrant {
   double seconds;
 };
 
-std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
+/// The peer's contenders that come near its best in a rough heat, fastest first by a precise timing.
+std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial) {
   std::vector<Entrant> entrants;
   for (const Contender& contender : peer.contenders(trial)) {
     try {
-      const verify::Timer timer = timer_of(trial, contender.bind);
-      entrants.push_back({contender, timer, verify::median_seconds({timer}, 3).front()});
+      const auto rough = verify::make_timer(trial.target(), {contender.bind(0)}, verify::Effort::rough);
+      entrants.push_back({contender, rough, std::min(rough(), rough())});
     } catch (const std::runtime_error& error) {
       fmt::print(stderr, "{} ({}) did not run: {}\n", peer.name(), contender.name, error.what());
     }
   }
+  if (entrants.empty()) return {};
+  const double cutoff = 1.5 * std::ranges::min(entrants, {}, &Entrant::seconds).seconds;
+  std::erase_if(entrants, [&](const Entrant& entrant) { return entrant.seconds > cutoff; });
+  for (Entrant& entrant : entrants) {
+    entrant.timer = timer_of(trial, entrant.contender.bind);
+    entrant.seconds = verify::median_seconds({entrant.timer}, 3).front();
+  }
   std::ranges::sort(entrants, {}, &Entrant::seconds);
+  return entrants;
+}
 
+std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
   // Loose enough for a peer that rounds between the stages, or uses Winograd.
   const bool half = size_of(trial.reference().dtype) == 2;
   const verify::Tolerance tolerance{half ? 1e-3 : 1e-5, 1e-3};
-  for (const Entrant& entrant : entrants) {
+  for (const Entrant& entrant : ranked_contenders(peer, trial)) {
     const Launch launch = entrant.contender.bind(0);
     const auto verdict = trial.check([&](void* stream) {
       launch(stream);

@@ -37,6 +37,7 @@ struct Product {
   int64_t rows, columns, reduction;
   int64_t gather_width;  ///< Elements of A that one access can take: 1, 2, 4 or 8.
   double input_bytes;    ///< The size of A in memory, which windows that overlap read many times.
+  bool checks_bounds;    ///< Each access to A tests whether it falls in the padding.
 
   int64_t steps() const { return ceil_div(reduction, kStepDepth); }
 };

@@ -1,33 +1,19 @@
 #include "src/verify/tensor.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>
-#include <limits>
 #include <numeric>
-#include <random>
+#include <thread>
 
 namespace shapejit::verify {
 namespace {
 
 template <class Value>
-Value read(const std::byte* from) {
-  Value value;
-  std::memcpy(&value, from, sizeof(value));
-  return value;
-}
-
-template <class Value>
 void write(std::byte* to, Value value) {
   std::memcpy(to, &value, sizeof(value));
-}
-
-// An f16's exponent and fraction, shifted into an f32, make its value times 2^-112.
-double from_f16(std::uint16_t bits) {
-  if ((bits & 0x7C00U) == 0x7C00U) return std::numeric_limits<double>::quiet_NaN();
-  const double magnitude = std::bit_cast<float>((bits & 0x7FFFU) << 13) * 0x1p112;
-  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
 }
 
 /// Truncates, which is as good as rounding for test data.
@@ -57,6 +43,28 @@ int64_t Shape::count() const {
   return std::accumulate(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
 }
 
+int64_t Shape::seek(int64_t index, Coordinates& at) const {
+  int64_t offset = 0;
+  for (std::size_t axis = extents.size(); axis-- > 0 && index > 0; index /= extents[axis]) {
+    at[axis] = index % extents[axis];
+    offset += at[axis] * strides[axis];
+  }
+  return offset;
+}
+
+// Plain threads rather than OpenMP's, which belong to the kernels under test.
+void Shape::in_parallel(int64_t count, int64_t work_per_element,
+                        const std::function<void(int64_t begin, int64_t end)>& work) {
+  constexpr int64_t kWorkPerThread = 1 << 18;
+  static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  const int64_t parts = std::clamp<int64_t>(count / (kWorkPerThread / work_per_element + 1), 1, cores);
+  std::vector<std::jthread> helpers;
+  for (int64_t part = 1; part < parts; ++part) {
+    helpers.emplace_back(work, count * part / parts, count * (part + 1) / parts);
+  }
+  work(0, count / parts);
+}
+
 Tensor::Tensor(const Shape& shape, DType dtype) : dtype_(dtype), size_(size_of(dtype)) {
   if (shape.count() == 0) return;
   int64_t span = size_;
@@ -70,27 +78,19 @@ Tensor::Tensor(const Shape& shape, DType dtype) : dtype_(dtype), size_(size_of(d
 
 Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, bool any_bits) {
   Tensor tensor(shape, dtype);
-  std::mt19937_64 engine(seed);
-  shape.for_each([&](const Coordinates& at, int64_t offset) {
+  const std::uint64_t stream = scramble(seed);
+  shape.for_each(1, [&](const Coordinates& at, int64_t offset, int64_t /*index*/) {
     std::byte* element = tensor.element(offset);
+    const std::array<std::uint64_t, 2> bits = {scramble(stream + offset), scramble(stream - offset - 1)};
     if (shape.is_padding(at)) {
       std::memset(element, 0, tensor.size_);
     } else if (any_bits) {
-      const std::array<std::uint64_t, 2> bits = {engine(), tensor.size_ > 8 ? engine() : 0};
       std::memcpy(element, bits.data(), tensor.size_);
     } else {
-      write_truncated(element, dtype, static_cast<double>(static_cast<int64_t>(engine())) * 0x1p-63);
+      write_truncated(element, dtype, static_cast<double>(static_cast<int64_t>(bits[0])) * 0x1p-63);
     }
   });
   return tensor;
-}
-
-double Tensor::at(int64_t offset) const {
-  const std::byte* from = element(offset);
-  if (dtype_ == DType::f32) return read<float>(from);
-  if (dtype_ == DType::f16) return from_f16(read<std::uint16_t>(from));
-  if (dtype_ == DType::bf16) return std::bit_cast<float>(std::uint32_t{read<std::uint16_t>(from)} << 16);
-  return read<double>(from);
 }
 
 }  // namespace shapejit::verify

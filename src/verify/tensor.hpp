@@ -1,8 +1,11 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <functional>
 #include <vector>
 
 #include "shapejit/operations.hpp"
@@ -11,6 +14,14 @@ namespace shapejit::verify {
 
 using std::int64_t;
 using Coordinates = std::array<int64_t, 16>;
+
+/// SplitMix64's finalizer: random bits that depend on `counter` alone.
+constexpr std::uint64_t scramble(std::uint64_t counter) {
+  std::uint64_t bits = (counter + 1) * 0x9E3779B97F4A7C15U;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
+  return bits ^ (bits >> 31);
+}
 
 /// The elements of an operand.
 struct Shape {
@@ -26,23 +37,32 @@ struct Shape {
   int64_t channel(const Coordinates& at) const { return at[1] * extents[4] + at[4]; }
   bool is_padding(const Coordinates& at) const { return channels >= 0 && channel(at) >= channels; }
 
-  /// Calls visit(coordinates, offset) for each element, the last axis fastest.
+  /// Calls visit(coordinates, offset, index) for each element; the index counts the last axis
+  /// fastest. A large shape is shared among threads.
   template <class Visit>
-  void for_each(const Visit& visit) const {
-    Coordinates at{};
-    int64_t offset = 0;
-    for (int64_t left = count(); left > 0; --left) {
-      visit(at, offset);
-      for (std::size_t axis = extents.size(); axis-- > 0;) {
-        if (++at[axis] < extents[axis]) {
-          offset += strides[axis];
-          break;
+  void for_each(int64_t work_per_element, const Visit& visit) const {
+    in_parallel(count(), work_per_element, [&](int64_t begin, int64_t end) {
+      Coordinates at{};
+      int64_t offset = seek(begin, at);
+      for (int64_t index = begin; index < end; ++index) {
+        visit(at, offset, index);
+        for (std::size_t axis = extents.size(); axis-- > 0;) {
+          if (++at[axis] < extents[axis]) {
+            offset += strides[axis];
+            break;
+          }
+          offset -= (extents[axis] - 1) * strides[axis];
+          at[axis] = 0;
         }
-        offset -= (extents[axis] - 1) * strides[axis];
-        at[axis] = 0;
       }
-    }
+    });
   }
+
+ private:
+  /// Finds the element of this index, and returns its offset.
+  int64_t seek(int64_t index, Coordinates& at) const;
+  static void in_parallel(int64_t count, int64_t work_per_element,
+                          const std::function<void(int64_t begin, int64_t end)>& work);
 };
 
 /// An operand in host memory, from its lowest address to its highest. Every byte starts as 0xFF,
@@ -57,7 +77,16 @@ class Tensor {
   static Tensor random(const Shape& shape, DType dtype, std::uint64_t seed, bool any_bits);
 
   /// For the floating-point types.
-  double at(int64_t offset) const;
+  double at(int64_t offset) const {
+    if (dtype_ == DType::f32) return read<float>(offset);
+    if (dtype_ == DType::f64) return read<double>(offset);
+    const std::uint32_t bits = read<std::uint16_t>(offset);
+    if (dtype_ == DType::bf16) return std::bit_cast<float>(bits << 16);
+    if ((bits & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(~0U);
+    // An f16's exponent and fraction, shifted into an f32, make its value times 2^-112.
+    return std::bit_cast<float>((bits & 0x8000U) << 16 | (bits & 0x7FFFU) << 13) * 0x1p112;
+  }
+
   const std::byte* element(int64_t offset) const { return bytes.data() + origin + offset * size_; }
   std::byte* element(int64_t offset) { return bytes.data() + origin + offset * size_; }
 
@@ -65,6 +94,13 @@ class Tensor {
   int64_t origin = 0;  ///< Bytes before element 0, which negative strides reach.
 
  private:
+  template <class Value>
+  Value read(int64_t offset) const {
+    Value value;
+    std::memcpy(&value, element(offset), sizeof(value));
+    return value;
+  }
+
   DType dtype_;
   int size_;
 };

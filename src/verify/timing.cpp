@@ -22,12 +22,12 @@ double wall_seconds(const std::vector<Launch>& launches, int64_t rounds) {
 
 }  // namespace
 
-Timer make_timer(const Target& target, const std::vector<Launch>& launches) {
+Timer make_timer(const Target& target, const std::vector<Launch>& launches, Effort effort) {
   const auto count = std::ssize(launches);
   if (target.is_cuda()) {
     // Enough to dwarf the few microseconds between a graph and its events.
     constexpr int64_t kLeastLaunches = 50;
-    const int64_t rounds = (kLeastLaunches + count - 1) / count;
+    const int64_t rounds = effort == Effort::rough ? 2 : (kLeastLaunches + count - 1) / count;
     const auto replay = cuda::capture_timed_graph(
         device_of(target), [&](void* stream) { launch_rounds(launches, rounds, stream); });
     return [replay, launches, total = static_cast<double>(rounds * count)] { return replay() / total; };
@@ -35,7 +35,7 @@ Timer make_timer(const Target& target, const std::vector<Launch>& launches) {
   constexpr double kLeastSeconds = 2e-3;
   launch_rounds(launches, 1, nullptr);
   int64_t rounds = 1;
-  while (wall_seconds(launches, rounds) < kLeastSeconds) rounds *= 2;
+  while (effort == Effort::precise && wall_seconds(launches, rounds) < kLeastSeconds) rounds *= 2;
   return [launches, rounds, total = static_cast<double>(rounds * count)] {
     launch_rounds(launches, 1, nullptr);
     return wall_seconds(launches, rounds) / total;

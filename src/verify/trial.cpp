@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
+#include <mutex>
 
 namespace shapejit::verify {
 namespace {
@@ -45,8 +48,9 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
       reference_(reference_of(problem)),
       inputs_(make_inputs(reference_, options)),
       output_(inputs_.y),
-      sample_one_in_(std::bit_ceil<std::uint64_t>(
-          reference_.y.count() / std::max<int64_t>(options.most_terms / reference_.terms_per_output, 1) + 1)) {
+      sample_shift_(std::bit_width<std::uint64_t>(
+          reference_.y.count() / std::max<int64_t>(options.most_terms / reference_.terms_per_output, 1))),
+      expected_(reference_.compute ? (reference_.y.count() >> sample_shift_) + 1 : 0) {
   const int64_t usual = target.is_cuda() ? 16 : std::min(size_of(reference_.dtype), 8);
   const auto place = [&](const Tensor& tensor) {
     const Memory memory(target, tensor.bytes.size(), options.guard, tensor.origin,
@@ -84,31 +88,32 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   };
 }
 
-std::string Trial::judge_element(const Coordinates& at, int64_t offset, int64_t index,
-                                 const Tolerance& tolerance, double& worst) {
+double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index, const Tolerance& tolerance) {
+  constexpr double kWrong = std::numeric_limits<double>::infinity();
   const std::byte* got = output_.element(offset);
   const int size = size_of(reference_.dtype);
-  if (reference_.y.is_padding(at)) {
-    return std::count(got, got + size, std::byte{0}) == size ? "" : "is padding, and not zero";
-  }
-  if (reference_.source) {
-    const int64_t source = reference_.source(at);
-    return std::memcmp(got, inputs_.x.element(source), size) == 0 ? "" : fmt::format("is not x[{}]", source);
-  }
-  const double value = output_.at(offset);
-  if (!std::isfinite(value)) return "is not finite, or was never written";
-  // Fibonacci hashing spreads the sample evenly over every axis.
-  if (((index + options_.seed) * 0x9E3779B97F4A7C15U >> 32) * sample_one_in_ >> 32 != 0) return {};
+  if (reference_.y.is_padding(at)) return std::count(got, got + size, std::byte{0}) == size ? 0 : kWrong;
+  if (reference_.source) return std::memcmp(got, inputs_.x.element(reference_.source(at)), size) == 0 ? 0 : kWrong;
 
-  if (next_expected_ == expected_.size()) expected_.push_back(reference_.compute(inputs_, at, offset));
-  const Expected& expected = expected_[next_expected_++];
+  const double value = output_.at(offset);
+  if (!std::isfinite(value)) return kWrong;
+  const int64_t run = index >> sample_shift_;
+  if (((index ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) != 0) return 0;
+
+  std::optional<Expected>& expected = expected_[run];
+  if (!expected) expected = reference_.compute(inputs_, at, offset);
   // The smooth activations are approximated to within this.
   constexpr double kActivationError = 2e-7;
-  const double bound = tolerance.of_terms * expected.terms + tolerance.of_filter * expected.filter_norm +
-                       unit_roundoff(reference_.dtype) * std::abs(expected.value) + kActivationError;
-  const double share = std::abs(value - expected.value) / bound;
-  worst = std::max(worst, share);
-  return share <= 1 ? "" : fmt::format("is {}, expected {} within {:.2g}", value, expected.value, bound);
+  const double bound = tolerance.of_terms * expected->terms + tolerance.of_filter * expected->filter_norm +
+                       unit_roundoff(reference_.dtype) * std::abs(expected->value) + kActivationError;
+  return std::abs(value - expected->value) / bound;
+}
+
+std::string Trial::describe(const Coordinates& at, int64_t offset) const {
+  const std::string element = fmt::format("y[{}]", fmt::join(std::span(at).first(reference_.y.extents.size()), ","));
+  if (reference_.y.is_padding(at)) return element + " is padding, and not zero";
+  if (reference_.source) return fmt::format("{} is not x[{}]", element, reference_.source(at));
+  return fmt::format("{} is {}, expected {}", element, output_.at(offset), reference_.compute(inputs_, at, offset).value);
 }
 
 Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
@@ -117,26 +122,27 @@ Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
   launch(nullptr);
   y.read(output_.bytes);
 
-  Verdict verdict;
+  std::atomic<double> worst = 0;
+  std::mutex mutex;
   std::string fault;
-  Tensor gaps = output_;
-  int64_t index = 0;
-  next_expected_ = 0;
   const int size = size_of(reference_.dtype);
-  reference_.y.for_each([&](const Coordinates& at, int64_t offset) {
-    std::fill_n(gaps.element(offset), size, Tensor::kPoison);
-    if (!fault.empty()) return;
-    if (const auto wrong = judge_element(at, offset, index++, tolerance, verdict.worst); !wrong.empty()) {
-      fault = fmt::format("y[{}] {}", fmt::join(std::span(at).first(reference_.y.extents.size()), ","), wrong);
-    }
+  const bool has_gaps = reference_.y.count() * size < std::ssize(output_.bytes);
+  Tensor gaps = has_gaps ? output_ : Tensor(Shape::none(), reference_.dtype);
+  const int64_t work = (reference_.terms_per_output >> sample_shift_) + 1;
+  reference_.y.for_each(work, [&](const Coordinates& at, int64_t offset, int64_t index) {
+    if (has_gaps) std::fill_n(gaps.element(offset), size, Tensor::kPoison);
+    const double share = error_share(at, offset, index, tolerance);
+    if (share <= worst) return;
+    const std::scoped_lock lock(mutex);
+    if (share <= worst) return;
+    worst = share;
+    if (!(share <= 1)) fault = describe(at, offset);
   });
-  if (fault.empty() && std::ranges::count(gaps.bytes, Tensor::kPoison) != std::ssize(gaps.bytes)) {
+  if (std::ranges::count(gaps.bytes, Tensor::kPoison) != std::ssize(gaps.bytes)) {
     fault = "memory between the elements of y was written";
   }
-  if (!fault.empty()) {
-    verdict.failure = fmt::format("{}  # on {}, seed {}: {}", problem_.line(), target_.name(), options_.seed, fault);
-  }
-  return verdict;
+  if (fault.empty()) return {"", worst};
+  return {fmt::format("{}  # on {}, seed {}: {}", problem_.line(), target_.name(), options_.seed, fault), worst};
 }
 
 Verdict Trial::check(const Kernel& kernel) {

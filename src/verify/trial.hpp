@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -64,8 +65,9 @@ class Trial {
   const Tensor& output() const { return output_; }
 
  private:
-  std::string judge_element(const Coordinates& at, int64_t offset, int64_t index,
-                            const Tolerance& tolerance, double& worst);
+  /// The element's error as a share of its bound; infinite if it is wrong in some other way.
+  double error_share(const Coordinates& at, int64_t offset, int64_t index, const Tolerance& tolerance);
+  std::string describe(const Coordinates& at, int64_t offset) const;
 
   Problem problem_;
   Target target_;
@@ -74,9 +76,8 @@ class Trial {
   Inputs inputs_;
   Tensor output_;
   std::vector<Placed> sets_;
-  std::uint64_t sample_one_in_;
-  std::vector<Expected> expected_;  // Of the sampled outputs, in order; kept from check to check.
-  std::size_t next_expected_ = 0;
+  int sample_shift_;  // The sample takes one output from each run of 2^shift.
+  std::vector<std::optional<Expected>> expected_;
 };
 
 }  // namespace shapejit::verify

@@ -51,9 +51,8 @@ class WindowRows {
   DEVICE WindowRows(const Half* x, Index first_row) : x_(x) {
 #pragma unroll
     for (int i = 0; i < kRowsPerThread; ++i) {
-      Index row = first_row + threadIdx.x / 8 + i * kRowsPerPass;
-      // Rows past the end repeat the last one, which spares the loads a check.
-      if constexpr (kRows % kTileM != 0) row = min(row, kRows - 1);
+      exists_[i] = kRows % kTileM == 0 || first_row + row_in_tile(i) < kRows;
+      const Index row = exists_[i] ? first_row + row_in_tile(i) : 0;
       const Pixel pixel(row);
       top_[i] = pixel.h * kStrideH - kPadTop;
       left_[i] = pixel.w * kStrideW - kPadLeft;
@@ -78,9 +77,11 @@ class WindowRows {
   static constexpr int kRowsPerThread = kTileM / kRowsPerPass;
   static constexpr u32 kPassBytes = kRowsPerPass * kRowBytes;
 
+  static DEVICE int row_in_tile(int i) { return threadIdx.x / 8 + i * kRowsPerPass; }
+
   DEVICE bool inside(int i, const Tap& tap) const {
-    if constexpr (!kOverhangs) return tap.exists;
-    return tap.exists && static_cast<Count>(top_[i] + tap.down) < kHeight &&
+    if constexpr (!kOverhangs) return exists_[i] && tap.exists;
+    return exists_[i] && tap.exists && static_cast<Count>(top_[i] + tap.down) < kHeight &&
            static_cast<Count>(left_[i] + tap.across) < kWidth;
   }
 
@@ -116,6 +117,7 @@ class WindowRows {
   }
 
   const Half* x_;
+  bool exists_[kRowsPerThread];
   Index top_[kRowsPerThread], left_[kRowsPerThread], corner_[kRowsPerThread];
 };
 
@@ -144,12 +146,11 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
   const MainLoop loop(shared, packed, first_column, rank * kBlockSteps);
   const WindowRows rows(x, first_row);
   wait_for_previous_grid();
-  if constexpr (kTrigger == 0) let_next_grid_start();
   loop.fill(rows);
   stage_bias(shared, bias, first_column);
   Accumulators accumulators;
   loop.run(rows, accumulators);
-  if constexpr (kTrigger == 1) let_next_grid_start();
+  let_next_grid_start();
 
   const auto finish = [&](Place place, float(&sums)[kChunk]) {
     const Index row = first_row + place.row;

@@ -41,7 +41,7 @@ struct Setting {
         device(machine.device),
         alignment(problem.conv.align.value_or(default_alignment(problem.conv.dtype, machine))),
         product{problem.pixels(), problem.conv.k, problem.reduction(),
-                access_width(problem.x, alignment), real(problem.x.span() * kElementBytes)} {}
+                access_width(problem.x, alignment), real(problem.x.span() * kElementBytes), problem.window.overhangs(problem.conv.x)} {}
 
   /// Whether an offset may pass 31 bits, counting the taps in the padding and past the last one.
   bool needs_wide_index(const Tiling& tiling) const {
@@ -91,7 +91,6 @@ struct Setting {
         .flag("kBias", conv.bias)
         .flag("kResidual", conv.residual)
         .number("kActivation", static_cast<int>(conv.act))
-        .number("kTrigger", getenv("TRIGGER") ? atoi(getenv("TRIGGER")) : 0)
         .including("conv2d.cu");
   }
 
@@ -111,7 +110,7 @@ class ImplicitGemm final : public Executable {
                       cuda::LaunchShape{static_cast<unsigned>(tiling.blocks(setting.product)),
                                         static_cast<unsigned>(tiling.threads()),
                                         static_cast<unsigned>(tiling.shared_bytes()),
-                                        setting.gpu.is_hopper_or_later() && !getenv("NOPDL")});
+                                        setting.gpu.is_hopper_or_later()});
   }
 
   Footprint footprint() const override {
