@@ -1,5 +1,5 @@
 # The peers are optional, and only this folder links them. scripts/bench sets these two folders.
-set(SHAPEJIT_ONEDNN_DIR "" CACHE PATH "A prefix with oneDNN, to compare with")
+set(SHAPEJIT_CPU_PEERS_DIR "" CACHE PATH "A conda prefix with the CPU peers, to compare with")
 set(SHAPEJIT_CUDNN_DIR "" CACHE PATH "A prefix with cuDNN 9, to compare with")
 
 add_executable(shapejit-compare main.cpp race.cpp scoreboard.cpp)
@@ -14,8 +14,8 @@ function(add_peer name prefix library)
   target_link_libraries(shapejit-compare PRIVATE -L${prefix}/lib -l:${library} -Wl,-rpath,${prefix}/lib)
 endfunction()
 
-if(SHAPEJIT_ONEDNN_DIR)
-  add_peer(onednn ${SHAPEJIT_ONEDNN_DIR} libdnnl.so)
+if(SHAPEJIT_CPU_PEERS_DIR)
+  add_peer(onednn ${SHAPEJIT_CPU_PEERS_DIR} libdnnl.so)
   # It needs its prefix's newer libstdc++, which the run path supplies, along with one libgomp for all.
   target_link_options(shapejit-compare PRIVATE LINKER:--allow-shlib-undefined)
 endif()

@@ -36,7 +36,8 @@ class Builder {
   }
 
   template <class Value>
-  Builder& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const std::vector<Value>& values) {
+  Builder& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+               const std::vector<Value>& values) {
     check(cudnnBackendSetAttribute(node_->raw, name, type, std::ssize(values), values.data()));
     return *this;
   }
@@ -80,7 +81,9 @@ enum class Form : std::uint8_t {
 class Layer {
  public:
   Layer(const Conv2d& conv, const verify::Reference& shapes, Form form)
-      : conv_(conv), y_(shapes.y), dtype_(conv.dtype == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16) {
+      : conv_(conv),
+        y_(shapes.y),
+        dtype_(conv.dtype == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16) {
     const int stages = static_cast<int>(conv.residual || form == Form::fused_with_add) +
                        static_cast<int>(conv.bias) + static_cast<int>(conv.act != Activation::none);
     stages_left_ = stages;
@@ -88,7 +91,9 @@ class Layer {
     if (conv.residual || form == Form::fused_with_add) {
       pointwise(CUDNN_POINTWISE_ADD, image(y_, kResidual), conv.residual ? 1.0F : 0.0F);
     }
-    if (conv.bias) pointwise(CUDNN_POINTWISE_ADD, tensor({1, conv.k, 1, 1}, {conv.k, 1, conv.k, conv.k}, kBias), 1);
+    if (conv.bias)
+      pointwise(CUDNN_POINTWISE_ADD, tensor({1, conv.k, 1, 1}, {conv.k, 1, conv.k, conv.k}, kBias),
+                1);
     if (conv.act != Activation::none) pointwise(CUDNN_POINTWISE_RELU_FWD, nullptr, 1);
   }
 
@@ -100,7 +105,8 @@ class Layer {
     const bool is_virtual = uid >= kFirstVirtual;
     if (!is_virtual) operands.push_back(uid);
     return Builder(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, is_virtual ? CUDNN_DATA_FLOAT : dtype_)
+        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
+             is_virtual ? CUDNN_DATA_FLOAT : dtype_)
         .set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, extents)
         .set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, strides)
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, uid)
@@ -123,33 +129,41 @@ class Layer {
     const std::int64_t c = conv_.x.c / conv_.groups;
     const auto [r, s] = conv_.kernel;
     const bool ohwi = conv_.w_layout == WeightLayout::ohwi;
-    const Descriptor w = tensor({conv_.k, c, r, s}, ohwi ? Numbers{r * s * c, 1, s * c, c} : Numbers{c * r * s, r * s, s, 1}, kW);
+    const Descriptor w =
+        tensor({conv_.k, c, r, s},
+               ohwi ? Numbers{r * s * c, 1, s * c, c} : Numbers{c * r * s, r * s, s, 1}, kW);
     const Descriptor window =
         Builder(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
             .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
             .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
                  conv_.flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION)
             .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::int64_t{2})
-            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, Numbers{conv_.pad.top, conv_.pad.left})
-            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, Numbers{conv_.pad.bottom, conv_.pad.right})
-            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, Numbers{conv_.dilation.h, conv_.dilation.w})
-            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, Numbers{conv_.stride.h, conv_.stride.w})
+            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64,
+                 Numbers{conv_.pad.top, conv_.pad.left})
+            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64,
+                 Numbers{conv_.pad.bottom, conv_.pad.right})
+            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64,
+                 Numbers{conv_.dilation.h, conv_.dilation.w})
+            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64,
+                 Numbers{conv_.stride.h, conv_.stride.w})
             .finish();
-    operations.push_back(Builder(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-                             .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, {image(x, kX)})
-                             .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, {w})
-                             .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, {next_result()})
-                             .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, {window})
-                             .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
-                             .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
-                             .finish());
+    operations.push_back(
+        Builder(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, {image(x, kX)})
+            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, {w})
+            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, {next_result()})
+            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, {window})
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+            .finish());
   }
 
   void pointwise(cudnnPointwiseMode_t mode, const Descriptor& second, float second_scale) {
-    const Descriptor function = Builder(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                    .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-                                    .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-                                    .finish();
+    const Descriptor function =
+        Builder(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+            .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+            .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+            .finish();
     Builder operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
     operation.refer(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
         .refer(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {last_});
@@ -157,7 +171,8 @@ class Layer {
       operation.refer(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, {second})
           .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, CUDNN_TYPE_FLOAT, second_scale);
     }
-    operations.push_back(operation.refer(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {next_result()}).finish());
+    operations.push_back(
+        operation.refer(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {next_result()}).finish());
   }
 
   const Conv2d& conv_;
@@ -176,11 +191,12 @@ std::vector<Descriptor> ranked_engines(const Descriptor& graph, cudnnBackendHeur
   std::vector<Descriptor> engines;
   std::vector<void*> raw;
   for (int i = 0; i < kEnginesPerHeuristic; ++i) {
-    raw.push_back(engines.emplace_back(Builder(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).unfinished()).get());
+    raw.push_back(
+        engines.emplace_back(Builder(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).unfinished()).get());
   }
   std::int64_t count = 0;
-  cudnnBackendGetAttribute(heuristic.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                           kEnginesPerHeuristic, &count, raw.data());
+  cudnnBackendGetAttribute(heuristic.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                           CUDNN_TYPE_BACKEND_DESCRIPTOR, kEnginesPerHeuristic, &count, raw.data());
   engines.resize(std::min(count, kEnginesPerHeuristic));
   return engines;
 }
@@ -202,7 +218,8 @@ class Cudnn final : public Peer {
     std::vector<Contender> found;
     add_contenders(trial, Layer(*conv, trial.reference(), Form::fused), "fused", found);
     if (!conv->residual) {
-      add_contenders(trial, Layer(*conv, trial.reference(), Form::fused_with_add), "with add", found);
+      add_contenders(trial, Layer(*conv, trial.reference(), Form::fused_with_add), "with add",
+                     found);
     }
     return found;
   }
@@ -210,10 +227,11 @@ class Cudnn final : public Peer {
  private:
   void add_contenders(const verify::Trial& trial, const Layer& layer, std::string_view form,
                       std::vector<Contender>& found) {
-    const Descriptor graph = Builder(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-                                 .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handles_[0])
-                                 .refer(CUDNN_ATTR_OPERATIONGRAPH_OPS, layer.operations)
-                                 .try_finish();
+    const Descriptor graph =
+        Builder(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+            .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handles_[0])
+            .refer(CUDNN_ATTR_OPERATIONGRAPH_OPS, layer.operations)
+            .try_finish();
     if (!graph) return;
     std::vector<Descriptor> engines;
     for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
@@ -226,7 +244,8 @@ class Cudnn final : public Peer {
 #pragma omp parallel for schedule(dynamic) num_threads(std::ssize(handles_))
     for (std::size_t i = 0; i < engines.size(); ++i) {
       plans[i] = Builder(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                     .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handles_[omp_get_thread_num()])
+                     .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE,
+                          handles_[omp_get_thread_num()])
                      .refer(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {engines[i]})
                      .try_finish();
     }
@@ -238,23 +257,27 @@ class Cudnn final : public Peer {
   }
 
   std::function<verify::Launch(std::size_t)> binder(const verify::Trial& trial, const Numbers& uids,
-                                                    const Descriptor& plan, const Descriptor& graph) const {
+                                                    const Descriptor& plan,
+                                                    const Descriptor& graph) const {
     std::int64_t bytes = 0;
-    check(cudnnBackendGetAttribute(plan.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
-                                   nullptr, &bytes));
-    return [&trial, uids, plan, graph, handle = handles_[0], bytes, workspace = Buffer()](std::size_t set) mutable {
+    check(cudnnBackendGetAttribute(plan.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                                   CUDNN_TYPE_INT64, 1, nullptr, &bytes));
+    return [&trial, uids, plan, graph, handle = handles_[0], bytes,
+            workspace = Buffer()](std::size_t set) mutable {
       if (workspace.size() == 0) workspace = Buffer(trial.target(), bytes);
       const verify::Trial::Placed& placed = trial.sets()[set];
       void* const residual = placed.residual.pointer();
       const std::array by_uid = {placed.x.pointer(), placed.w.pointer(), placed.bias.pointer(),
-                                 residual != nullptr ? residual : placed.y.pointer(), placed.y.pointer()};
+                                 residual != nullptr ? residual : placed.y.pointer(),
+                                 placed.y.pointer()};
       std::vector<void*> pointers;
       for (const std::int64_t uid : uids) pointers.push_back(by_uid[uid - kX]);
-      const Descriptor operands = Builder(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-                                      .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, uids)
-                                      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
-                                      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace.data())
-                                      .finish();
+      const Descriptor operands =
+          Builder(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+              .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, uids)
+              .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
+              .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace.data())
+              .finish();
       return [handle, plan, operands, keep = std::pair(graph, workspace)](void* stream) {
         check(cudnnSetStream(handle, static_cast<cudaStream_t>(stream)));
         check(cudnnBackendExecute(handle, plan.get(), operands.get()));

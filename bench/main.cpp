@@ -30,23 +30,26 @@ std::vector<std::unique_ptr<Peer>> peers_for(const Target& target, [[maybe_unuse
 #ifdef SHAPEJIT_BENCH_CUDNN
   if (target.is_cuda()) peers.push_back(make_cudnn());
 #endif
-  if (peers.empty()) fmt::print(stderr, "No peer for {} is built in; scripts/bench fetches them.\n", target.name());
+  if (peers.empty())
+    fmt::print(stderr, "No peer for {} is built in; scripts/bench fetches them.\n", target.name());
   return peers;
 }
 
 int run(const Arguments& arguments) {
   const RaceRules rules{arguments.target, arguments.rounds, !arguments.warm};
   const std::string architecture = rules.target.architecture().name();
-  const std::string setting = rules.target.is_cuda()
-                                  ? fmt::format("{}, {} L2", cuda::devices()[verify::device_of(rules.target)].name,
-                                                rules.cold ? "cold" : "warm")
-                                  : fmt::format("{} thread(s)", arguments.threads);
+  const std::string setting =
+      rules.target.is_cuda()
+          ? fmt::format("{}, {} L2", cuda::devices()[verify::device_of(rules.target)].name,
+                        rules.cold ? "cold" : "warm")
+          : fmt::format("{} thread(s)", arguments.threads);
   omp_set_num_threads(arguments.threads);  // For us and for oneDNN.
   const Runtime runtime;
   const auto peers = peers_for(rules.target, arguments.uncapped);
   fmt::print("shapejit {} on {}, {}\n", version(), architecture, setting);
 
-  cli::Json json = {{"target", architecture}, {"setting", setting}, {"overrides", arguments.overrides}};
+  cli::Json json = {
+      {"target", architecture}, {"setting", setting}, {"overrides", arguments.overrides}};
   int failures = 0;
   for (const std::string& manifest : arguments.manifests) {
     const auto rows = read_manifest(manifest, arguments.overrides);
@@ -72,12 +75,17 @@ int parse_and_run(int argc, char** argv) {
   CLI::App app("Compares shapejit with its peers.", "shapejit-compare");
   app.add_option("FILE", arguments.manifests, "Manifests")->required();
   app.add_option("--target", arguments.target, "cpu (default), cpu:avx2, cuda, ...");
-  app.add_option("--set", arguments.overrides, "Override a field, as FIELD=VALUE")->allow_extra_args(false);
+  app.add_option("--set", arguments.overrides, "Override a field, as FIELD=VALUE")
+      ->allow_extra_args(false);
   app.add_option("--skip", arguments.skip, "Leave out the row of this name");
-  app.add_option("--threads", arguments.threads, "CPU threads (default 1)")->check(CLI::PositiveNumber);
-  app.add_option("--rounds", arguments.rounds, "Measurements behind each median")->check(CLI::PositiveNumber);
-  app.add_flag("--warm", arguments.warm, "On a GPU, reuse one set of operands, which may stay in L2");
-  app.add_flag("--uncapped", arguments.uncapped, "Let the peers use wider vectors than the target's");
+  app.add_option("--threads", arguments.threads, "CPU threads (default 1)")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--rounds", arguments.rounds, "Measurements behind each median")
+      ->check(CLI::PositiveNumber);
+  app.add_flag("--warm", arguments.warm,
+               "On a GPU, reuse one set of operands, which may stay in L2");
+  app.add_flag("--uncapped", arguments.uncapped,
+               "Let the peers use wider vectors than the target's");
   app.add_option("--json", arguments.json_file, "Also write the results to this file");
   try {
     app.parse(argc, argv);

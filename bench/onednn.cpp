@@ -75,8 +75,8 @@ class OneDnn final : public Peer {
     return all;
   }
 
-  Contender contender(const std::string& name, const dnnl::primitive& primitive, const Arguments& arguments,
-                      const std::vector<Buffer>& keep) {
+  Contender contender(const std::string& name, const dnnl::primitive& primitive,
+                      const Arguments& arguments, const std::vector<Buffer>& keep) {
     const verify::Launch launch = [this, primitive, arguments, keep](void*) {
       primitive.execute(stream_, arguments);
       stream_.wait();
@@ -85,21 +85,23 @@ class OneDnn final : public Peer {
   }
 
   /// Copies the trial's x, w and y into the layouts that `plan` chose.
-  Contender arithmetic(const verify::Trial& trial, const dnnl::primitive_desc& plan, const std::string& name,
-                       const memory::desc& x, const memory::desc& w, const memory::desc& y) {
+  Contender arithmetic(const verify::Trial& trial, const dnnl::primitive_desc& plan,
+                       const std::string& name, const memory::desc& x, const memory::desc& w,
+                       const memory::desc& y) {
     const verify::Trial::Placed& placed = trial.sets().front();
     std::vector<Buffer> keep;
-    const Arguments arguments = {{DNNL_ARG_SRC, allocate(plan.src_desc(), keep)},
-                                 {DNNL_ARG_WEIGHTS, allocate(plan.weights_desc(), keep)},
-                                 {DNNL_ARG_BIAS, memory(plan.weights_desc(1), engine_, placed.bias.pointer())},
-                                 {DNNL_ARG_DST, allocate(plan.dst_desc(), keep)},
-                                 {DNNL_ARG_SCRATCHPAD, allocate(plan.scratchpad_desc(), keep)}};
+    const Arguments arguments = {
+        {DNNL_ARG_SRC, allocate(plan.src_desc(), keep)},
+        {DNNL_ARG_WEIGHTS, allocate(plan.weights_desc(), keep)},
+        {DNNL_ARG_BIAS, memory(plan.weights_desc(1), engine_, placed.bias.pointer())},
+        {DNNL_ARG_DST, allocate(plan.dst_desc(), keep)},
+        {DNNL_ARG_SCRATCHPAD, allocate(plan.scratchpad_desc(), keep)}};
     reorder({x, engine_, placed.x.pointer()}, arguments.at(DNNL_ARG_SRC));
     reorder({w, engine_, placed.w.pointer()}, arguments.at(DNNL_ARG_WEIGHTS));
-    Contender made = contender(fmt::format("{} {}", plan.impl_info_str(), name), dnnl::primitive(plan), arguments, keep);
-    made.deliver = [this, from = arguments.at(DNNL_ARG_DST), to = memory(y, engine_, placed.y.pointer())] {
-      reorder(from, to);
-    };
+    Contender made = contender(fmt::format("{} {}", plan.impl_info_str(), name),
+                               dnnl::primitive(plan), arguments, keep);
+    made.deliver = [this, from = arguments.at(DNNL_ARG_DST),
+                    to = memory(y, engine_, placed.y.pointer())] { reorder(from, to); };
     return made;
   }
 
@@ -108,19 +110,22 @@ class OneDnn final : public Peer {
     const memory::desc x = describe_images(trial.reference().x);
     const memory::desc y = describe_images(trial.reference().y);
     const memory::dims filters = {conv.k, conv.x.c, conv.kernel.h, conv.kernel.w};
-    const memory::desc w(filters, kF32, conv.w_layout == WeightLayout::ohwi ? Tag::ohwi : Tag::oihw);
+    const memory::desc w(filters, kF32,
+                         conv.w_layout == WeightLayout::ohwi ? Tag::ohwi : Tag::oihw);
     const memory::desc bias = conv.bias ? memory::desc({conv.k}, kF32, Tag::a) : memory::desc();
 
     std::vector<Contender> found;
-    for (const auto& [name, tag] : {std::pair("any", Tag::any), std::pair("nhwc", Tag::nhwc),
-                                    std::pair("nChw8c", Tag::nChw8c), std::pair("nChw16c", Tag::nChw16c)}) {
+    for (const auto& [name, tag] :
+         {std::pair("any", Tag::any), std::pair("nhwc", Tag::nhwc),
+          std::pair("nChw8c", Tag::nChw8c), std::pair("nChw16c", Tag::nChw16c)}) {
       // Its blocked kernels read a few-channel input as nchw.
       const Tag x_tag = conv.x.c < 8 && tag != Tag::nhwc ? Tag::any : tag;
       const dnnl::convolution_forward::primitive_desc plan(
           engine_, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto,
           {x.get_dims(), kF32, x_tag}, {filters, kF32, Tag::any}, bias, {y.get_dims(), kF32, tag},
           {conv.stride.h, conv.stride.w}, {conv.dilation.h - 1, conv.dilation.w - 1},
-          {conv.pad.top, conv.pad.left}, {conv.pad.bottom, conv.pad.right}, attributes(conv.act), true);
+          {conv.pad.top, conv.pad.left}, {conv.pad.bottom, conv.pad.right}, attributes(conv.act),
+          true);
       // Its reference loops take minutes, and never win.
       if (plan && !std::string_view(plan.impl_info_str()).starts_with("ref")) {
         found.push_back(arithmetic(trial, plan, name, x, w, y));
@@ -132,14 +137,16 @@ class OneDnn final : public Peer {
   std::vector<Contender> products(const verify::Trial& trial, const Gemm& gemm) {
     if (gemm.alpha != 1 || gemm.batch != 1) return {};
     const auto describe = [](const verify::Shape& shape) {
-      return memory::desc({shape.extents[1], shape.extents[2]}, kF32, {shape.strides[1], shape.strides[2]});
+      return memory::desc({shape.extents[1], shape.extents[2]}, kF32,
+                          {shape.strides[1], shape.strides[2]});
     };
     const memory::desc a = describe(trial.reference().x);
     const memory::desc b = describe(trial.reference().w);
     const memory::desc c = describe(trial.reference().y);
     const dnnl::matmul::primitive_desc plan(
         engine_, a, gemm.prepack == Prepack::b ? memory::desc(b.get_dims(), kF32, Tag::any) : b,
-        gemm.bias ? memory::desc({1, gemm.n}, kF32, Tag::ab) : memory::desc(), c, attributes(gemm.act));
+        gemm.bias ? memory::desc({1, gemm.n}, kF32, Tag::ab) : memory::desc(), c,
+        attributes(gemm.act));
     return {arithmetic(trial, plan, "matmul", a, b, c)};
   }
 
@@ -162,7 +169,8 @@ class OneDnn final : public Peer {
     }
     const memory from(x, engine_, trial.sets().front().x.pointer());
     const memory to(y, engine_, trial.sets().front().y.pointer());
-    return {contender("reorder", dnnl::reorder(from, to), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}, {})};
+    return {contender("reorder", dnnl::reorder(from, to),
+                      {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}, {})};
   }
 
   std::string cap_;

@@ -18,8 +18,10 @@ using verify::Trial;
 int sets_needed(const Problem& problem, const RaceRules& rules) {
   if (!rules.target.is_cuda() || !rules.cold) return 1;
   const verify::Reference shapes = verify::reference_of(problem);
-  const auto bytes = (shapes.x.count() + shapes.w.count() + shapes.y.count()) * size_of(shapes.dtype);
-  const auto l2 = static_cast<std::int64_t>(cuda::devices()[verify::device_of(rules.target)].l2_bytes);
+  const auto bytes =
+      (shapes.x.count() + shapes.w.count() + shapes.y.count()) * size_of(shapes.dtype);
+  const auto l2 =
+      static_cast<std::int64_t>(cuda::devices()[verify::device_of(rules.target)].l2_bytes);
   return static_cast<int>(std::clamp<std::int64_t>(2 * l2 / (bytes + 1) + 1, 2, 256));
 }
 
@@ -45,12 +47,14 @@ struct Entrant {
   double seconds;
 };
 
-/// The peer's contenders that come near its best in a rough heat, fastest first by a precise timing.
+/// The peer's contenders that come near its best in a rough heat, fastest first by a precise
+/// timing.
 std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial) {
   std::vector<Entrant> entrants;
   for (const Contender& contender : peer.contenders(trial)) {
     try {
-      const auto rough = verify::make_timer(trial.target(), {contender.bind(0)}, verify::Effort::rough);
+      const auto rough =
+          verify::make_timer(trial.target(), {contender.bind(0)}, verify::Effort::rough);
       entrants.push_back({contender, rough, std::min(rough(), rough())});
     } catch (const std::runtime_error& error) {
       fmt::print(stderr, "{} ({}) did not run: {}\n", peer.name(), contender.name, error.what());
@@ -73,12 +77,15 @@ std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
   const verify::Tolerance tolerance{half ? 1e-3 : 1e-5, 1e-3};
   for (const Entrant& entrant : ranked_contenders(peer, trial)) {
     const Launch launch = entrant.contender.bind(0);
-    const auto verdict = trial.check([&](void* stream) {
-      launch(stream);
-      entrant.contender.deliver();
-    }, tolerance);
+    const auto verdict = trial.check(
+        [&](void* stream) {
+          launch(stream);
+          entrant.contender.deliver();
+        },
+        tolerance);
     if (verdict.failure.empty()) return entrant;
-    fmt::print(stderr, "{} ({}) is wrong: {}\n", peer.name(), entrant.contender.name, verdict.failure);
+    fmt::print(stderr, "{} ({}) is wrong: {}\n", peer.name(), entrant.contender.name,
+               verdict.failure);
   }
   return std::nullopt;
 }
@@ -94,7 +101,8 @@ std::vector<Finish> race(const Runtime& runtime, const Problem& problem,
     throw std::runtime_error("wrong result: " + verdict.failure);
   }
   std::vector<Finish> finishes = {{"shapejit", kernel.plan(), 0}};
-  std::vector<verify::Timer> timers = {timer_of(trial, [&](std::size_t set) { return trial.bind(kernel, set); })};
+  std::vector<verify::Timer> timers = {
+      timer_of(trial, [&](std::size_t set) { return trial.bind(kernel, set); })};
   for (const auto& peer : peers) {
     if (const auto best = best_of(*peer, trial)) {
       finishes.push_back({peer->name(), best->contender.name, 0});

@@ -23,7 +23,8 @@ struct RaceRules {
 };
 
 /// Checks and times our default plan and each peer's best, on the same data. Ours comes first.
-/// Throws if our result is wrong; a peer's wrong contender is reported, and its next best takes over.
+/// Throws if our result is wrong; a peer's wrong contender is reported, and its next best takes
+/// over.
 std::vector<Finish> race(const Runtime& runtime, const Problem& problem,
                          const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules);
 

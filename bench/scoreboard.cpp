@@ -7,8 +7,8 @@
 namespace shapejit::bench {
 
 Scoreboard::Scoreboard(std::string title) : title_(std::move(title)) {
-  fmt::print("\n{}\n{:<26} {:>5} {:>10} {:>10} {:>6}  default plan | best peer\n", title_, "row", "count",
-             "ours, us", "peer, us", "ratio");
+  fmt::print("\n{}\n{:<26} {:>5} {:>10} {:>10} {:>6}  default plan | best peer\n", title_, "row",
+             "count", "ours, us", "peer, us", "ratio");
 }
 
 void Scoreboard::add(const ManifestRow& row, const std::vector<Finish>& finishes) {
@@ -20,14 +20,16 @@ void Scoreboard::add(const ManifestRow& row, const std::vector<Finish>& finishes
   }
   const Finish& ours = finishes.front();
   fmt::print("{:<26} {:>5} {:>10.2f} ", name, row.count, ours.seconds * 1e6);
-  const auto best = std::ranges::min_element(finishes.begin() + 1, finishes.end(), {}, &Finish::seconds);
+  const auto best =
+      std::ranges::min_element(finishes.begin() + 1, finishes.end(), {}, &Finish::seconds);
   if (best == finishes.end()) {
     fmt::print("{:>10} {:>6}  {} | none\n", "-", "-", ours.way);
     return;
   }
   const double ratio = best->seconds / ours.seconds;
   json["ratio"] = ratio;
-  fmt::print("{:>10.2f} {:>6.2f}  {} | {} {}\n", best->seconds * 1e6, ratio, ours.way, best->library, best->way);
+  fmt::print("{:>10.2f} {:>6.2f}  {} | {} {}\n", best->seconds * 1e6, ratio, ours.way,
+             best->library, best->way);
   std::fflush(stdout);
 
   ours_ += static_cast<double>(row.count) * ours.seconds;
@@ -43,10 +45,14 @@ cli::Json Scoreboard::finish() const {
   cli::Json json = {{"manifest", title_}, {"rows_compared", compared_}};
   if (compared_ > 0) {
     const double geomean = std::exp(log_ratios_ / compared_);
-    fmt::print("{:<32} {:>10.2f} {:>10.2f} {:>6.2f}  {} of {} rows; geometric mean {:.2f}; worst {:.2f} ({})\n",
-               "sum by count", ours_ * 1e6, theirs_ * 1e6, theirs_ / ours_, compared_, rows_.size(), geomean,
-               worst_ratio_, worst_name_);
-    json.update({{"ratio_of_sums", theirs_ / ours_}, {"geometric_mean", geomean}, {"worst_ratio", worst_ratio_}});
+    fmt::print(
+        "{:<32} {:>10.2f} {:>10.2f} {:>6.2f}  {} of {} rows; geometric mean {:.2f}; worst {:.2f} "
+        "({})\n",
+        "sum by count", ours_ * 1e6, theirs_ * 1e6, theirs_ / ours_, compared_, rows_.size(),
+        geomean, worst_ratio_, worst_name_);
+    json.update({{"ratio_of_sums", theirs_ / ours_},
+                 {"geometric_mean", geomean},
+                 {"worst_ratio", worst_ratio_}});
   }
   json["rows"] = rows_;
   return json;

@@ -8,7 +8,8 @@
 
 namespace shapejit::bench {
 
-/// One manifest's results, printed as a table row by row. A ratio is the best peer's time over ours.
+/// One manifest's results, printed as a table row by row. A ratio is the best peer's time over
+/// ours.
 class Scoreboard {
  public:
   explicit Scoreboard(std::string title);

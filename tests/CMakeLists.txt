@@ -3,7 +3,6 @@ include(GoogleTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(shapejit-tests ${test_sources})
-target_compile_definitions(shapejit-tests PRIVATE SHAPEJIT_WORKLOADS="bench/workloads")
 target_link_libraries(shapejit-tests PRIVATE
   shapejit_verify shapejit_templates GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json
   OpenMP::OpenMP_CXX)

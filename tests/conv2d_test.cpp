@@ -23,22 +23,35 @@ TEST_P(Conv2dSweep, RandomProblems) {
 
 TEST_P(Conv2dSweep, EveryPlan) {
   constexpr int kAll = 1000;
-  check({fitted({.x = {2, 128, 13, 11}, .k = 200, .kernel = 3, .pad = 1, .bias = true, .residual = true}),
-         fitted({.x = {1, 3, 40, 37}, .k = 64, .kernel = 7, .stride = 2, .pad = 3, .act = Activation::relu})},
+  check({fitted({.x = {2, 128, 13, 11},
+                 .k = 200,
+                 .kernel = 3,
+                 .pad = 1,
+                 .bias = true,
+                 .residual = true}),
+         fitted({.x = {1, 3, 40, 37},
+                 .k = 64,
+                 .kernel = 7,
+                 .stride = 2,
+                 .pad = 3,
+                 .act = Activation::relu})},
         kAll);
 }
 
 TEST_P(Conv2dSweep, PaddingUpToWiderThanTheKernel) {
   std::vector<Problem> problems;
   for (int64_t pad = 0; pad <= 10; ++pad) {
-    problems.emplace_back(fitted({.x = {1, 8, 9, 16}, .k = 9, .kernel = 8, .pad = pad, .bias = true}));
-    problems.emplace_back(fitted({.x = {1, 5, 4, 5}, .k = 8, .kernel = 3, .pad = 2 * pad, .bias = true}));
+    problems.emplace_back(
+        fitted({.x = {1, 8, 9, 16}, .k = 9, .kernel = 8, .pad = pad, .bias = true}));
+    problems.emplace_back(
+        fitted({.x = {1, 5, 4, 5}, .k = 8, .kernel = 3, .pad = 2 * pad, .bias = true}));
   }
   check(problems, 3);
 }
 
 TEST_P(Conv2dSweep, MoreImagesThanAGridAxisHolds) {
-  check({fitted({.x = {65535, 8, 1, 1}, .k = 8, .kernel = 1}), fitted({.x = {65537, 2, 1, 2}, .k = 3, .kernel = {1, 2}})});
+  check({fitted({.x = {65535, 8, 1, 1}, .k = 8, .kernel = 1}),
+         fitted({.x = {65537, 2, 1, 2}, .k = 3, .kernel = {1, 2}})});
 }
 
 TEST_P(Conv2dSweep, ALongSignalWithLongFilters) {
@@ -47,7 +60,8 @@ TEST_P(Conv2dSweep, ALongSignalWithLongFilters) {
 
 TEST_P(Conv2dSweep, RealLayers) {
   std::vector<Problem> problems;
-  for (const ManifestRow& row : read_manifest(SHAPEJIT_WORKLOADS "/resnet50.txt", {"bias=1", "act=relu"})) {
+  for (const ManifestRow& row :
+       read_manifest("bench/workloads/resnet50.txt", {"bias=1", "act=relu"})) {
     problems.emplace_back(fitted(*row.problem.as<Conv2d>()));
   }
   check(problems);
@@ -62,11 +76,12 @@ TEST_P(WinogradSweep, EveryBorderAndChannelTail) {
     for (int64_t size = 0; size < 400; ++size) {
       const Size2d y(size / 20 + 1, size % 20 + 1);
       const int64_t pad = random.between(0, 1);
-      Conv2d conv = fitted({.x = {1, random.pick({1, 7, 8, 9, 17}), y.h + 2 - 2 * pad, y.w + 2 - 2 * pad},
-                            .k = random.pick({1, 7, 8, 9, 17}),
-                            .kernel = 3,
-                            .pad = pad,
-                            .algo = algo});
+      Conv2d conv =
+          fitted({.x = {1, random.pick({1, 7, 8, 9, 17}), y.h + 2 - 2 * pad, y.w + 2 - 2 * pad},
+                  .k = random.pick({1, 7, 8, 9, 17}),
+                  .kernel = 3,
+                  .pad = pad,
+                  .algo = algo});
       random.choose_epilogue(conv);
       problems.emplace_back(conv);
     }
@@ -77,7 +92,8 @@ TEST_P(WinogradSweep, EveryBorderAndChannelTail) {
 TEST_P(WinogradSweep, DeepLayers) {
   std::vector<Problem> problems;
   for (const ConvAlgo algo : {ConvAlgo::winograd2, ConvAlgo::winograd4, ConvAlgo::winograd6}) {
-    problems.emplace_back(fitted({.x = {2, 520, 14, 14}, .k = 270, .kernel = 3, .pad = 1, .algo = algo}));
+    problems.emplace_back(
+        fitted({.x = {2, 520, 14, 14}, .k = 270, .kernel = 3, .pad = 1, .algo = algo}));
   }
   check(problems);
 }
@@ -116,12 +132,14 @@ TEST_P(Conv2dValues, DirectSumsOfNonNegativeTermsAreNotNegative) {
 TEST_P(Conv2dValues, ActivationsHandleExtremesAndKeepNan) {
   const std::vector<float> x = {-1e30F, -100, 0, 100, 1e30F, INFINITY, NAN};
   const auto apply = [&](Activation act) {
-    return convolve({.x = {1, 1, 1, 7}, .k = 1, .kernel = 1, .act = act}, target(), x, {1}, x.size());
+    return convolve({.x = {1, 1, 1, 7}, .k = 1, .kernel = 1, .act = act}, target(), x, {1},
+                    x.size());
   };
   using testing::ElementsAre;
   const auto nan = testing::IsNan();
   const auto zero = testing::FloatNear(0, 1e-30);
-  for (const Activation act : {Activation::relu, Activation::hswish, Activation::silu, Activation::gelu}) {
+  for (const Activation act :
+       {Activation::relu, Activation::hswish, Activation::silu, Activation::gelu}) {
     EXPECT_THAT(apply(act), ElementsAre(zero, zero, 0, 100, 1e30F, INFINITY, nan));
   }
   EXPECT_THAT(apply(Activation::relu6), ElementsAre(0, 0, 0, 6, 6, 6, nan));

@@ -21,16 +21,19 @@ std::string listing(const std::vector<Listing>& stages, std::string_view name) {
 class CudaCompile : public testing::TestWithParam<const char*> {
   void SetUp() override { SKIP_IF_ABSENT(absence_of_nvrtc()); }
 };
-INSTANTIATE_TEST_SUITE_P(For, CudaCompile, testing::Values("cuda:sm_80", "cuda:sm_89", "cuda:sm_90", "cuda:sm_120"),
+INSTANTIATE_TEST_SUITE_P(For, CudaCompile,
+                         testing::Values("cuda:sm_80", "cuda:sm_89", "cuda:sm_90", "cuda:sm_120"),
                          name_of_target);
 
 TEST_P(CudaCompile, DefaultPlansOfRealLayersUseTensorCoresAndNeverSpill) {
   for (const char* batch : {"batch=1", "batch=32"}) {
-    for (const auto& row : read_manifest(SHAPEJIT_WORKLOADS "/resnet50.txt",
-                                         {batch, "dtype=f16", "layout=nhwc", "bias=1", "act=relu"})) {
+    for (const auto& row :
+         read_manifest("bench/workloads/resnet50.txt",
+                       {batch, "dtype=f16", "layout=nhwc", "bias=1", "act=relu"})) {
       SCOPED_TRACE(row.problem.line());
       const auto stages = listings(row.problem, GetParam());
-      EXPECT_THAT(listing(stages, "kernel.ptx"), testing::AnyOf(HasSubstr("mma.sync"), HasSubstr("wgmma.mma")));
+      EXPECT_THAT(listing(stages, "kernel.ptx"),
+                  testing::AnyOf(HasSubstr("mma.sync"), HasSubstr("wgmma.mma")));
       const std::string log = listing(stages, "kernel.log");
       EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
       EXPECT_THAT(log, testing::Not(testing::ContainsRegex("warning|Performance Loss")));
@@ -51,7 +54,8 @@ TEST_P(CudaCompile, RandomProblemsAndPlans) {
 
 TEST_P(CudaCompile, IndicesAreWideOnlyWhenAnOffsetNeedsIt) {
   const auto index_type = [&](const std::string& shape) {
-    const std::string source = listing(listings("conv2d layout=nhwc dtype=f16 " + shape, GetParam()), "kernel.cu");
+    const std::string source =
+        listing(listings("conv2d layout=nhwc dtype=f16 " + shape, GetParam()), "kernel.cu");
     return source.substr(0, source.find('\n'));
   };
   // The implied matrix has 2^33 elements, and the tensors 2^30.
@@ -62,8 +66,10 @@ TEST_P(CudaCompile, IndicesAreWideOnlyWhenAnOffsetNeedsIt) {
 
 TEST(CudaCompiler, AFailureCarriesTheLog) {
   SKIP_IF_ABSENT(absence_of_nvrtc());
-  expect_error<CompileError>("", "no_such_name", [] { cuda::compile("int x = no_such_name;", {}, 80, nullptr); });
-  expect_error<CompileError>("", "sm_999", [] { diskless_runtime().compile(kLayer, "cuda:sm_999"); });
+  expect_error<CompileError>("", "no_such_name",
+                             [] { cuda::compile("int x = no_such_name;", {}, 80, nullptr); });
+  expect_error<CompileError>("", "sm_999",
+                             [] { diskless_runtime().compile(kLayer, "cuda:sm_999"); });
 }
 
 TEST(WithoutGpu, AnArchitectureCompilesAndTheCallSaysWhatIsMissing) {
@@ -103,12 +109,14 @@ TEST_F(OnGpu, AGraphReplaysAfterTheLastHandleIsGone) {
   {
     const Kernel kernel = diskless_runtime().compile(trial.problem(), "cuda");
     packed = kernel.pack(placed.w.pointer());
-    replay = verify::make_timer("cuda", {[&](void* stream) {
-                                  kernel({.x = placed.x.pointer(), .w = packed, .y = placed.y.pointer()},
-                                         {.stream = stream});
-                                }});
+    replay =
+        verify::make_timer("cuda", {[&](void* stream) {
+                             kernel({.x = placed.x.pointer(), .w = packed, .y = placed.y.pointer()},
+                                    {.stream = stream});
+                           }});
   }
-  EXPECT_EQ(trial.check([&](void*) { replay(); }, verify::Tolerance::of(DType::f16, "")).failure, "");
+  EXPECT_EQ(trial.check([&](void*) { replay(); }, verify::Tolerance::of(DType::f16, "")).failure,
+            "");
 }
 
 // A kernel may start before the one that produces its input has ended, and must still wait for it.
@@ -116,9 +124,13 @@ TEST_F(OnGpu, EachLayerOfAChainSeesThePreviousOutput) {
   constexpr int64_t kChannels = 64;
   constexpr std::size_t kElements = kChannels * 32 * 56 * 56;
   constexpr std::uint16_t kOne = 0x3C00;
-  const Kernel add_one = diskless_runtime().compile(
-      Conv2d{.x = {32, kChannels, 56, 56}, .k = kChannels, .kernel = 1, .layout = Layout::nhwc,
-             .dtype = DType::f16, .bias = true}, "cuda");
+  const Kernel add_one = diskless_runtime().compile(Conv2d{.x = {32, kChannels, 56, 56},
+                                                           .k = kChannels,
+                                                           .kernel = 1,
+                                                           .layout = Layout::nhwc,
+                                                           .dtype = DType::f16,
+                                                           .bias = true},
+                                                    "cuda");
   std::vector<std::uint16_t> identity(kChannels * kChannels);
   for (int64_t c = 0; c < kChannels; ++c) identity[c * kChannels + c] = kOne;
   const Packed w = add_one.pack(identity.data());
@@ -158,7 +170,9 @@ TEST_F(OnGpu, AMisalignedOperandIsRefusedBeforeTheLaunch) {
 TEST_F(OnGpu, OffsetsPast31Bits) {
   const Problem problem =
       "conv2d x=2x64x9x9 k=64 kernel=3x3 pad=1 layout=nhwc dtype=f16 x_strides=2200000000x1x576x64";
-  EXPECT_EQ(verify::Trial(problem, "cuda").check(diskless_runtime().compile(problem, "cuda")).failure, "");
+  EXPECT_EQ(
+      verify::Trial(problem, "cuda").check(diskless_runtime().compile(problem, "cuda")).failure,
+      "");
 }
 
 }  // namespace

@@ -6,8 +6,11 @@ namespace shapejit::test {
 namespace {
 
 Gemm random_gemm(Random& random) {
-  const auto extent = [&] { return random.one_in(6) ? random.between(34, 300) : random.between(1, 33); };
-  Gemm gemm{.m = extent(), .n = extent(), .k = extent(), .ta = random.one_in(2), .tb = random.one_in(2)};
+  const auto extent = [&] {
+    return random.one_in(6) ? random.between(34, 300) : random.between(1, 33);
+  };
+  Gemm gemm{
+      .m = extent(), .n = extent(), .k = extent(), .ta = random.one_in(2), .tb = random.one_in(2)};
   if (random.one_in(3)) gemm.lda = (gemm.ta ? gemm.m : gemm.k) + random.between(0, 9);
   if (random.one_in(3)) gemm.ldb = (gemm.tb ? gemm.k : gemm.n) + random.between(0, 9);
   if (random.one_in(3)) gemm.ldc = gemm.n + random.between(0, 9);
@@ -35,21 +38,25 @@ TEST_P(GemmSweep, RandomProblems) {
 TEST_P(GemmSweep, EveryTailOfTheRegisterTile) {
   std::vector<Problem> problems;
   for (int64_t m = 1; m <= 33; ++m) {
-    for (int64_t n = 1; n <= 33; ++n) problems.emplace_back(Gemm{.m = m, .n = n, .k = random.between(1, 33)});
+    for (int64_t n = 1; n <= 33; ++n)
+      problems.emplace_back(Gemm{.m = m, .n = n, .k = random.between(1, 33)});
   }
   check(problems);
 }
 
 TEST_P(GemmSweep, LargeProducts) {
-  check({"gemm m=1100 n=200 k=1300 tb=1 bias=1 act=gelu", "gemm m=35 n=700 k=2048 prepack=b beta=1"});
+  check(
+      {"gemm m=1100 n=200 k=1300 tb=1 bias=1 act=gelu", "gemm m=35 n=700 k=2048 prepack=b beta=1"});
 }
 
 TEST_P(GemmSweep, AnEmptySumLeavesTheEpilogue) {
-  check({"gemm m=4 n=4 k=0", "gemm m=4 n=20 k=0 beta=0.5 bias=1 act=relu", "gemm m=4 n=4 k=0 prepack=b"});
+  check({"gemm m=4 n=4 k=0", "gemm m=4 n=20 k=0 beta=0.5 bias=1 act=relu",
+         "gemm m=4 n=4 k=0 prepack=b"});
 }
 
 TEST_P(GemmSweep, AnEmptyOutputAcceptsNull) {
-  for (const char* line : {"gemm m=0 n=4 k=4", "gemm m=4 n=0 k=4 bias=1", "gemm m=4 n=4 k=4 batch=0"}) {
+  for (const char* line :
+       {"gemm m=0 n=4 k=4", "gemm m=4 n=0 k=4 bias=1", "gemm m=4 n=4 k=4 batch=0"}) {
     EXPECT_NO_THROW(diskless_runtime().compile(line, target())({})) << line;
   }
 }
@@ -58,15 +65,17 @@ TEST_P(GemmSweep, RowsFurtherApartThanADisplacementReaches) {
   for (const int64_t leading : {4'800'000, 600'000'000}) {
     const int64_t rows = leading > 5'000'000 ? 15 : 150;
     const std::size_t bytes = rows * leading * sizeof(float);
-    void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED) GTEST_SKIP() << "no room for a sparse mapping";
     // Each long row holds a row of A, and then the row of C.
     auto* a = static_cast<float*>(mapping);
     float* c = a + 2;
-    for (int64_t row = 0; row < rows; ++row) a[row * leading] = a[row * leading + 1] = static_cast<float>(row);
+    for (int64_t row = 0; row < rows; ++row)
+      a[row * leading] = a[row * leading + 1] = static_cast<float>(row);
     const std::vector<float> b = {1, 2, 10, 20};
-    const Kernel kernel =
-        diskless_runtime().compile(Gemm{.m = rows, .n = 2, .k = 2, .lda = leading, .ldc = leading}, target());
+    const Kernel kernel = diskless_runtime().compile(
+        Gemm{.m = rows, .n = 2, .k = 2, .lda = leading, .ldc = leading}, target());
     kernel({.a = a, .b = b.data(), .c = c}, {kernel.make_workspace()});
     for (int64_t row = 0; row < rows; ++row) {
       EXPECT_EQ(c[row * leading], 11 * row);
@@ -82,7 +91,8 @@ TEST_P(GemmSweep, APackedBServesKernelsOfAnotherM) {
   const std::vector<float> b = {1, 10, 100, 1000};
   const Packed packed = runtime.compile("gemm m=500 n=2 k=2 prepack=b", target()).pack(b.data());
   std::vector<float> c(4);
-  runtime.compile("gemm m=2 n=2 k=2 prepack=b", target())({.a = a.data(), .b = packed, .c = c.data()});
+  runtime.compile("gemm m=2 n=2 k=2 prepack=b",
+                  target())({.a = a.data(), .b = packed, .c = c.data()});
   EXPECT_THAT(c, testing::ElementsAre(201, 2010, 403, 4030));
 }
 

@@ -36,7 +36,8 @@ inline Nchw random_view(const Nchw& extents, Layout layout, const Target& target
 
 inline Conv2d random_conv2d(const Target& target, Random& random) {
   const auto channels = [&] {
-    return random.one_in(2) ? random.between(1, 40) : random.pick<int64_t>({8, 16, 24, 64, 72, 128, 136, 256});
+    return random.one_in(2) ? random.between(1, 40)
+                            : random.pick<int64_t>({8, 16, 24, 64, 72, 128, 136, 256});
   };
   const auto sometimes = [&](int64_t most) {
     return random.one_in(3) ? Size2d{random.between(1, most), random.between(1, most)} : 1;
@@ -46,8 +47,11 @@ inline Conv2d random_conv2d(const Target& target, Random& random) {
   conv.stride = sometimes(3);
   conv.dilation = sometimes(3);
   conv.pad = random.pick<Padding>(
-      {0, 1, {random.between(0, 4), random.between(0, 9), random.between(0, 9), random.between(0, 4)}});
-  const Size2d reach((conv.kernel.h - 1) * conv.dilation.h + 1, (conv.kernel.w - 1) * conv.dilation.w + 1);
+      {0,
+       1,
+       {random.between(0, 4), random.between(0, 9), random.between(0, 9), random.between(0, 4)}});
+  const Size2d reach((conv.kernel.h - 1) * conv.dilation.h + 1,
+                     (conv.kernel.w - 1) * conv.dilation.w + 1);
   const Size2d pads(conv.pad.top + conv.pad.bottom, conv.pad.left + conv.pad.right);
   conv.x = {random.pick<int64_t>({1, 1, 2, 3}), channels(),
             std::max<int64_t>(reach.h - pads.h, 1) + random.between(0, 16),

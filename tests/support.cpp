@@ -25,7 +25,8 @@ std::string absence_in(const std::function<void()>& probe) {
 }  // namespace
 
 std::string absence_of(const Target& target) {
-  if (target.name() == "cpu:avx512" && !x86::host_has(x86::Isa::avx512)) return "this CPU lacks AVX-512";
+  if (target.name() == "cpu:avx512" && !x86::host_has(x86::Isa::avx512))
+    return "this CPU lacks AVX-512";
   return absence_in([&] { verify::device_of(target); });
 }
 
@@ -35,7 +36,8 @@ std::string absence_of_nvrtc() {
 
 TempDir::TempDir() {
   std::string name = std::filesystem::temp_directory_path() / "shapejit-test-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category(), name);
+  if (mkdtemp(name.data()) == nullptr)
+    throw std::system_error(errno, std::generic_category(), name);
   path_ = name;
 }
 

@@ -32,7 +32,8 @@ inline Runtime diskless_runtime(std::optional<int> threads = {}) {
 
 /// Expects `action` to throw a Failure about `field`, whose text contains `words`.
 template <class Failure>
-void expect_error(std::string_view field, std::string_view words, const std::function<void()>& action) {
+void expect_error(std::string_view field, std::string_view words,
+                  const std::function<void()>& action) {
   try {
     action();
     ADD_FAILURE() << "no error about " << field << " (" << words << ")";

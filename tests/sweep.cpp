@@ -86,10 +86,11 @@ void Sweep::check(const std::vector<Problem>& problems, int other_plans) {
   const Problem* current = nullptr;
   for (const Attempt& attempt : attempts) {
     if (std::exchange(current, attempt.problem) != attempt.problem) {
-      const verify::TrialOptions options{.seed = static_cast<std::uint64_t>(random.between(1, 1000)),
-                                         .guard = random.pick({verify::Guard::before, verify::Guard::after}),
-                                         .residual_in_place = random.one_in(2),
-                                         .most_terms = 1 << 24};
+      const verify::TrialOptions options{
+          .seed = static_cast<std::uint64_t>(random.between(1, 1000)),
+          .guard = random.pick({verify::Guard::before, verify::Guard::after}),
+          .residual_in_place = random.one_in(2),
+          .most_terms = 1 << 24};
       trial = std::make_unique<verify::Trial>(*current, target(), options);
     }
     if (const std::string failure = failure_of(attempt, *trial); !failure.empty()) {

@@ -54,7 +54,8 @@ TEST_P(TransposeSweep, RandomProblems) {
 TEST_P(TransposeSweep, RaggedMatricesOfEachElementSize) {
   std::vector<Problem> problems;
   for (const DType dtype : {DType::u8, DType::f16, DType::f32, DType::f64, DType::c128}) {
-    for (const auto [rows, columns] : {Size2d(256, 128), Size2d(261, 147), Size2d(17, 3), Size2d(3, 5000)}) {
+    for (const auto [rows, columns] :
+         {Size2d(256, 128), Size2d(261, 147), Size2d(17, 3), Size2d(3, 5000)}) {
       problems.emplace_back(Transpose{.shape = {rows, columns}, .dtype = dtype});
     }
   }
@@ -67,10 +68,11 @@ TEST_P(TransposeSweep, BetweenEveryTwoLayouts) {
   for (const Layout from : layouts) {
     for (const Layout to : layouts) {
       for (const int64_t channels : {3, 12, 21, 32}) {
-        problems.emplace_back(Transpose{.shape = {2, channels, random.between(1, 9), random.between(1, 19)},
-                                        .from = from,
-                                        .to = to,
-                                        .dtype = random_type(random)});
+        problems.emplace_back(
+            Transpose{.shape = {2, channels, random.between(1, 9), random.between(1, 19)},
+                      .from = from,
+                      .to = to,
+                      .dtype = random_type(random)});
       }
     }
   }
@@ -85,12 +87,14 @@ TEST_P(TransposeSweep, ExtremeRanksAndExtents) {
 TEST(Transpose, FollowsNumpy) {
   const std::vector<std::uint8_t> x = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
   std::vector<std::uint8_t> y(12);
-  diskless_runtime().compile("transpose shape=2x2x3 perm=2,0,1 dtype=u8")({.x = x.data(), .y = y.data()});
+  diskless_runtime().compile("transpose shape=2x2x3 perm=2,0,1 dtype=u8")(
+      {.x = x.data(), .y = y.data()});
   EXPECT_THAT(y, testing::ElementsAre(0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11));
 }
 
 TEST(Transpose, HugeShapesCompileWithoutAllocating) {
-  for (const char* line : {"transpose shape=5800x5800x64 perm=2,1,0 dtype=u8", "transpose shape=2147483647x3"}) {
+  for (const char* line :
+       {"transpose shape=5800x5800x64 perm=2,1,0 dtype=u8", "transpose shape=2147483647x3"}) {
     EXPECT_EQ(diskless_runtime().compile(line).workspace_size(), 0) << line;
   }
 }

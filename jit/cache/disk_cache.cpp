@@ -39,12 +39,14 @@ void remove_leftovers(const fs::path& path) {
 }  // namespace
 
 fs::path DiskCache::path_of(const Key& key) const {
-  const std::string name = digest(fmt::format("{}\n{}\n{}", key.problem, key.target, key.generator));
+  const std::string name =
+      digest(fmt::format("{}\n{}\n{}", key.problem, key.target, key.generator));
   return folder_ / name.substr(0, 2) / (name + ".kernel");
 }
 
 bool DiskCache::trusted(const fs::path& path) const {
-  return trust_shared_ || (fs::status(path).permissions() & fs::perms::others_write) == fs::perms::none;
+  return trust_shared_ ||
+         (fs::status(path).permissions() & fs::perms::others_write) == fs::perms::none;
 }
 
 std::optional<Entry> DiskCache::find(const Key& key) const {

@@ -78,8 +78,8 @@ std::string compile(const std::string& source, std::span<const EmbeddedFile> hea
     contents.push_back(header.content.data());
   }
   nvrtcProgram program = nullptr;
-  check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()),
-                               contents.data(), names.data()));
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu",
+                               static_cast<int>(names.size()), contents.data(), names.data()));
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
 

@@ -89,8 +89,8 @@ std::shared_ptr<std::span<std::byte>> allocate_guarded(int device, std::size_t b
 
 void copy(int device, void* to, const void* from, std::size_t bytes, void* stream) {
   const ContextScope scope(device);
-  SHAPEJIT_CU(cuMemcpyAsync, std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from), bytes,
-              static_cast<CUstream>(stream));
+  SHAPEJIT_CU(cuMemcpyAsync, std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
+              bytes, static_cast<CUstream>(stream));
   SHAPEJIT_CU(cuStreamSynchronize, static_cast<CUstream>(stream));
 }
 

@@ -5,7 +5,8 @@
 
 namespace shapejit::cuda {
 
-Function::Function(int device, const std::string& cubin, const char* entry, const LaunchShape& shape)
+Function::Function(int device, const std::string& cubin, const char* entry,
+                   const LaunchShape& shape)
     : device_(device), shape_(shape) {
   const ContextScope scope(device);
   SHAPEJIT_CU(cuLibraryLoadData, &library_, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);

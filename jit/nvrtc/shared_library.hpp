@@ -12,8 +12,9 @@
 #define SHAPEJIT_SYMBOL_NAME(function) SHAPEJIT_QUOTE(function)
 
 /// Declares a member, named like the function, that points to it in the member `library`.
-#define SHAPEJIT_IMPORT(function) \
-  decltype(&::function) function = library.find<decltype(&::function)>(SHAPEJIT_SYMBOL_NAME(function))
+#define SHAPEJIT_IMPORT(function)  \
+  decltype(&::function) function = \
+      library.find<decltype(&::function)>(SHAPEJIT_SYMBOL_NAME(function))
 
 namespace shapejit::cuda {
 

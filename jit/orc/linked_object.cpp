@@ -14,8 +14,8 @@ namespace {
 
 namespace lo = llvm::orc;
 
-/// Each object has a session of its own, so that nothing is shared between threads or across a fork,
-/// and dropping the object frees all that LLVM kept for it.
+/// Each object has a session of its own, so that nothing is shared between threads or across a
+/// fork, and dropping the object frees all that LLVM kept for it.
 struct Session {
   Session() {
     // Errors reach the caller through lookup(); the default reporter would also print them.
@@ -29,7 +29,8 @@ struct Session {
   lo::SymbolMap runtime_symbols() {
     lo::SymbolMap symbols;
     const auto add = [&](const char* name, auto* function) {
-      symbols[execution.intern(name)] = {lo::ExecutorAddr::fromPtr(function), llvm::JITSymbolFlags::Exported};
+      symbols[execution.intern(name)] = {lo::ExecutorAddr::fromPtr(function),
+                                         llvm::JITSymbolFlags::Exported};
     };
     add("memcpy", &std::memcpy);
     add("memmove", &std::memmove);
@@ -49,7 +50,8 @@ LinkedObject::LinkedObject(std::string_view object) {
   lo::JITDylib& library = session->execution.createBareJITDylib("kernel");
   check(library.define(lo::absoluteSymbols(session->runtime_symbols())));
   check(session->linker.add(library, llvm::MemoryBuffer::getMemBufferCopy(object)));
-  entry_ = value_of(session->execution.lookup({&library}, kEntrySymbol)).getAddress().toPtr<void*>();
+  entry_ =
+      value_of(session->execution.lookup({&library}, kEntrySymbol)).getAddress().toPtr<void*>();
   session_ = session;
 }
 

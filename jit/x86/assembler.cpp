@@ -76,7 +76,8 @@ Vector Assembler::copy_of(const Xbyak::Ymm& source) {
 }
 
 Xbyak::RegExp Assembler::address(const Pointer& pointer) {
-  if (fits_displacement(pointer.offset)) return pointer.base + static_cast<std::size_t>(pointer.offset);
+  if (fits_displacement(pointer.offset))
+    return pointer.base + static_cast<std::size_t>(pointer.offset);
   mov(rax, pointer.offset);
   return pointer.base + rax;
 }

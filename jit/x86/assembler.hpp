@@ -89,7 +89,8 @@ class Assembler : public Xbyak::CodeGenerator {
   void mask_leading(int count);
 
   /// Runs `body` `count` times, then takes the steps back, leaving the registers as they were.
-  void repeat(std::int64_t count, const std::vector<Step>& steps, const std::function<void()>& body);
+  void repeat(std::int64_t count, const std::vector<Step>& steps,
+              const std::function<void()>& body);
 
   /// Covers `total` with parts of size `part` in a loop, and then the remainder. `body` gets the
   /// size of its part, and sees the registers advanced by one step for each part before it.

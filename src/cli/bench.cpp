@@ -11,12 +11,14 @@ namespace {
 constexpr int kRounds = 7;
 
 /// The default kernel, or the planner's first few.
-std::vector<Kernel> kernels_of(const Runtime& runtime, const Problem& problem, const Arguments& arguments) {
+std::vector<Kernel> kernels_of(const Runtime& runtime, const Problem& problem,
+                               const Arguments& arguments) {
   const Target target = arguments.target();
   if (arguments.plans == 0) return {runtime.compile(problem, target)};
   std::vector<Kernel> kernels;
   for (const PlanSummary& plan : plans(problem, target)) {
-    if (std::ssize(kernels) < arguments.plans) kernels.push_back(runtime.compile(problem, target, plan.name));
+    if (std::ssize(kernels) < arguments.plans)
+      kernels.push_back(runtime.compile(problem, target, plan.name));
   }
   return kernels;
 }
@@ -24,8 +26,10 @@ std::vector<Kernel> kernels_of(const Runtime& runtime, const Problem& problem, c
 /// Arithmetic is rated by the operations of the direct method, and a transpose by its bytes.
 std::string rate(const verify::Reference& reference, double seconds) {
   const double giga_outputs = static_cast<double>(reference.y.count()) / 1e9;
-  if (reference.source) return fmt::format("{:.1f} GB/s", 2 * giga_outputs * size_of(reference.dtype) / seconds);
-  return fmt::format("{:.0f} GFLOP/s", 2 * giga_outputs * static_cast<double>(reference.terms_per_output) / seconds);
+  if (reference.source)
+    return fmt::format("{:.1f} GB/s", 2 * giga_outputs * size_of(reference.dtype) / seconds);
+  return fmt::format("{:.0f} GFLOP/s",
+                     2 * giga_outputs * static_cast<double>(reference.terms_per_output) / seconds);
 }
 
 class Report {
@@ -35,14 +39,18 @@ class Report {
     if (!arguments.json) print("problem", "us", "rate", "origin", "plan");
   }
 
-  void add(const ManifestRow& row, const Kernel& kernel, const verify::Reference& reference, double seconds) {
-    entry(row).update({{"plan", kernel.plan()}, {"origin", name_of(kernel.origin())}, {"seconds", seconds}});
+  void add(const ManifestRow& row, const Kernel& kernel, const verify::Reference& reference,
+           double seconds) {
+    entry(row).update(
+        {{"plan", kernel.plan()}, {"origin", name_of(kernel.origin())}, {"seconds", seconds}});
     if (arguments_.json) return;
-    print(label(row), fmt::format("{:.2f}", seconds * 1e6), rate(reference, seconds), name_of(kernel.origin()),
-          kernel.plan());
+    print(label(row), fmt::format("{:.2f}", seconds * 1e6), rate(reference, seconds),
+          name_of(kernel.origin()), kernel.plan());
   }
 
-  void count(const ManifestRow& row, double seconds) { total_ += static_cast<double>(row.count) * seconds; }
+  void count(const ManifestRow& row, double seconds) {
+    total_ += static_cast<double>(row.count) * seconds;
+  }
 
   void fail(const ManifestRow& row, const std::string& error) {
     entry(row)["error"] = error;
@@ -63,14 +71,17 @@ class Report {
   }
 
  private:
-  static std::string label(const ManifestRow& row) { return row.name.empty() ? row.problem.line() : row.name; }
-
-  Json& entry(const ManifestRow& row) {
-    return rows_.emplace_back(Json{{"name", row.name}, {"problem", row.problem.line()}, {"count", row.count}});
+  static std::string label(const ManifestRow& row) {
+    return row.name.empty() ? row.problem.line() : row.name;
   }
 
-  void print(std::string_view name, std::string_view time, std::string_view speed, std::string_view origin,
-             std::string_view plan) const {
+  Json& entry(const ManifestRow& row) {
+    return rows_.emplace_back(
+        Json{{"name", row.name}, {"problem", row.problem.line()}, {"count", row.count}});
+  }
+
+  void print(std::string_view name, std::string_view time, std::string_view speed,
+             std::string_view origin, std::string_view plan) const {
     fmt::print("{:<{}} {:>10} {:>15}  {:<8}  {}\n", name, width_, time, speed, origin, plan);
     std::fflush(stdout);
   }
@@ -82,7 +93,8 @@ class Report {
   int failed_ = 0;
 };
 
-void bench_row(const Runtime& runtime, const ManifestRow& row, const Arguments& arguments, Report& report) {
+void bench_row(const Runtime& runtime, const ManifestRow& row, const Arguments& arguments,
+               Report& report) {
   const std::vector<Kernel> kernels = kernels_of(runtime, row.problem, arguments);
   verify::Trial trial(row.problem, arguments.target());
   for (const Kernel& kernel : kernels) {
@@ -91,7 +103,8 @@ void bench_row(const Runtime& runtime, const ManifestRow& row, const Arguments& 
       continue;
     }
     const double seconds =
-        verify::median_seconds({verify::make_timer(trial.target(), {trial.bind(kernel)})}, kRounds).front();
+        verify::median_seconds({verify::make_timer(trial.target(), {trial.bind(kernel)})}, kRounds)
+            .front();
     report.add(row, kernel, trial.reference(), seconds);
     if (&kernel == &kernels.front()) report.count(row, seconds);
   }

@@ -18,7 +18,8 @@ void print_plans(const std::vector<PlanSummary>& candidates) {
   fmt::print("plan     {}\n\nThe best {} of {} candidates, by the cost model's estimate:\n",
              candidates.front().name, shown.size(), candidates.size());
   for (const PlanSummary& plan : shown) {
-    fmt::print("{:>10.2f} us  {:<{}}  {}\n", plan.estimated_seconds * 1e6, plan.name, width, plan.reason);
+    fmt::print("{:>10.2f} us  {:<{}}  {}\n", plan.estimated_seconds * 1e6, plan.name, width,
+               plan.reason);
   }
 }
 

@@ -12,8 +12,10 @@ std::vector<ManifestRow> Arguments::rows() const {
   std::vector<ManifestRow> all;
   for (const std::string& source : sources) {
     std::error_code ignored;
-    const bool is_line = source.find('=') != std::string::npos && !std::filesystem::exists(source, ignored);
-    const auto some = is_line ? parse_manifest(source, overrides) : read_manifest(source, overrides);
+    const bool is_line =
+        source.find('=') != std::string::npos && !std::filesystem::exists(source, ignored);
+    const auto some =
+        is_line ? parse_manifest(source, overrides) : read_manifest(source, overrides);
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;
@@ -35,7 +37,9 @@ int run(int argc, char** argv) {
     to->add_option("--set", arguments.overrides, "Override a field on every row that has it")
         ->type_name("FIELD=VALUE")
         ->allow_extra_args(false);
-    return to->add_option("--target", arguments.targets, "cpu (default), cuda, cuda:N, cpu:avx2, cuda:sm_90, ...")
+    return to
+        ->add_option("--target", arguments.targets,
+                     "cpu (default), cuda, cuda:N, cpu:avx2, cuda:sm_90, ...")
         ->allow_extra_args(false);
   };
   const auto add_cache_option = [&](CLI::App* to) {
@@ -46,22 +50,29 @@ int run(int argc, char** argv) {
   };
   const auto positive = CLI::Range(1, 4096);
 
-  auto* prewarm_command = command("prewarm", "Compile what a manifest needs into the cache", prewarm);
+  auto* prewarm_command =
+      command("prewarm", "Compile what a manifest needs into the cache", prewarm);
   add_problem_options(prewarm_command, "FILE", "Manifests");
   add_cache_option(prewarm_command);
-  prewarm_command->add_option("-j,--jobs", arguments.jobs, "Compilers at once (default: one per core)")->check(positive);
+  prewarm_command
+      ->add_option("-j,--jobs", arguments.jobs, "Compilers at once (default: one per core)")
+      ->check(positive);
   prewarm_command->add_flag("--json", arguments.json, "Print the counts as JSON");
 
   auto* bench_command = command("bench", "Check each problem's result, then time it", bench);
   add_problem_options(bench_command, "FILE", "Manifests, or problem lines in quotes")->expected(1);
   add_cache_option(bench_command);
   bench_command->add_option("--threads", arguments.runtime.threads, "CPU threads")->check(positive);
-  bench_command->add_option("--plans", arguments.plans, "Time this many of the planner's candidates")->check(positive);
+  bench_command
+      ->add_option("--plans", arguments.plans, "Time this many of the planner's candidates")
+      ->check(positive);
   bench_command->add_flag("--json", arguments.json, "Print the times as JSON");
 
-  auto* explain_command = command("explain", "Show a problem's plan, and why it was chosen", explain);
+  auto* explain_command =
+      command("explain", "Show a problem's plan, and why it was chosen", explain);
   add_problem_options(explain_command, "LINE", "A problem line in quotes")->expected(1);
-  explain_command->add_option("--dump", arguments.dump_dir, "Write the source and code here")->type_name("DIR");
+  explain_command->add_option("--dump", arguments.dump_dir, "Write the source and code here")
+      ->type_name("DIR");
 
   add_cache_option(command("info", "Show versions, targets and the cache", info));
 

@@ -52,7 +52,8 @@ void run_jobs(const Runtime& runtime, std::vector<Job>& jobs, int threads) {
       if (job.error.empty()) job.origin = runtime.prewarm(job.problem, job.target);
     } catch (const std::exception& error) {
       job.error = error.what();
-      complaint = fmt::format("shapejit: {} for {}: {}", job.problem.line(), job.target.name(), job.error);
+      complaint =
+          fmt::format("shapejit: {} for {}: {}", job.problem.line(), job.target.name(), job.error);
     }
 #pragma omp critical
     {
@@ -69,7 +70,8 @@ int prewarm(const Arguments& arguments) {
   const Runtime runtime(arguments.runtime);
   std::vector<Job> jobs = list_jobs(arguments);
   run_jobs(runtime, jobs, arguments.jobs > 0 ? arguments.jobs : omp_get_num_procs());
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const double seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
   std::map<Origin, int> counts;
   Json failures = Json::array();
@@ -77,7 +79,8 @@ int prewarm(const Arguments& arguments) {
     if (job.error.empty()) {
       ++counts[job.origin];
     } else {
-      failures.push_back({{"problem", job.problem.line()}, {"target", job.target.name()}, {"error", job.error}});
+      failures.push_back(
+          {{"problem", job.problem.line()}, {"target", job.target.name()}, {"error", job.error}});
     }
   }
   if (arguments.json) {
@@ -90,9 +93,10 @@ int prewarm(const Arguments& arguments) {
                               {"cache", runtime.cache_dir().string()},
                               {"failures", failures}}));
   } else {
-    fmt::print("{} kernels in {:.1f} s: {} compiled, {} already cached, {} need no compiler, {} failed\n",
-               jobs.size(), seconds, counts[Origin::compiled], counts[Origin::disk], counts[Origin::emitted],
-               failures.size());
+    fmt::print(
+        "{} kernels in {:.1f} s: {} compiled, {} already cached, {} need no compiler, {} failed\n",
+        jobs.size(), seconds, counts[Origin::compiled], counts[Origin::disk],
+        counts[Origin::emitted], failures.size());
   }
   return failures.empty() ? kDone : kProblemFailed;
 }

@@ -33,15 +33,16 @@ struct Geometry {
     int64_t position = 0;
     for (int64_t r = 0; r < conv.kernel.h; ++r) {
       for (int64_t s = 0; s < conv.kernel.w; ++s) {
-        for (int64_t c = 0; c < conv.x.c / conv.groups; ++c) visit(position++, weight_offset(k, c, r, s));
+        for (int64_t c = 0; c < conv.x.c / conv.groups; ++c)
+          visit(position++, weight_offset(k, c, r, s));
       }
     }
   }
 
   /// Names a packed form of these weights, given the algorithm's own part of it.
   std::string packed_format(std::string_view algorithm) const {
-    return fmt::format("{} {} {}x{}x{}x{} flip={}", algorithm, to_text(conv.dtype), conv.k, conv.x.c,
-                       conv.kernel.h, conv.kernel.w, conv.flip);
+    return fmt::format("{} {} {}x{}x{}x{} flip={}", algorithm, to_text(conv.dtype), conv.k,
+                       conv.x.c, conv.kernel.h, conv.kernel.w, conv.flip);
   }
 
   Conv2d conv;

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "jit/arithmetic.hpp"
 #include "shapejit/error.hpp"
 #include "shapejit/operations.hpp"
-#include "jit/arithmetic.hpp"
 #include "src/core/values.hpp"
 
 namespace shapejit {
@@ -47,8 +47,8 @@ void check_alignment(std::optional<int64_t> align, DType dtype);
 /// A struct can hold any number in an enum.
 template <class Enum>
 void check_enum(std::string_view field, Enum value) {
-  require(static_cast<std::size_t>(value) < names_of(value).size(), field, "{} is not a known value",
-          static_cast<int>(value));
+  require(static_cast<std::size_t>(value) < names_of(value).size(), field,
+          "{} is not a known value", static_cast<int>(value));
 }
 
 void check_arithmetic_types(DType dtype, DType out_dtype, Math math);

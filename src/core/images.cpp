@@ -43,7 +43,8 @@ int64_t Images::span() const {
 std::optional<Nchw> normalized_strides(const Images& images) {
   const Nchw dense = dense_strides(images.extents, images.layout);
   const Nchw& view = images.strides;
-  const bool same = view.n == dense.n && view.c == dense.c && view.h == dense.h && view.w == dense.w;
+  const bool same =
+      view.n == dense.n && view.c == dense.c && view.h == dense.h && view.w == dense.w;
   return same ? std::nullopt : std::optional(view);
 }
 

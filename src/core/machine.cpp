@@ -32,14 +32,14 @@ Target::Target(std::string_view name) {
   } else if (lower == "cpu:avx512") {
     architecture_ = static_cast<std::int16_t>(x86::Isa::avx512);
   } else if (const std::int16_t sm = number_after("cuda:sm_", lower); sm >= 0) {
-    require<InvalidArgument>(sm >= kOldestSm, "target", "sm_{} is older than sm_{}, the oldest supported",
-                             sm, kOldestSm);
+    require<InvalidArgument>(sm >= kOldestSm, "target",
+                             "sm_{} is older than sm_{}, the oldest supported", sm, kOldestSm);
     architecture_ = sm;
   } else {
     device_ = number_after("cuda:", lower);
-    require<InvalidArgument>(device_ >= 0, "target",
-                             "expected cpu, cpu:avx2, cpu:avx512, cuda, cuda:N or cuda:sm_NN, got {}",
-                             quoted(name));
+    require<InvalidArgument>(
+        device_ >= 0, "target",
+        "expected cpu, cpu:avx2, cpu:avx512, cuda, cuda:N or cuda:sm_NN, got {}", quoted(name));
   }
 }
 
@@ -70,8 +70,8 @@ Machine::Machine(const Target& requested) : architecture(requested) {
                              devices.size());
   const cuda::Device& gpu = devices[device];
   require<TargetUnavailable>(gpu.sm >= kOldestSm, "target",
-                             "{} is sm_{}, older than sm_{}, the oldest supported", gpu.name, gpu.sm,
-                             kOldestSm);
+                             "{} is sm_{}, older than sm_{}, the oldest supported", gpu.name,
+                             gpu.sm, kOldestSm);
   architecture.architecture_ = static_cast<std::int16_t>(gpu.sm);
   architecture.device_ = -1;
 }

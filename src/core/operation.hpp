@@ -33,18 +33,18 @@ struct Operation {
 };
 
 /// Tells other files that the operation's folder specializes every member.
-#define SHAPEJIT_DECLARE_OPERATION(Op)                 \
-  template <>                                          \
-  std::string_view Operation<Op>::name();              \
-  template <>                                          \
-  const Fields<Op>& Operation<Op>::fields();           \
-  template <>                                          \
-  void Operation<Op>::validate(const Op& op);          \
-  template <>                                          \
-  Op Operation<Op>::normalize(Op op);                  \
-  template <>                                          \
-  Signature Operation<Op>::signature(const Op& op);    \
-  template <>                                          \
+#define SHAPEJIT_DECLARE_OPERATION(Op)              \
+  template <>                                       \
+  std::string_view Operation<Op>::name();           \
+  template <>                                       \
+  const Fields<Op>& Operation<Op>::fields();        \
+  template <>                                       \
+  void Operation<Op>::validate(const Op& op);       \
+  template <>                                       \
+  Op Operation<Op>::normalize(Op op);               \
+  template <>                                       \
+  Signature Operation<Op>::signature(const Op& op); \
+  template <>                                       \
   Plans Operation<Op>::plan(const Op& op, const Machine& machine)
 
 SHAPEJIT_DECLARE_OPERATION(Conv2d);

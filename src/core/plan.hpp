@@ -76,7 +76,8 @@ struct Code {
   std::vector<std::string> objects;
 };
 
-/// One way to compute one problem on one architecture. Making a plan is cheap; it holds only numbers.
+/// One way to compute one problem on one architecture. Making a plan is cheap; it holds only
+/// numbers.
 class Plan {
  public:
   virtual ~Plan() = default;

@@ -1,5 +1,6 @@
-// f32 GEMM on the micro-kernel. A work item is a block of C's rows by one panel of its columns. A is
-// read where it lies; B's panel is prepacked, packed into the thread's scratch, or read in place.
+// f32 GEMM on the micro-kernel. A work item is a block of C's rows by one panel of its columns. A
+// is read where it lies; B's panel is prepacked, packed into the thread's scratch, or read in
+// place.
 #include <algorithm>
 
 #include "src/core/cpu_model.hpp"
@@ -32,7 +33,8 @@ struct Blocking {
 
 class PanelGemm final : public Executable {
  public:
-  PanelGemm(const Blocking& blocking, int threads, Listings* listings) : b_(blocking), threads_(threads) {
+  PanelGemm(const Blocking& blocking, int threads, Listings* listings)
+      : b_(blocking), threads_(threads) {
     const Matrices& b = b_.geometry.b;
     x86::Assembler a(b_.cpu.isa);
     for (int panel = 0; panel < b_.panels.kinds(); ++panel) {
@@ -41,7 +43,8 @@ class PanelGemm final : public Executable {
         products_[rows][panel] = emit_product(a, product(b_.rows.size_of_kind(rows), columns));
       }
       if (b_.source != PanelSource::in_place) {
-        packers_[panel] = emit_panel_packer(a, {b.row_stride, b.column_stride}, b.rows, columns, b_.panels.part);
+        packers_[panel] =
+            emit_panel_packer(a, {b.row_stride, b.column_stride}, b.rows, columns, b_.panels.part);
       }
     }
     code_ = a.finish(listings);
@@ -49,7 +52,8 @@ class PanelGemm final : public Executable {
 
   Footprint footprint() const override {
     Footprint footprint{.code_bytes = code_.size(), .useful_threads = threads_};
-    if (b_.source == PanelSource::scratch) footprint.scratch_bytes = b_.panel_floats() * kFloatBytes;
+    if (b_.source == PanelSource::scratch)
+      footprint.scratch_bytes = b_.panel_floats() * kFloatBytes;
     if (b_.source == PanelSource::prepacked) {
       const Gemm& gemm = b_.geometry.gemm;
       footprint.packing = {.packed_bytes = packed_offset(b_.distinct_bs(), 0) * kFloatBytes,
@@ -77,11 +81,13 @@ class PanelGemm final : public Executable {
         const int64_t panel = item % b_.panels.count();
         const int64_t rows = item / b_.panels.count() % b_.rows.count();
         const int64_t matrix = item / b_.panels.count() / b_.rows.count();
-        const int64_t offset = geometry.c.offset(matrix, b_.rows.begin(rows), b_.panels.begin(panel));
-        code_.function_at<x86::ProductFunction>(products_[b_.rows.kind(rows)][b_.panels.kind(panel)])(
+        const int64_t offset =
+            geometry.c.offset(matrix, b_.rows.begin(rows), b_.panels.begin(panel));
+        code_.function_at<x86::ProductFunction>(
+            products_[b_.rows.kind(rows)][b_.panels.kind(panel)])(
             reads_inputs ? operands.x + geometry.a.offset(matrix, b_.rows.begin(rows), 0) : nullptr,
-            reads_inputs ? fetch_panel(operands.w, matrix, panel, scratch) : nullptr, operands.y + offset,
-            operands.bias(b_.panels.begin(panel)), operands.residual(offset));
+            reads_inputs ? fetch_panel(operands.w, matrix, panel, scratch) : nullptr,
+            operands.y + offset, operands.bias(b_.panels.begin(panel)), operands.residual(offset));
       }
     });
   }
@@ -115,9 +121,12 @@ class PanelGemm final : public Executable {
         b + b_.geometry.b.offset(matrix, 0, b_.panels.begin(panel)), to);
   }
 
-  const float* fetch_panel(const float* b, int64_t matrix, int64_t panel, std::byte* scratch) const {
-    if (b_.source == PanelSource::in_place) return b + b_.geometry.b.offset(matrix, 0, b_.panels.begin(panel));
-    if (b_.source == PanelSource::prepacked) return b + packed_offset(matrix % b_.distinct_bs(), panel);
+  const float* fetch_panel(const float* b, int64_t matrix, int64_t panel,
+                           std::byte* scratch) const {
+    if (b_.source == PanelSource::in_place)
+      return b + b_.geometry.b.offset(matrix, 0, b_.panels.begin(panel));
+    if (b_.source == PanelSource::prepacked)
+      return b + packed_offset(matrix % b_.distinct_bs(), panel);
     auto* packed = reinterpret_cast<float*>(scratch);
     pack_panel(b, matrix, panel, packed);
     return packed;
@@ -140,15 +149,19 @@ class PanelPlan final : public Plan {
     // Packing costs a pass over B. Left in place, a B that is larger than L1 is met piecemeal by
     // every register tile.
     constexpr double kL1Bytes = 32768;
-    const double tiles = real(ceil_div(gemm.m, x86::max_tile_rows(blocking.cpu.isa, kPanelVectors)));
+    const double tiles =
+        real(ceil_div(gemm.m, x86::max_tile_rows(blocking.cpu.isa, kPanelVectors)));
     const double in_place_passes = b_bytes > kL1Bytes ? tiles : 0;
-    const double packing_passes = blocking.source == PanelSource::scratch ? 1.5 * real(blocking.rows.count()) : 0;
-    fetches_ = 2 * b_vectors * (blocking.source == PanelSource::in_place ? in_place_passes : packing_passes);
+    const double packing_passes =
+        blocking.source == PanelSource::scratch ? 1.5 * real(blocking.rows.count()) : 0;
+    fetches_ = 2 * b_vectors *
+               (blocking.source == PanelSource::in_place ? in_place_passes : packing_passes);
   }
 
   std::string name() const override {
     constexpr std::string_view kSources[] = {"in_place", "scratch", "prepacked"};
-    return fmt::format("panels rows={} b={}", blocking_.rows.part, kSources[static_cast<int>(blocking_.source)]);
+    return fmt::format("panels rows={} b={}", blocking_.rows.part,
+                       kSources[static_cast<int>(blocking_.source)]);
   }
 
   double estimated_seconds() const override { return (products_ + fetches_) / CpuModel::kHertz; }
@@ -158,8 +171,8 @@ class PanelPlan final : public Plan {
   }
 
   std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
-    return std::make_unique<PanelGemm>(blocking_, useful_threads(estimated_seconds(), blocking_.items()),
-                                       listings);
+    return std::make_unique<PanelGemm>(
+        blocking_, useful_threads(estimated_seconds(), blocking_.items()), listings);
   }
 
  private:
@@ -171,21 +184,26 @@ class PanelPlan final : public Plan {
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   const Gemm& gemm = geometry.gemm;
-  require<UnsupportedProblem>(gemm.dtype == DType::f32, "dtype", "gemm takes f32, not {}", to_text(gemm.dtype));
+  require<UnsupportedProblem>(gemm.dtype == DType::f32, "dtype", "gemm takes f32, not {}",
+                              to_text(gemm.dtype));
   require<UnsupportedProblem>(!gemm.out_dtype, "out_dtype", "must be the same as dtype");
-  require<UnsupportedProblem>(gemm.prepack == Prepack::none || gemm.prepack == Prepack::b, "prepack",
-                              "only b can be prepacked");
+  require<UnsupportedProblem>(gemm.prepack == Prepack::none || gemm.prepack == Prepack::b,
+                              "prepack", "only b can be prepacked");
   const CpuModel cpu(isa);
   // A block of A stays in half of L2 while the panels pass, unless that leaves too few rows to pay
   // for fetching a panel.
   const int64_t tile_rows = x86::max_tile_rows(isa, kPanelVectors);
   const int64_t fitting = CpuModel::l2_bytes() / 2 / kFloatBytes / std::max<int64_t>(gemm.k, 1);
-  const int64_t rows = round_up(even_part(gemm.m, std::clamp<int64_t>(fitting, 128, 512)), tile_rows);
+  const int64_t rows =
+      round_up(even_part(gemm.m, std::clamp<int64_t>(fitting, 128, 512)), tile_rows);
 
   Plans plans;
   const auto add = [&](PanelSource source) {
-    plans.push_back(std::make_unique<PanelPlan>(
-        Blocking{geometry, cpu, source, {gemm.m, std::min(rows, gemm.m)}, {gemm.n, kPanelVectors * cpu.lanes}}));
+    plans.push_back(std::make_unique<PanelPlan>(Blocking{geometry,
+                                                         cpu,
+                                                         source,
+                                                         {gemm.m, std::min(rows, gemm.m)},
+                                                         {gemm.n, kPanelVectors * cpu.lanes}}));
   };
   if (gemm.prepack == Prepack::b) {
     add(PanelSource::prepacked);

@@ -19,7 +19,8 @@ struct Matrices {
         leading(lines > 1 ? ld.value_or(dense_leading) : dense_leading),
         row_stride(transposed ? 1 : leading),
         column_stride(transposed ? leading : 1),
-        batch_stride(batch > 1 ? stride.value_or(lines * ld.value_or(dense_leading)) : dense_batch_stride()) {}
+        batch_stride(batch > 1 ? stride.value_or(lines * ld.value_or(dense_leading))
+                               : dense_batch_stride()) {}
 
   int64_t dense_batch_stride() const { return lines * leading; }
   int64_t offset(int64_t matrix, int64_t row, int64_t column) const {

@@ -10,8 +10,8 @@ namespace {
 void check_leading(std::string_view field, std::optional<int64_t> leading, int64_t stored_columns) {
   if (!leading) return;
   check_range(field, {*leading}, 0);
-  require(*leading >= stored_columns, field, "must be at least the {} elements of a stored row, got {}",
-          stored_columns, *leading);
+  require(*leading >= stored_columns, field,
+          "must be at least the {} elements of a stored row, got {}", stored_columns, *leading);
 }
 
 void normalize_strides(const gemm::Matrices& matrices, std::optional<int64_t>& leading,

@@ -57,8 +57,8 @@ Signature Operation<Local2d>::signature(const Local2d& op) {
 
 template <>
 Plans Operation<Local2d>::plan(const Local2d& /*op*/, const Machine& machine) {
-  throw UnsupportedProblem("operation",
-                           fmt::format("local2d has no kernel for {}", machine.architecture.name()));
+  throw UnsupportedProblem(
+      "operation", fmt::format("local2d has no kernel for {}", machine.architecture.name()));
 }
 
 }  // namespace shapejit

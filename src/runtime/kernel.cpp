@@ -46,7 +46,8 @@ std::byte* aligned_scratch(const LoadedKernel& kernel, const Workspace& workspac
   require<InvalidArgument>(given >= kernel.workspace_size, "workspace",
                            "{} bytes are needed and {} were given; see Kernel::make_workspace",
                            kernel.workspace_size, given);
-  const std::size_t skip = -reinterpret_cast<std::uintptr_t>(workspace.data) % Team::kScratchAlignment;
+  const std::size_t skip =
+      -reinterpret_cast<std::uintptr_t>(workspace.data) % Team::kScratchAlignment;
   return static_cast<std::byte*>(workspace.data) + skip;
 }
 
@@ -65,7 +66,8 @@ LoadedKernel::LoadedKernel(const Request& loaded, const Plan& plan, const Code& 
       executor(std::move(team_executor)),
       threads(std::min(executor_threads, footprint.useful_threads)),
       scratch_stride(round_up(footprint.scratch_bytes, Team::kScratchAlignment)),
-      workspace_size(scratch_stride == 0 ? 0 : threads * scratch_stride + Team::kScratchAlignment) {}
+      workspace_size(scratch_stride == 0 ? 0 : threads * scratch_stride + Team::kScratchAlignment) {
+}
 
 void Kernel::operator()(const Operands& operands, const CallOptions& options) const {
   const LoadedKernel& kernel = *loaded_;

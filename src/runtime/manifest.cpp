@@ -15,7 +15,8 @@ std::vector<ManifestRow> parse_rows(std::string_view text, std::string_view line
                                     const std::vector<std::string>& overrides) {
   std::vector<Token> tokens;
   tokens.reserve(overrides.size());
-  for (const std::string& override_text : overrides) tokens.push_back(parse_override(override_text));
+  for (const std::string& override_text : overrides)
+    tokens.push_back(parse_override(override_text));
 
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());

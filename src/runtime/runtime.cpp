@@ -94,7 +94,8 @@ Kernel Runtime::compile(const Problem& problem, const Target& target, std::strin
 
 Origin Runtime::prewarm(const Problem& problem, const Target& target) const {
   const Request request(problem, target);
-  const Obtained obtained = state_->obtain(key_of(request), request.ranked_plans(), OnMiss::compile);
+  const Obtained obtained =
+      state_->obtain(key_of(request), request.ranked_plans(), OnMiss::compile);
   if (!obtained.store_failure.empty()) throw CacheError("cache", obtained.store_failure);
   return obtained.origin;
 }

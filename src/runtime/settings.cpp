@@ -57,7 +57,8 @@ Settings::Settings(const RuntimeOptions& options)
                              ? *options.trust_shared_cache
                              : variable_or("SHAPEJIT_TRUST_SHARED_CACHE", false)),
       memory_limit(options.memory_limit ? *options.memory_limit : default_memory_limit()),
-      on_miss(options.on_miss ? *options.on_miss : variable_or("SHAPEJIT_ON_MISS", OnMiss::compile)),
+      on_miss(options.on_miss ? *options.on_miss
+                              : variable_or("SHAPEJIT_ON_MISS", OnMiss::compile)),
       executor(options.executor ? options.executor : make_openmp_executor(options.threads)),
       threads(executor->threads()) {
   require<InvalidArgument>(threads >= 1, "threads", "must be at least 1, got {}", threads);

@@ -18,12 +18,12 @@ struct Shape {
 };
 
 constexpr Shape kShapes[] = {
-    {true, 64, 32, 4, 1},    {true, 64, 64, 4, 1},    {true, 64, 128, 4, 1},
-    {true, 64, 256, 4, 1},   {true, 128, 32, 8, 1},   {true, 128, 64, 8, 1},
-    {true, 128, 128, 8, 1},  {true, 128, 256, 8, 1},  {true, 192, 64, 12, 1},
-    {true, 192, 128, 12, 1}, {true, 256, 64, 8, 1},   {true, 256, 128, 8, 1},
-    {false, 32, 32, 2, 1},   {false, 32, 64, 2, 2},   {false, 64, 32, 4, 1},
-    {false, 64, 64, 2, 2},   {false, 128, 64, 4, 2},  {false, 64, 128, 2, 4},
+    {true, 64, 32, 4, 1},    {true, 64, 64, 4, 1},   {true, 64, 128, 4, 1},
+    {true, 64, 256, 4, 1},   {true, 128, 32, 8, 1},  {true, 128, 64, 8, 1},
+    {true, 128, 128, 8, 1},  {true, 128, 256, 8, 1}, {true, 192, 64, 12, 1},
+    {true, 192, 128, 12, 1}, {true, 256, 64, 8, 1},  {true, 256, 128, 8, 1},
+    {false, 32, 32, 2, 1},   {false, 32, 64, 2, 2},  {false, 64, 32, 4, 1},
+    {false, 64, 64, 2, 2},   {false, 128, 64, 4, 2}, {false, 64, 128, 2, 4},
     {false, 128, 128, 2, 4},
 };
 
@@ -50,7 +50,7 @@ Gpu::Gpu(int sm_version) : sm(sm_version) {
   if (sm == 80) {
     set(108, 164, 2048, 1.41, 1024, 1.7);  // A100
   } else if (sm == 90) {
-    set(132, 228, 2048, 1.755, 1280, 3.0);  // H100
+    set(132, 228, 2048, 1.755, 1280, 4.0);  // H200
   } else if (sm == 100 || sm == 103) {
     set(148, 228, 2048, 1.85, 1024, 7.0);  // B200
   } else if (sm < 89) {
@@ -77,7 +77,8 @@ int64_t Tiling::resident_blocks(const Product& product, const Gpu& gpu) const {
   const int64_t registers = registers_per_thread(*this, product);
   if (registers > kMostRegistersPerThread) return 0;
   return std::min({gpu.shared_bytes / round_up(shared_bytes() + kKilobyte, 128),
-                   kRegistersPerSm / (registers * threads()), gpu.threads / threads(), int64_t{16}});
+                   kRegistersPerSm / (registers * threads()), gpu.threads / threads(),
+                   int64_t{16}});
 }
 
 std::string Tiling::name() const {
@@ -128,7 +129,8 @@ std::vector<Tiling> candidate_tilings(const Product& product, const Gpu& gpu) {
         const int64_t blocks = tiling.blocks(product);
         const bool starves = shape.wgmma && stages < 3 && stages < block_steps;
         const bool oversplit = split > 1 && blocks > 3 * gpu.multiprocessors;
-        if (!starves && !oversplit && blocks <= kMaxExtent && tiling.resident_blocks(product, gpu) > 0) {
+        if (!starves && !oversplit && blocks <= kMaxExtent &&
+            tiling.resident_blocks(product, gpu) > 0) {
           tilings.push_back(tiling);
         }
         if (stages == block_steps) break;

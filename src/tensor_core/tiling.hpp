@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "jit/nvrtc/prelude.hpp"
 #include "jit/arithmetic.hpp"
+#include "jit/nvrtc/prelude.hpp"
 
 namespace shapejit::tensor_core {
 

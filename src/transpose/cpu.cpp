@@ -32,8 +32,9 @@ struct Part {
 /// Removes and returns the axis with the smallest of some stride, or a unit axis if none is left.
 TransposeNest::Axis take_fastest(std::vector<MoveAxis>& axes, int64_t MoveAxis::* stride) {
   if (axes.empty()) return {};
-  const auto fastest = std::ranges::min_element(
-      axes, {}, [&](const MoveAxis& axis) { return axis.*stride == 0 ? INT64_MAX : std::abs(axis.*stride); });
+  const auto fastest = std::ranges::min_element(axes, {}, [&](const MoveAxis& axis) {
+    return axis.*stride == 0 ? INT64_MAX : std::abs(axis.*stride);
+  });
   const TransposeNest::Axis taken{fastest->extent, fastest->x_stride, fastest->y_stride};
   axes.erase(fastest);
   return taken;
@@ -47,7 +48,8 @@ Part arrange(Move move, int64_t element_bytes) {
 
   // Square where both axes are long; where one is short, the other gets its share.
   const int64_t elements = kTileBytes / element_bytes;
-  const auto side = static_cast<int64_t>(std::uint64_t{1} << (std::bit_width<std::uint64_t>(elements) / 2));
+  const auto side =
+      static_cast<int64_t>(std::uint64_t{1} << (std::bit_width<std::uint64_t>(elements) / 2));
   const auto fit = [&](int64_t extent, int64_t other_side) {
     return std::min(extent, round_up(ceil_div(elements, other_side), kLeastTileSide));
   };
@@ -74,13 +76,16 @@ class TiledTranspose final : public Executable {
     }
   }
 
-  Footprint footprint() const override { return {.code_bytes = code_bytes_, .useful_threads = threads_}; }
+  Footprint footprint() const override {
+    return {.code_bytes = code_bytes_, .useful_threads = threads_};
+  }
 
   void run(const Call& call) const override {
     alignas(16) static constexpr std::array<std::byte, 16> kZero{};
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       const Part& part = parts_[i];
-      const std::byte* x = part.zeros ? kZero.data() : static_cast<const std::byte*>(call.x) + part.x_bytes;
+      const std::byte* x =
+          part.zeros ? kZero.data() : static_cast<const std::byte*>(call.x) + part.x_bytes;
       std::byte* y = static_cast<std::byte*>(call.y) + part.y_bytes;
       call.team.share(part.items, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
         objects_[i].entry<TransposeFunction>()(x, y, begin, end);
@@ -105,7 +110,8 @@ class TiledPlan final : public Plan {
 
   std::string name() const override {
     const TransposeNest& nest = parts_.front().nest;
-    return fmt::format("tiled tile={}x{} moves={}", nest.tile_across, nest.tile_along, parts_.size());
+    return fmt::format("tiled tile={}x{} moves={}", nest.tile_across, nest.tile_along,
+                       parts_.size());
   }
 
   double estimated_seconds() const override {
@@ -113,7 +119,9 @@ class TiledPlan final : public Plan {
     return (bytes_ / kL2BytesPerCycle + CpuModel::fetch_cycles(bytes_, bytes_)) / CpuModel::kHertz;
   }
 
-  std::string reason() const override { return fmt::format("{:.0f} bytes read and written", bytes_); }
+  std::string reason() const override {
+    return fmt::format("{:.0f} bytes read and written", bytes_);
+  }
   bool needs_compiler() const override { return true; }
 
   Code compile(Listings* listings) const override {
@@ -128,8 +136,8 @@ class TiledPlan final : public Plan {
   }
 
   std::unique_ptr<Executable> load(const Code& code, Listings* /*listings*/) const override {
-    return std::make_unique<TiledTranspose>(parts_, code,
-                                            useful_threads(estimated_seconds(), parts_.front().items));
+    return std::make_unique<TiledTranspose>(
+        parts_, code, useful_threads(estimated_seconds(), parts_.front().items));
   }
 
  private:

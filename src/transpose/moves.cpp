@@ -34,23 +34,23 @@ Move permuting_move(const Transpose& op) {
   const auto y_strides = op.y_strides.empty() ? dense_strides(y_shape) : op.y_strides;
   std::vector<MoveAxis> axes;
   axes.reserve(perm.size());
-  for (std::size_t i = 0; i < perm.size(); ++i) axes.push_back({y_shape[i], x_strides[perm[i]], y_strides[i]});
+  for (std::size_t i = 0; i < perm.size(); ++i)
+    axes.push_back({y_shape[i], x_strides[perm[i]], y_strides[i]});
   return {simplified(axes)};
 }
 
 /// Moves `groups` groups of `size` channels from channel `first` on. A group is a block of the
 /// layout with the larger blocks, or a part of one.
-Move channel_move(const Images& x, const Images& y, int64_t first, int64_t groups, int64_t size, bool zeros) {
+Move channel_move(const Images& x, const Images& y, int64_t first, int64_t groups, int64_t size,
+                  bool zeros) {
   const auto channels = [&](int64_t extent, int64_t step) {
     return MoveAxis{extent, x.offset(0, step, 0, 0), y.offset(0, step, 0, 0)};
   };
   const int64_t small_block = std::min({x.block, y.block, size});
-  std::vector<MoveAxis> axes = {{y.extents.n, x.strides.n, y.strides.n},
-                                channels(groups, size),
-                                channels(size / small_block, small_block),
-                                channels(small_block, 1),
-                                {y.extents.h, x.strides.h, y.strides.h},
-                                {y.extents.w, x.strides.w, y.strides.w}};
+  std::vector<MoveAxis> axes = {
+      {y.extents.n, x.strides.n, y.strides.n},   channels(groups, size),
+      channels(size / small_block, small_block), channels(small_block, 1),
+      {y.extents.h, x.strides.h, y.strides.h},   {y.extents.w, x.strides.w, y.strides.w}};
   for (MoveAxis& axis : axes) axis.x_stride = zeros ? 0 : axis.x_stride;
   std::ranges::stable_sort(axes, std::greater(), &MoveAxis::y_stride);
   return {simplified(axes), zeros ? 0 : x.offset(0, first, 0, 0), y.offset(0, first, 0, 0), zeros};
@@ -85,7 +85,8 @@ std::vector<int64_t> permutation_of(const Transpose& op) {
 
 std::vector<int64_t> dense_strides(const std::vector<int64_t>& shape) {
   std::vector<int64_t> strides(shape.size());
-  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1}, std::multiplies());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
+                      std::multiplies());
   return strides;
 }
 

@@ -55,9 +55,11 @@ void check_layout_change(const Transpose& op) {
 
 /// The plainest problem that makes the same move.
 Transpose problem_of(std::vector<transpose::MoveAxis> axes) {
-  std::ranges::stable_sort(axes, std::greater(), [](const auto& axis) { return std::abs(axis.y_stride); });
+  std::ranges::stable_sort(axes, std::greater(),
+                           [](const auto& axis) { return std::abs(axis.y_stride); });
   std::vector<int64_t> x_order = identity(axes.size());
-  std::ranges::stable_sort(x_order, std::greater(), [&](int64_t i) { return std::abs(axes[i].x_stride); });
+  std::ranges::stable_sort(x_order, std::greater(),
+                           [&](int64_t i) { return std::abs(axes[i].x_stride); });
   Transpose op;
   op.perm.resize(axes.size());
   std::vector<int64_t> y_shape;
@@ -100,16 +102,18 @@ template <>
 void Operation<Transpose>::validate(const Transpose& op) {
   check_enum("dtype", op.dtype);
   check_alignment(op.align, op.dtype);
-  require(op.shape.size() <= kMostAxes, "shape", "has {} axes, past the limit of {}", op.shape.size(),
-          kMostAxes);
+  require(op.shape.size() <= kMostAxes, "shape", "has {} axes, past the limit of {}",
+          op.shape.size(), kMostAxes);
   // Not kMaxExtent, as normalization merges axes.
   for (const int64_t extent : op.shape) check_range("shape", {extent}, 0, kMaxElements);
   check_size("shape", op.shape);
   if (op.from || op.to) check_layout_change(op);
 
   const std::vector<int64_t> perm = transpose::permutation_of(op);
-  require(perm.size() == op.shape.size() && std::ranges::is_permutation(perm, identity(perm.size())), "perm",
-          "must list each of the {} axes once, counting from 0; got {}", op.shape.size(), to_text(perm));
+  require(
+      perm.size() == op.shape.size() && std::ranges::is_permutation(perm, identity(perm.size())),
+      "perm", "must list each of the {} axes once, counting from 0; got {}", op.shape.size(),
+      to_text(perm));
   std::vector<int64_t> y_shape;
   y_shape.reserve(perm.size());
   for (const int64_t axis : perm) y_shape.push_back(op.shape[axis]);

@@ -20,7 +20,8 @@ std::shared_ptr<std::span<std::byte>> map_guarded(std::size_t bytes) {
   void* mapping = mmap(nullptr, size + 2 * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) throw std::bad_alloc();
   std::shared_ptr<std::span<std::byte>> memory(
-      new std::span(static_cast<std::byte*>(mapping) + kPage, size), [=](std::span<std::byte>* span) {
+      new std::span(static_cast<std::byte*>(mapping) + kPage, size),
+      [=](std::span<std::byte>* span) {
         delete span;
         munmap(mapping, size + 2 * kPage);
       });
@@ -60,7 +61,8 @@ Memory::Memory(const Target& target, std::size_t bytes, Guard guard, std::size_t
   }
   const std::size_t last = room.size() - bytes;
   const auto address = reinterpret_cast<std::uintptr_t>(room.data()) + origin;
-  bytes_ = room.subspan(guard == Guard::after ? last - (address + last) % alignment : -address % alignment, bytes);
+  bytes_ = room.subspan(
+      guard == Guard::after ? last - (address + last) % alignment : -address % alignment, bytes);
 }
 
 void Memory::copy(void* to, const void* from) const {

@@ -54,7 +54,8 @@ Shape image_shape(const Nchw& extents, Layout layout, const std::optional<Nchw>&
 
 int64_t image_offset(const Shape& shape, int64_t n, int64_t c, int64_t h, int64_t w) {
   const int64_t block = shape.extents[4];
-  const int64_t channel = block == 1 ? c * shape.strides[1] : c / block * shape.strides[1] + c % block;
+  const int64_t channel =
+      block == 1 ? c * shape.strides[1] : c / block * shape.strides[1] + c % block;
   return n * shape.strides[0] + channel + h * shape.strides[2] + w * shape.strides[3];
 }
 
@@ -71,8 +72,8 @@ Expected convolve(const Conv2d& op, const Shape& x, const Inputs& in, const Nchw
       const bool inside = h >= 0 && h < op.x.h && w >= 0 && w < op.x.w;
       const int64_t tap = op.flip ? taps - 1 - (r * op.kernel.w + s) : r * op.kernel.w + s;
       for (int64_t c = 0; c < channels; ++c) {
-        const double weight =
-            in.w.at(filter + (op.w_layout == WeightLayout::oihw ? c * taps + tap : tap * channels + c));
+        const double weight = in.w.at(
+            filter + (op.w_layout == WeightLayout::oihw ? c * taps + tap : tap * channels + c));
         sum.filter_norm += weight * weight;
         if (inside) add(sum, weight * in.x.at(image_offset(x, at.n, first_channel + c, h, w)));
       }
@@ -86,8 +87,10 @@ Reference convolution(const Conv2d& op) {
   const auto outputs = [](int64_t padded, int64_t kernel, int64_t dilation, int64_t stride) {
     return (padded - dilation * (kernel - 1) - 1) / stride + 1;
   };
-  const int64_t height = outputs(op.x.h + op.pad.top + op.pad.bottom, op.kernel.h, op.dilation.h, op.stride.h);
-  const int64_t width = outputs(op.x.w + op.pad.left + op.pad.right, op.kernel.w, op.dilation.w, op.stride.w);
+  const int64_t height =
+      outputs(op.x.h + op.pad.top + op.pad.bottom, op.kernel.h, op.dilation.h, op.stride.h);
+  const int64_t width =
+      outputs(op.x.w + op.pad.left + op.pad.right, op.kernel.w, op.dilation.w, op.stride.w);
   const int64_t terms = op.x.c / op.groups * op.kernel.h * op.kernel.w;
   const Shape x = image_shape(op.x, op.layout, op.x_strides);
   const Shape y = image_shape({op.x.n, op.k, height, width}, op.layout, op.y_strides);
@@ -110,7 +113,8 @@ Shape matrix_shape(int64_t batch, int64_t rows, int64_t columns, bool transposed
                    std::optional<int64_t> leading, std::optional<int64_t> batch_stride) {
   const int64_t ld = leading.value_or(transposed ? rows : columns);
   return {{batch, rows, columns},
-          {batch_stride.value_or(ld * (transposed ? columns : rows)), transposed ? 1 : ld, transposed ? ld : 1}};
+          {batch_stride.value_or(ld * (transposed ? columns : rows)), transposed ? 1 : ld,
+           transposed ? ld : 1}};
 }
 
 Reference product(const Gemm& op) {
@@ -130,7 +134,8 @@ Reference product(const Gemm& op) {
           .compute = [=](const Inputs& in, const Coordinates& at, int64_t offset) {
             Expected sum;
             for (int64_t i = 0; i < op.k; ++i) {
-              add(sum, op.alpha * in.x.at(at[0] * a.strides[0] + at[1] * a.strides[1] + i * a.strides[2]) *
+              add(sum, op.alpha *
+                           in.x.at(at[0] * a.strides[0] + at[1] * a.strides[1] + i * a.strides[2]) *
                            in.w.at(at[0] * b.strides[0] + i * b.strides[1] + at[2] * b.strides[2]));
             }
             if (op.beta != 0) add(sum, op.beta * in.y.at(offset));
@@ -146,7 +151,9 @@ Reference layout_change(const Transpose& op, Layout from, Layout to) {
           .alignment = op.align.value_or(0),
           .x = x,
           .y = y,
-          .source = [=](const Coordinates& at) { return image_offset(x, at[0], y.channel(at), at[2], at[3]); }};
+          .source = [=](const Coordinates& at) {
+            return image_offset(x, at[0], y.channel(at), at[2], at[3]);
+          }};
 }
 
 Reference permutation(const Transpose& op) {
@@ -161,7 +168,11 @@ Reference permutation(const Transpose& op) {
   }
   Shape y = Shape::dense(seen_from_y.extents);
   if (!op.y_strides.empty()) y.strides = op.y_strides;
-  return {.dtype = op.dtype, .alignment = op.align.value_or(0), .x = x, .y = y, .source = [=](const Coordinates& at) {
+  return {.dtype = op.dtype,
+          .alignment = op.align.value_or(0),
+          .x = x,
+          .y = y,
+          .source = [=](const Coordinates& at) {
             int64_t offset = 0;
             for (std::size_t i = 0; i < rank; ++i) offset += at[i] * seen_from_y.strides[i];
             return offset;

@@ -57,7 +57,8 @@ void Shape::in_parallel(int64_t count, int64_t work_per_element,
                         const std::function<void(int64_t begin, int64_t end)>& work) {
   constexpr int64_t kWorkPerThread = 1 << 18;
   static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
-  const int64_t parts = std::clamp<int64_t>(count / (kWorkPerThread / work_per_element + 1), 1, cores);
+  const int64_t parts =
+      std::clamp<int64_t>(count / (kWorkPerThread / work_per_element + 1), 1, cores);
   std::vector<std::jthread> helpers;
   for (int64_t part = 1; part < parts; ++part) {
     helpers.emplace_back(work, count * part / parts, count * (part + 1) / parts);
@@ -81,7 +82,8 @@ Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, bool 
   const std::uint64_t stream = scramble(seed);
   shape.for_each(1, [&](const Coordinates& at, int64_t offset, int64_t /*index*/) {
     std::byte* element = tensor.element(offset);
-    const std::array<std::uint64_t, 2> bits = {scramble(stream + offset), scramble(stream - offset - 1)};
+    const std::array<std::uint64_t, 2> bits = {scramble(stream + offset),
+                                               scramble(stream - offset - 1)};
     if (shape.is_padding(at)) {
       std::memset(element, 0, tensor.size_);
     } else if (any_bits) {

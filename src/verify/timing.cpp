@@ -30,7 +30,9 @@ Timer make_timer(const Target& target, const std::vector<Launch>& launches, Effo
     const int64_t rounds = effort == Effort::rough ? 2 : (kLeastLaunches + count - 1) / count;
     const auto replay = cuda::capture_timed_graph(
         device_of(target), [&](void* stream) { launch_rounds(launches, rounds, stream); });
-    return [replay, launches, total = static_cast<double>(rounds * count)] { return replay() / total; };
+    return [replay, launches, total = static_cast<double>(rounds * count)] {
+      return replay() / total;
+    };
   }
   constexpr double kLeastSeconds = 2e-3;
   launch_rounds(launches, 1, nullptr);

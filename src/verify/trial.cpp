@@ -15,9 +15,11 @@ namespace {
 
 Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
   const auto random = [&](const Shape& shape, int operand) {
-    return Tensor::random(shape, reference.dtype, options.seed * 8 + operand, reference.source != nullptr);
+    return Tensor::random(shape, reference.dtype, options.seed * 8 + operand,
+                          reference.source != nullptr);
   };
-  Inputs inputs{random(reference.x, 0), random(reference.w, 1), random(Shape::dense({reference.bias_count}), 2),
+  Inputs inputs{random(reference.x, 0), random(reference.w, 1),
+                random(Shape::dense({reference.bias_count}), 2),
                 random(reference.residual ? reference.y : Shape::none(), 3),
                 reference.reads_y ? random(reference.y, 4) : Tensor(reference.y, reference.dtype)};
   if (reference.residual && options.residual_in_place) inputs.y = inputs.residual;
@@ -49,7 +51,8 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
       inputs_(make_inputs(reference_, options)),
       output_(inputs_.y),
       sample_shift_(std::bit_width<std::uint64_t>(
-          reference_.y.count() / std::max<int64_t>(options.most_terms / reference_.terms_per_output, 1))),
+          reference_.y.count() /
+          std::max<int64_t>(options.most_terms / reference_.terms_per_output, 1))),
       expected_(reference_.compute ? (reference_.y.count() >> sample_shift_) + 1 : 0) {
   const int64_t usual = target.is_cuda() ? 16 : std::min(size_of(reference_.dtype), 8);
   const auto place = [&](const Tensor& tensor) {
@@ -88,32 +91,39 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   };
 }
 
-double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index, const Tolerance& tolerance) {
+double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
+                          const Tolerance& tolerance) {
   constexpr double kWrong = std::numeric_limits<double>::infinity();
   const std::byte* got = output_.element(offset);
   const int size = size_of(reference_.dtype);
-  if (reference_.y.is_padding(at)) return std::count(got, got + size, std::byte{0}) == size ? 0 : kWrong;
-  if (reference_.source) return std::memcmp(got, inputs_.x.element(reference_.source(at)), size) == 0 ? 0 : kWrong;
+  if (reference_.y.is_padding(at))
+    return std::count(got, got + size, std::byte{0}) == size ? 0 : kWrong;
+  if (reference_.source)
+    return std::memcmp(got, inputs_.x.element(reference_.source(at)), size) == 0 ? 0 : kWrong;
 
   const double value = output_.at(offset);
   if (!std::isfinite(value)) return kWrong;
   const int64_t run = index >> sample_shift_;
-  if (((index ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) != 0) return 0;
+  if (((index ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) != 0)
+    return 0;
 
   std::optional<Expected>& expected = expected_[run];
   if (!expected) expected = reference_.compute(inputs_, at, offset);
   // The smooth activations are approximated to within this.
   constexpr double kActivationError = 2e-7;
-  const double bound = tolerance.of_terms * expected->terms + tolerance.of_filter * expected->filter_norm +
-                       unit_roundoff(reference_.dtype) * std::abs(expected->value) + kActivationError;
+  const double bound =
+      tolerance.of_terms * expected->terms + tolerance.of_filter * expected->filter_norm +
+      unit_roundoff(reference_.dtype) * std::abs(expected->value) + kActivationError;
   return std::abs(value - expected->value) / bound;
 }
 
 std::string Trial::describe(const Coordinates& at, int64_t offset) const {
-  const std::string element = fmt::format("y[{}]", fmt::join(std::span(at).first(reference_.y.extents.size()), ","));
+  const std::string element =
+      fmt::format("y[{}]", fmt::join(std::span(at).first(reference_.y.extents.size()), ","));
   if (reference_.y.is_padding(at)) return element + " is padding, and not zero";
   if (reference_.source) return fmt::format("{} is not x[{}]", element, reference_.source(at));
-  return fmt::format("{} is {}, expected {}", element, output_.at(offset), reference_.compute(inputs_, at, offset).value);
+  return fmt::format("{} is {}, expected {}", element, output_.at(offset),
+                     reference_.compute(inputs_, at, offset).value);
 }
 
 Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
@@ -142,7 +152,9 @@ Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
     fault = "memory between the elements of y was written";
   }
   if (fault.empty()) return {"", worst};
-  return {fmt::format("{}  # on {}, seed {}: {}", problem_.line(), target_.name(), options_.seed, fault), worst};
+  return {fmt::format("{}  # on {}, seed {}: {}", problem_.line(), target_.name(), options_.seed,
+                      fault),
+          worst};
 }
 
 Verdict Trial::check(const Kernel& kernel) {

@@ -12,8 +12,8 @@
 
 namespace shapejit::verify {
 
-/// An output may be off by of_terms * Expected::terms + of_filter * Expected::filter_norm, besides its
-/// own rounding. docs/operations.md states these bounds to users.
+/// An output may be off by of_terms * Expected::terms + of_filter * Expected::filter_norm, besides
+/// its own rounding. docs/operations.md states these bounds to users.
 struct Tolerance {
   /// The bound of the plan with this name.
   static Tolerance of(DType dtype, std::string_view plan);
@@ -66,7 +66,8 @@ class Trial {
 
  private:
   /// The element's error as a share of its bound; infinite if it is wrong in some other way.
-  double error_share(const Coordinates& at, int64_t offset, int64_t index, const Tolerance& tolerance);
+  double error_share(const Coordinates& at, int64_t offset, int64_t index,
+                     const Tolerance& tolerance);
   std::string describe(const Coordinates& at, int64_t offset) const;
 
   Problem problem_;

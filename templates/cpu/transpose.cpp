@@ -1,8 +1,8 @@
 // A tiled transpose, specialized through bitcode: jit/orc gives `nest` its value, and every branch
 // and loop bound below that depends on it folds away.
 //
-// A tile is sized for L1. Inside it, square blocks are transposed in registers, and a ragged edge is
-// covered by a block that overlaps its neighbour. An axis too short for a block, such as three
+// A tile is sized for L1. Inside it, square blocks are transposed in registers, and a ragged edge
+// is covered by a block that overlaps its neighbour. An axis too short for a block, such as three
 // channels, is unrolled instead, and the other axis vectorized as interleaved accesses.
 #include <cstddef>
 #include <cstdint>
@@ -24,7 +24,9 @@ struct Bytes16 {
 
 /// Rows of a block are 16 bytes for small elements and 32 for the others.
 template <class T>
-constexpr int kBlock = sizeof(T) <= 2 ? 16 / sizeof(T) : sizeof(T) <= 8 ? 32 / sizeof(T) : 1;
+constexpr int kBlock = sizeof(T) <= 2   ? 16 / sizeof(T)
+                       : sizeof(T) <= 8 ? 32 / sizeof(T)
+                                        : 1;
 
 template <class T>
 INLINE const T* x_at(const T* x, int64_t along, int64_t across) {
@@ -40,9 +42,9 @@ INLINE T* y_at(T* y, int64_t along, int64_t across) {
 template <int kHalf, class Row, std::size_t... kLane>
 INLINE Row interleave(Row a, Row b, std::index_sequence<kLane...> /*lanes*/) {
   constexpr int kGroup = 16 / sizeof(a[0]);
-  return __builtin_shufflevector(
-      a, b,
-      (kLane / kGroup * kGroup + kHalf * kGroup / 2 + kLane % kGroup / 2 + kLane % 2 * sizeof...(kLane))...);
+  return __builtin_shufflevector(a, b,
+                                 (kLane / kGroup * kGroup + kHalf * kGroup / 2 +
+                                  kLane % kGroup / 2 + kLane % 2 * sizeof...(kLane))...);
 }
 
 /// The loads put each 16 bytes in the half of the register where it ends up, so no shuffle crosses
@@ -72,7 +74,8 @@ INLINE void transpose_block(const T* x, T* y) {
       __builtin_memcpy(rows, next, sizeof(rows));
     }
 #pragma unroll
-    for (int i = 0; i < kGroup; ++i) __builtin_memcpy(y_at(y, 0, across + i), &rows[i], sizeof(Row));
+    for (int i = 0; i < kGroup; ++i)
+      __builtin_memcpy(y_at(y, 0, across + i), &rows[i], sizeof(Row));
   }
 }
 
@@ -81,10 +84,12 @@ INLINE void move_blocks(const T* x, T* y, int64_t alongs, int64_t acrosses) {
   constexpr int64_t kSide = kBlock<T>;
 #pragma nounroll
   for (int64_t j = 0; j < acrosses; j += kSide) {
-    const int64_t across = nest.across.extent % kSide == 0 || j + kSide <= acrosses ? j : acrosses - kSide;
+    const int64_t across =
+        nest.across.extent % kSide == 0 || j + kSide <= acrosses ? j : acrosses - kSide;
 #pragma nounroll
     for (int64_t i = 0; i < alongs; i += kSide) {
-      const int64_t along = nest.along.extent % kSide == 0 || i + kSide <= alongs ? i : alongs - kSide;
+      const int64_t along =
+          nest.along.extent % kSide == 0 || i + kSide <= alongs ? i : alongs - kSide;
       transpose_block(x_at(x, along, across), y_at(y, along, across));
     }
   }
@@ -92,7 +97,8 @@ INLINE void move_blocks(const T* x, T* y, int64_t alongs, int64_t acrosses) {
 
 template <class T>
 INLINE void move_tile(const T* __restrict x, T* __restrict y, int64_t alongs, int64_t acrosses) {
-  const bool transposes = nest.along.y_stride == 1 && nest.across.x_stride == 1 && nest.along.x_stride != 1;
+  const bool transposes =
+      nest.along.y_stride == 1 && nest.across.x_stride == 1 && nest.along.x_stride != 1;
   if constexpr (kBlock<T> > 1) {
     if (transposes && nest.along.extent >= kBlock<T> && nest.across.extent >= kBlock<T>) {
       move_blocks(x, y, alongs, acrosses);
@@ -144,9 +150,10 @@ INLINE void run(const void* x_base, void* y_base, int64_t begin, int64_t end) {
 
 }  // namespace
 
-#define ENTRY_POINT(bytes, Element)                                                     \
-  extern "C" void transpose_##bytes(const void* __restrict x, void* __restrict y, int64_t begin, int64_t end) { \
-    run<Element>(x, y, begin, end);                                                     \
+#define ENTRY_POINT(bytes, Element)                                                              \
+  extern "C" void transpose_##bytes(const void* __restrict x, void* __restrict y, int64_t begin, \
+                                    int64_t end) {                                               \
+    run<Element>(x, y, begin, end);                                                              \
   }
 
 ENTRY_POINT(1, std::uint8_t)

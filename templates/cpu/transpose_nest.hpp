@@ -7,9 +7,9 @@ namespace shapejit {
 
 /// A loop nest that copies x to y. Strides count elements.
 ///
-/// Two axes make up a tile: `along`, on which y's stride is smallest, and `across`, on which x's is.
-/// If that is the same axis, `across` is the next one of y. A work item is one tile at one index of
-/// the outer axes; tiles along y count fastest.
+/// Two axes make up a tile: `along`, on which y's stride is smallest, and `across`, on which x's
+/// is. If that is the same axis, `across` is the next one of y. A work item is one tile at one
+/// index of the outer axes; tiles along y count fastest.
 struct TransposeNest {
   static constexpr int kMostOuterAxes = 16;
 

@@ -1,9 +1,9 @@
 // 2-D convolution of nhwc half-precision images as an implicit GEMM on tensor cores.
 //
 // Rows are the output pixels of the whole batch, columns are the output channels, and the reduction
-// runs over (tap row, tap column, input channel). No matrix of windows exists in global memory: each
-// block gathers its rows straight into the stages of main_loop.cuh. Blocks are numbered with the
-// split fastest, then the columns, so that those which read the same pixels run together.
+// runs over (tap row, tap column, input channel). No matrix of windows exists in global memory:
+// each block gathers its rows straight into the stages of main_loop.cuh. Blocks are numbered with
+// the split fastest, then the columns, so that those which read the same pixels run together.
 //
 // The constants come from src/conv2d/cuda/implicit_gemm.cpp.
 #include "epilogue.cuh"
@@ -134,7 +134,8 @@ DEVICE Index output_offset(Index row) {
 #endif
 
 extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
-    shapejit_conv2d(const Half* x, const Half* packed, const Half* bias, const Half* residual, Half* y) {
+    shapejit_conv2d(const Half* x, const Half* packed, const Half* bias, const Half* residual,
+                    Half* y) {
   extern __shared__ __align__(1024) char shared_memory[];
   const u32 shared = shared_address(shared_memory);
   constexpr u32 kColumnTiles = kPackedColumns / kTileN;

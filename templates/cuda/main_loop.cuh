@@ -90,7 +90,8 @@ class MainLoop {
     } else {
       static_assert(kWgmma || kBytesOfB % (16 * kThreads) == 0);
 #pragma unroll
-      for (u32 piece = threadIdx.x, i = 0; i < kBytesOfB / (16 * kThreads); ++i, piece += kThreads) {
+      for (u32 piece = threadIdx.x, i = 0; i < kBytesOfB / (16 * kThreads);
+           ++i, piece += kThreads) {
         copy_async<16>(to + piece * 16, from + piece * kChunk, true);
       }
     }

@@ -9,10 +9,10 @@ DEVICE void load_matrices(u32 (&fragment)[4], u32 from) {
                : "r"(from));
 }
 
-#define MMA_16X8X16(type)                                                          \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                       \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                 \
+#define MMA_16X8X16(type)                                                    \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 DEVICE void mma(float* sums, const u32* a, const u32* b) {

@@ -1,5 +1,5 @@
-// One stage's product with wgmma, for sm_90a. Each warpgroup (four warps) takes 64 rows of each band
-// and all the columns. The product runs in the background until wait_for_wgmma.
+// One stage's product with wgmma, for sm_90a. Each warpgroup (four warps) takes 64 rows of each
+// band and all the columns. The product runs in the background until wait_for_wgmma.
 #pragma once
 
 #include "tile.cuh"
@@ -39,10 +39,10 @@ DEVICE void wgmma(float (&sums)[kCount], u64 a, u64 b) {
   WGMMA(64, 32, "%32, %33")
   WGMMA(128, 64, "%64, %65")
   WGMMA(256, 128, "%128, %129")
-}
-// clang-format on
+}  // clang-format on
 
-// The matrix descriptor of swizzled rows: their address, and 1024 bytes from one 8 rows to the next.
+// The matrix descriptor of swizzled rows: their address, and 1024 bytes from one 8 rows to the
+// next.
 DEVICE u64 describe_rows(u32 address) {
   constexpr u64 kSwizzle128 = u64{1} << 62;
   constexpr u64 kRowGroupStride = u64{8 * kRowBytes / 16} << 32;

@@ -74,7 +74,8 @@ DEVICE void init_mbarrier(u32 barrier) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
 }
 
-// One thread has the copy engine move a contiguous block; its arrival completes the barrier's phase.
+// One thread has the copy engine move a contiguous block; its arrival completes the barrier's
+// phase.
 DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");

@@ -1,8 +1,8 @@
 // Hands a tile's finished sums, chunk by chunk, to `finish(place, sums)`.
 //
 // With kSplit > 1 the blocks of a cluster have each summed a part of the reduction. A warp's worth
-// of chunks belongs to one of them: the others send it their partial sums through distributed shared
-// memory, and it adds them in rank order, so the result has the same bits on every run.
+// of chunks belongs to one of them: the others send it their partial sums through distributed
+// shared memory, and it adds them in rank order, so the result has the same bits on every run.
 #pragma once
 
 #include "tile.cuh"

@@ -26,7 +26,7 @@ constexpr u32 kStageBytes = kBytesOfA + kBytesOfB;
 
 // Shared memory holds the stages, the inbox of split.cuh, the bias and one mbarrier per stage.
 constexpr int kWarpChunks = kChunksPerThread * kWarpsM * kWarpsN;
-constexpr int kInboxSlots = kSplit > 1 ? (kWarpChunks + kSplit - 1) / kSplit * kSplit : 0;
+constexpr int kInboxSlots = kSplit > 1 ? (kWarpChunks + kSplit - 1) / kSplit* kSplit : 0;
 constexpr u32 kInboxSlotBytes = 32 * kChunk * sizeof(float);
 constexpr u32 kInboxOffset = kStages * kStageBytes;
 constexpr u32 kBiasOffset = kInboxOffset + kInboxSlots * kInboxSlotBytes;
@@ -46,8 +46,9 @@ DEVICE Place place_of_chunk(u32 warp, u32 lane, u32 chunk) {
   constexpr u32 kGroups = kWarpColumns / 32;
   const u32 band = chunk / kGroups / 2;
   const u32 half = chunk / kGroups % 2;
-  return {static_cast<int>((band * kWarpsM + warp % kWarpsM) * 16 + half * 8 + lane / 4),
-          static_cast<int>(warp / kWarpsM * kWarpColumns + chunk % kGroups * 32 + lane % 4 * kChunk)};
+  return {
+      static_cast<int>((band * kWarpsM + warp % kWarpsM) * 16 + half * 8 + lane / 4),
+      static_cast<int>(warp / kWarpsM * kWarpColumns + chunk % kGroups * 32 + lane % 4 * kChunk)};
 }
 
 struct Accumulators {
@@ -58,7 +59,8 @@ struct Accumulators {
     constexpr int kGroups = kWarpColumns / 32;
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) {
-      sums[i] = values[chunk / kGroups / 2][chunk % kGroups * 16 + i / 2 * 4 + chunk / kGroups % 2 * 2 + i % 2];
+      sums[i] = values[chunk / kGroups / 2]
+                      [chunk % kGroups * 16 + i / 2 * 4 + chunk / kGroups % 2 * 2 + i % 2];
     }
   }
 };

@@ -31,7 +31,8 @@ Vector polynomial(Assembler& a, const Vector& x, std::initializer_list<float> co
 
 /// x = exp(x), as 2^n exp(r) with |r| <= ln(2) / 2. Exactly 0 below -88, and infinity above 88.4.
 void exponential(Assembler& a, const Vector& x) {
-  // Adding 1.5 * 2^23 rounds to a whole number, which lands in the low bits with the exponent's bias.
+  // Adding 1.5 * 2^23 rounds to a whole number, which lands in the low bits with the exponent's
+  // bias.
   constexpr float kRounder = 12582912.0F + 127;
   constexpr float kLn2High = 0.693359375F;
   constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
@@ -72,8 +73,8 @@ void hswish(Assembler& a, const Vector& x) {
   a.vmulps(x, x, gate);
 }
 
-/// max(x, 0) - |x| Q(|x|), with the normal distribution's tail Q by formula 7.1.26 of Abramowitz and
-/// Stegun, which is within 1e-7.
+/// max(x, 0) - |x| Q(|x|), with the normal distribution's tail Q by formula 7.1.26 of Abramowitz
+/// and Stegun, which is within 1e-7.
 void gelu(Assembler& a, const Vector& x) {
   const Vector tail = a.vector();
   a.vmulps(tail, x, x);
@@ -90,8 +91,9 @@ void gelu(Assembler& a, const Vector& x) {
     a.vdivps(t, one, t);
   }
   a.vmulps(tail, tail,
-           polynomial(a, t, {1.061405429F / 2, -1.453152027F / 2, 1.421413741F / 2,
-                             -0.284496736F / 2, 0.254829592F / 2}));
+           polynomial(a, t,
+                      {1.061405429F / 2, -1.453152027F / 2, 1.421413741F / 2, -0.284496736F / 2,
+                       0.254829592F / 2}));
   at_least(a, x, 0);
   a.vfmadd231ps(x, tail, t);
 }

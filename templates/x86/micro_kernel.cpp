@@ -8,7 +8,8 @@ namespace shapejit::x86 {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-/// Steps in one turn of the innermost loop: enough to hide its overhead, few for the micro-op cache.
+/// Steps in one turn of the innermost loop: enough to hide its overhead, few for the micro-op
+/// cache.
 constexpr int64_t kUnrolledSteps = 8;
 /// A loop this short is written out, as its exit would be mispredicted.
 constexpr int64_t kStraightSteps = 24;
@@ -41,7 +42,8 @@ class ProductEmitter {
   int vectors_for(int64_t columns) const { return static_cast<int>(ceil_div(columns, a_.lanes())); }
 
   int columns_in(const Tile& tile, int vector) const {
-    return static_cast<int>(std::min<int64_t>(a_.lanes(), tile.columns - int64_t{vector} * a_.lanes()));
+    return static_cast<int>(
+        std::min<int64_t>(a_.lanes(), tile.columns - int64_t{vector} * a_.lanes()));
   }
 
   /// Tiles are as even as can be, since a small one cannot hide the latency of its FMAs.
@@ -88,8 +90,9 @@ class ProductEmitter {
     const int64_t count = p_.taps[level].count;
     const int64_t a_bytes = p_.taps[level].a_stride * kFloatBytes;
     const int64_t b_bytes = inner_steps * p_.b_row_stride * kFloatBytes;
-    const int64_t unrolled =
-        count * inner_steps <= kStraightSteps ? count : std::max<int64_t>(kUnrolledSteps / inner_steps, 1);
+    const int64_t unrolled = count * inner_steps <= kStraightSteps
+                                 ? count
+                                 : std::max<int64_t>(kUnrolledSteps / inner_steps, 1);
     a_.for_parts(count, unrolled, {{a_ptr_, unrolled * a_bytes}, {b_ptr_, unrolled * b_bytes}},
                  [&](int64_t taps) {
                    for (int64_t tap = 0; tap < taps; ++tap) {
@@ -99,21 +102,23 @@ class ProductEmitter {
   }
 
   void reduce_over_depth(const Tile& tile, const Pointer& a, const Pointer& b) {
-    const int64_t unrolled = p_.depth <= kStraightSteps ? p_.depth : std::max(kUnrolledSteps, p_.a.block);
+    const int64_t unrolled =
+        p_.depth <= kStraightSteps ? p_.depth : std::max(kUnrolledSteps, p_.a.block);
     const int64_t b_bytes = p_.b_row_stride * kFloatBytes;
-    a_.for_parts(p_.depth, unrolled, {{a_ptr_, p_.a.bytes_to(0, unrolled)}, {b_ptr_, unrolled * b_bytes}},
-                 [&](int64_t steps) {
-                   // The panel's tiles share the work of fetching the next one.
-                   const int64_t ahead = p_.prefetch_b ? ceil_div(steps * b_bytes, tiles_per_panel_) : 0;
-                   int64_t fetched = 0;
-                   for (int64_t step = 0; step < steps; ++step) {
-                     for (; fetched * steps < ahead * (step + 1); fetched += kCacheLine) {
-                       a_.prefetcht1(a_.at({next_panel_ptr_, fetched}));
-                     }
-                     multiply_step(tile, a + p_.a.bytes_to(0, step), b + step * b_bytes);
-                   }
-                   a_.advance(next_panel_ptr_, ahead);
-                 });
+    a_.for_parts(
+        p_.depth, unrolled, {{a_ptr_, p_.a.bytes_to(0, unrolled)}, {b_ptr_, unrolled * b_bytes}},
+        [&](int64_t steps) {
+          // The panel's tiles share the work of fetching the next one.
+          const int64_t ahead = p_.prefetch_b ? ceil_div(steps * b_bytes, tiles_per_panel_) : 0;
+          int64_t fetched = 0;
+          for (int64_t step = 0; step < steps; ++step) {
+            for (; fetched * steps < ahead * (step + 1); fetched += kCacheLine) {
+              a_.prefetcht1(a_.at({next_panel_ptr_, fetched}));
+            }
+            multiply_step(tile, a + p_.a.bytes_to(0, step), b + step * b_bytes);
+          }
+          a_.advance(next_panel_ptr_, ahead);
+        });
   }
 
   void multiply_step(const Tile& tile, const Pointer& a, const Pointer& b) {
@@ -132,7 +137,8 @@ class ProductEmitter {
           continue;
         }
         a_.vbroadcastss(factor, a_.at(element));
-        for (std::size_t v = 0; v < b_row.size(); ++v) a_.vfmadd231ps(sums[v][row], b_row[v], factor);
+        for (std::size_t v = 0; v < b_row.size(); ++v)
+          a_.vfmadd231ps(sums[v][row], b_row[v], factor);
       }
     }
   }

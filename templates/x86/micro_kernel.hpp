@@ -1,8 +1,8 @@
 // The batch-reduce GEMM micro-kernel: C = epilogue(sum over taps of A_tap B_tap), in f32.
 //
 // One emitter serves GEMM (one tap), direct convolution (a tap per filter position) and Winograd's
-// products. A register tile is a few rows by a panel of columns. Each step of the reduction loads one
-// row of B's panel and broadcasts one element of A for each row, so A may have any strides. The
+// products. A register tile is a few rows by a panel of columns. Each step of the reduction loads
+// one row of B's panel and broadcasts one element of A for each row, so A may have any strides. The
 // function walks B's panels, and for each of them all the tiles, with every tail cut to size.
 #pragma once
 

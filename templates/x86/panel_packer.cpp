@@ -16,8 +16,10 @@ std::size_t emit_panel_packer(Assembler& a, const MatrixView& from, int64_t rows
     a.for_parts(rows, kRowsPerTurn, steps, [&](int64_t count) {
       for (int64_t column = 0; column < columns; column += a.lanes()) {
         const int width = static_cast<int>(std::min<int64_t>(a.lanes(), columns - column));
-        store_rows(a, load_rows(a, {a.rdi, from.bytes_to(0, column)}, from, static_cast<int>(count), width),
-                   {a.rsi, panel.bytes_to(0, column)}, panel, a.lanes());
+        store_rows(
+            a,
+            load_rows(a, {a.rdi, from.bytes_to(0, column)}, from, static_cast<int>(count), width),
+            {a.rsi, panel.bytes_to(0, column)}, panel, a.lanes());
       }
     });
   });

@@ -9,9 +9,11 @@ namespace {
 using Xbyak::Xmm;
 using Quad = std::array<Vector, 4>;
 
-/// Two rows need two more registers to make a quad, which are only sure to be free after a first one.
+/// Two rows need two more registers to make a quad, which are only sure to be free after a first
+/// one.
 bool moves_transposed(const MatrixView& view, int first_row, int rows) {
-  return view.block == 1 && view.column_stride != 1 && view.row_stride == 1 && rows > (first_row > 0 ? 1 : 2);
+  return view.block == 1 && view.column_stride != 1 && view.row_stride == 1 &&
+         rows > (first_row > 0 ? 1 : 2);
 }
 
 Pieces pieces_of_row(const Assembler& a, const MatrixView& view, int row, int columns) {
@@ -68,7 +70,8 @@ std::vector<Part> parts_of(const Pieces& where) {
   std::vector<Part> parts;
   if (where.width == 1) {
     for (int lane = 0; lane < where.pieces; lane += 4) {
-      parts.push_back({where.offset + lane * where.stride, where.stride, std::min(4, where.pieces - lane)});
+      parts.push_back(
+          {where.offset + lane * where.stride, where.stride, std::min(4, where.pieces - lane)});
     }
     return parts;
   }
@@ -174,7 +177,8 @@ std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixVie
     }
     Quad quad;
     for (int i = 0; i < 4; ++i) {
-      quad[i] = i < columns ? load(a, from, pieces_of_quad(view, row, count, i, columns)) : a.zeros();
+      quad[i] =
+          i < columns ? load(a, from, pieces_of_quad(view, row, count, i, columns)) : a.zeros();
     }
     transpose(a, quad);
     std::move(quad.begin(), quad.begin() + count, std::back_inserter(loaded));
@@ -186,7 +190,8 @@ void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const
                 int columns, const BeforeStore& before_store) {
   const auto finish = [&](const Vector value, const Pieces& where) {
     if (before_store) before_store(value, where);
-    if (view.block > 1 && columns % where.width != 0) a.vandps(value, value, a.leading_ones(columns));
+    if (view.block > 1 && columns % where.width != 0)
+      a.vandps(value, value, a.leading_ones(columns));
     store(a, value, to, where);
   };
   const int total = static_cast<int>(rows.size());

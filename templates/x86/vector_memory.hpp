@@ -13,7 +13,8 @@
 
 namespace shapejit::x86 {
 
-/// Where one register's lanes are in memory: `pieces` groups of `width` lanes, `stride` bytes apart.
+/// Where one register's lanes are in memory: `pieces` groups of `width` lanes, `stride` bytes
+/// apart.
 struct Pieces {
   int64_t offset;
   int64_t stride;

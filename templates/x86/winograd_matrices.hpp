@@ -1,5 +1,6 @@
-// The matrices of Winograd's F(m, 3): y = A^T [(G g) . (B^T d)] for a filter g of 3 taps and a patch
-// d of m + 2 values. They are derived here, in exact fractions, by the Toom-Cook construction.
+// The matrices of Winograd's F(m, 3): y = A^T [(G g) . (B^T d)] for a filter g of 3 taps and a
+// patch d of m + 2 values. They are derived here, in exact fractions, by the Toom-Cook
+// construction.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +26,9 @@ class Fraction {
     return {above_ * other.below_, below_ * other.above_};
   }
   constexpr bool operator==(const Fraction&) const = default;
-  constexpr float rounded() const { return static_cast<float>(above_) / static_cast<float>(below_); }
+  constexpr float rounded() const {
+    return static_cast<float>(above_) / static_cast<float>(below_);
+  }
 
  private:
   static constexpr std::int64_t common(std::int64_t above, std::int64_t below) {

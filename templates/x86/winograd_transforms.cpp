@@ -11,7 +11,8 @@ namespace {
 /// The values along one axis of a tile. An empty Vector stands for zero.
 using Line = std::vector<Vector>;
 
-/// The sum of coefficient times value. Terms of coefficient 1 come first, to need no multiplication.
+/// The sum of coefficient times value. Terms of coefficient 1 come first, to need no
+/// multiplication.
 Vector combine(Assembler& a, const Coefficients& coefficients, const Line& values) {
   std::vector<std::size_t> terms;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -55,8 +56,8 @@ void butterfly(Assembler& a, Vector& first, Vector& second, Fraction scale) {
   second = std::move(difference);
 }
 
-/// Applies a matrix whose rows are the points. Those of p and -p differ only in the signs of the odd
-/// columns, so they share two half-length sums.
+/// Applies a matrix whose rows are the points. Those of p and -p differ only in the signs of the
+/// odd columns, so they share two half-length sums.
 void evaluate_at_points(Assembler& a, const Matrix& matrix, const Line& values,
                         const std::function<void(int point, const Vector&)>& sink) {
   const int last = static_cast<int>(matrix.size()) - 1;
@@ -103,7 +104,9 @@ struct Grid {
   int64_t side;
   int64_t stride_bytes;
 
-  Pointer operator()(int row, int column) const { return corner + (row * side + column) * stride_bytes; }
+  Pointer operator()(int row, int column) const {
+    return corner + (row * side + column) * stride_bytes;
+  }
 };
 
 Vector load_vector(Assembler& a, const Pointer& from) {
@@ -125,8 +128,9 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
                                      {a.r9, points * halfway.stride_bytes}};
     a.repeat(rows.end - rows.begin, steps, [&] {
       Line pixels(inputs);
-      std::ranges::move(load_rows(a, {a.rdi}, memory.line, columns.end - columns.begin, shape.channels),
-                        pixels.begin() + columns.begin);
+      std::ranges::move(
+          load_rows(a, {a.rdi}, memory.line, columns.end - columns.begin, shape.channels),
+          pixels.begin() + columns.begin);
       evaluate_at_points(a, matrix, pixels, [&](int point, const Vector& value) {
         a.vmovaps(a.at(halfway(rows.begin, point)), value);
       });
@@ -135,7 +139,8 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
   const auto transform_columns = [&](const Grid& halfway) {
     a.repeat(points, {{a.r9, halfway.stride_bytes}, {a.rsi, positions.stride_bytes}}, [&] {
       Line values(inputs);
-      for (int row = rows.begin; row < rows.end; ++row) values[row] = load_vector(a, halfway(row, 0));
+      for (int row = rows.begin; row < rows.end; ++row)
+        values[row] = load_vector(a, halfway(row, 0));
       evaluate_at_points(a, matrix, values, [&](int point, const Vector& value) {
         a.vmovaps(a.at(positions(point, 0)), value);
       });
@@ -160,7 +165,8 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const Tile
   const auto transform_columns = [&](const Grid& halfway) {
     a.repeat(points, {{a.r9, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}}, [&] {
       Line values;
-      for (int point = 0; point < points; ++point) values.push_back(load_vector(a, positions(point, 0)));
+      for (int point = 0; point < points; ++point)
+        values.push_back(load_vector(a, positions(point, 0)));
       int row = 0;
       for (const Vector& value : interpolate(a, matrix, std::move(values), shape.rows.end)) {
         a.vmovaps(a.at(halfway(row++, 0)), value);
@@ -172,7 +178,8 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const Tile
     if (epilogue.residual) steps.push_back({a.rcx, line_bytes});
     a.repeat(shape.rows.end, steps, [&] {
       Line values;
-      for (int point = 0; point < points; ++point) values.push_back(load_vector(a, halfway(0, point)));
+      for (int point = 0; point < points; ++point)
+        values.push_back(load_vector(a, halfway(0, point)));
       Line pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
       apply_epilogue(a, epilogue, std::move(pixels), {{a.rsi}, {a.rdx}, {a.rcx}, memory.line},
                      shape.channels);

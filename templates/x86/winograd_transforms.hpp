@@ -2,8 +2,8 @@
 //
 // A transform is two passes of a small matrix, along one axis into the stack and then along the
 // other. Every pixel is a vector, so nothing is shuffled. The transformed tile has (m + 2)^2
-// "positions", a vector each, `position_stride` elements apart. Images are read and written in place;
-// a tile at a border gets its own function, which leaves out the pixels that do not exist.
+// "positions", a vector each, `position_stride` elements apart. Images are read and written in
+// place; a tile at a border gets its own function, which leaves out the pixels that do not exist.
 #pragma once
 
 #include <compare>

@@ -14,7 +14,8 @@ void copy_pixels(const float* from, Axis pixels, Axis channels, float* to) {
     return;
   }
   for (int64_t pixel = 0; pixel < pixels.extent; ++pixel) {
-    for (int64_t c = 0; c < channels.extent; ++c) *to++ = from[pixel * pixels.stride + c * channels.stride];
+    for (int64_t c = 0; c < channels.extent; ++c)
+      *to++ = from[pixel * pixels.stride + c * channels.stride];
   }
 }
 
@@ -69,7 +70,8 @@ class Direct final : public Executable {
     const Geometry& geometry = b_.geometry;
     const int64_t panel = b_.panel();
     for (int64_t k = 0; k < geometry.conv.k; ++k) {
-      float* to = static_cast<float*>(packed) + k / panel * panel * geometry.reduction() + k % panel;
+      float* to =
+          static_cast<float*>(packed) + k / panel * panel * geometry.reduction() + k % panel;
       geometry.for_each_weight(k, [&](int64_t position, int64_t offset) {
         to[position * panel] = static_cast<const float*>(weights)[offset];
       });
@@ -91,10 +93,12 @@ class Direct final : public Executable {
         const Size2d corner(b_.lines.begin(lines) * window.stride.h - window.pad.top,
                             b_.pixels.begin(pixels) * window.stride.w - window.pad.left);
         const float* image = operands.x + n * geometry.x.strides.n;
-        if (b_.staged && (item == begin || filters == 0)) stage(geometry.x, image, corner, input_, staged);
+        if (b_.staged && (item == begin || filters == 0))
+          stage(geometry.x, image, corner, input_, staged);
 
         const int64_t k = b_.filters.begin(filters);
-        const int64_t offset = geometry.y.offset(n, k, b_.lines.begin(lines), b_.pixels.begin(pixels));
+        const int64_t offset =
+            geometry.y.offset(n, k, b_.lines.begin(lines), b_.pixels.begin(pixels));
         code_.function_at<x86::ProductFunction>(
             products_[b_.lines.kind(lines)][b_.pixels.kind(pixels)][b_.filters.kind(filters)])(
             b_.staged ? staged : image + input_.offset(0, 0, corner.h, corner.w),
@@ -109,13 +113,16 @@ class Direct final : public Executable {
     const Geometry& geometry = b_.geometry;
     const Conv2d& conv = geometry.conv;
     // A stride that is never taken may be too large to multiply.
-    const auto times = [](int64_t count, int64_t step, int64_t stride) { return count > 1 ? step * stride : 0; };
+    const auto times = [](int64_t count, int64_t step, int64_t stride) {
+      return count > 1 ? step * stride : 0;
+    };
     const Nchw& strides = input_.strides;
     return {.lines = lines,
             .rows = pixels,
             .columns = filters,
             .depth = conv.x.c,
-            .taps = {{conv.kernel.h, conv.dilation.h * strides.h}, {conv.kernel.w, conv.dilation.w * strides.w}},
+            .taps = {{conv.kernel.h, conv.dilation.h * strides.h},
+                     {conv.kernel.w, conv.dilation.w * strides.w}},
             .a = {times(pixels, conv.stride.w, strides.w), strides.c, input_.block},
             .a_line_stride = times(lines, conv.stride.h, strides.h),
             .panel_vectors = DirectBlocking::kPanelVectors,
@@ -136,7 +143,8 @@ class Direct final : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> emit_direct(const DirectBlocking& blocking, int threads, Listings* listings) {
+std::unique_ptr<Executable> emit_direct(const DirectBlocking& blocking, int threads,
+                                        Listings* listings) {
   return std::make_unique<Direct>(blocking, threads, listings);
 }
 

@@ -1,7 +1,7 @@
 // Direct convolution: the micro-kernel sums over the filter's taps, reading pixels where they lie.
 //
-// A work item is a patch of one image's output by a block of filters. If windows overhang the image,
-// the patch's input is first copied into the thread's scratch with its zero border.
+// A work item is a patch of one image's output by a block of filters. If windows overhang the
+// image, the patch's input is first copied into the thread's scratch with its zero border.
 #pragma once
 
 #include <memory>
@@ -18,7 +18,9 @@ struct DirectBlocking {
   int64_t patches() const { return geometry.conv.x.n * lines.count() * pixels.count(); }
   int64_t items() const { return patches() * filters.count(); }
   /// Packed filters are [panel][tap][channel][filter].
-  int64_t packed_floats() const { return round_up(geometry.conv.k, panel()) * geometry.reduction(); }
+  int64_t packed_floats() const {
+    return round_up(geometry.conv.k, panel()) * geometry.reduction();
+  }
 
   /// The input of a whole patch, as it is staged.
   Images patch_input() const {
@@ -36,6 +38,7 @@ struct DirectBlocking {
   Partition filters;  ///< In whole panels.
 };
 
-std::unique_ptr<Executable> emit_direct(const DirectBlocking& blocking, int threads, Listings* listings);
+std::unique_ptr<Executable> emit_direct(const DirectBlocking& blocking, int threads,
+                                        Listings* listings);
 
 }  // namespace shapejit::conv2d

@@ -10,7 +10,8 @@ Geometry with_rows_joined(const Geometry& geometry) {
   Conv2d conv = geometry.conv;
   const bool pointwise = geometry.window.taps() == 1 && conv.stride.h == 1 && conv.stride.w == 1 &&
                          !geometry.window.overhangs(conv.x);
-  if (!pointwise || conv.x.w == 1 || !geometry.x.rows_adjoin() || !geometry.y.rows_adjoin()) return geometry;
+  if (!pointwise || conv.x.w == 1 || !geometry.x.rows_adjoin() || !geometry.y.rows_adjoin())
+    return geometry;
   conv.x = {conv.x.n, conv.x.c, 1, conv.x.h * conv.x.w};
   conv.x_strides = geometry.x.strides;
   conv.y_strides = geometry.y.strides;
@@ -27,8 +28,9 @@ class DirectPlan final : public Plan {
     const double panels = real(ceil_div(geometry.conv.k, blocking.panel()));
     constexpr double kCyclesPerStore = 4;
     products_ = vectors * (real(geometry.reduction()) / CpuModel::kFmasPerCycle + kCyclesPerStore);
-    fetches_ = real(blocking.patches()) * (CpuModel::fetch_cycles(packed, packed) +
-                                           CpuModel::fetch_cycles(patch * panels, patch) + patch / 32);
+    fetches_ =
+        real(blocking.patches()) * (CpuModel::fetch_cycles(packed, packed) +
+                                    CpuModel::fetch_cycles(patch * panels, patch) + patch / 32);
   }
 
   std::string name() const override {
@@ -41,8 +43,8 @@ class DirectPlan final : public Plan {
   }
 
   std::string reason() const override {
-    return fmt::format("kilocycles: {:.0f} in products, {:.0f} fetching beside them", products_ / 1e3,
-                       fetches_ / 1e3);
+    return fmt::format("kilocycles: {:.0f} in products, {:.0f} fetching beside them",
+                       products_ / 1e3, fetches_ / 1e3);
   }
 
   std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
@@ -68,12 +70,13 @@ void add_direct_plans(const Geometry& given, const CpuModel& cpu, Plans& plans) 
     const int64_t pixels = std::min(y.w, round_up(even_part(y.w, most), tile_rows));
     const int64_t lines = even_part(y.h, std::max<int64_t>(most / pixels, 1));
     if (lines * pixels == std::exchange(previous, lines * pixels)) continue;
-    plans.push_back(std::make_unique<DirectPlan>(DirectBlocking{geometry,
-                                                                cpu,
-                                                                geometry.window.overhangs(geometry.conv.x),
-                                                                {y.h, lines},
-                                                                {y.w, pixels},
-                                                                {y.c, kFilterBlock}}));
+    plans.push_back(
+        std::make_unique<DirectPlan>(DirectBlocking{geometry,
+                                                    cpu,
+                                                    geometry.window.overhangs(geometry.conv.x),
+                                                    {y.h, lines},
+                                                    {y.w, pixels},
+                                                    {y.c, kFilterBlock}}));
   }
 }
 

@@ -5,13 +5,15 @@ namespace shapejit::conv2d {
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   const Conv2d& conv = geometry.conv;
-  require<UnsupportedProblem>(conv.dtype == DType::f32, "dtype", "conv2d on the CPU takes f32, not {}",
-                              to_text(conv.dtype));
+  require<UnsupportedProblem>(conv.dtype == DType::f32, "dtype",
+                              "conv2d on the CPU takes f32, not {}", to_text(conv.dtype));
   require<UnsupportedProblem>(conv.layout != Layout::nchw4, "layout",
                               "f32 conv2d takes nchw, nhwc or nchw8, not nchw4");
   const auto is = [](Size2d size, int64_t both) { return size.h == both && size.w == both; };
   const bool suits_winograd = is(conv.kernel, 3) && is(conv.stride, 1) && is(conv.dilation, 1);
-  const auto allowed = [&](ConvAlgo algo) { return conv.algo == ConvAlgo::automatic || conv.algo == algo; };
+  const auto allowed = [&](ConvAlgo algo) {
+    return conv.algo == ConvAlgo::automatic || conv.algo == algo;
+  };
 
   const CpuModel cpu(isa);
   Plans plans;

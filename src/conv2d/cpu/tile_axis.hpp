@@ -26,9 +26,13 @@ class TileAxis {
   const std::vector<x86::Interval>& cuts() const { return cuts_; }
 
   /// The tile's index in cuts().
-  std::size_t cut_of(int64_t tile) const { return std::ranges::find(cuts_, interval(tile)) - cuts_.begin(); }
+  std::size_t cut_of(int64_t tile) const {
+    return std::ranges::find(cuts_, interval(tile)) - cuts_.begin();
+  }
 
-  int64_t first_pixel(int64_t tile) const { return std::clamp<int64_t>(tile * step_ - pad_, 0, extent_ - 1); }
+  int64_t first_pixel(int64_t tile) const {
+    return std::clamp<int64_t>(tile * step_ - pad_, 0, extent_ - 1);
+  }
 
  private:
   x86::Interval interval(int64_t tile) const {

@@ -38,12 +38,15 @@ class TiledImages {
   }
 
   Tile locate(int64_t image, int64_t row, int64_t column) const {
-    return {images_.offset(image, 0, rows_.first_pixel(row), columns_.first_pixel(column)),
-            (rows_.cut_of(row) * columns_.cuts().size() + columns_.cut_of(column)) * vectors_.kinds()};
+    return {
+        images_.offset(image, 0, rows_.first_pixel(row), columns_.first_pixel(column)),
+        (rows_.cut_of(row) * columns_.cuts().size() + columns_.cut_of(column)) * vectors_.kinds()};
   }
 
   const Partition& vectors() const { return vectors_; }
-  int64_t offset_of_vector(int64_t vector) const { return images_.offset(0, vectors_.begin(vector), 0, 0); }
+  int64_t offset_of_vector(int64_t vector) const {
+    return images_.offset(0, vectors_.begin(vector), 0, 0);
+  }
   std::size_t function(const Tile& tile, int kind) const { return functions_[tile.first + kind]; }
 
  private:
@@ -68,12 +71,13 @@ class Winograd final : public Executable {
       return emit_input_transform(a, matrices.input, shape, memory);
     });
     y_.emit_transforms(product_stride_, [&](const auto& shape, const auto& memory) {
-      return emit_output_transform(a, matrices.output, shape, memory, epilogue_of(b_.geometry.conv));
+      return emit_output_transform(a, matrices.output, shape, memory,
+                                   epilogue_of(b_.geometry.conv));
     });
     for (int tiles = 0; tiles < b_.tiles.kinds(); ++tiles) {
       for (int filters = 0; filters < b_.filters.kinds(); ++filters) {
-        products_[tiles][filters] =
-            emit_product(a, product(b_.tiles.size_of_kind(tiles), b_.filters.size_of_kind(filters)));
+        products_[tiles][filters] = emit_product(
+            a, product(b_.tiles.size_of_kind(tiles), b_.filters.size_of_kind(filters)));
       }
     }
     code_ = a.finish(listings);
@@ -96,7 +100,8 @@ class Winograd final : public Executable {
     const auto step = [&](int64_t k, int64_t r, int64_t s) {
       return geometry.weight_offset(k, 0, r, s) - geometry.weight_offset(0, 0, 0, 0);
     };
-    const x86::TileMemory memory{{step(0, 0, 1), step(1, 0, 0)}, step(0, 1, 0), b_.filters.part * channels};
+    const x86::TileMemory memory{
+        {step(0, 0, 1), step(1, 0, 0)}, step(0, 1, 0), b_.filters.part * channels};
     const Partition& vectors = y_.vectors();
     const x86::Matrix matrix = x86::WinogradMatrices(b_.outputs).filter;
     x86::Assembler a(b_.cpu.isa);
@@ -156,7 +161,7 @@ class Winograd final : public Executable {
             .panel_vectors = WinogradBlocking::kPanelVectors,
             .b_row_stride = b_.panel(),
             .b_panel_stride = b_.panel() * channels,
-            .prefetch_b = !getenv("NOPF"),
+            .prefetch_b = true,
             .c = scratch};
   }
 
@@ -184,7 +189,8 @@ class Winograd final : public Executable {
       float* to = inputs + vector * b_.tiles.part * b_.cpu.lanes;
       const int kind = x_.vectors().kind(vector);
       for (const Tile& tile : tiles) {
-        code_.function_at<x86::InputTransform>(x_.function(tile.x, kind))(channels + tile.x.offset, to);
+        code_.function_at<x86::InputTransform>(x_.function(tile.x, kind))(channels + tile.x.offset,
+                                                                          to);
         to += b_.cpu.lanes;
       }
     }

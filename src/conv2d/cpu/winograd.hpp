@@ -17,8 +17,8 @@ struct WinogradBlocking {
   static constexpr int kPanelVectors = 2;
 
   /// `filter_block` is a multiple of the panel's width.
-  WinogradBlocking(const Geometry& problem, int tile_outputs, int64_t tile_block, int64_t filter_block,
-                   const CpuModel& core)
+  WinogradBlocking(const Geometry& problem, int tile_outputs, int64_t tile_block,
+                   int64_t filter_block, const CpuModel& core)
       : geometry(problem),
         cpu(core),
         outputs(tile_outputs),
@@ -41,7 +41,9 @@ struct WinogradBlocking {
   int64_t input_floats() const { return positions() * position_stride(geometry.conv.x.c); }
   int64_t product_floats() const { return positions() * position_stride(filters.part); }
   /// Packed filters are [filter block][position][panel][channel][filter].
-  int64_t packed_floats() const { return filters.count() * positions() * filters.part * geometry.conv.x.c; }
+  int64_t packed_floats() const {
+    return filters.count() * positions() * filters.part * geometry.conv.x.c;
+  }
 
   Geometry geometry;
   CpuModel cpu;

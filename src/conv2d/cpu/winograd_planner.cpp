@@ -8,7 +8,9 @@ namespace {
 struct Cycles {
   double transforms, products, fetches;
 
-  double total() const { return transforms + std::max(products, fetches) + 0.2 * std::min(products, fetches); }
+  double total() const {
+    return transforms + std::max(products, fetches) + 0.2 * std::min(products, fetches);
+  }
 };
 
 Cycles estimate(const WinogradBlocking& b) {
@@ -18,7 +20,8 @@ Cycles estimate(const WinogradBlocking& b) {
   const double in_vectors = real(ceil_div(conv.x.c, b.cpu.lanes));
   const double out_vectors = real(ceil_div(conv.k, b.cpu.lanes));
   const double transforms = tiles * positions * (in_vectors + out_vectors) * 5;
-  const double products = tiles * positions * real(conv.x.c) * out_vectors / CpuModel::kFmasPerCycle;
+  const double products =
+      tiles * positions * real(conv.x.c) * out_vectors / CpuModel::kFmasPerCycle;
   const double packed = real(b.packed_floats()) * 4;
   const double scratch = real(b.input_floats() + b.product_floats()) * 4;
   const double fetches =
@@ -40,12 +43,14 @@ class WinogradPlan final : public Plan {
   double estimated_seconds() const override { return cycles_.total() / CpuModel::kHertz; }
 
   std::string reason() const override {
-    return fmt::format("kilocycles: {:.0f} in transforms, {:.0f} in products, {:.0f} fetching beside them",
-                       cycles_.transforms / 1e3, cycles_.products / 1e3, cycles_.fetches / 1e3);
+    return fmt::format(
+        "kilocycles: {:.0f} in transforms, {:.0f} in products, {:.0f} fetching beside them",
+        cycles_.transforms / 1e3, cycles_.products / 1e3, cycles_.fetches / 1e3);
   }
 
   std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
-    return emit_winograd(blocking_, useful_threads(estimated_seconds(), blocking_.items()), listings);
+    return emit_winograd(blocking_, useful_threads(estimated_seconds(), blocking_.items()),
+                         listings);
   }
 
  private:
@@ -62,7 +67,8 @@ void add_winograd_plans(const Geometry& geometry, int outputs, const CpuModel& c
     int64_t previous = 0;
     for (const int64_t register_tiles : {1, 2, 3, 4, 6, 9}) {
       const WinogradBlocking blocking(geometry, outputs, register_tiles * tile_rows, filters, cpu);
-      if (blocking.tiles.part != previous) plans.push_back(std::make_unique<WinogradPlan>(blocking));
+      if (blocking.tiles.part != previous)
+        plans.push_back(std::make_unique<WinogradPlan>(blocking));
       previous = blocking.tiles.part;
     }
     if (filters >= geometry.conv.k) break;

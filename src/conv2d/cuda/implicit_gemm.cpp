@@ -29,7 +29,8 @@ int64_t access_width(const Images& images, int64_t alignment) {
 /// The distance between pixels if the whole batch has them evenly spaced, and else 0.
 int64_t pixel_stride(const Images& images) {
   const auto [n, c, h, w] = images.extents;
-  const bool even = images.rows_adjoin() && (n == 1 || images.strides.n == h * w * images.strides.w);
+  const bool even =
+      images.rows_adjoin() && (n == 1 || images.strides.n == h * w * images.strides.w);
   return even ? images.strides.w : 0;
 }
 
@@ -40,14 +41,19 @@ struct Setting {
         gpu(machine.sm()),
         device(machine.device),
         alignment(problem.conv.align.value_or(default_alignment(problem.conv.dtype, machine))),
-        product{problem.pixels(), problem.conv.k, problem.reduction(),
-                access_width(problem.x, alignment), real(problem.x.span() * kElementBytes), problem.window.overhangs(problem.conv.x)} {}
+        product{problem.pixels(),
+                problem.conv.k,
+                problem.reduction(),
+                access_width(problem.x, alignment),
+                real(problem.x.span() * kElementBytes),
+                problem.window.overhangs(problem.conv.x)} {}
 
   /// Whether an offset may pass 31 bits, counting the taps in the padding and past the last one.
   bool needs_wide_index(const Tiling& tiling) const {
     const Conv2d& conv = geometry.conv;
     const Nchw& strides = geometry.x.strides;
-    const double down = real(conv.pad.top + conv.pad.bottom + tensor_core::kStepDepth * conv.dilation.h);
+    const double down =
+        real(conv.pad.top + conv.pad.bottom + tensor_core::kStepDepth * conv.dilation.h);
     const double across = real(conv.pad.left + conv.pad.right + conv.dilation.w);
     const double x_reach = real(geometry.x.span()) + down * (std::abs(real(strides.h)) + 1) +
                            across * (std::abs(real(strides.w)) + 1);
@@ -115,7 +121,8 @@ class ImplicitGemm final : public Executable {
 
   Footprint footprint() const override {
     const tensor_core::Product& product = setting_.product;
-    const std::string format = fmt::format("tensor_core columns={}", tiling_.packed_columns(product));
+    const std::string format =
+        fmt::format("tensor_core columns={}", tiling_.packed_columns(product));
     // The driver keeps a copy of the cubin, and the device another.
     return {.code_bytes = 2 * cubin_bytes_,
             .packing = {product.columns * product.reduction * kElementBytes,

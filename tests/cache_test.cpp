@@ -1,0 +1,234 @@
+#include <sys/resource.h>
+
+#include <atomic>
+#include <csignal>
+#include <latch>
+#include <thread>
+
+#include "jit/cache/disk_cache.hpp"
+#include "jit/cache/hash.hpp"
+#include "jit/cache/memory_cache.hpp"
+#include "jit/files.hpp"
+#include "src/verify/trial.hpp"
+#include "tests/support.hpp"
+
+namespace shapejit::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+
+struct Weighted {
+  std::string key;
+  std::size_t weight;
+  std::size_t bytes() const { return weight; }
+};
+
+/// Counts builds, and gives every key the same hash.
+class Memo {
+ public:
+  explicit Memo(std::size_t limit) : cache_(limit) {}
+
+  std::shared_ptr<const Weighted> get(
+      const std::string& key, const std::function<void()>& during = [] {}) {
+    return cache_.get_or_build(key, [&] {
+      ++builds;
+      during();
+      return std::make_shared<const Weighted>(Weighted{key, key.size()});
+    });
+  }
+
+  std::atomic<int> builds = 0;
+
+ private:
+  struct Colliding {
+    std::size_t operator()(const std::string& /*key*/) const { return 0; }
+  };
+  cache::MemoryCache<Weighted, Colliding> cache_;
+};
+
+TEST(MemoryCache, ComparesWholeKeys) {
+  Memo memo(100);
+  for (const char* key : {"a", "b", "a", "b"}) EXPECT_EQ(memo.get(key)->key, key);
+  EXPECT_EQ(memo.builds, 2);
+}
+
+TEST(MemoryCache, EvictsTheLeastRecentlyUsedAndLetsItLive) {
+  Memo memo(4);
+  const auto evicted = memo.get("bb");
+  for (const char* key : {"a", "bb", "a", "cc", "a", "cc"}) memo.get(key);
+  EXPECT_EQ(memo.builds, 3);
+  EXPECT_EQ(evicted.use_count(), 1);
+  EXPECT_NE(memo.get("bb"), evicted);
+  EXPECT_EQ(memo.get("too large").use_count(), 1);
+}
+
+TEST(MemoryCache, BuildsAKeyOnceAndOutsideTheLock) {
+  Memo memo(100);
+  std::latch arrived(8);
+  {
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < 8; ++i) {
+      threads.emplace_back([&] {
+        arrived.count_down();
+        memo.get("slow", [&] {
+          arrived.wait();
+          memo.get("other");
+        });
+      });
+    }
+  }
+  EXPECT_EQ(memo.builds, 2);
+}
+
+TEST(MemoryCache, ForgetsAFailure) {
+  Memo memo(100);
+  EXPECT_THROW(memo.get("a", [] { throw std::runtime_error("no"); }), std::runtime_error);
+  EXPECT_EQ(memo.get("a")->key, "a");
+}
+
+cache::Entry sample_entry() {
+  return {{"gemm m=1 n=1 k=1", "cpu:avx2", "f00d"}, "some plan", "LLVM 19", {"a\n\0b"s, ""}};
+}
+
+TEST(EntryFormat, IsTheDocumentedOne) {
+  const std::string body =
+      "problem gemm m=1 n=1 k=1\ntarget cpu:avx2\ngenerator f00d\nplan some plan\ncompiler LLVM "
+      "19\n"
+      "object 4\na\n\0bobject 0\n"s;
+  const std::string file = "shapejit-entry 1\nchecksum " + cache::digest(body) + "\n" + body;
+  EXPECT_EQ(cache::encode(sample_entry()), file);
+  EXPECT_EQ(cache::decode(file), sample_entry());
+  EXPECT_EQ(cache::digest(""), "99aa06d3014798d86001c324468d497f");
+}
+
+TEST(EntryFormat, AnyCutOrFlippedByteIsCaught) {
+  const std::string file = cache::encode(sample_entry());
+  for (std::size_t i = 0; i < file.size(); ++i) {
+    EXPECT_FALSE(cache::decode(file.substr(0, i))) << i;
+    std::string flipped = file;
+    flipped[i] ^= 1;
+    EXPECT_FALSE(cache::decode(flipped)) << i;
+  }
+}
+
+TEST(DiskCache, NeverServesAnotherKey) {
+  const TempDir folder;
+  const cache::DiskCache disk(folder.path(), false);
+  const cache::Entry entry = sample_entry();
+  disk.store(entry);
+  EXPECT_EQ(disk.find(entry.key), entry);
+  for (const auto part : {&cache::Key::problem, &cache::Key::target, &cache::Key::generator}) {
+    cache::Key other = entry.key;
+    other.*part += "x";
+    fs::create_directories(disk.path_of(other).parent_path());
+    fs::copy_file(disk.path_of(entry.key), disk.path_of(other));
+    EXPECT_FALSE(disk.find(other));
+  }
+}
+
+TEST(DiskCache, RemovesOnlyStaleDrafts) {
+  const TempDir folder;
+  const cache::DiskCache disk(folder.path(), false);
+  const fs::path entry = disk.path_of(sample_entry().key);
+  disk.store(sample_entry());
+  const fs::path live = entry.string() + ".1.tmp";
+  const fs::path stale = entry.string() + ".2.tmp";
+  const fs::path foreign = entry.parent_path() / "zz.tmp";
+  for (const fs::path& file : {live, stale, foreign}) {
+    write_file(file, "half");
+    if (file != live)
+      fs::last_write_time(file, fs::file_time_type::clock::now() - std::chrono::hours(1));
+  }
+  disk.store(sample_entry());
+  EXPECT_THAT(folder.files(), testing::UnorderedElementsAre(entry, live, foreign));
+}
+
+class CachedKernels : public testing::Test {
+ protected:
+  /// Gets the kernel in a new Runtime, checks its result, and tells where it came from.
+  Origin origin_with(const RuntimeOptions& options) const {
+    const Kernel kernel = Runtime(options).compile(problem);
+    EXPECT_EQ(verify::Trial(problem, "cpu").check(kernel).failure, "");
+    return kernel.origin();
+  }
+  Origin origin() const { return origin_with({.cache_dir = folder.path()}); }
+
+  TempDir folder;
+  Problem problem = "transpose shape=1x11x4x5 from=nchw to=nchw8";
+};
+
+TEST_F(CachedKernels, ComeFromTheCompilerThenMemoryThenDisk) {
+  const Runtime runtime({.cache_dir = folder.path()});
+  EXPECT_EQ(runtime.compile(problem).origin(), Origin::compiled);
+  EXPECT_EQ(runtime.compile(problem.line() + " dtype=s32 align=4").origin(), Origin::memory);
+  EXPECT_EQ(origin(), Origin::disk);
+  EXPECT_EQ(folder.files().size(), 1);
+}
+
+TEST_F(CachedKernels, EmittedCodeIsNeitherStoredNorAMiss) {
+  problem = "conv2d x=1x8x8x8 k=8 kernel=3x3";
+  EXPECT_EQ(origin_with({.cache_dir = folder.path(), .on_miss = OnMiss::fail}), Origin::emitted);
+  EXPECT_THAT(folder.files(), testing::IsEmpty());
+}
+
+TEST_F(CachedKernels, AMissCanBeAnErrorThatCarriesTheLine) {
+  const Runtime strict({.cache_dir = folder.path(), .on_miss = OnMiss::fail});
+  expect_error<CacheMiss>("", problem.line(), [&] { strict.compile(problem); });
+  EXPECT_EQ(strict.prewarm(problem), Origin::compiled);
+  EXPECT_EQ(strict.prewarm(problem), Origin::disk);
+  EXPECT_EQ(strict.compile(problem).origin(), Origin::disk);
+}
+
+TEST_F(CachedKernels, AMovedFolderStillHits) {
+  origin_with({.cache_dir = folder / "a"});
+  fs::rename(folder / "a", folder / "b");
+  EXPECT_EQ(origin_with({.cache_dir = folder / "b"}), Origin::disk);
+}
+
+TEST_F(CachedKernels, ADamagedEntryIsRebuilt) {
+  origin();
+  const fs::path file = folder.files().at(0);
+  std::string flipped = read_file(file);
+  flipped[flipped.size() / 2] ^= 1;
+  for (const std::string& damaged : {""s, flipped.substr(0, flipped.size() / 2), flipped}) {
+    write_file(file, damaged);
+    EXPECT_EQ(origin(), Origin::compiled);
+    EXPECT_EQ(origin(), Origin::disk);
+  }
+}
+
+TEST_F(CachedKernels, AnUnusableFolderFailsOnlyPrewarm) {
+  write_file(folder / "file", "");
+  const RuntimeOptions options{.cache_dir = folder / "file" / "cache"};
+  EXPECT_EQ(origin_with(options), Origin::compiled);
+  expect_error<CacheError>("cache", "cannot create", [&] { Runtime(options).prewarm(problem); });
+  expect_error<CacheError>("cache", "SHAPEJIT_CACHE_DIR",
+                           [&] { diskless_runtime().prewarm(problem); });
+}
+
+TEST_F(CachedKernels, AFullDiskLeavesNothingHalfWritten) {
+  EXPECT_TRUE(passes_in_child([&] {
+    const rlimit limit{100, 100};
+    std::signal(SIGXFSZ, SIG_IGN);
+    return setrlimit(RLIMIT_FSIZE, &limit) == 0 && origin() == Origin::compiled;
+  }));
+  EXPECT_THAT(folder.files(), testing::IsEmpty());
+}
+
+TEST_F(CachedKernels, AFolderThatAnyoneMayWriteNeedsTrust) {
+  origin();
+  fs::permissions(folder.path(), fs::perms::all);
+  EXPECT_EQ(origin(), Origin::compiled);
+  EXPECT_EQ(origin_with({.cache_dir = folder.path(), .trust_shared_cache = true}), Origin::disk);
+}
+
+TEST_F(CachedKernels, AHandleWorksAfterEviction) {
+  const Runtime runtime({.cache_dir = folder.path(), .memory_limit = 0});
+  const Kernel first = runtime.compile(problem);
+  EXPECT_EQ(runtime.compile(problem).origin(), Origin::disk);
+  EXPECT_EQ(verify::Trial(problem, "cpu").check(first).failure, "");
+}
+
+}  // namespace
+}  // namespace shapejit::test

@@ -1,0 +1,66 @@
+#include "jit/files.hpp"
+#include "tests/support.hpp"
+
+namespace shapejit::test {
+namespace {
+
+std::vector<std::string> summarize(const std::vector<ManifestRow>& rows) {
+  std::vector<std::string> lines;
+  lines.reserve(rows.size());
+  for (const ManifestRow& row : rows)
+    lines.push_back(fmt::format("{}|{}|{}", row.problem.line(), row.name, row.count));
+  return lines;
+}
+
+TEST(Manifest, ReadsTheSameHoweverItWasSaved) {
+  for (const char* text : {
+           "conv2d x=1x2x3x3 k=4 kernel=1x1 act=relu name=First count=3\ngemm m=1 n=2 k=3\n",
+           "\xEF\xBB\xBF# A net\r\n\r\nCONV2D\tX=1X2X3X3  K=4 Kernel=1 ACT=ReLU Name=First count=3 "
+           "# why\r\n"
+           "  \t\r\n Gemm k=3 n=2 m=1",
+           "conv2d x=1x2x3x3 k=4 kernel=1x1 act=relu name=First count=3\r# c\rgemm m=1 n=2 k=3\r",
+       }) {
+    EXPECT_THAT(summarize(parse_manifest(text)),
+                testing::ElementsAre("conv2d x=1x2x3x3 k=4 kernel=1x1 act=relu|First|3",
+                                     "gemm m=1 n=2 k=3||1"));
+  }
+}
+
+TEST(Manifest, OverridesReachOnlyTheOperationsThatHaveTheField) {
+  const auto rows = parse_manifest(
+      "conv2d x=1x2x3x3 k=4 kernel=1 layout=nchw8\ngemm m=1 n=2 k=3\ntranspose shape=2x2",
+      {"batch=32", "layout=nhwc", "bias=1"});
+  EXPECT_THAT(
+      summarize(rows),
+      testing::ElementsAre("conv2d x=32x2x3x3 k=4 kernel=1x1 layout=nhwc bias=1||1",
+                           "gemm m=1 n=2 k=3 batch=32 bias=1||1", "transpose shape=2x2||1"));
+}
+
+TEST(Manifest, ABadOverrideIsRefusedEvenWithNoRows) {
+  expect_error<InvalidArgument>("colour", "no operation",
+                                [] { parse_manifest("", {"colour=red"}); });
+  expect_error<InvalidArgument>("dtype", "f16", [] { parse_manifest("", {"dtype=half"}); });
+  expect_error<InvalidArgument>("", "field=value", [] { parse_manifest("", {"batch"}); });
+}
+
+TEST(Manifest, AnErrorGivesTheFileAndLine) {
+  const TempDir folder;
+  write_file(folder / "net.txt", "# comment\n\ngemm m=1 n=1 k=one\n");
+  expect_error<InvalidProblem>("k", "net.txt:3: k: expected a whole number, got \"one\"",
+                               [&] { read_manifest(folder / "net.txt"); });
+  expect_error<InvalidArgument>("", "absent.txt: No such file",
+                                [&] { read_manifest(folder / "absent.txt"); });
+  expect_error<InvalidArgument>("", "Is a directory", [&] { read_manifest(folder.path()); });
+}
+
+TEST(Manifest, EveryWorkloadParses) {
+  int files = 0;
+  for (const auto& file : std::filesystem::directory_iterator("bench/workloads")) {
+    EXPECT_GT(read_manifest(file).size(), 5) << file;
+    ++files;
+  }
+  EXPECT_GT(files, 5);
+}
+
+}  // namespace
+}  // namespace shapejit::test

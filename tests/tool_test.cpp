@@ -1,0 +1,185 @@
+// Runs the command-line tool as real processes.
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "jit/files.hpp"
+#include "tests/support.hpp"
+
+namespace shapejit::test {
+namespace {
+
+constexpr std::string_view kNetworks = "bench/workloads/resnet50.txt bench/workloads/vgg16.txt";
+constexpr std::string_view kOnTensorCores =
+    "--set dtype=f16 --set layout=nhwc --set bias=1 --set act=relu";
+constexpr int kLayers = 32;
+
+struct Outcome {
+  int status;
+  std::string out, err;
+
+  nlohmann::json json() const { return nlohmann::json::parse(out); }
+  std::array<int, 3> counts() const {
+    return {json()["compiled"], json()["cached"], json()["failed"]};
+  }
+};
+
+class Tool : public testing::Test {
+ protected:
+  /// Runs a shell command in which $TOOL is the tool and $DIR this test's folder.
+  Outcome shell(const std::string& command) const {
+    const auto tool = std::filesystem::read_symlink("/proc/self/exe").replace_filename("shapejit");
+    setenv("TOOL", tool.c_str(), 1);
+    setenv("DIR", folder.path().c_str(), 1);
+    const int status = std::system(
+        fmt::format(R"(export SHAPEJIT_CACHE_DIR="$DIR/cache"; {{ {}; }} >"$DIR/out" 2>"$DIR/err")",
+                    command)
+            .c_str());
+    return {WEXITSTATUS(status), read_file(folder / "out"), read_file(folder / "err")};
+  }
+
+  Outcome run(std::string_view arguments, std::string_view prefix = "") const {
+    return shell(fmt::format(R"({} "$TOOL" {})", prefix, arguments));
+  }
+
+  /// Prewarms both networks, and runs them in a second process that may not compile.
+  void expect_main_job_works(std::string_view options, std::string_view origin) const {
+    const Outcome prewarm = run(fmt::format("prewarm {} {} --json", kNetworks, options));
+    ASSERT_EQ(prewarm.status, 0) << prewarm.err;
+    const Outcome bench = run(fmt::format("bench {} {} --json", kNetworks, options),
+                              "SHAPEJIT_ON_MISS=fail SHAPEJIT_NVRTC=/absent");
+    ASSERT_EQ(bench.status, 0) << bench.err;
+    const nlohmann::json rows = bench.json()["rows"];
+    ASSERT_EQ(rows.size(), kLayers);
+    for (const auto& row : rows) EXPECT_EQ(row["origin"], origin) << row;
+  }
+
+  TempDir folder;
+};
+
+TEST_F(Tool, PrewarmedNetworksRunOnTheCpuWithNoCompiler) {
+  expect_main_job_works("", "emitted");
+}
+
+TEST_F(Tool, PrewarmedNetworksRunOnTheGpuWithNoCompiler) {
+  SKIP_IF_ABSENT(absence_of("cuda"));
+  expect_main_job_works(fmt::format("--target cuda {}", kOnTensorCores), "disk");
+}
+
+TEST_F(Tool, PrewarmsForGpusItDoesNotHaveAndOnlyOnce) {
+  SKIP_IF_ABSENT(absence_of_nvrtc());
+  const auto command = fmt::format("prewarm {} {} --target cuda:sm_80 --target cuda:sm_90 --json",
+                                   kNetworks, kOnTensorCores);
+  EXPECT_THAT(run(command).counts(), testing::ElementsAre(2 * kLayers, 0, 0));
+  const Outcome again = run(command, "SHAPEJIT_NVRTC=/absent");
+  EXPECT_THAT(again.counts(), testing::ElementsAre(0, 2 * kLayers, 0));
+  EXPECT_EQ(again.err, "");
+
+  const Outcome missing = run(command + " --set batch=2", "SHAPEJIT_NVRTC=/absent");
+  EXPECT_EQ(missing.status, 1);
+  EXPECT_THAT(missing.err, HasSubstr("no NVRTC"));
+}
+
+TEST_F(Tool, PrewarmBuildsTheRestWhenOneRowFails) {
+  write_file(
+      folder / "net.txt",
+      "transpose shape=5x6\nconv2d x=1x1x1x1 k=1 kernel=1 dtype=f16\ntranspose shape=5x1x6\n");
+  const Outcome outcome = run(R"(prewarm "$DIR/net.txt" -j 3 --json --cache "$DIR/other")");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.counts(), testing::ElementsAre(1, 0, 1));
+  EXPECT_THAT(outcome.err, HasSubstr("dtype"));
+  EXPECT_THAT(run(R"(info --cache "$DIR/other")").out, HasSubstr("1 entries"));
+}
+
+TEST_F(Tool, EightProcessesShareOneColdEntry) {
+  const Outcome outcome = shell(
+      R"(for i in 1 2 3 4 5 6 7 8; do "$TOOL" bench 'transpose shape=33x65' || echo failed >&2 & done; wait)");
+  EXPECT_EQ(outcome.err, "");
+  EXPECT_EQ(folder.files().size(), 3);  // With the two that hold the output.
+}
+
+TEST_F(Tool, DrawsProgressOnlyOnATerminal) {
+  EXPECT_EQ(run("prewarm 'transpose shape=5x6'").err, "");
+  if (shell("command -v script").status != 0) GTEST_SKIP() << "no script(1) to provide a terminal";
+  EXPECT_THAT(
+      shell(R"(script -qc '"$TOOL" prewarm bench/workloads/vgg16.txt' /dev/null </dev/null)").out,
+      HasSubstr("####] 9/9"));
+}
+
+TEST_F(Tool, BadUsageIsStatusTwoWithTheCause) {
+  write_file(folder / "bad.txt", "transpose shape=5x6\ngemm m=1\n");
+  const std::pair<const char*, const char*> cases[] = {
+      {"", "subcommand"},
+      {"prewarm", "FILE"},
+      {"prewarm absent.txt", "absent.txt"},
+      {R"(prewarm "$DIR/bad.txt")", "bad.txt:2: n: is missing"},
+      {"prewarm bench/workloads/vgg16.txt --target tpu", "tpu"},
+      {"prewarm bench/workloads/vgg16.txt -j 0", "jobs"},
+      {"bench bench/workloads/vgg16.txt --set colour=red", "colour"},
+      {"explain bench/workloads/vgg16.txt", "one problem"},
+  };
+  for (const auto& [arguments, words] : cases) {
+    const Outcome outcome = run(arguments);
+    EXPECT_EQ(outcome.status, 2) << arguments;
+    EXPECT_THAT(outcome.err, HasSubstr(words));
+  }
+  EXPECT_FALSE(std::filesystem::exists(folder / "cache"));
+  EXPECT_THAT(run("info", "SHAPEJIT_ON_MISS=maybe").err, HasSubstr("SHAPEJIT_ON_MISS"));
+}
+
+TEST_F(Tool, AMissingGpuIsOneClearError) {
+  for (const char* command : {"bench", "prewarm"}) {
+    const Outcome outcome =
+        run(fmt::format("{} {} --target cuda", command, kNetworks), "CUDA_VISIBLE_DEVICES=");
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.err,
+                testing::MatchesRegex("shapejit: target: [^\n]*(GPU|CPU-only)[^\n]*\n"));
+  }
+}
+
+TEST_F(Tool, AnOlderCpuGetsWhatItCanRunOrAClearError) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the emulator cannot run a sanitized program";
+#endif
+  if (shell("command -v qemu-x86_64").status != 0) GTEST_SKIP() << "no qemu-x86_64 to emulate one";
+  const std::string_view layer =
+      "bench 'conv2d x=1x9x8x8 k=9 kernel=3x3 act=gelu' 'transpose shape=9x9' --json";
+  const Outcome no_avx2 = run(layer, "qemu-x86_64 -cpu Nehalem");
+  EXPECT_EQ(no_avx2.status, 1);
+  EXPECT_THAT(no_avx2.err, HasSubstr("lacks AVX2"));
+  EXPECT_EQ(
+      run("prewarm 'transpose shape=9x9' --target cpu:avx2", "qemu-x86_64 -cpu Nehalem").status, 0);
+
+  const Outcome avx2 = run(layer, "qemu-x86_64 -cpu Haswell");
+  EXPECT_EQ(avx2.status, 0) << avx2.err;
+  EXPECT_EQ(avx2.json()["target"], "cpu:avx2");
+  EXPECT_THAT(run(fmt::format("{} --target cpu:avx512", layer), "qemu-x86_64 -cpu Haswell").err,
+              HasSubstr("lacks avx512"));
+}
+
+TEST_F(Tool, WorksWithNoHome) {
+  const Outcome outcome =
+      run("bench 'transpose shape=5x6'", "env -u HOME -u XDG_CACHE_HOME -u SHAPEJIT_CACHE_DIR");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
+TEST_F(Tool, BenchKeepsANameAsText) {
+  write_file(folder / "net.txt", "gemm m=2 n=2 k=2 name=a\"\\{}%s\n");
+  const Outcome outcome = run(R"(bench "$DIR/net.txt" --json --plans 2)");
+  EXPECT_EQ(outcome.json()["rows"][0]["name"], "a\"\\{}%s");
+  EXPECT_GT(outcome.json()["rows"][0]["seconds"], 0);
+}
+
+TEST_F(Tool, ExplainGivesThePlanAndDumpsTheCode) {
+  const Outcome conv =
+      run(R"(explain 'conv2d x=1x64x56x56 k=64 kernel=3x3 pad=1' --dump "$DIR/x86")");
+  EXPECT_THAT(conv.out, testing::ContainsRegex("plan +winograd"));
+  EXPECT_GT(std::filesystem::file_size(folder / "x86/kernel.bin"), 1000);
+  run(R"(explain 'transpose shape=64x64' --dump "$DIR/orc")");
+  EXPECT_THAT(read_file(folder / "orc/kernel0.ll"), HasSubstr("shufflevector"));
+}
+
+}  // namespace
+}  // namespace shapejit::test

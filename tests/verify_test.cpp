@@ -1,0 +1,52 @@
+// The sweeps are only worth something if the checker can fail.
+#include "src/verify/trial.hpp"
+#include "tests/support.hpp"
+
+namespace shapejit::test {
+namespace {
+
+std::string failure_after(const Problem& problem, const std::function<void(float* y)>& tamper) {
+  verify::Trial trial(problem, "cpu");
+  const Kernel kernel = diskless_runtime().compile(problem);
+  const verify::Launch launch = trial.bind(kernel);
+  const auto tampered = [&](void* stream) {
+    launch(stream);
+    tamper(static_cast<float*>(trial.sets().front().y.pointer()));
+  };
+  return trial.check(tampered, verify::Tolerance::of(DType::f32, kernel.plan())).failure;
+}
+
+TEST(Checker, CatchesEachKindOfFaultAndPrintsTheLine) {
+  const Problem gemm = "gemm m=3 n=5 k=7 ldc=6";
+  EXPECT_EQ(failure_after(gemm, [](float*) {}), "");
+  EXPECT_THAT(failure_after(gemm, [](float* y) { y[16] += 1e-4F; }),
+              testing::AllOf(testing::StartsWith(gemm.line()), HasSubstr("y[0,2,4]")));
+  EXPECT_THAT(failure_after(gemm, [](float* y) { y[5] = 0; }), HasSubstr("between the elements"));
+  EXPECT_THAT(
+      failure_after("conv2d x=1x1x1x1 k=3 kernel=1 layout=nchw8", [](float* y) { y[3] = 1; }),
+      HasSubstr("padding"));
+  EXPECT_THAT(failure_after("transpose shape=2x3", [](float* y) { std::swap(y[1], y[2]); }),
+              HasSubstr("is not x["));
+}
+
+TEST(Checker, CatchesAnOutputThatWasNeverWritten) {
+  verify::Trial trial("gemm m=3 n=5 k=7", "cpu", {.most_terms = 1});
+  EXPECT_THAT(trial.check([](void*) {}, {1, 1}).failure, HasSubstr("nan"));
+}
+
+TEST(Checker, GuardPagesTouchTheOperands) {
+  const auto survives = [](verify::Guard guard, int index) {
+    return passes_in_child([=] {
+      const verify::Memory memory("cpu", 12, guard, 0, 4);
+      static_cast<volatile float*>(memory.pointer())[index] = 0;
+      return true;
+    });
+  };
+  EXPECT_TRUE(survives(verify::Guard::after, 2));
+  EXPECT_FALSE(survives(verify::Guard::after, 3));
+  EXPECT_TRUE(survives(verify::Guard::before, 0));
+  EXPECT_FALSE(survives(verify::Guard::before, -1));
+}
+
+}  // namespace
+}  // namespace shapejit::test
