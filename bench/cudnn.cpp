@@ -19,7 +19,7 @@ using Numbers = std::vector<std::int64_t>;
 /// PyTorch's autotuner stops at 10.
 constexpr std::int64_t kEnginesPerHeuristic = 16;
 
-enum Uid : std::int64_t { kX = 1, kW, kBias, kResidual, kY, kFirstVirtual };
+enum Uid : std::uint8_t { kX = 1, kW, kBias, kResidual, kY, kFirstVirtual };
 
 void check(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_SUCCESS) return;

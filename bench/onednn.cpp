@@ -77,11 +77,11 @@ class OneDnn final : public Peer {
 
   Contender contender(const std::string& name, const dnnl::primitive& primitive,
                       const Arguments& arguments, const std::vector<Buffer>& keep) {
-    const verify::Launch launch = [this, primitive, arguments, keep](void*) {
+    const auto launch = [this, primitive, arguments, keep](void*) {
       primitive.execute(stream_, arguments);
       stream_.wait();
     };
-    return {name, [launch](std::size_t) { return launch; }};
+    return {name, [launch](std::size_t) { return verify::Launch(launch); }};
   }
 
   /// Copies the trial's x, w and y into the layouts that `plan` chose.

@@ -1,5 +1,5 @@
 # An operation is a folder here. Its struct joins the variant in include/shapejit/problem.hpp.
-set(library_folders core runtime tensor_core conv2d gemm local2d transpose)
+set(library_folders core runtime cpu tensor_core conv2d gemm local2d transpose)
 
 list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${patterns})

@@ -1,8 +1,9 @@
 add_library(shapejit_templates STATIC
   x86/activation.cpp
   x86/epilogue.cpp
+  x86/lanewise_conv.cpp
   x86/micro_kernel.cpp
-  x86/panel_packer.cpp
+  x86/matrix_copy.cpp
   x86/vector_memory.cpp
   x86/winograd_matrices.cpp
   x86/winograd_transforms.cpp)

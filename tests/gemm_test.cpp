@@ -11,6 +11,8 @@ Gemm random_gemm(Random& random) {
   };
   Gemm gemm{
       .m = extent(), .n = extent(), .k = extent(), .ta = random.one_in(2), .tb = random.one_in(2)};
+  if (random.one_in(20)) gemm.k = random.between(500, 1700);
+  if (random.one_in(30)) gemm.m = random.between(500, 1200);
   if (random.one_in(3)) gemm.lda = (gemm.ta ? gemm.m : gemm.k) + random.between(0, 9);
   if (random.one_in(3)) gemm.ldb = (gemm.tb ? gemm.k : gemm.n) + random.between(0, 9);
   if (random.one_in(3)) gemm.ldc = gemm.n + random.between(0, 9);
@@ -20,8 +22,14 @@ Gemm random_gemm(Random& random) {
   if (random.one_in(3)) gemm.stride_a = 0;
   if (random.one_in(3)) gemm.stride_b = 0;
   if (random.one_in(3)) gemm.stride_c = gemm.m * (gemm.n + 9);
-  gemm.prepack = random.pick({Prepack::none, Prepack::b});
+  gemm.prepack = random.pick({Prepack::none, Prepack::none, Prepack::a, Prepack::b, Prepack::ab});
   random.choose_epilogue(gemm);
+  gemm.dtype = random.pick({DType::f32, DType::f64});
+  if (random.one_in(3)) {
+    gemm.alpha = 1;
+    gemm.beta = 0;
+    random.make_quantized(gemm);
+  }
   return gemm;
 }
 
@@ -32,7 +40,7 @@ TEST_P(GemmSweep, RandomProblems) {
   std::vector<Problem> problems;
   problems.reserve(2000);
   for (int i = 0; i < 2000; ++i) problems.emplace_back(random_gemm(random));
-  check(problems);
+  check(problems, 3);
 }
 
 TEST_P(GemmSweep, EveryTailOfTheRegisterTile) {

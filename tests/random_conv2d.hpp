@@ -18,7 +18,7 @@ inline Conv2d for_target(Conv2d conv, const Target& target, Random& random) {
 /// A view with gaps, whose axes may run backwards. A GPU's channels stay contiguous.
 inline Nchw random_view(const Nchw& extents, Layout layout, const Target& target, Random& random) {
   const int64_t gap = target.is_cuda() ? random.pick<int64_t>({1, 2, 8}) : 1;
-  const int64_t block = layout == Layout::nchw8 ? 8 : 1;
+  const int64_t block = layout == Layout::nchw8 ? 8 : layout == Layout::nchw4 ? 4 : 1;
   int64_t span = !target.is_cuda() && random.one_in(4) ? 2 * block : block;
   const auto next = [&](int64_t extent, bool may_flip) {
     const int64_t stride = span;
@@ -32,6 +32,21 @@ inline Nchw random_view(const Nchw& extents, Layout layout, const Target& target
   if (layout != Layout::nhwc) strides.c = next((extents.c + block - 1) / block, true);
   strides.n = next(extents.n, true);
   return strides;
+}
+
+/// What only the CPU has: groups, per-sample filters and 8-bit types.
+inline void add_cpu_features(Conv2d& conv, Random& random) {
+  if (random.one_in(3)) {
+    conv.groups = random.between(2, random.pick({5, 40}));
+    const int64_t inputs = random.pick<int64_t>({1, 1, 1, 2, 3, 4, 8, conv.groups > 5 ? 5 : 16, conv.groups > 5 ? 6 : 20});
+    conv.x.c = conv.groups * inputs;
+    conv.k = conv.groups * (random.one_in(3) ? random.between(1, conv.groups > 5 ? 4 : 40) : inputs);
+  }
+  conv.per_sample = random.one_in(8);
+  if (random.one_in(3)) {
+    conv.layout = random.pick({Layout::nhwc, Layout::nchw4});
+    random.make_quantized(conv);
+  }
 }
 
 inline Conv2d random_conv2d(const Target& target, Random& random) {
@@ -59,6 +74,7 @@ inline Conv2d random_conv2d(const Target& target, Random& random) {
   conv.flip = random.one_in(4);
   conv.w_layout = random.pick({WeightLayout::oihw, WeightLayout::ohwi});
   random.choose_epilogue(conv);
+  if (!target.is_cuda()) add_cpu_features(conv, random);
   if (target.is_cuda() && random.one_in(6)) conv.align = random.pick({2, 4, 8});
   if (random.one_in(4)) conv.x_strides = random_view(conv.x, conv.layout, target, random);
   if (random.one_in(4)) {

@@ -1,6 +1,7 @@
 // Runs many problems against their references, with guard pages around every operand.
 #pragma once
 
+#include <algorithm>
 #include <random>
 #include <vector>
 
@@ -28,6 +29,13 @@ class Random {
     op.bias = one_in(2);
     op.residual = one_in(3);
     op.act = one_in(3) ? Activation::none : static_cast<Activation>(between(1, 6));
+  }
+
+  template <class Op>
+  void make_quantized(Op& op) {
+    op.dtype = pick({DType::s8, DType::u8});
+    op.out_dtype = pick({DType::s8, DType::u8, DType::s32, DType::f32});
+    if (op.out_dtype == DType::s32) op.act = std::min(op.act, Activation::relu);
   }
 
  private:

@@ -40,6 +40,23 @@ class Operand {
   std::uint64_t format_ = 0;
 };
 
+/// The run-time operands of an s8 or u8 problem, whose output is
+///
+///     value = act(x_scale * w_scale[k] * (sum + bias[k]) + r_scale * (residual - r_zero))
+///     y = saturate(round_half_even(value / y_scale) + y_zero)
+///
+/// where `sum` is the exact sum of (x - x_zero) * w. An f32 output is `value`, and an s32 output
+/// act(sum + bias[k] + residual).
+struct Quantization {
+  float x_scale = 1;
+  std::int32_t x_zero = 0;
+  const float* w_scale = nullptr;  ///< One for each output channel or column.
+  float r_scale = 1;
+  std::int32_t r_zero = 0;
+  float y_scale = 1;
+  std::int32_t y_zero = 0;
+};
+
 /// A gemm takes a, b and c; the other operations take x, w and y.
 struct Operands {
   const void* x = nullptr;
@@ -50,6 +67,7 @@ struct Operands {
   const void* residual = nullptr;  ///< Laid out like the output, which it may be.
   void* y = nullptr;
   void* c = nullptr;
+  Quantization quantization{};
 };
 
 /// Scratch memory of the target, of any alignment and content, for one call at a time.
@@ -67,6 +85,9 @@ struct CallOptions {
   void* stream = nullptr;  ///< A CUstream or cudaStream_t; unused on the CPU.
 };
 
+/// A gemm kernel with no handle around it, and so with no checks.
+using GemmFunction = void (*)(const void* a, const void* b, void* c);
+
 /// Where a kernel's code came from.
 enum class Origin : std::uint8_t {
   compiled,  ///< From NVRTC or LLVM, just now.
@@ -83,9 +104,17 @@ class SHAPEJIT_API Kernel {
   /// is written, if an operand or the workspace does not suit the problem.
   void operator()(const Operands& operands, const CallOptions& options = {}) const;
 
-  /// Packs a convolution's w, or the b of a gemm with prepack=b. On CUDA, `weights` may be host or
+  /// Packs a convolution's w, or the b of a gemm with prepack=b or ab. On CUDA, `weights` may be host or
   /// device memory and is read after the earlier work on `stream`. Returns when the copy is made.
   Packed pack(const void* weights, void* stream = nullptr) const;
+
+  /// Likewise, the a of a gemm with prepack=a or ab.
+  Packed pack_a(const void* a, void* stream = nullptr) const;
+
+  /// The bare function of a small CPU gemm, valid while any copy of this handle lives. Every f32 or
+  /// f64 product with extents from 1 to 64 has one, unless it has a batch, a bias, a residual or
+  /// prepacking. Throws UnsupportedProblem for a kernel that has none.
+  GemmFunction function() const;
 
   std::size_t workspace_size() const noexcept;
   Buffer make_workspace() const { return {target(), workspace_size()}; }
@@ -101,6 +130,8 @@ class SHAPEJIT_API Kernel {
   friend class Runtime;
   Kernel(std::shared_ptr<const struct LoadedKernel> loaded, Origin origin)
       : loaded_(std::move(loaded)), origin_(origin) {}
+
+  Packed pack_operand(bool is_a, const void* source, void* stream) const;
 
   std::shared_ptr<const struct LoadedKernel> loaded_;
   Origin origin_;

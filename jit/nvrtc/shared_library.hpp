@@ -11,10 +11,12 @@
 #define SHAPEJIT_QUOTE(text) #text
 #define SHAPEJIT_SYMBOL_NAME(function) SHAPEJIT_QUOTE(function)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared.
 /// Declares a member, named like the function, that points to it in the member `library`.
 #define SHAPEJIT_IMPORT(function)  \
   decltype(&::function) function = \
       library.find<decltype(&::function)>(SHAPEJIT_SYMBOL_NAME(function))
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace shapejit::cuda {
 

@@ -24,10 +24,10 @@ bool fits_displacement(std::int64_t bytes) {
 
 }  // namespace
 
-Assembler::Assembler(Isa isa)
+Assembler::Assembler(const VectorType& type)
     : Xbyak::CodeGenerator(Xbyak::DEFAULT_MAX_CODE_SIZE, Xbyak::AutoGrow, draft_allocator()),
-      isa_(isa),
-      free_vectors_(~std::uint32_t{0} >> (32 - registers_of(isa))) {}
+      type_(type),
+      free_vectors_(~std::uint32_t{0} >> (32 - registers_of(type.isa))) {}
 
 void Assembler::pad_to(std::size_t alignment) {
   while (getSize() % alignment != 0) int3();
@@ -36,6 +36,7 @@ void Assembler::pad_to(std::size_t alignment) {
 std::size_t Assembler::function(const std::function<void()>& body) {
   pad_to(64);
   const std::size_t entry = getSize();
+  mask_count_ = 0;
   body();
   vzeroupper();
   ret();
@@ -60,7 +61,7 @@ Vector Assembler::vector() {
   if (free_vectors_ == 0) throw CompileError("", "an x86 emitter ran out of vector registers");
   const int index = std::countr_zero(free_vectors_);
   free_vectors_ &= free_vectors_ - 1;
-  return {is_avx512() ? Xbyak::Ymm(Xbyak::Zmm(index)) : Xbyak::Ymm(index), free_vectors_};
+  return {vector_bytes() == 64 ? Xbyak::Ymm(Xbyak::Zmm(index)) : Xbyak::Ymm(index), free_vectors_};
 }
 
 Vector Assembler::zeros() {
@@ -90,36 +91,48 @@ Xbyak::Address Assembler::pooled(const std::vector<std::uint32_t>& words) {
   return ptr[rip + constants_[words]];
 }
 
-Xbyak::Address Assembler::constant(float value) {
-  return pooled(std::vector(lanes(), std::bit_cast<std::uint32_t>(value)));
-}
-
-Xbyak::Address Assembler::leading_ones(int count) {
-  std::vector<std::uint32_t> words(lanes());
-  std::fill_n(words.begin(), count, ~std::uint32_t{0});
+Xbyak::Address Assembler::constant(double value) {
+  const std::uint32_t single = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+  const auto pair = is_f64() ? std::bit_cast<std::array<std::uint32_t, 2>>(value) : std::array{single, single};
+  std::vector<std::uint32_t> words(vector_bytes() / 4);
+  for (std::size_t i = 0; i < words.size(); ++i) words[i] = pair[i % 2];
   return pooled(words);
 }
 
-void Assembler::mask_leading(int count) {
-  kmovw(k1, pooled({(1U << count) - 1}));
+Xbyak::Address Assembler::constant_words(std::vector<std::uint32_t> words) {
+  words.resize(vector_bytes() / 4);
+  return pooled(words);
 }
 
-void Assembler::loop(std::int64_t count, const std::vector<Step>& steps,
-                     const std::function<void()>& body) {
-  const std::array counters = {r10, r11, rbx, r12, r13, r14, r15};
-  const Xbyak::Reg64 counter = counters.at(loop_depth_);
-  const bool callee_saved = loop_depth_ >= 2;
-  ++loop_depth_;
-  if (callee_saved) push(counter);
-  mov(counter, count);
-  Xbyak::Label top;
-  L(top);
-  body();
-  for (const Step& step : steps) advance(step.base, step.bytes);
-  dec(counter);
-  jnz(top);
-  if (callee_saved) pop(counter);
-  --loop_depth_;
+Xbyak::Address Assembler::leading_ones(int count) {
+  return constant_words(std::vector(count, ~std::uint32_t{0}));
+}
+
+void Assembler::mask_leading(int count) {
+  if (std::exchange(mask_count_, count) != count) kmovw(k1, pooled({(1U << count) - 1}));
+}
+
+void Assembler::with_register(const std::function<void(const Xbyak::Reg64&)>& body) {
+  const std::array pool = {r10, r11, rbx, rbp, r12, r13, r14, r15};
+  const Xbyak::Reg64 taken = pool.at(registers_taken_);
+  const bool callee_saved = registers_taken_++ >= 2;
+  if (callee_saved) push(taken);
+  body(taken);
+  if (callee_saved) pop(taken);
+  --registers_taken_;
+}
+
+void Assembler::loop(std::int64_t count, const std::vector<Step>& steps, const std::function<void()>& body) {
+  with_register([&](const Xbyak::Reg64& counter) {
+    mov(counter, count);
+    Xbyak::Label top;
+    L(top);
+    mask_count_ = 0;
+    body();
+    for (const Step& step : steps) advance(step.base, step.bytes);
+    dec(counter);
+    jnz(top);
+  });
 }
 
 void Assembler::repeat(std::int64_t count, const std::vector<Step>& steps,
@@ -144,13 +157,14 @@ void Assembler::for_parts(std::int64_t total, std::int64_t part, const std::vect
   for (const Step& step : steps) advance(step.base, -whole * step.bytes);
 }
 
-void Assembler::with_stack(int bytes, const std::function<void(const Pointer&)>& body) {
-  push(rbp);
-  mov(rbp, rsp);
-  sub(rsp, bytes);
-  and_(rsp, -vector_bytes());
-  body({rsp});
-  leave();
+void Assembler::with_stack(int bytes, const std::function<void(const Xbyak::Reg64&)>& body) {
+  with_register([&](const Xbyak::Reg64& memory) {
+    sub(rsp, bytes + vector_bytes());
+    lea(memory, ptr[rsp + vector_bytes()]);
+    and_(memory, -vector_bytes());
+    body(memory);
+    add(rsp, bytes + vector_bytes());
+  });
 }
 
 }  // namespace shapejit::x86

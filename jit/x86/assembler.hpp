@@ -19,7 +19,7 @@ namespace shapejit::x86 {
 
 /// A register and a byte offset that is known while emitting, and so costs no instruction.
 struct Pointer {
-  Xbyak::Reg64 base;
+  Xbyak::Reg64 base = Xbyak::Reg64();
   std::int64_t offset = 0;
 
   Pointer operator+(std::int64_t bytes) const { return {base, offset + bytes}; }
@@ -55,16 +55,48 @@ class Vector : public Xbyak::Ymm {
   std::uint32_t* pool_ = nullptr;
 };
 
-/// Functions may use the argument registers and r9 freely. rax belongs to at() and advance(), k1 to
-/// partial accesses, and the other registers to repeat().
+/// What the vectors of a piece of code are.
+struct VectorType {
+  VectorType(Isa instructions, int bytes_per_lane = 4)
+      : isa(instructions), lane_bytes(bytes_per_lane), bytes(static_cast<int>(instructions) / 8) {}
+
+  int lanes() const { return bytes / lane_bytes; }
+
+  Isa isa;
+  int lane_bytes;  ///< 4 or 8.
+  int bytes;       ///< AVX-512 code may also use 32.
+};
+
+/// Functions may use the six argument registers freely. rax belongs to address(), k1 to
+/// mask_leading(), and the other registers to loops and with_register().
 class Assembler : public Xbyak::CodeGenerator {
  public:
-  explicit Assembler(Isa isa);
+  explicit Assembler(const VectorType& type);
 
-  Isa isa() const { return isa_; }
-  bool is_avx512() const { return isa_ == Isa::avx512; }
-  int lanes() const { return lanes_of(isa_); }
-  int vector_bytes() const { return static_cast<int>(isa_) / 8; }
+  Isa isa() const { return type_.isa; }
+  bool is_avx512() const { return type_.isa == Isa::avx512; }
+  bool is_f64() const { return type_.lane_bytes == 8; }
+  int lanes() const { return type_.lanes(); }
+  int vector_bytes() const { return type_.bytes; }
+
+  // Floating-point instructions, in their ps or pd form as the lanes require.
+#define SHAPEJIT_EITHER_PRECISION(name)                                                 \
+  void name(const Xbyak::Xmm& to, const Xbyak::Xmm& left, const Xbyak::Operand& right) { \
+    is_f64() ? name##pd(to, left, right) : name##ps(to, left, right);                   \
+  }
+  SHAPEJIT_EITHER_PRECISION(vadd)
+  SHAPEJIT_EITHER_PRECISION(vsub)
+  SHAPEJIT_EITHER_PRECISION(vmul)
+  SHAPEJIT_EITHER_PRECISION(vdiv)
+  SHAPEJIT_EITHER_PRECISION(vmax)
+  SHAPEJIT_EITHER_PRECISION(vmin)
+  SHAPEJIT_EITHER_PRECISION(vfmadd213)
+  SHAPEJIT_EITHER_PRECISION(vfmadd231)
+  SHAPEJIT_EITHER_PRECISION(vfnmadd231)
+#undef SHAPEJIT_EITHER_PRECISION
+  void vbroadcast(const Vector& to, const Xbyak::Address& from) {
+    is_f64() ? vbroadcastsd(to, from) : vbroadcastss(to, from);
+  }
 
   /// Emits `body` as a function, and returns its offset in the finished block.
   std::size_t function(const std::function<void()>& body);
@@ -82,11 +114,16 @@ class Assembler : public Xbyak::CodeGenerator {
   void advance(const Xbyak::Reg64& base, std::int64_t bytes);
 
   /// A memory operand with `value` in every lane.
-  Xbyak::Address constant(float value);
-  /// A memory operand whose first `count` lanes have all bits set, and the others none.
+  Xbyak::Address constant(double value);
+  /// A memory operand with these four-byte words, and zeros after them.
+  Xbyak::Address constant_words(std::vector<std::uint32_t> words);
+  /// A memory operand whose first `count` words have all bits set, and the others none.
   Xbyak::Address leading_ones(int count);
-  /// Sets k1 to the first `count` lanes.
+  /// Sets the first `count` bits of k1, and clears the others.
   void mask_leading(int count);
+
+  /// Runs `body` with a general register of its own.
+  void with_register(const std::function<void(const Xbyak::Reg64&)>& body);
 
   /// Runs `body` `count` times, then takes the steps back, leaving the registers as they were.
   void repeat(std::int64_t count, const std::vector<Step>& steps,
@@ -97,17 +134,18 @@ class Assembler : public Xbyak::CodeGenerator {
   void for_parts(std::int64_t total, std::int64_t part, const std::vector<Step>& steps,
                  const std::function<void(std::int64_t size)>& body);
 
-  /// Runs `body` with `bytes` of aligned stack memory.
-  void with_stack(int bytes, const std::function<void(const Pointer&)>& body);
+  /// Runs `body` with `bytes` of aligned stack memory, whose address it gets in a register of its own.
+  void with_stack(int bytes, const std::function<void(const Xbyak::Reg64&)>& body);
 
  private:
   Xbyak::Address pooled(const std::vector<std::uint32_t>& words);
   void loop(std::int64_t count, const std::vector<Step>& steps, const std::function<void()>& body);
   void pad_to(std::size_t alignment);
 
-  Isa isa_;
+  VectorType type_;
   std::uint32_t free_vectors_;
-  std::size_t loop_depth_ = 0;
+  std::size_t registers_taken_ = 0;
+  int mask_count_ = 0;  // What k1 is known to hold here; 0 if nothing.
   std::map<std::vector<std::uint32_t>, Xbyak::Label> constants_;
 };
 

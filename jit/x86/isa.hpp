@@ -32,4 +32,9 @@ inline bool host_has(Isa isa) {
          __builtin_cpu_supports("avx512cd");
 }
 
+/// AVX-512's dot product of bytes, which x86-64-v4 does not promise.
+inline bool host_has_vnni() {
+  return host_has(Isa::avx512) && __builtin_cpu_supports("avx512vnni");
+}
+
 }  // namespace shapejit::x86

@@ -15,16 +15,24 @@ struct Geometry {
         y(window.output(problem.x, problem.k), problem.layout, problem.y_strides) {}
 
   int64_t pixels() const { return y.extents.n * y.extents.h * y.extents.w; }
+  int64_t group_inputs() const { return conv.x.c / conv.groups; }
+  int64_t group_outputs() const { return conv.k / conv.groups; }
   /// Products in one output's sum.
-  int64_t reduction() const { return conv.x.c / conv.groups * window.taps(); }
+  int64_t reduction() const { return group_inputs() * window.taps(); }
 
   /// Where the caller's weights hold the factor of tap (r, s), counted from the window's top left.
   int64_t weight_offset(int64_t k, int64_t c, int64_t r, int64_t s) const {
     const int64_t forward = r * conv.kernel.w + s;
     const int64_t tap = conv.flip ? window.taps() - 1 - forward : forward;
-    const int64_t channels = conv.x.c / conv.groups;
+    const int64_t channels = group_inputs();
     return conv.w_layout == WeightLayout::ohwi ? (k * window.taps() + tap) * channels + c
                                                : (k * channels + c) * window.taps() + tap;
+  }
+
+  /// From one weight to the next, for each argument of weight_offset.
+  Nchw weight_strides() const {
+    const int64_t first = weight_offset(0, 0, 0, 0);
+    return {weight_offset(1, 0, 0, 0) - first, weight_offset(0, 1, 0, 0) - first, weight_offset(0, 0, 1, 0) - first, weight_offset(0, 0, 0, 1) - first};
   }
 
   /// Calls visit(position, weight_offset) for filter k, in the order tap row, tap column, channel.
@@ -33,7 +41,7 @@ struct Geometry {
     int64_t position = 0;
     for (int64_t r = 0; r < conv.kernel.h; ++r) {
       for (int64_t s = 0; s < conv.kernel.w; ++s) {
-        for (int64_t c = 0; c < conv.x.c / conv.groups; ++c)
+        for (int64_t c = 0; c < group_inputs(); ++c)
           visit(position++, weight_offset(k, c, r, s));
       }
     }
@@ -41,8 +49,8 @@ struct Geometry {
 
   /// Names a packed form of these weights, given the algorithm's own part of it.
   std::string packed_format(std::string_view algorithm) const {
-    return fmt::format("{} {} {}x{}x{}x{} flip={}", algorithm, to_text(conv.dtype), conv.k,
-                       conv.x.c, conv.kernel.h, conv.kernel.w, conv.flip);
+    return fmt::format("{} {} {}x{}x{}x{} groups={} flip={}", algorithm, to_text(conv.dtype), conv.k,
+                       conv.x.c, conv.kernel.h, conv.kernel.w, conv.groups, conv.flip);
   }
 
   Conv2d conv;

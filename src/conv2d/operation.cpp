@@ -55,15 +55,13 @@ Conv2d Operation<Conv2d>::normalize(Conv2d op) {
 
 template <>
 Signature Operation<Conv2d>::signature(const Conv2d& op) {
-  return {.weights = true, .bias = op.bias, .residual = op.residual, .writes_output = op.x.n > 0};
+  Signature signature = arithmetic_signature(op);
+  signature.writes_output = op.x.n > 0;
+  return signature;
 }
 
 template <>
 Plans Operation<Conv2d>::plan(const Conv2d& op, const Machine& machine) {
-  require<UnsupportedProblem>(op.groups == 1, "groups", "only groups=1 has a kernel, not {}",
-                              op.groups);
-  require<UnsupportedProblem>(!op.per_sample, "per_sample", "only shared filters have a kernel");
-  require<UnsupportedProblem>(!op.out_dtype, "out_dtype", "must be the same as dtype");
   const conv2d::Geometry geometry(op);
   return machine.is_cuda() ? plan_on_cuda(geometry, machine) : plan_on_cpu(geometry, machine.isa());
 }

@@ -61,6 +61,10 @@ void check_arithmetic_types(DType dtype, DType out_dtype, Math math) {
   check_enum("math", math);
   require(dtype != DType::c128, "dtype", "c128 is for transposes only");
   require(out_dtype != DType::c128, "out_dtype", "c128 is for transposes only");
+  const bool quantized = size_of(dtype) == 1;
+  require(dtype != DType::s32, "dtype", "s32 is only an output type; use out_dtype");
+  require(quantized || (size_of(out_dtype) > 1 && out_dtype != DType::s32), "out_dtype",
+          "{} needs dtype s8 or u8, not {}", to_text(out_dtype), to_text(dtype));
   require(math == Math::strict || dtype == DType::f32, "math", "tf32 needs dtype=f32, not {}",
           to_text(dtype));
 }

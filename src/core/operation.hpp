@@ -10,13 +10,22 @@ namespace shapejit {
 
 /// Which operands a problem takes.
 struct Signature {
+  bool is_quantized() const { return weights && size_of(dtype) == 1; }
+
   bool matrices = false;  ///< They are called a, b and c, not x, w and y.
   bool weights = false;
   bool bias = false;
   bool residual = false;
+  DType dtype = DType::f32;
+  DType out_dtype = DType::f32;
   bool reads_inputs = true;   ///< False if x and w are empty, and so may be null.
   bool writes_output = true;  ///< False if there is nothing to compute, and all may be null.
 };
+
+template <class Op>
+Signature arithmetic_signature(const Op& op) {
+  return {.weights = true, .bias = op.bias, .residual = op.residual, .dtype = op.dtype, .out_dtype = op.out_dtype.value_or(op.dtype)};
+}
 
 /// All that the runtime knows of an operation. Its folder defines these members for its struct.
 template <class Op>

@@ -8,48 +8,36 @@
 
 #include "jit/arithmetic.hpp"
 #include "jit/listing.hpp"
+#include "shapejit/kernel.hpp"
 #include "src/core/team.hpp"
 
 namespace shapejit {
 
 /// The operands of a call, already checked. A gemm's a, b and c arrive as x, w and y.
 struct Call {
-  const void* x;
-  const void* w;
-  const void* bias;
-  const void* residual;
-  void* y;
+  const std::byte* x;
+  const std::byte* w;
+  const std::byte* bias;
+  const std::byte* residual;
+  std::byte* y;
+  const Quantization* quantization;
   void* stream;
   Team team;
 };
 
-/// The operands of an f32 call. An absent one stays null at any offset.
-struct FloatOperands {
-  explicit FloatOperands(const Call& call)
-      : x(static_cast<const float*>(call.x)),
-        w(static_cast<const float*>(call.w)),
-        y(static_cast<float*>(call.y)),
-        bias_(static_cast<const float*>(call.bias)),
-        residual_(static_cast<const float*>(call.residual)) {}
+/// An absent operand stays null at any offset.
+template <class Element>
+const Element* offset_by(const Element* operand, int64_t offset) {
+  return operand != nullptr ? operand + offset : nullptr;
+}
 
-  const float* bias(int64_t offset) const { return bias_ != nullptr ? bias_ + offset : nullptr; }
-  const float* residual(int64_t offset) const {
-    return residual_ != nullptr ? residual_ + offset : nullptr;
-  }
-
-  const float* x;
-  const float* w;
-  float* y;
-
- private:
-  const float* bias_;
-  const float* residual_;
-};
+/// The operands that can be packed.
+enum class Input : std::uint8_t { x, w };
 
 struct Packing {
-  int64_t source_bytes = 0;
+  int64_t source_bytes = 0;  ///< Only needed on CUDA.
   int64_t packed_bytes = 0;
-  /// Kernels with the same format can share packed weights. Empty if nothing is packed.
+  /// Kernels with the same format can share a packed operand. Empty if it is not packed.
   std::string format{};
 };
 
@@ -58,7 +46,9 @@ struct Footprint {
   std::size_t code_bytes = 0;
   int64_t scratch_bytes = 0;  ///< For each thread.
   int useful_threads = 1;
-  Packing packing{};
+  Packing packed_w{};
+  Packing packed_x{};
+  GemmFunction function = nullptr;
 };
 
 class Executable {
@@ -66,8 +56,8 @@ class Executable {
   virtual ~Executable() = default;
   virtual Footprint footprint() const = 0;
   virtual void run(const Call& call) const = 0;
-  /// From host memory to zeroed host memory, whatever the target.
-  virtual void pack(const void* /*weights*/, void* /*packed*/) const {}
+  /// From host memory to zeroed host memory, whatever the target. Allocates nothing.
+  virtual void pack(Input /*which*/, const std::byte* /*source*/, std::byte* /*packed*/) const {}
 };
 
 /// A compiler's output: what the disk cache stores.

@@ -27,7 +27,7 @@ struct Team {
       work(edge(index), edge(index + 1), scratch + index * scratch_stride);
     };
     if (parts == 1) {
-      part(0);
+      work(0, items, scratch);
     } else if (parts > 1) {
       using Part = decltype(part);
       executor->run(

@@ -60,6 +60,10 @@ void Operation<Gemm>::validate(const Gemm& op) {
   check_range("batch", {op.batch}, 0);
   require(std::isfinite(op.alpha), "alpha", "must be finite");
   require(std::isfinite(op.beta), "beta", "must be finite");
+  if (size_of(op.dtype) == 1) {
+    require(op.alpha == 1, "alpha", "must be 1 for {}; use x_scale", to_text(op.dtype));
+    require(op.beta == 0, "beta", "must be 0 for {}; use residual=1", to_text(op.dtype));
+  }
   check_leading("lda", op.lda, op.ta ? op.m : op.k);
   check_leading("ldb", op.ldb, op.tb ? op.k : op.n);
   check_leading("ldc", op.ldc, op.n);
@@ -86,12 +90,11 @@ Gemm Operation<Gemm>::normalize(Gemm op) {
 
 template <>
 Signature Operation<Gemm>::signature(const Gemm& op) {
-  return {.matrices = true,
-          .weights = true,
-          .bias = op.bias,
-          .residual = op.residual,
-          .reads_inputs = op.k > 0,
-          .writes_output = op.m > 0 && op.n > 0 && op.batch > 0};
+  Signature signature = arithmetic_signature(op);
+  signature.matrices = true;
+  signature.reads_inputs = op.k > 0;
+  signature.writes_output = op.m > 0 && op.n > 0 && op.batch > 0;
+  return signature;
 }
 
 template <>

@@ -52,7 +52,9 @@ Local2d Operation<Local2d>::normalize(Local2d op) {
 
 template <>
 Signature Operation<Local2d>::signature(const Local2d& op) {
-  return {.weights = true, .bias = op.bias, .residual = op.residual, .writes_output = op.x.n > 0};
+  Signature signature = arithmetic_signature(op);
+  signature.writes_output = op.x.n > 0;
+  return signature;
 }
 
 template <>

@@ -17,27 +17,48 @@ std::uint64_t format_id(const Packing& packing, const Machine& machine) {
   return cache::hash64(fmt::format("{} on {}", packing.format, machine.device)) | 1U;
 }
 
-void check_pointer(const LoadedKernel& kernel, std::string_view name, const void* pointer,
-                   bool taken, bool read = true) {
-  if (pointer == nullptr) {
-    require<InvalidArgument>(!taken || !read, name, "the operand is missing");
-    return;
+/// What a call must give for one operand.
+struct Rule {
+  const char* name;
+  bool taken;
+  bool needed;
+  std::uintptr_t alignment;
+  std::uint64_t format = 0;
+};
+
+[[noreturn]] void refuse(const LoadedKernel& kernel, const Rule& rule, const void* pointer, std::uint64_t format) {
+  const std::string_view name = rule.name;
+  require<InvalidArgument>(pointer != nullptr, name, "the operand is missing");
+  require<InvalidArgument>(rule.taken, name, "the operand is given, but \"{}\" does not take it",
+                           kernel.request.problem.line());
+  if (format != rule.format) {
+    require<InvalidArgument>(format != 0, name, "must be packed; pass the result of Kernel::{}", name == "a" ? "pack_a" : "pack");
+    require<InvalidArgument>(rule.format != 0, name, "is packed, but this kernel takes a plain pointer");
+    throw InvalidArgument(name, "was packed for another kernel; pack it with this one");
   }
-  if (!taken) {
-    throw InvalidArgument(name, fmt::format("the operand is given, but \"{}\" does not take it",
-                                            kernel.request.problem.line()));
-  }
-  require<InvalidArgument>(
-      (reinterpret_cast<std::uintptr_t>(pointer) & (kernel.alignment - 1)) == 0, name,
-      "{} is not aligned to {} bytes; align it, or compile with a smaller align=", pointer,
-      kernel.alignment);
+  throw InvalidArgument(name, fmt::format("{} is not aligned to {} bytes; align it, or compile with a smaller align=",
+                                          pointer, rule.alignment));
 }
 
-void check_format(std::string_view name, std::uint64_t given, std::uint64_t expected) {
-  if (given == expected) return;
-  require<InvalidArgument>(given != 0, name, "must be packed; pass the result of Kernel::pack");
-  require<InvalidArgument>(expected != 0, name, "is packed, but this kernel takes a plain pointer");
-  throw InvalidArgument(name, "was packed for another kernel; pack it with this one");
+/// On the path of every call, so the message is left to refuse().
+[[gnu::always_inline]] inline void check(const LoadedKernel& kernel, const Rule& rule, const void* pointer, std::uint64_t format = 0) {
+  // pack() aligns its own result, whatever the problem promises for the caller's pointers.
+  const bool aligned = format != 0 || (reinterpret_cast<std::uintptr_t>(pointer) & (rule.alignment - 1)) == 0;
+  const bool good = pointer == nullptr ? !(rule.taken && rule.needed) : rule.taken && format == rule.format && aligned;
+  if (!good) refuse(kernel, rule, pointer, format);
+}
+
+void check_quantization(const Signature& takes, const Quantization& given) {
+  const auto check_zero = [](const char* name, std::int32_t zero, DType dtype) {
+    const int least = dtype == DType::s8 ? -128 : 0;
+    if (zero >= least && zero <= least + 255) return;
+    throw InvalidArgument(name, fmt::format("{} is outside the range of {}", zero, to_text(dtype)));
+  };
+  check_zero("x_zero", given.x_zero, takes.dtype);
+  if (size_of(takes.out_dtype) != 1) return;
+  check_zero("y_zero", given.y_zero, takes.out_dtype);
+  if (takes.residual) check_zero("r_zero", given.r_zero, takes.out_dtype);
+  require<InvalidArgument>(given.y_scale > 0, "y_scale", "must be positive, got {}", given.y_scale);
 }
 
 std::byte* aligned_scratch(const LoadedKernel& kernel, const Workspace& workspace) {
@@ -62,7 +83,8 @@ LoadedKernel::LoadedKernel(const Request& loaded, const Plan& plan, const Code& 
       plan_name(plan.name()),
       executable(plan.load(code, nullptr)),
       footprint(executable->footprint()),
-      packed_format(format_id(footprint.packing, loaded.machine)),
+      x_format(format_id(footprint.packed_x, loaded.machine)),
+ w_format(format_id(footprint.packed_w, loaded.machine)),
       executor(std::move(team_executor)),
       threads(std::min(executor_threads, footprint.useful_threads)),
       scratch_stride(round_up(footprint.scratch_bytes, Team::kScratchAlignment)),
@@ -73,61 +95,80 @@ void Kernel::operator()(const Operands& operands, const CallOptions& options) co
   const LoadedKernel& kernel = *loaded_;
   const Signature& takes = kernel.signature;
   if (!takes.writes_output) return;
-  kernel.request.machine.check_present();
+  if (!kernel.request.machine.absence.empty()) kernel.request.machine.check_present();
 
   const bool matrices = takes.matrices;
-  const Operand& weights = matrices ? operands.b : operands.w;
-  if (takes.weights && takes.reads_inputs && weights.data_ != nullptr) {
-    check_format(matrices ? "b" : "w", weights.format_, kernel.packed_format);
-  }
-  check_format("a", operands.a.format_, 0);
-  check_pointer(kernel, "x", operands.x, !matrices, takes.reads_inputs);
-  // pack() aligns its own result, whatever the problem promises for the caller's pointers.
-  if (!takes.weights || weights.format_ == 0 || weights.data_ == nullptr) {
-    check_pointer(kernel, matrices ? "b" : "w", weights.data_, takes.weights, takes.reads_inputs);
-  }
-  check_pointer(kernel, matrices ? "w" : "b", (matrices ? operands.w : operands.b).data_, false);
-  check_pointer(kernel, "a", operands.a.data_, matrices, takes.reads_inputs);
-  check_pointer(kernel, "bias", operands.bias, takes.bias);
-  check_pointer(kernel, "residual", operands.residual, takes.residual);
-  check_pointer(kernel, "y", operands.y, !matrices);
-  check_pointer(kernel, "c", operands.c, matrices);
+  const bool reads = takes.reads_inputs;
+  const bool quantized = takes.is_quantized();
+  const std::uintptr_t in = kernel.alignment;
+  // The wider elements of an 8-bit problem need their own alignment at least.
+  const std::uintptr_t wide = std::max<std::uintptr_t>(in, quantized ? 4 : 1);
+  const std::uintptr_t out = size_of(takes.out_dtype) > 1 ? wide : in;
+  check(kernel, {"x", !matrices, reads, in}, operands.x);
+  check(kernel, {"w", takes.weights && !matrices, reads, in, kernel.w_format}, operands.w.data_, operands.w.format_);
+  check(kernel, {"a", matrices, reads, in, kernel.x_format}, operands.a.data_, operands.a.format_);
+  check(kernel, {"b", matrices, reads, in, kernel.w_format}, operands.b.data_, operands.b.format_);
+  check(kernel, {"bias", takes.bias, true, wide}, operands.bias);
+  check(kernel, {"residual", takes.residual, true, out}, operands.residual);
+  check(kernel, {"y", !matrices, true, out}, operands.y);
+  check(kernel, {"c", matrices, true, out}, operands.c);
+  check(kernel, {"w_scale", quantized, takes.out_dtype != DType::s32, wide}, operands.quantization.w_scale);
+  if (quantized) check_quantization(takes, operands.quantization);
 
-  const Call call{.x = matrices ? operands.a.data_ : operands.x,
-                  .w = weights.data_,
-                  .bias = operands.bias,
-                  .residual = operands.residual,
-                  .y = matrices ? operands.c : operands.y,
+  const auto bytes = [](const void* pointer) { return static_cast<const std::byte*>(pointer); };
+  const Call call{.x = bytes(matrices ? operands.a.data_ : operands.x),
+                  .w = bytes(matrices ? operands.b.data_ : operands.w.data_),
+                  .bias = bytes(operands.bias),
+                  .residual = bytes(operands.residual),
+                  .y = static_cast<std::byte*>(matrices ? operands.c : operands.y),
+                  .quantization = &operands.quantization,
                   .stream = options.stream,
                   .team = {kernel.executor.get(), kernel.threads,
                            aligned_scratch(kernel, options.workspace), kernel.scratch_stride}};
-  require<InvalidArgument>(call.y != call.x && call.y != call.w, matrices ? "c" : "y",
-                           "is also an input; only the residual may be the output");
+  if (call.y == call.x || call.y == call.w) {
+    throw InvalidArgument(matrices ? "c" : "y", "is also an input; only the residual may be the output");
+  }
   kernel.executable->run(call);
 }
 
 Packed Kernel::pack(const void* weights, void* stream) const {
+  return pack_operand(false, weights, stream);
+}
+
+Packed Kernel::pack_a(const void* a, void* stream) const {
+  return pack_operand(true, a, stream);
+}
+
+Packed Kernel::pack_operand(bool is_a, const void* source, void* stream) const {
   const LoadedKernel& kernel = *loaded_;
   if (!kernel.signature.writes_output || !kernel.signature.reads_inputs) return {};
   const Machine& machine = kernel.request.machine;
-  const Packing& packing = kernel.footprint.packing;
-  require<InvalidArgument>(kernel.packed_format != 0, "weights", "\"{}\" takes nothing packed",
-                           problem().line());
-  require<InvalidArgument>(weights != nullptr, "weights", "the operand is missing");
+  const Input which = is_a ? Input::x : Input::w;
+  const Packing& packing = is_a ? kernel.footprint.packed_x : kernel.footprint.packed_w;
+  const char* name = is_a ? "a" : "weights";
+  require<InvalidArgument>(!packing.format.empty(), name, "\"{}\" takes a plain pointer here, and nothing packed", problem().line());
+  require<InvalidArgument>(source != nullptr, name, "the operand is missing");
   machine.check_present();
 
   const Buffer packed(target(), packing.packed_bytes);
   if (machine.is_cuda()) {
-    std::vector<std::byte> source(packing.source_bytes);
+    std::vector<std::byte> fetched(packing.source_bytes);
     std::vector<std::byte> staged(packing.packed_bytes);
-    cuda::copy(machine.device, source.data(), weights, source.size(), stream);
-    kernel.executable->pack(source.data(), staged.data());
+    cuda::copy(machine.device, fetched.data(), source, fetched.size(), stream);
+    kernel.executable->pack(which, fetched.data(), staged.data());
     packed.upload(staged.data(), stream);
   } else {
     std::memset(packed.data(), 0, packed.size());
-    kernel.executable->pack(weights, packed.data());
+    kernel.executable->pack(which, static_cast<const std::byte*>(source), static_cast<std::byte*>(packed.data()));
   }
-  return {packed, kernel.packed_format};
+  return {packed, is_a ? kernel.x_format : kernel.w_format};
+}
+
+GemmFunction Kernel::function() const {
+  require<UnsupportedProblem>(loaded_->footprint.function != nullptr, "",
+                              "\"{}\" has no bare function; call the handle", problem().line());
+  loaded_->request.machine.check_present();
+  return loaded_->footprint.function;
 }
 
 std::size_t Kernel::workspace_size() const noexcept {

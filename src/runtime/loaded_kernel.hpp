@@ -23,7 +23,7 @@ struct LoadedKernel {
   std::string plan_name;
   std::unique_ptr<Executable> executable;
   Footprint footprint;
-  std::uint64_t packed_format;  ///< 0 if the weights are not packed.
+  std::uint64_t x_format, w_format;  ///< 0 for an operand that is not packed.
   std::shared_ptr<Executor> executor;
   int threads;
   std::size_t scratch_stride;

@@ -9,7 +9,7 @@ namespace shapejit {
 namespace {
 
 template <class Op>
-const Op& validated(const Op& op) {
+Op validated(const Op& op) {
   Operation<Op>::validate(op);
   return op;
 }

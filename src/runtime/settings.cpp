@@ -7,16 +7,16 @@
 
 namespace shapejit {
 
-static Names names_of(OnMiss /*tag*/) {
-  static constexpr std::string_view kNames[] = {"compile", "fail"};
-  return kNames;
-}
-
 namespace {
 
 std::string variable(const char* name) {
   const char* value = secure_getenv(name);
   return value != nullptr ? value : "";
+}
+
+void read_value(const Token& token, OnMiss& value) {
+  static constexpr std::string_view kNames[] = {"compile", "fail"};
+  value = static_cast<OnMiss>(read_name(token, kNames));
 }
 
 template <class Value>

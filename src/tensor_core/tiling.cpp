@@ -35,6 +35,19 @@ int64_t registers_per_thread(const Tiling& tiling, const Product& product) {
   return round_up(accumulators + rows * per_row + (tiling.wgmma ? 32 : 56), 8);
 }
 
+/// A tile that is half empty has a smaller one that does better.
+bool suits(const Shape& shape, const Product& product, const Gpu& gpu) {
+  return (!shape.wgmma || gpu.has_wgmma()) && (shape.tile_n <= 32 || shape.tile_n / 2 < product.columns) &&
+         (shape.tile_m <= 64 || shape.tile_m / 2 < product.rows);
+}
+
+bool is_viable(const Tiling& tiling, const Product& product, const Gpu& gpu) {
+  const int64_t blocks = tiling.blocks(product);
+  const bool starves = tiling.wgmma && tiling.stages < 3 && tiling.stages < product.steps() / tiling.split;
+  const bool oversplit = tiling.split > 1 && blocks > 3 * gpu.multiprocessors;
+  return !starves && !oversplit && blocks <= kMaxExtent && tiling.resident_blocks(product, gpu) > 0;
+}
+
 }  // namespace
 
 Gpu::Gpu(int sm_version) : sm(sm_version) {
@@ -115,25 +128,15 @@ int64_t Tiling::packed_offset(const Product& product, int64_t column, int64_t po
 std::vector<Tiling> candidate_tilings(const Product& product, const Gpu& gpu) {
   std::vector<Tiling> tilings;
   for (const Shape& shape : kShapes) {
-    if (shape.wgmma && !gpu.has_wgmma()) continue;
-    if (shape.tile_n > 32 && shape.tile_n / 2 >= product.columns) continue;
-    if (shape.tile_m > 64 && shape.tile_m / 2 >= product.rows) continue;
+    if (!suits(shape, product, gpu)) continue;
     // Eight blocks is the largest cluster that every device can run.
     for (const int64_t split : {1, 2, 3, 4, 6, 8}) {
       if (product.steps() % split != 0 || (split > 1 && !gpu.is_hopper_or_later())) continue;
-      const int64_t block_steps = product.steps() / split;
       for (const int64_t depth : {2, 3, 4, 6, 9}) {
-        const int64_t stages = std::min(depth, block_steps);
-        const Tiling tiling{shape.wgmma,   shape.tile_m, shape.tile_n, shape.warps_m,
-                            shape.warps_n, stages,       split};
-        const int64_t blocks = tiling.blocks(product);
-        const bool starves = shape.wgmma && stages < 3 && stages < block_steps;
-        const bool oversplit = split > 1 && blocks > 3 * gpu.multiprocessors;
-        if (!starves && !oversplit && blocks <= kMaxExtent &&
-            tiling.resident_blocks(product, gpu) > 0) {
-          tilings.push_back(tiling);
-        }
-        if (stages == block_steps) break;
+        const int64_t stages = std::min(depth, product.steps() / split);
+        const Tiling tiling{shape.wgmma, shape.tile_m, shape.tile_n, shape.warps_m, shape.warps_n, stages, split};
+        if (is_viable(tiling, product, gpu)) tilings.push_back(tiling);
+        if (stages == product.steps() / split) break;
       }
     }
   }

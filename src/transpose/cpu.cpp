@@ -8,7 +8,7 @@
 
 #include "jit/orc/linked_object.hpp"
 #include "jit/orc/specializer.hpp"
-#include "src/core/cpu_model.hpp"
+#include "src/cpu/model.hpp"
 #include "src/transpose/moves.hpp"
 #include "src/transpose/planners.hpp"
 #include "templates/cpu/transpose_nest.hpp"
@@ -85,8 +85,8 @@ class TiledTranspose final : public Executable {
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       const Part& part = parts_[i];
       const std::byte* x =
-          part.zeros ? kZero.data() : static_cast<const std::byte*>(call.x) + part.x_bytes;
-      std::byte* y = static_cast<std::byte*>(call.y) + part.y_bytes;
+          part.zeros ? kZero.data() : call.x + part.x_bytes;
+      std::byte* y = call.y + part.y_bytes;
       call.team.share(part.items, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
         objects_[i].entry<TransposeFunction>()(x, y, begin, end);
       });
@@ -116,7 +116,7 @@ class TiledPlan final : public Plan {
 
   double estimated_seconds() const override {
     constexpr double kL2BytesPerCycle = 32;
-    return (bytes_ / kL2BytesPerCycle + CpuModel::fetch_cycles(bytes_, bytes_)) / CpuModel::kHertz;
+    return (bytes_ / kL2BytesPerCycle + cpu::fetch_cycles(bytes_, bytes_)) / cpu::kHertz;
   }
 
   std::string reason() const override {

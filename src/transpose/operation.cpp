@@ -138,7 +138,7 @@ Transpose Operation<Transpose>::normalize(Transpose op) {
 
 template <>
 Signature Operation<Transpose>::signature(const Transpose& op) {
-  return {.writes_output = !is_empty(op)};
+  return {.dtype = op.dtype, .out_dtype = op.dtype, .writes_output = !is_empty(op)};
 }
 
 template <>

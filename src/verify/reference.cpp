@@ -34,9 +34,28 @@ void add(Expected& sum, double term) {
   sum.terms += std::abs(term);
 }
 
+/// Takes an exact sum, with its bias, through the formula of shapejit::Quantization.
+template <class Op>
+Expected requantize(const Op& op, const Inputs& in, double sum, int64_t channel, int64_t y_offset) {
+  const DType out = op.out_dtype.value_or(op.dtype);
+  const double residual = op.residual ? in.residual.at(y_offset) : 0;
+  if (out == DType::s32) return {.value = activate(op.act, sum + residual)};
+
+  const Quantization& q = in.quantization;
+  Expected result;
+  add(result, q.x_scale * in.w_scale.at(channel) * sum);
+  if (op.residual) add(result, out == DType::f32 ? residual : q.r_scale * (residual - q.r_zero));
+  result.value = activate(op.act, result.value);
+  if (out == DType::f32) return result;
+  const double least = out == DType::s8 ? -128 : 0;
+  return {.value = std::clamp(result.value / q.y_scale + q.y_zero, least, least + 255),
+          .slack = 1e-6 * (result.terms + 1) / q.y_scale};
+}
+
 template <class Op>
 Expected finish(const Op& op, const Inputs& in, Expected sum, int64_t channel, int64_t y_offset) {
   if (op.bias) add(sum, in.bias.at(channel));
+  if (size_of(op.dtype) == 1) return requantize(op, in, sum.value, channel, y_offset);
   if (op.residual) add(sum, in.residual.at(y_offset));
   sum.value = activate(op.act, sum.value);
   return sum;
@@ -75,7 +94,7 @@ Expected convolve(const Conv2d& op, const Shape& x, const Inputs& in, const Nchw
         const double weight = in.w.at(
             filter + (op.w_layout == WeightLayout::oihw ? c * taps + tap : tap * channels + c));
         sum.filter_norm += weight * weight;
-        if (inside) add(sum, weight * in.x.at(image_offset(x, at.n, first_channel + c, h, w)));
+        if (inside) add(sum, weight * (in.x.at(image_offset(x, at.n, first_channel + c, h, w)) - in.quantization.x_zero));
       }
     }
   }
@@ -94,14 +113,14 @@ Reference convolution(const Conv2d& op) {
   const int64_t terms = op.x.c / op.groups * op.kernel.h * op.kernel.w;
   const Shape x = image_shape(op.x, op.layout, op.x_strides);
   const Shape y = image_shape({op.x.n, op.k, height, width}, op.layout, op.y_strides);
-  return {.dtype = op.dtype,
+  return {.dtype = op.dtype, .out_dtype = op.out_dtype.value_or(op.dtype),
           .alignment = op.align.value_or(0),
           .x = x,
           .w = Shape::dense({op.per_sample ? op.x.n : 1, op.k, terms}),
           .y = y,
-          .bias_count = op.bias ? op.k : 0,
+          .channels = op.k, .bias = op.bias,
           .residual = op.residual,
-          .packs = true,
+          .packs_w = !op.per_sample,
           .terms_per_output = terms,
           .compute = [=](const Inputs& in, const Coordinates& at, int64_t offset) {
             const int64_t k = y.channel(at);
@@ -120,22 +139,21 @@ Shape matrix_shape(int64_t batch, int64_t rows, int64_t columns, bool transposed
 Reference product(const Gemm& op) {
   const Shape a = matrix_shape(op.batch, op.m, op.k, op.ta, op.lda, op.stride_a);
   const Shape b = matrix_shape(op.batch, op.k, op.n, op.tb, op.ldb, op.stride_b);
-  return {.dtype = op.dtype,
+  return {.dtype = op.dtype, .out_dtype = op.out_dtype.value_or(op.dtype),
           .alignment = op.align.value_or(0),
           .x = a,
           .w = b,
           .y = matrix_shape(op.batch, op.m, op.n, false, op.ldc, op.stride_c),
-          .bias_count = op.bias ? op.n : 0,
+          .channels = op.n, .bias = op.bias,
           .residual = op.residual,
           .reads_y = op.beta != 0,
           .matrices = true,
-          .packs = op.prepack == Prepack::b,
+          .packs_x = op.prepack == Prepack::a || op.prepack == Prepack::ab, .packs_w = op.prepack == Prepack::b || op.prepack == Prepack::ab,
           .terms_per_output = std::max<int64_t>(op.k, 1),
           .compute = [=](const Inputs& in, const Coordinates& at, int64_t offset) {
             Expected sum;
             for (int64_t i = 0; i < op.k; ++i) {
-              add(sum, op.alpha *
-                           in.x.at(at[0] * a.strides[0] + at[1] * a.strides[1] + i * a.strides[2]) *
+              add(sum, op.alpha * (in.x.at(at[0] * a.strides[0] + at[1] * a.strides[1] + i * a.strides[2]) - in.quantization.x_zero) *
                            in.w.at(at[0] * b.strides[0] + i * b.strides[1] + at[2] * b.strides[2]));
             }
             if (op.beta != 0) add(sum, op.beta * in.y.at(offset));

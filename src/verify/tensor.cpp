@@ -20,6 +20,7 @@ void write(std::byte* to, Value value) {
 void write_truncated(std::byte* to, DType dtype, double value) {
   if (dtype == DType::f64) write(to, value);
   if (dtype == DType::f32) write(to, static_cast<float>(value));
+  if (dtype == DType::s32) write(to, static_cast<std::int32_t>(value * 32768));
   if (dtype == DType::bf16) {
     write<std::uint16_t>(to, std::bit_cast<std::uint32_t>(static_cast<float>(value)) >> 16);
   }
@@ -86,7 +87,7 @@ Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, bool 
                                                scramble(stream - offset - 1)};
     if (shape.is_padding(at)) {
       std::memset(element, 0, tensor.size_);
-    } else if (any_bits) {
+    } else if (any_bits || tensor.size_ == 1) {
       std::memcpy(element, bits.data(), tensor.size_);
     } else {
       write_truncated(element, dtype, static_cast<double>(static_cast<int64_t>(bits[0])) * 0x1p-63);

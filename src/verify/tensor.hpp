@@ -73,13 +73,16 @@ class Tensor {
 
   Tensor(const Shape& shape, DType dtype);
 
-  /// Values uniform in [-1, 1], or any bits; zeros in the padding, and poison between the elements.
+  /// Uniform over [-1, 1], the whole of an 8-bit type or 16 bits of s32; or else any bits. There are
+  /// zeros in the padding, and poison between the elements.
   static Tensor random(const Shape& shape, DType dtype, std::uint64_t seed, bool any_bits);
 
-  /// For the floating-point types.
-  double at(int64_t offset) const {
+    double at(int64_t offset) const {
     if (dtype_ == DType::f32) return read<float>(offset);
     if (dtype_ == DType::f64) return read<double>(offset);
+    if (dtype_ == DType::s8) return read<std::int8_t>(offset);
+    if (dtype_ == DType::u8) return read<std::uint8_t>(offset);
+    if (dtype_ == DType::s32) return read<std::int32_t>(offset);
     const std::uint32_t bits = read<std::uint16_t>(offset);
     if (dtype_ == DType::bf16) return std::bit_cast<float>(bits << 16);
     if ((bits & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(~0U);
@@ -89,6 +92,8 @@ class Tensor {
 
   const std::byte* element(int64_t offset) const { return bytes.data() + origin + offset * size_; }
   std::byte* element(int64_t offset) { return bytes.data() + origin + offset * size_; }
+
+  int element_bytes() const { return size_; }
 
   std::vector<std::byte> bytes;
   int64_t origin = 0;  ///< Bytes before element 0, which negative strides reach.

@@ -13,15 +13,33 @@
 namespace shapejit::verify {
 namespace {
 
-Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
-  const auto random = [&](const Shape& shape, int operand) {
-    return Tensor::random(shape, reference.dtype, options.seed * 8 + operand,
-                          reference.source != nullptr);
+/// Scales under which most outputs fall inside an 8-bit range, and some saturate.
+Quantization random_quantization(const Reference& reference, std::uint64_t seed) {
+  const auto zero = [&](DType dtype, int salt) {
+    return static_cast<std::int32_t>(scramble(seed * 3 + salt) % 256) - (dtype == DType::s8 ? 128 : 0);
   };
-  Inputs inputs{random(reference.x, 0), random(reference.w, 1),
-                random(Shape::dense({reference.bias_count}), 2),
-                random(reference.residual ? reference.y : Shape::none(), 3),
-                reference.reads_y ? random(reference.y, 4) : Tensor(reference.y, reference.dtype)};
+  return {.x_scale = 3e-4F / std::sqrt(static_cast<float>(reference.terms_per_output)),
+          .x_zero = zero(reference.dtype, 0),
+          .r_scale = 0.011F,
+          .r_zero = zero(reference.out_dtype, 1),
+          .y_scale = 0.023F,
+          .y_zero = zero(reference.out_dtype, 2)};
+}
+
+Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
+  int operand = 0;
+  const auto random = [&](bool present, const Shape& shape, DType dtype) {
+    return Tensor::random(present ? shape : Shape::none(), dtype, options.seed * 8 + operand++, reference.source != nullptr);
+  };
+  const bool quantized = reference.is_quantized();
+  const Shape channels = Shape::dense({reference.channels});
+  Inputs inputs{random(true, reference.x, reference.dtype),
+                random(true, reference.w, quantized ? DType::s8 : reference.dtype),
+                random(reference.bias, channels, quantized ? DType::s32 : reference.dtype),
+                random(reference.residual, reference.y, reference.out_dtype),
+                reference.reads_y ? random(true, reference.y, reference.out_dtype) : Tensor(reference.y, reference.out_dtype),
+                random(quantized, channels, DType::f32),
+                quantized ? random_quantization(reference, options.seed) : Quantization{}};
   if (reference.residual && options.residual_in_place) inputs.y = inputs.residual;
   return inputs;
 }
@@ -37,6 +55,7 @@ double unit_roundoff(DType dtype) {
 Tolerance Tolerance::of(DType dtype, std::string_view plan) {
   // Tensor cores truncate where they add.
   if (size_of(dtype) == 2) return {4e-6, 0};
+  if (dtype == DType::f64) return {2e-15, 0};
   if (plan.starts_with("winograd6")) return {1e-6, 2e-4};
   if (plan.starts_with("winograd4")) return {1e-6, 1e-4};
   if (plan.starts_with("winograd2")) return {1e-6, 1e-5};
@@ -57,7 +76,7 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
   const int64_t usual = target.is_cuda() ? 16 : std::min(size_of(reference_.dtype), 8);
   const auto place = [&](const Tensor& tensor) {
     const Memory memory(target, tensor.bytes.size(), options.guard, tensor.origin,
-                        reference_.alignment != 0 ? reference_.alignment : usual);
+                        std::max<int64_t>(reference_.alignment != 0 ? reference_.alignment : usual, std::min(tensor.element_bytes(), 8)));
     memory.write(tensor.bytes);
     return memory;
   };
@@ -65,17 +84,19 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
     const Memory y = place(inputs_.y);
     const bool in_place = reference_.residual && options.residual_in_place;
     sets_.push_back({place(inputs_.x), place(inputs_.w), place(inputs_.bias),
-                     in_place ? y : place(inputs_.residual), y});
+                     in_place ? y : place(inputs_.residual), y, place(inputs_.w_scale)});
   }
 }
 
 Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   const Placed placed = sets_.at(set);
-  const Packed packed = reference_.packs ? kernel.pack(placed.w.pointer()) : Packed();
-  const Operand weights = reference_.packs ? Operand(packed) : Operand(placed.w.pointer());
-  Operands operands{.bias = placed.bias.pointer(), .residual = placed.residual.pointer()};
+  const Packed packed_x = reference_.packs_x ? kernel.pack_a(placed.x.pointer()) : Packed();
+  const Packed packed = reference_.packs_w ? kernel.pack(placed.w.pointer()) : Packed();
+  const Operand weights = reference_.packs_w ? Operand(packed) : Operand(placed.w.pointer());
+  Operands operands{.bias = placed.bias.pointer(), .residual = placed.residual.pointer(), .quantization = inputs_.quantization};
+  operands.quantization.w_scale = static_cast<const float*>(placed.w_scale.pointer());
   if (reference_.matrices) {
-    operands.a = placed.x.pointer();
+    operands.a = reference_.packs_x ? Operand(packed_x) : Operand(placed.x.pointer());
     operands.b = weights;
     operands.c = placed.y.pointer();
   } else {
@@ -86,7 +107,7 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   const Memory scratch(target_, kernel.workspace_size(), options_.guard);
   scratch.write(std::vector(kernel.workspace_size(), Tensor::kPoison));
   const Workspace workspace(scratch.pointer(), kernel.workspace_size());
-  return [kernel, operands, workspace, keep = std::tuple(placed, packed, scratch)](void* stream) {
+  return [kernel, operands, workspace, keep = std::tuple(placed, packed_x, packed, scratch)](void* stream) {
     kernel(operands, {workspace, stream});
   };
 }
@@ -95,7 +116,7 @@ double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
                           const Tolerance& tolerance) {
   constexpr double kWrong = std::numeric_limits<double>::infinity();
   const std::byte* got = output_.element(offset);
-  const int size = size_of(reference_.dtype);
+  const int size = size_of(reference_.out_dtype);
   if (reference_.y.is_padding(at))
     return std::count(got, got + size, std::byte{0}) == size ? 0 : kWrong;
   if (reference_.source)
@@ -109,11 +130,13 @@ double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
 
   std::optional<Expected>& expected = expected_[run];
   if (!expected) expected = reference_.compute(inputs_, at, offset);
+  if (reference_.out_dtype == DType::s32) return value == expected->value ? 0 : kWrong;
+  if (size == 1) return std::abs(value - expected->value) / (0.5 + expected->slack);
   // The smooth activations are approximated to within this.
-  constexpr double kActivationError = 2e-7;
+  const double activation_error = reference_.dtype == DType::f64 ? 1e-15 : 2e-7;
   const double bound =
       tolerance.of_terms * expected->terms + tolerance.of_filter * expected->filter_norm +
-      unit_roundoff(reference_.dtype) * std::abs(expected->value) + kActivationError;
+      unit_roundoff(reference_.out_dtype) * std::abs(expected->value) + activation_error;
   return std::abs(value - expected->value) / bound;
 }
 
@@ -135,9 +158,9 @@ Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
   std::atomic<double> worst = 0;
   std::mutex mutex;
   std::string fault;
-  const int size = size_of(reference_.dtype);
+  const int size = size_of(reference_.out_dtype);
   const bool has_gaps = reference_.y.count() * size < std::ssize(output_.bytes);
-  Tensor gaps = has_gaps ? output_ : Tensor(Shape::none(), reference_.dtype);
+  Tensor gaps = has_gaps ? output_ : Tensor(Shape::none(), reference_.out_dtype);
   const int64_t work = (reference_.terms_per_output >> sample_shift_) + 1;
   reference_.y.for_each(work, [&](const Coordinates& at, int64_t offset, int64_t index) {
     if (has_gaps) std::fill_n(gaps.element(offset), size, Tensor::kPoison);

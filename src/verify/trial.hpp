@@ -45,7 +45,7 @@ using Launch = std::function<void(void* stream)>;
 class Trial {
  public:
   struct Placed {
-    Memory x, w, bias, residual, y;
+    Memory x, w, bias, residual, y, w_scale;
   };
 
   Trial(const Problem& problem, const Target& target, const TrialOptions& options = {});
@@ -60,6 +60,7 @@ class Trial {
   const Problem& problem() const { return problem_; }
   const Target& target() const { return target_; }
   const Reference& reference() const { return reference_; }
+  const Quantization& quantization() const { return inputs_.quantization; }
   const std::vector<Placed>& sets() const { return sets_; }
   /// The output of the last check, with its poison between the elements.
   const Tensor& output() const { return output_; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "jit/x86/assembler.hpp"
@@ -10,20 +11,43 @@ namespace shapejit::x86 {
 
 /// out = act(alpha sums + beta out + bias + residual). With beta = 0, out is never read.
 struct Epilogue {
-  float alpha = 1;
-  float beta = 0;
+  double alpha = 1;
+  double beta = 0;
   bool bias = false;
   bool residual = false;
   Activation act = Activation::none;
+  /// Set if the sums are s32: the type that they become, by the formula of shapejit::Quantization.
+  std::optional<DType> requantize_to{};
+};
+
+/// The run-time scalars of an 8-bit product, each repeated across a vector.
+struct alignas(64) Requantization {
+  std::int32_t x_zero[16];  ///< As the products see x.
+  float x_scale[16];
+  std::int32_t r_zero[16];
+  float r_scale[16];
+  float y_scale[16];
+  float least[16], most[16];  ///< The output's range, less its zero point.
+  std::int32_t y_zero[16];
+  const float* w_scale;  ///< Of the first column.
 };
 
 /// The operands of an epilogue, at the first row and column to be stored.
 struct Destination {
   Pointer out, bias, residual;
   MatrixView view;
+  Pointer requantization{}, w_scale{};
+  Pointer weight_sums{};  ///< Of each column, in whole vectors.
 
-  Destination at(int64_t bytes, int64_t column) const {
-    return {out + bytes, bias + column * kFloatBytes, residual + bytes, view};
+  /// `bytes` further in the output, which is `column_bytes` further in what is kept for each column.
+  Destination at(int64_t bytes, int64_t column_bytes) const {
+    Destination moved = *this;
+    moved.out.offset += bytes;
+    moved.residual.offset += bytes;
+    moved.bias.offset += column_bytes;
+    moved.w_scale.offset += column_bytes;
+    moved.weight_sums.offset += column_bytes;
+    return moved;
   }
 };
 

@@ -1,6 +1,7 @@
 #include "templates/x86/micro_kernel.hpp"
 
-#include <algorithm>
+#include <cstddef>
+#include <span>
 
 #include "templates/x86/vector_memory.hpp"
 
@@ -8,11 +9,12 @@ namespace shapejit::x86 {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-/// Steps in one turn of the innermost loop: enough to hide its overhead, few for the micro-op
-/// cache.
+/// Steps in one turn of the innermost loop: enough to hide its overhead, few for the micro-op cache.
 constexpr int64_t kUnrolledSteps = 8;
-/// A loop this short is written out, as its exit would be mispredicted.
+/// A loop this short is written out.
 constexpr int64_t kStraightSteps = 24;
+/// Rows of a transposed B that are loaded together.
+constexpr int64_t kTransposedSteps = 4;
 
 class ProductEmitter {
  public:
@@ -20,10 +22,20 @@ class ProductEmitter {
       : a_(assembler), p_(product), panel_(int64_t{product.panel_vectors} * assembler.lanes()) {}
 
   void emit() {
-    auto steps = output_steps(p_.c.bytes_to(0, panel_));
-    steps.push_back({b_ptr_, p_.b_panel_stride * kFloatBytes});
-    if (p_.epilogue.bias) steps.push_back({bias_ptr_, panel_ * kFloatBytes});
-    a_.for_parts(p_.columns, panel_, steps, [&](int64_t columns) { multiply_panel(columns); });
+    const bool scales = p_.epilogue.requantize_to && p_.epilogue.requantize_to != DType::s32;
+    with_register_if(scales, w_scale_ptr_, [&] {
+      const int64_t panel_bytes = int64_t{p_.panel_vectors} * a_.vector_bytes();
+      auto steps = output_steps(p_.c.bytes_to(0, panel_));
+      steps.push_back({b_ptr_, p_.b_panel_bytes});
+      if (p_.epilogue.bias) steps.push_back({bias_ptr_, panel_bytes});
+      if (scales) {
+        a_.mov(w_scale_ptr_, a_.at({requantization_ptr_, offsetof(Requantization, w_scale)}));
+        steps.push_back({w_scale_ptr_, panel_bytes});
+      }
+      with_register_if(p_.prefetch_b, next_panel_ptr_, [&] {
+        a_.for_parts(p_.columns, panel_, steps, [&](int64_t columns) { multiply_panel(columns); });
+      });
+    });
   }
 
  private:
@@ -33,41 +45,63 @@ class ProductEmitter {
     std::vector<std::vector<std::vector<Vector>>> sums{};
   };
 
+  void with_register_if(bool needed, Xbyak::Reg64& name, const std::function<void()>& body) {
+    if (!needed) {
+      body();
+      return;
+    }
+    a_.with_register([&](const Xbyak::Reg64& taken) {
+      name = taken;
+      body();
+    });
+  }
+
   std::vector<Step> output_steps(int64_t bytes) const {
     std::vector<Step> steps = {{c_ptr_, bytes}};
     if (p_.epilogue.residual) steps.push_back({residual_ptr_, bytes});
     return steps;
   }
 
+  bool b_is_transposed() const { return p_.b.column_stride != 1; }
   int vectors_for(int64_t columns) const { return static_cast<int>(ceil_div(columns, a_.lanes())); }
-
   int columns_in(const Tile& tile, int vector) const {
-    return static_cast<int>(
-        std::min<int64_t>(a_.lanes(), tile.columns - int64_t{vector} * a_.lanes()));
+    return static_cast<int>(std::min<int64_t>(a_.lanes(), tile.columns - int64_t{vector} * a_.lanes()));
   }
 
-  /// Tiles are as even as can be, since a small one cannot hide the latency of its FMAs.
+  /// Tiles are as even as can be, since a small one cannot hide the latency of its multiplications.
   void multiply_panel(int64_t columns) {
-    const int64_t most = max_tile_rows(a_.isa(), vectors_for(columns));
-    const int64_t row_tiles = ceil_div(p_.rows, most);
-    const int64_t tile_rows = ceil_div(p_.rows, row_tiles);
-    const int64_t line_tiles = ceil_div(p_.lines, most / tile_rows);
-    const int64_t tile_lines = ceil_div(p_.lines, line_tiles);
-    tiles_per_panel_ = row_tiles * line_tiles;
-    if (p_.prefetch_b) a_.lea(next_panel_ptr_, a_.at({b_ptr_, p_.b_panel_stride * kFloatBytes}));
+    const int64_t most = b_is_transposed() ? registers_of(a_.isa()) - kTransposedSteps - 2
+                                           : max_tile_rows(a_.isa(), vectors_for(columns), p_.multiply);
+    const bool strips = p_.a_strip_rows != 0;
+    const int64_t tile_rows = strips ? p_.a_strip_rows : even_part(p_.rows, most);
+    const int64_t tile_lines = even_part(p_.lines, most / tile_rows);
+    tiles_per_panel_ = ceil_div(p_.rows, tile_rows) * ceil_div(p_.lines, tile_lines);
+    if (p_.prefetch_b) a_.lea(next_panel_ptr_, a_.at({b_ptr_, p_.b_panel_bytes}));
 
-    auto line_steps = output_steps(tile_lines * p_.c_line_stride * kFloatBytes);
-    line_steps.push_back({a_ptr_, tile_lines * p_.a_line_stride * kFloatBytes});
+    auto line_steps = output_steps(tile_lines * p_.c_line_bytes);
+    line_steps.push_back({a_ptr_, tile_lines * p_.a_line_bytes});
     auto row_steps = output_steps(p_.c.bytes_to(tile_rows, 0));
-    row_steps.push_back({a_ptr_, p_.a.bytes_to(tile_rows, 0)});
+    row_steps.push_back({a_ptr_, strips ? p_.a_strip_bytes : p_.a.bytes_to(tile_rows, 0)});
     a_.for_parts(p_.lines, tile_lines, line_steps, [&](int64_t lines) {
       a_.for_parts(p_.rows, tile_rows, row_steps, [&](int64_t rows) {
         Tile tile{lines, rows, columns};
+        if (p_.prefetch_c) prefetch_output(tile);
         clear_accumulators(tile);
         reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_});
         store_accumulators(tile);
       });
     });
+  }
+
+  void prefetch_output(const Tile& tile) {
+    for (int64_t line = 0; line < tile.lines; ++line) {
+      std::vector<int64_t> fetched;
+      for (int64_t element = 0; element < tile.rows * tile.columns; ++element) {
+        const int64_t offset = p_.c.bytes_to(element / tile.columns, element % tile.columns) & -kCacheLine;
+        if (std::ranges::find(fetched, offset) != fetched.end()) continue;
+        a_.prefetcht0(a_.at({c_ptr_, line * p_.c_line_bytes + fetched.emplace_back(offset)}));
+      }
+    }
   }
 
   void clear_accumulators(Tile& tile) {
@@ -85,72 +119,92 @@ class ProductEmitter {
       reduce_over_depth(tile, a, b);
       return;
     }
-    int64_t inner_steps = p_.depth;
+    int64_t inner_steps = p_.steps;
     for (std::size_t i = level + 1; i < p_.taps.size(); ++i) inner_steps *= p_.taps[i].count;
     const int64_t count = p_.taps[level].count;
-    const int64_t a_bytes = p_.taps[level].a_stride * kFloatBytes;
-    const int64_t b_bytes = inner_steps * p_.b_row_stride * kFloatBytes;
-    const int64_t unrolled = count * inner_steps <= kStraightSteps
-                                 ? count
-                                 : std::max<int64_t>(kUnrolledSteps / inner_steps, 1);
-    a_.for_parts(count, unrolled, {{a_ptr_, unrolled * a_bytes}, {b_ptr_, unrolled * b_bytes}},
-                 [&](int64_t taps) {
-                   for (int64_t tap = 0; tap < taps; ++tap) {
-                     reduce_over_taps(tile, level + 1, a + tap * a_bytes, b + tap * b_bytes);
-                   }
-                 });
+    const int64_t a_bytes = p_.taps[level].a_bytes;
+    const int64_t b_bytes = p_.b.bytes_to(inner_steps, 0);
+    const int64_t unrolled = count * inner_steps <= kStraightSteps ? count : std::max<int64_t>(kUnrolledSteps / inner_steps, 1);
+    a_.for_parts(count, unrolled, {{a_ptr_, unrolled * a_bytes}, {b_ptr_, unrolled * b_bytes}}, [&](int64_t taps) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        reduce_over_taps(tile, level + 1, a + tap * a_bytes, b + tap * b_bytes);
+      }
+    });
   }
+
+  int64_t a_bytes_to(int64_t step) const { return p_.a.bytes_to(0, step * depth_per_step(p_.multiply)); }
 
   void reduce_over_depth(const Tile& tile, const Pointer& a, const Pointer& b) {
-    const int64_t unrolled =
-        p_.depth <= kStraightSteps ? p_.depth : std::max(kUnrolledSteps, p_.a.block);
-    const int64_t b_bytes = p_.b_row_stride * kFloatBytes;
-    a_.for_parts(
-        p_.depth, unrolled, {{a_ptr_, p_.a.bytes_to(0, unrolled)}, {b_ptr_, unrolled * b_bytes}},
-        [&](int64_t steps) {
-          // The panel's tiles share the work of fetching the next one.
-          const int64_t ahead = p_.prefetch_b ? ceil_div(steps * b_bytes, tiles_per_panel_) : 0;
-          int64_t fetched = 0;
-          for (int64_t step = 0; step < steps; ++step) {
-            for (; fetched * steps < ahead * (step + 1); fetched += kCacheLine) {
-              a_.prefetcht1(a_.at({next_panel_ptr_, fetched}));
-            }
-            multiply_step(tile, a + p_.a.bytes_to(0, step), b + step * b_bytes);
-          }
-          a_.advance(next_panel_ptr_, ahead);
-        });
+    const int64_t unrolled = p_.steps <= kStraightSteps ? p_.steps : std::max(kUnrolledSteps, p_.a.block);
+    const std::vector<Step> advances = {{a_ptr_, a_bytes_to(unrolled)}, {b_ptr_, p_.b.bytes_to(unrolled, 0)}};
+    a_.for_parts(p_.steps, unrolled, advances, [&](int64_t steps) {
+      b_is_transposed() ? multiply_transposed(tile, a, b, steps) : multiply_steps(tile, a, b, steps);
+    });
   }
 
-  void multiply_step(const Tile& tile, const Pointer& a, const Pointer& b) {
-    std::vector<Vector> b_row;
-    for (int v = 0; v < vectors_for(tile.columns); ++v) {
-      b_row.push_back(load_contiguous(a_, b + int64_t{v} * a_.vector_bytes(),
-                                      p_.b_padded ? a_.lanes() : columns_in(tile, v)));
+  void multiply_steps(const Tile& tile, const Pointer& a, const Pointer& b, int64_t steps) {
+    // The panel's tiles share the work of fetching the next one.
+    const int64_t ahead = p_.prefetch_b ? ceil_div(p_.b.bytes_to(steps, 0), tiles_per_panel_) : 0;
+    int64_t fetched = 0;
+    for (int64_t step = 0; step < steps; ++step) {
+      for (; fetched * steps < ahead * (step + 1); fetched += kCacheLine) {
+        a_.prefetcht1(a_.at({next_panel_ptr_, fetched}));
+      }
+      std::vector<Vector> b_row;
+      for (int v = 0; v < vectors_for(tile.columns); ++v) {
+        b_row.push_back(load_contiguous(a_, b + p_.b.bytes_to(step, int64_t{v} * a_.lanes()),
+                                        p_.b_packed ? a_.lanes() : columns_in(tile, v)));
+      }
+      multiply_step(tile, a + a_bytes_to(step), b_row);
     }
-    const Vector factor = a_.vector();
-    for (int64_t line = 0; line < tile.lines; ++line) {
-      const auto& sums = tile.sums[line];
-      for (int64_t row = 0; row < tile.rows; ++row) {
-        const Pointer element = a + line * p_.a_line_stride * kFloatBytes + p_.a.bytes_to(row, 0);
-        if (a_.is_avx512() && b_row.size() == 1) {
-          a_.vfmadd231ps(sums[0][row], b_row[0], a_.ptr_b[a_.address(element)]);
-          continue;
-        }
-        a_.vbroadcastss(factor, a_.at(element));
-        for (std::size_t v = 0; v < b_row.size(); ++v)
-          a_.vfmadd231ps(sums[v][row], b_row[v], factor);
+    a_.advance(next_panel_ptr_, ahead);
+  }
+
+  void multiply_transposed(const Tile& tile, const Pointer& a, const Pointer& b, int64_t steps) {
+    for (int64_t step = 0; step < steps;) {
+      const int count = static_cast<int>(std::min(kTransposedSteps, steps - step));
+      for (const Vector& b_row : load_rows(a_, b + p_.b.bytes_to(step, 0), p_.b, count, columns_in(tile, 0))) {
+        multiply_step(tile, a + a_bytes_to(step++), {&b_row, 1});
       }
     }
   }
 
+  void multiply_step(const Tile& tile, const Pointer& a, std::span<const Vector> b_row) {
+    const bool folds_broadcast = a_.is_avx512() && b_row.size() == 1 && p_.multiply == Multiply::floats;
+    const Vector factor = a_.vector();
+    for (int64_t line = 0; line < tile.lines; ++line) {
+      const auto& sums = tile.sums[line];
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        const Pointer element = a + line * p_.a_line_bytes + p_.a.bytes_to(row, 0);
+        if (folds_broadcast) {
+          a_.vfmadd231(sums[0][row], b_row[0], a_.ptr_b[a_.address(element)]);
+          continue;
+        }
+        a_.vbroadcast(factor, a_.at(element));
+        for (std::size_t v = 0; v < b_row.size(); ++v) multiply_add(sums[v][row], factor, b_row[v]);
+      }
+    }
+  }
+
+  void multiply_add(const Vector& sum, const Vector& from_a, const Vector& from_b) {
+    if (p_.multiply == Multiply::floats) {
+      a_.vfmadd231(sum, from_b, from_a);
+    } else if (p_.multiply == Multiply::byte_quads) {
+      a_.vpdpbusd(sum, from_a, from_b);
+    } else {
+      const Vector pairs = a_.vector();
+      a_.vpmaddwd(pairs, from_a, from_b);
+      a_.vpaddd(sum, sum, pairs);
+    }
+  }
+
   void store_accumulators(Tile& tile) {
-    const Destination corner{{c_ptr_}, {bias_ptr_}, {residual_ptr_}, p_.c};
+    const Destination corner{{c_ptr_}, {bias_ptr_}, {residual_ptr_}, p_.c, {requantization_ptr_}, {w_scale_ptr_}, {b_ptr_, -p_.b.bytes_to(1, 0)}};
     for (int64_t line = 0; line < tile.lines; ++line) {
       for (int v = 0; v < vectors_for(tile.columns); ++v) {
-        const int64_t column = int64_t{v} * a_.lanes();
-        const int64_t bytes = line * p_.c_line_stride * kFloatBytes + p_.c.bytes_to(0, column);
-        apply_epilogue(a_, p_.epilogue, std::move(tile.sums[line][v]), corner.at(bytes, column),
-                       columns_in(tile, v));
+        const int64_t bytes = line * p_.c_line_bytes + p_.c.bytes_to(0, int64_t{v} * a_.lanes());
+        apply_epilogue(a_, p_.epilogue, std::move(tile.sums[line][v]),
+                       corner.at(bytes, int64_t{v} * a_.vector_bytes()), columns_in(tile, v));
       }
     }
   }
@@ -159,12 +213,13 @@ class ProductEmitter {
   const Product& p_;
   int64_t panel_;
   int64_t tiles_per_panel_ = 1;
-  const Xbyak::Reg64 a_ptr_ = a_.rdi;
-  const Xbyak::Reg64 b_ptr_ = a_.rsi;
-  const Xbyak::Reg64 c_ptr_ = a_.rdx;
-  const Xbyak::Reg64 bias_ptr_ = a_.rcx;
-  const Xbyak::Reg64 residual_ptr_ = a_.r8;
-  const Xbyak::Reg64 next_panel_ptr_ = a_.r9;
+  Xbyak::Reg64 a_ptr_ = a_.rdi;
+  Xbyak::Reg64 b_ptr_ = a_.rsi;
+  Xbyak::Reg64 c_ptr_ = a_.rdx;
+  Xbyak::Reg64 bias_ptr_ = a_.rcx;
+  Xbyak::Reg64 residual_ptr_ = a_.r8;
+  Xbyak::Reg64 requantization_ptr_ = a_.r9;
+  Xbyak::Reg64 w_scale_ptr_, next_panel_ptr_;
 };
 
 }  // namespace

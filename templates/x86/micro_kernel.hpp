@@ -1,11 +1,12 @@
-// The batch-reduce GEMM micro-kernel: C = epilogue(sum over taps of A_tap B_tap), in f32.
+// The batch-reduce GEMM micro-kernel: C = epilogue(sum over taps of A_tap B_tap).
 //
 // One emitter serves GEMM (one tap), direct convolution (a tap per filter position) and Winograd's
-// products. A register tile is a few rows by a panel of columns. Each step of the reduction loads
-// one row of B's panel and broadcasts one element of A for each row, so A may have any strides. The
+// products. A register tile is a few rows by a panel of columns. Each step of the reduction loads one
+// row of B's panel and broadcasts one lane's worth of A for each row, so A may have any strides. The
 // function walks B's panels, and for each of them all the tiles, with every tail cut to size.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "jit/x86/assembler.hpp"
@@ -13,42 +14,66 @@
 
 namespace shapejit::x86 {
 
-using ProductFunction = void(const float* a, const float* b, float* c, const float* bias,
-                             const float* residual);
+using ProductFunction = void(const void* a, const void* b, void* c, const void* bias,
+                             const void* residual, const Requantization* requantization);
 
-/// Strides count elements.
+/// What one lane does at a step.
+enum class Multiply : std::uint8_t {
+  floats,
+  /// Two s16 of A times two of B, added exactly. The 8-bit instruction of AVX2 would saturate.
+  word_pairs,
+  /// Four u8 of A times four s8 of B, with VNNI.
+  byte_quads,
+};
+
+/// Elements of A that a step takes from each row.
+constexpr int64_t depth_per_step(Multiply multiply) {
+  return multiply == Multiply::floats ? 1 : multiply == Multiply::word_pairs ? 2 : 4;
+}
+
+/// The most rows of a register tile: the accumulators leave room for B, A and the epilogue.
+constexpr int max_tile_rows(Isa isa, int panel_vectors, Multiply multiply = Multiply::floats) {
+  const int operands = panel_vectors + (multiply == Multiply::word_pairs ? 2 : 1);
+  return (registers_of(isa) - std::max(operands, 4)) / panel_vectors;
+}
+
 struct Product {
   struct Taps {
     int64_t count;
-    int64_t a_stride;
+    int64_t a_bytes;
   };
 
+  Multiply multiply = Multiply::floats;
   /// The rows of A and C come in lines, as the pixels of an image do.
   int64_t lines = 1;
   int64_t rows;  ///< In each line.
   int64_t columns;
-  int64_t depth;             ///< Columns of A at each tap.
+  int64_t steps;             ///< Of the reduction, at each tap.
   std::vector<Taps> taps{};  ///< Nested, outermost first. B's rows run on from tap to tap.
 
   MatrixView a;
-  int64_t a_line_stride = 0;
+  int64_t a_line_bytes = 0;
+  /// If not 0, A is packed in strips of this many rows, which `a` describes, `a_strip_bytes` apart.
+  int64_t a_strip_rows = 0;
+  int64_t a_strip_bytes = 0;
 
-  int panel_vectors = 2;
-  int64_t b_row_stride;
-  int64_t b_panel_stride;
-  bool b_padded = true;  ///< Whole vectors can be read from the last panel.
+  int panel_vectors;
+  /// One panel, in lanes: a row for each step. If its columns are not contiguous, a panel must be
+  /// one vector wide.
+  MatrixView b;
+  int64_t b_panel_bytes;
+  /// Whole vectors can be read from the last panel. With integers, each panel must also be preceded
+  /// by a row that holds the sums of its columns.
+  bool b_packed = true;
   /// Fetch each next panel into L2 while this one is in use. For a packed B that comes from afar.
   bool prefetch_b = false;
 
   MatrixView c;
-  int64_t c_line_stride = 0;
+  int64_t c_line_bytes = 0;
+  /// Fetch a tile of C while its sums are made. For a C that comes from afar.
+  bool prefetch_c = false;
   Epilogue epilogue{};
 };
-
-/// The most rows of a register tile: the accumulators leave room for B, A and the epilogue.
-constexpr int max_tile_rows(Isa isa, int panel_vectors) {
-  return (registers_of(isa) - std::max(panel_vectors + 1, 4)) / panel_vectors;
-}
 
 /// Emits a ProductFunction, and returns its offset.
 std::size_t emit_product(Assembler& a, const Product& product);

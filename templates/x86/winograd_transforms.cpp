@@ -125,7 +125,7 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
 
   const auto transform_rows = [&](const Grid& halfway) {
     const std::vector<Step> steps = {{a.rdi, memory.line_stride * kFloatBytes},
-                                     {a.r9, points * halfway.stride_bytes}};
+                                     {halfway.corner.base, points * halfway.stride_bytes}};
     a.repeat(rows.end - rows.begin, steps, [&] {
       Line pixels(inputs);
       std::ranges::move(
@@ -137,7 +137,7 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
     });
   };
   const auto transform_columns = [&](const Grid& halfway) {
-    a.repeat(points, {{a.r9, halfway.stride_bytes}, {a.rsi, positions.stride_bytes}}, [&] {
+    a.repeat(points, {{halfway.corner.base, halfway.stride_bytes}, {a.rsi, positions.stride_bytes}}, [&] {
       Line values(inputs);
       for (int row = rows.begin; row < rows.end; ++row)
         values[row] = load_vector(a, halfway(row, 0));
@@ -147,9 +147,8 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
     });
   };
   return a.function([&] {
-    a.with_stack(points * points * a.vector_bytes(), [&](const Pointer& stack) {
-      a.lea(a.r9, a.at(stack));
-      const Grid halfway{{a.r9}, points, a.vector_bytes()};
+    a.with_stack(points * points * a.vector_bytes(), [&](const Xbyak::Reg64& stack) {
+      const Grid halfway{{stack}, points, a.vector_bytes()};
       transform_rows(halfway);
       transform_columns(halfway);
     });
@@ -163,7 +162,7 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const Tile
   const int64_t line_bytes = memory.line_stride * kFloatBytes;
 
   const auto transform_columns = [&](const Grid& halfway) {
-    a.repeat(points, {{a.r9, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}}, [&] {
+    a.repeat(points, {{halfway.corner.base, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}}, [&] {
       Line values;
       for (int point = 0; point < points; ++point)
         values.push_back(load_vector(a, positions(point, 0)));
@@ -174,21 +173,20 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const Tile
     });
   };
   const auto transform_rows = [&](const Grid& halfway) {
-    std::vector<Step> steps = {{a.r9, points * halfway.stride_bytes}, {a.rsi, line_bytes}};
+    std::vector<Step> steps = {{halfway.corner.base, points * halfway.stride_bytes}, {a.rsi, line_bytes}};
     if (epilogue.residual) steps.push_back({a.rcx, line_bytes});
     a.repeat(shape.rows.end, steps, [&] {
       Line values;
       for (int point = 0; point < points; ++point)
         values.push_back(load_vector(a, halfway(0, point)));
       Line pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
-      apply_epilogue(a, epilogue, std::move(pixels), {{a.rsi}, {a.rdx}, {a.rcx}, memory.line},
+      apply_epilogue(a, epilogue, std::move(pixels), {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.line},
                      shape.channels);
     });
   };
   return a.function([&] {
-    a.with_stack(points * points * a.vector_bytes(), [&](const Pointer& stack) {
-      a.lea(a.r9, a.at(stack));
-      const Grid halfway{{a.r9}, points, a.vector_bytes()};
+    a.with_stack(points * points * a.vector_bytes(), [&](const Xbyak::Reg64& stack) {
+      const Grid halfway{{stack}, points, a.vector_bytes()};
       transform_columns(halfway);
       transform_rows(halfway);
     });

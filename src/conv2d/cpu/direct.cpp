@@ -1,151 +1,224 @@
 #include "src/conv2d/cpu/direct.hpp"
 
 #include <algorithm>
+#include <cstring>
+
+#include "templates/x86/matrix_copy.hpp"
 
 namespace shapejit::conv2d {
 namespace {
 
-using x86::kFloatBytes;
-
-/// Copies a run of pixels to dense memory.
-void copy_pixels(const float* from, Axis pixels, Axis channels, float* to) {
-  if ((channels.extent == 1 || channels.stride == 1) && pixels.stride == channels.extent) {
-    std::copy_n(from, pixels.extent * channels.extent, to);
-    return;
-  }
-  for (int64_t pixel = 0; pixel < pixels.extent; ++pixel) {
-    for (int64_t c = 0; c < channels.extent; ++c)
-      *to++ = from[pixel * pixels.stride + c * channels.stride];
-  }
-}
-
-/// Fills `patch` with the part of an image whose top left pixel is `corner`, and zeros outside it.
-void stage(const Images& x, const float* image, Size2d corner, const Images& patch, float* to) {
-  const bool interleaved = x.layout == Layout::nhwc;
-  const Axis channels = interleaved ? Axis{x.extents.c, x.strides.c} : Axis{x.block, 1};
-  const int64_t width = patch.extents.w;
-  const int64_t begin = std::clamp<int64_t>(-corner.w, 0, width);
-  const int64_t end = std::clamp<int64_t>(x.extents.w - corner.w, begin, width);
-  for (int64_t c = 0; c < x.extents.c; c += channels.extent) {
-    for (int64_t h = corner.h; h < corner.h + patch.extents.h; ++h, to += patch.strides.h) {
-      if (h < 0 || h >= x.extents.h || begin == end) {
-        std::fill_n(to, patch.strides.h, 0.0F);
-        continue;
-      }
-      std::fill_n(to, begin * channels.extent, 0.0F);
-      copy_pixels(image + x.offset(0, c, h, corner.w + begin), {end - begin, x.strides.w}, channels,
-                  to + begin * channels.extent);
-      std::fill(to + end * channels.extent, to + patch.strides.h, 0.0F);
-    }
-  }
-}
-
 class Direct final : public Executable {
  public:
   Direct(const DirectBlocking& blocking, int threads, Listings* listings)
-      : b_(blocking), threads_(threads), input_(b_.staged ? b_.patch_input() : b_.geometry.x) {
-    x86::Assembler a(b_.cpu.isa);
-    for (int lines = 0; lines < b_.lines.kinds(); ++lines) {
-      for (int pixels = 0; pixels < b_.pixels.kinds(); ++pixels) {
-        for (int filters = 0; filters < b_.filters.kinds(); ++filters) {
-          products_[lines][pixels][filters] =
-              emit_product(a, product(b_.lines.size_of_kind(lines), b_.pixels.size_of_kind(pixels),
-                                      b_.filters.size_of_kind(filters)));
-        }
-      }
+      : b_(blocking),
+        threads_(threads),
+        input_(b_.staged ? b_.patch_input() : b_.geometry.x),
+        in_bytes_(size_of(b_.numerics.in)),
+        out_bytes_(size_of(b_.numerics.out)),
+        output_aligned_(b_.aligned(b_.geometry.group_outputs())) {
+    x86::Assembler a(b_.vectors);
+    products_.resize(std::max<int64_t>(b_.geometry.y.block, 2));
+    for (int64_t bundle = 0; bundle < std::min<int64_t>(b_.bundles.count(), b_.geometry.y.block); ++bundle) emit_bundle(a, bundle);
+    emit_bundle(a, b_.bundles.count() - 1);
+    if (b_.numerics.is_float()) {
+      const Nchw strides = b_.geometry.weight_strides();
+      const cpu::Panels panels = b_.panels(1);
+      pack_tap_ = emit_copy(a, {b_.geometry.group_inputs(), b_.filters.total, {strides.c, strides.n}, panels.view(), panels.width, panels.panel_bytes()});
     }
     code_ = a.finish(listings);
   }
 
   Footprint footprint() const override {
-    const Geometry& geometry = b_.geometry;
-    return {code_.size(),
-            b_.staged ? input_.span() * kFloatBytes : 0,
-            threads_,
-            {geometry.conv.k * geometry.reduction() * kFloatBytes, b_.packed_floats() * kFloatBytes,
-             geometry.packed_format(fmt::format("direct panel={}", b_.panel()))}};
+    const std::string format = fmt::format("direct {} panel={} bundle={}", b_.numerics.name(), b_.panels(1).width, b_.bundles.part);
+    return {code_.size(), b_.staged ? input_.span() * b_.numerics.operand_bytes() : 0, threads_,
+            {.packed_bytes = b_.bundles.count() * b_.bundle_bytes(), .format = b_.geometry.packed_format(format)}};
   }
 
-  void pack(const void* weights, void* packed) const override {
-    const Geometry& geometry = b_.geometry;
-    const int64_t panel = b_.panel();
-    for (int64_t k = 0; k < geometry.conv.k; ++k) {
-      float* to =
-          static_cast<float*>(packed) + k / panel * panel * geometry.reduction() + k % panel;
-      geometry.for_each_weight(k, [&](int64_t position, int64_t offset) {
-        to[position * panel] = static_cast<const float*>(weights)[offset];
-      });
+  void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
+    for (int64_t bundle = 0; bundle < b_.bundles.count(); ++bundle, packed += b_.bundle_bytes()) {
+      const int64_t groups = b_.bundles.size(bundle);
+      for (int64_t group = 0; group < groups; ++group) pack_group(weights, bundle, group, packed);
+      const cpu::Panels panels = b_.panels(groups);
+      for (int64_t at = 0; !b_.numerics.is_float() && at < panels.bytes_for(groups * b_.geometry.group_outputs()); at += panels.panel_bytes()) {
+        panels.sum_columns(packed + at);
+      }
     }
   }
 
   void run(const Call& call) const override {
-    const FloatOperands operands(call);
-    const Geometry& geometry = b_.geometry;
-    const Window& window = geometry.window;
     call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* scratch) {
-      auto* staged = reinterpret_cast<float*>(scratch);
-      for (int64_t item = begin; item < end; ++item) {
-        const int64_t filters = item % b_.filters.count();
-        const int64_t patch = item / b_.filters.count();
-        const int64_t pixels = patch % b_.pixels.count();
-        const int64_t lines = patch / b_.pixels.count() % b_.lines.count();
-        const int64_t n = patch / b_.pixels.count() / b_.lines.count();
-        const Size2d corner(b_.lines.begin(lines) * window.stride.h - window.pad.top,
-                            b_.pixels.begin(pixels) * window.stride.w - window.pad.left);
-        const float* image = operands.x + n * geometry.x.strides.n;
-        if (b_.staged && (item == begin || filters == 0))
-          stage(geometry.x, image, corner, input_, staged);
-
-        const int64_t k = b_.filters.begin(filters);
-        const int64_t offset =
-            geometry.y.offset(n, k, b_.lines.begin(lines), b_.pixels.begin(pixels));
-        code_.function_at<x86::ProductFunction>(
-            products_[b_.lines.kind(lines)][b_.pixels.kind(pixels)][b_.filters.kind(filters)])(
-            b_.staged ? staged : image + input_.offset(0, 0, corner.h, corner.w),
-            operands.w + k * geometry.reduction(), operands.y + offset, operands.bias(k),
-            operands.residual(offset));
+      x86::Requantization scalars;
+      b_.numerics.prepare(*call.quantization, scalars);
+      const int64_t blocks = b_.filters.count();
+      for (int64_t item = begin; item < end;) {
+        const Patch patch = locate(item / blocks);
+        const std::byte* input = fetch_input(call.x, patch, scalars, scratch);
+        for (int64_t block = item % blocks; block < blocks && item < end; ++block, ++item) {
+          multiply(call, patch, block, input, scalars);
+        }
       }
     });
   }
 
  private:
-  x86::Product product(int64_t lines, int64_t pixels, int64_t filters) const {
+  struct Patch {
+    int64_t n, lines, pixels, bundle;
+  };
+  /// By the kind of lines, pixels and filters.
+  struct Products {
+    bool emitted = false;
+    std::size_t functions[2][2][2] = {};
+  };
+
+  int64_t first_filter(int64_t bundle) const { return b_.bundles.begin(bundle) * b_.geometry.group_outputs(); }
+
+  /// Bundles differ in their code by where in a block they start, or by being a smaller last one.
+  std::size_t kind_of(int64_t bundle) const {
+    return output_aligned_ ? b_.bundles.kind(bundle) : first_filter(bundle) % b_.geometry.y.block;
+  }
+
+  void emit_bundle(x86::Assembler& a, int64_t bundle) {
+    Products& products = products_[kind_of(bundle)];
+    if (std::exchange(products.emitted, true)) return;
+    for (int lines = 0; lines < b_.lines.kinds(); ++lines) {
+      for (int pixels = 0; pixels < b_.pixels.kinds(); ++pixels) {
+        for (int filters = 0; filters < b_.filters.kinds(); ++filters) {
+          products.functions[lines][pixels][filters] = emit_product(
+              a, product(bundle, b_.lines.size_of_kind(lines), b_.pixels.size_of_kind(pixels), b_.filters.size_of_kind(filters)));
+        }
+      }
+    }
+  }
+
+  x86::Product product(int64_t bundle, int64_t lines, int64_t pixels, int64_t filters) const {
     const Geometry& geometry = b_.geometry;
     const Conv2d& conv = geometry.conv;
+    const int64_t groups = b_.bundles.size(bundle);
+    const cpu::Panels panels = b_.panels(groups);
+    const int64_t bytes = b_.numerics.operand_bytes();
     // A stride that is never taken may be too large to multiply.
-    const auto times = [](int64_t count, int64_t step, int64_t stride) {
-      return count > 1 ? step * stride : 0;
-    };
+    const auto times = [](int64_t count, int64_t step, int64_t stride) { return count > 1 ? step * stride : 0; };
     const Nchw& strides = input_.strides;
-    return {.lines = lines,
+    x86::MatrixView y = line_of(geometry.y, out_bytes_);
+    y.phase = first_filter(bundle) % y.block;
+    y.padded = output_aligned_;
+    return {.multiply = b_.numerics.multiply,
+            .lines = lines,
             .rows = pixels,
-            .columns = filters,
-            .depth = conv.x.c,
-            .taps = {{conv.kernel.h, conv.dilation.h * strides.h},
-                     {conv.kernel.w, conv.dilation.w * strides.w}},
-            .a = {times(pixels, conv.stride.w, strides.w), strides.c, input_.block},
-            .a_line_stride = times(lines, conv.stride.h, strides.h),
-            .panel_vectors = DirectBlocking::kPanelVectors,
-            .b_row_stride = b_.panel(),
-            .b_panel_stride = b_.panel() * geometry.reduction(),
-            .prefetch_b = b_.packed_floats() * kFloatBytes > CpuModel::l2_bytes() / 2,
-            .c = line_of(geometry.y),
-            .c_line_stride = geometry.y.strides.h,
-            .epilogue = epilogue_of(conv)};
+            .columns = std::min(filters, groups * geometry.group_outputs()),
+            .steps = b_.steps(groups),
+            .taps = {{conv.kernel.h, conv.dilation.h * strides.h * bytes}, {conv.kernel.w, conv.dilation.w * strides.w * bytes}},
+            .a = {times(pixels, conv.stride.w, strides.w), strides.c, input_.block, bytes},
+            .a_line_bytes = times(lines, conv.stride.h, strides.h) * bytes,
+            .panel_vectors = b_.panel_vectors,
+            .b = panels.view(),
+            .b_panel_bytes = panels.panel_bytes(),
+            .prefetch_b = b_.bundles.count() * b_.bundle_bytes() > cpu::l2_bytes() / 2 && !getenv("NOPFB"),
+            .c = y,
+            .c_line_bytes = geometry.y.strides.h * out_bytes_,
+            .prefetch_c = getenv("PFC") != nullptr,
+            .epilogue = b_.numerics.epilogue(conv)};
+  }
+
+  void pack_group(const std::byte* weights, int64_t bundle, int64_t group, std::byte* packed) const {
+    const Geometry& geometry = b_.geometry;
+    const int64_t groups = b_.bundles.size(bundle);
+    const cpu::Panels panels = b_.panels(groups);
+    const Nchw strides = geometry.weight_strides();
+    const int64_t k = first_filter(bundle) + group * geometry.group_outputs();
+    for (int64_t tap = 0; tap < geometry.window.taps(); ++tap) {
+      const int64_t width = geometry.conv.kernel.w;
+      const std::byte* from = weights + geometry.weight_offset(k, 0, tap / width, tap % width) * in_bytes_;
+      const int64_t step = tap * b_.steps(groups);
+      if (b_.numerics.is_float()) {
+        code_.function_at<x86::CopyFunction>(pack_tap_)(from, packed + panels.offset_of_step(step));
+      } else {
+        panels.place_bytes(from, {geometry.group_inputs(), strides.c}, {geometry.group_outputs(), strides.n},
+                           step * b_.numerics.depth() + group * geometry.group_inputs(), group * geometry.group_outputs(), packed);
+      }
+    }
+  }
+
+  Patch locate(int64_t index) const {
+    const auto take = [&](const Partition& partition) {
+      return partition.part >= partition.total ? 0 : std::exchange(index, index / partition.count()) % partition.count();
+    };
+    const int64_t bundle = take(b_.bundles);
+    const int64_t pixels = take(b_.pixels);
+    const int64_t lines = take(b_.lines);
+    return {index, lines, pixels, bundle};
+  }
+
+  /// The top left of a patch's input, in the caller's image or staged with its border.
+  const std::byte* fetch_input(const std::byte* images, const Patch& patch, const x86::Requantization& scalars, std::byte* scratch) const {
+    const Images& x = b_.geometry.x;
+    const Window& window = b_.geometry.window;
+    const int64_t top = b_.lines.begin(patch.lines) * window.stride.h - window.pad.top;
+    const int64_t left = b_.pixels.begin(patch.pixels) * window.stride.w - window.pad.left;
+    const int64_t first = b_.bundles.begin(patch.bundle) * b_.geometry.group_inputs();
+    if (!b_.staged) return images + x.offset(patch.n, first, top, left) * in_bytes_;
+
+    const int64_t count = b_.bundles.size(patch.bundle) * b_.geometry.group_inputs();
+    const Axis channels = x.layout == Layout::nhwc ? Axis{count, x.strides.c} : Axis{input_.block, 1};
+    const int64_t width = input_.extents.w;
+    const int64_t pixel = input_.strides.w;
+    const int64_t bytes = b_.numerics.operand_bytes();
+    std::byte* row = scratch;
+    for (int64_t c = first; c < first + count; c += channels.extent) {
+      for (int64_t h = top; h < top + input_.extents.h; ++h, row += width * pixel * bytes) {
+        const int64_t begin = h >= 0 && h < x.extents.h ? std::clamp<int64_t>(-left, 0, width) : width;
+        const int64_t end = std::clamp<int64_t>(x.extents.w - left, begin, width);
+        if (begin > 0) b_.numerics.fill_with_zero(row, begin * pixel, scalars);
+        if (end < width) b_.numerics.fill_with_zero(row + end * pixel * bytes, (width - end) * pixel, scalars);
+        if (begin == end) continue;
+        b_.numerics.convert(images + x.offset(patch.n, c, h, left + begin) * in_bytes_, {end - begin, x.strides.w}, channels,
+                            row + begin * pixel * bytes, pixel);
+      }
+    }
+    return scratch;
+  }
+
+  void multiply(const Call& call, const Patch& patch, int64_t block, const std::byte* input, x86::Requantization& scalars) const {
+    const int64_t k = first_filter(patch.bundle) + b_.filters.begin(block);
+    const int64_t offset = b_.geometry.y.offset(patch.n, k, b_.lines.begin(patch.lines), b_.pixels.begin(patch.pixels)) * out_bytes_;
+    const cpu::Panels panels = b_.panels(b_.bundles.part);
+    const std::byte* filters = call.w + patch.bundle * bundle_bytes_ + block * block_bytes_ + panels.offset_of_step(0);
+    scalars.w_scale = offset_by(call.quantization->w_scale, k);
+    const auto& functions = products_[kind_of(patch.bundle)].functions;
+    code_.function_at<x86::ProductFunction>(functions[b_.lines.kind(patch.lines)][b_.pixels.kind(patch.pixels)][b_.filters.kind(block)])(
+        input, filters, call.y + offset, offset_by(call.bias, k * x86::kFloatBytes), offset_by(call.residual, offset), &scalars);
+    if (!output_aligned_ && patch.bundle == b_.bundles.count() - 1 && block == 0) clear_padding(call.y, patch);
+  }
+
+  /// The channels after the last, when the micro-kernel's vectors do not line up with the blocks.
+  void clear_padding(std::byte* images, const Patch& patch) const {
+    const Images& y = b_.geometry.y;
+    const int64_t bytes = (round_up(y.extents.c, y.block) - y.extents.c) * out_bytes_;
+    for (int64_t line = 0; bytes > 0 && line < b_.lines.size(patch.lines); ++line) {
+      for (int64_t pixel = 0; pixel < b_.pixels.size(patch.pixels); ++pixel) {
+        const int64_t offset = y.offset(patch.n, y.extents.c, b_.lines.begin(patch.lines) + line, b_.pixels.begin(patch.pixels) + pixel);
+        std::memset(images + offset * out_bytes_, 0, bytes);
+      }
+    }
   }
 
   DirectBlocking b_;
   int threads_;
   Images input_;  // What the micro-kernel reads: the caller's images or the staged patch.
-  std::size_t products_[2][2][2] = {};
+  int64_t in_bytes_, out_bytes_;
+  bool output_aligned_;
+  int64_t bundle_bytes_ = b_.bundle_bytes();
+  int64_t block_bytes_ = b_.panels(b_.bundles.part).bytes_for(b_.filters.part);
+  std::vector<Products> products_;
+  std::size_t pack_tap_ = 0;
   x86::CodeBlock code_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executable> emit_direct(const DirectBlocking& blocking, int threads,
-                                        Listings* listings) {
-  return std::make_unique<Direct>(blocking, threads, listings);
+std::unique_ptr<Executable> DirectBlocking::emit(int threads, Listings* listings) const {
+  return std::make_unique<Direct>(*this, threads, listings);
 }
 
 }  // namespace shapejit::conv2d

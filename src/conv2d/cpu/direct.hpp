@@ -1,44 +1,57 @@
 // Direct convolution: the micro-kernel sums over the filter's taps, reading pixels where they lie.
 //
-// A work item is a patch of one image's output by a block of filters. If windows overhang the
-// image, the patch's input is first copied into the thread's scratch with its zero border.
+// A work item is a patch of one image's output, by a block of one bundle's filters. A bundle is a
+// group or, with integers, several small groups as one, with zeros for the weights between them;
+// floats cannot do that, since a NaN would spread. If windows overhang the image or the input needs
+// converting, the patch's input is first staged in the thread's scratch, with its border.
 #pragma once
 
 #include <memory>
 
 #include "src/conv2d/cpu/algorithms.hpp"
-#include "src/core/partition.hpp"
+#include "src/cpu/panels.hpp"
 
 namespace shapejit::conv2d {
 
 struct DirectBlocking {
-  static constexpr int kPanelVectors = 2;
+  std::string name() const;
+  cpu::Cycles estimate() const;
+  std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 
-  int64_t panel() const { return kPanelVectors * cpu.lanes; }
   int64_t patches() const { return geometry.conv.x.n * lines.count() * pixels.count(); }
-  int64_t items() const { return patches() * filters.count(); }
-  /// Packed filters are [panel][tap][channel][filter].
-  int64_t packed_floats() const {
-    return round_up(geometry.conv.k, panel()) * geometry.reduction();
+  int64_t items() const { return patches() * bundles.count() * filters.count(); }
+
+  /// Steps of the reduction at each tap, for a bundle of this many groups.
+  int64_t steps(int64_t groups) const { return ceil_div(groups * geometry.group_inputs(), numerics.depth()); }
+
+  /// Packed filters are [bundle][panel][tap][channel][filter].
+  cpu::Panels panels(int64_t groups) const {
+    return {numerics, int64_t{panel_vectors} * vectors.lanes(), geometry.window.taps() * steps(groups)};
+  }
+  int64_t bundle_bytes() const { return panels(bundles.part).bytes_for(filters.total); }
+
+  /// Whether every bundle's channels start at a block's first.
+  bool aligned(int64_t group_channels) const {
+    return bundles.count() == 1 || bundles.part * group_channels % geometry.x.block == 0;
   }
 
-  /// The input of a whole patch, as it is staged.
+  /// A bundle's input for a whole patch, as it is staged.
   Images patch_input() const {
     const Window& window = geometry.window;
-    return {{1, geometry.conv.x.c, (lines.part - 1) * window.stride.h + window.reach().h,
+    return {{1, steps(bundles.part) * numerics.depth(), (lines.part - 1) * window.stride.h + window.reach().h,
              (pixels.part - 1) * window.stride.w + window.reach().w},
-            geometry.conv.layout};
+            aligned(geometry.group_inputs()) ? geometry.conv.layout : Layout::nchw};
   }
 
   Geometry geometry;
-  CpuModel cpu;
-  bool staged;
-  Partition lines;
-  Partition pixels;   ///< Of a line.
-  Partition filters;  ///< In whole panels.
+  x86::VectorType vectors;
+  cpu::Numerics numerics;
+  int panel_vectors;
+  Partition bundles;  ///< Of the groups.
+  Partition filters;  ///< Of a whole bundle, in whole panels; one part if it has several groups.
+  Partition lines{};
+  Partition pixels{};  ///< Of a line.
+  bool staged = false;
 };
-
-std::unique_ptr<Executable> emit_direct(const DirectBlocking& blocking, int threads,
-                                        Listings* listings);
 
 }  // namespace shapejit::conv2d

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "src/conv2d/cpu/direct.hpp"
 
@@ -8,75 +9,80 @@ namespace {
 /// A 1x1 convolution does not care where rows end, and one long row wastes less of its last tile.
 Geometry with_rows_joined(const Geometry& geometry) {
   Conv2d conv = geometry.conv;
-  const bool pointwise = geometry.window.taps() == 1 && conv.stride.h == 1 && conv.stride.w == 1 &&
-                         !geometry.window.overhangs(conv.x);
-  if (!pointwise || conv.x.w == 1 || !geometry.x.rows_adjoin() || !geometry.y.rows_adjoin())
-    return geometry;
+  const bool pointwise = geometry.window.taps() == 1 && conv.stride.h == 1 && conv.stride.w == 1 && !geometry.window.overhangs(conv.x);
+  if (!pointwise || conv.x.w == 1 || !geometry.x.rows_adjoin() || !geometry.y.rows_adjoin()) return geometry;
   conv.x = {conv.x.n, conv.x.c, 1, conv.x.h * conv.x.w};
   conv.x_strides = geometry.x.strides;
   conv.y_strides = geometry.y.strides;
   return Geometry(conv);
 }
 
-class DirectPlan final : public Plan {
- public:
-  explicit DirectPlan(const DirectBlocking& blocking) : blocking_(blocking) {
-    const Geometry& geometry = blocking.geometry;
-    const double vectors = real(geometry.pixels() * ceil_div(geometry.conv.k, blocking.cpu.lanes));
-    const double packed = real(blocking.packed_floats() * x86::kFloatBytes);
-    const double patch = real(blocking.patch_input().span()) * x86::kFloatBytes;
-    const double panels = real(ceil_div(geometry.conv.k, blocking.panel()));
-    constexpr double kCyclesPerStore = 4;
-    products_ = vectors * (real(geometry.reduction()) / CpuModel::kFmasPerCycle + kCyclesPerStore);
-    fetches_ =
-        real(blocking.patches()) * (CpuModel::fetch_cycles(packed, packed) +
-                                    CpuModel::fetch_cycles(patch * panels, patch) + patch / 32);
-  }
+/// The fewest integer groups that fill a vector, in whole blocks of four channels.
+int64_t groups_per_bundle(const Geometry& geometry, const cpu::Numerics& numerics, int lanes) {
+  if (numerics.is_float()) return 1;
+  int64_t groups = std::max<int64_t>(lanes / geometry.group_outputs(), 1);
+  while (groups * geometry.group_inputs() % 4 != 0 || groups * geometry.group_outputs() % 4 != 0) ++groups;
+  return std::min(groups, geometry.conv.groups);
+}
 
-  std::string name() const override {
-    return fmt::format("direct patch={}x{} filters={}", blocking_.lines.part, blocking_.pixels.part,
-                       blocking_.filters.part);
-  }
+bool needs_staging(const DirectBlocking& b) {
+  const Geometry& geometry = b.geometry;
+  // An integer step reads four neighbouring channels.
+  const bool whole_steps = b.numerics.is_float() || geometry.x.block > 1 || (geometry.x.strides.c == 1 && geometry.conv.x.c % 4 == 0);
+  return geometry.window.overhangs(geometry.conv.x) || !b.numerics.takes_input_as_is() || !whole_steps ||
+         !b.aligned(geometry.group_inputs());
+}
 
-  double estimated_seconds() const override {
-    return (std::max(products_, fetches_) + 0.2 * std::min(products_, fetches_)) / CpuModel::kHertz;
+void add_patch_sizes(DirectBlocking b, Plans& plans) {
+  const Nchw& y = b.geometry.y.extents;
+  const int64_t tile_rows = x86::max_tile_rows(b.vectors.isa, b.panel_vectors, b.numerics.multiply);
+  int64_t previous = 0;
+  for (const int64_t most : {int64_t{1}, int64_t{56}, int64_t{112}, int64_t{224}, int64_t{448}}) {
+    const int64_t pixels = std::min(y.w, round_up(even_part(y.w, std::max(most, tile_rows)), tile_rows));
+    const int64_t lines = even_part(y.h, std::max<int64_t>(std::max(most, tile_rows) / pixels, 1));
+    if (lines * pixels == std::exchange(previous, lines * pixels)) continue;
+    b.lines = {y.h, lines};
+    b.pixels = {y.w, pixels};
+    plans.push_back(cpu::plan_of(b));
   }
-
-  std::string reason() const override {
-    return fmt::format("kilocycles: {:.0f} in products, {:.0f} fetching beside them",
-                       products_ / 1e3, fetches_ / 1e3);
-  }
-
-  std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
-    return emit_direct(blocking_, useful_threads(estimated_seconds(), blocking_.items()), listings);
-  }
-
- private:
-  DirectBlocking blocking_;
-  double products_, fetches_;
-};
+}
 
 }  // namespace
 
-void add_direct_plans(const Geometry& given, const CpuModel& cpu, Plans& plans) {
-  const Geometry geometry = with_rows_joined(given);
-  const Nchw& y = geometry.y.extents;
-  const int64_t tile_rows = x86::max_tile_rows(cpu.isa, DirectBlocking::kPanelVectors);
-  // Small enough to share among threads, large enough to pay for a call.
-  constexpr int64_t kFilterBlock = 64;
-  int64_t previous = 0;
-  for (const int64_t tiles : {1, 4, 8, 16, 32}) {
-    const int64_t most = tiles * tile_rows;
-    const int64_t pixels = std::min(y.w, round_up(even_part(y.w, most), tile_rows));
-    const int64_t lines = even_part(y.h, std::max<int64_t>(most / pixels, 1));
-    if (lines * pixels == std::exchange(previous, lines * pixels)) continue;
-    plans.push_back(
-        std::make_unique<DirectPlan>(DirectBlocking{geometry,
-                                                    cpu,
-                                                    geometry.window.overhangs(geometry.conv.x),
-                                                    {y.h, lines},
-                                                    {y.w, pixels},
-                                                    {y.c, kFilterBlock}}));
+std::string DirectBlocking::name() const {
+  return fmt::format("direct {} patch={}x{} panel={}", numerics.name(), lines.part, pixels.part, panel_vectors * vectors.lanes());
+}
+
+cpu::Cycles DirectBlocking::estimate() const {
+  constexpr double kPerItem = 60;
+  constexpr double kStagedBytesPerCycle = 16;
+  const cpu::Panels packed = panels(bundles.part);
+  const double share = real(geometry.pixels()) / real(lines.part * pixels.part);
+  const double calls = share * real(bundles.count());
+  const double arithmetic = calls * cpu::product_cycles({lines.part, pixels.part, filters.total, packed.steps, panel_vectors, numerics.multiply}, vectors);
+
+  const double patch = real(patch_input().span()) * real(numerics.operand_bytes());
+  const double weights = real(bundle_bytes()) * real(bundles.count());
+  // While a panel is in use the next is arriving, and the patch must stay in L2 beside both.
+  const double in_use = patch + 2 * real(packed.panel_bytes());
+  const double rereads = cpu::fetch_cycles(patch * real(ceil_div(filters.total, packed.width)), in_use);
+  return {arithmetic, real(items()) * kPerItem + (staged ? calls * patch / kStagedBytesPerCycle : 0),
+          real(patches()) * cpu::fetch_cycles(weights, weights + patch) + calls * rereads +
+              cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry))};
+}
+
+void add_direct_plans(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa, Plans& plans) {
+  const x86::VectorType vectors(isa);
+  const int64_t bundle = groups_per_bundle(geometry, numerics, vectors.lanes());
+  const int64_t filters = bundle * geometry.group_outputs();
+  const int64_t filter_vectors = ceil_div(filters, vectors.lanes());
+  const int widest = static_cast<int>(std::min<int64_t>(filter_vectors, isa == x86::Isa::avx512 ? 4 : 3));
+  for (int panel_vectors = std::min(widest, 2); panel_vectors <= widest; ++panel_vectors) {
+    // Small enough to share among threads, large enough to pay for a call.
+    const int64_t block = bundle > 1 ? filters : round_up(128, int64_t{panel_vectors} * vectors.lanes());
+    DirectBlocking b{with_rows_joined(geometry), vectors, numerics, panel_vectors, {geometry.conv.groups, bundle}, {filters, block}};
+    b.staged = needs_staging(b);
+    add_patch_sizes(b, plans);
   }
 }
 

@@ -22,7 +22,7 @@ class TiledImages {
       : images_(images),
         rows_(blocking.grid.h, blocking.outputs, side, pad.top, images.extents.h),
         columns_(blocking.grid.w, blocking.outputs, side, pad.left, images.extents.w),
-        vectors_{images.extents.c, blocking.cpu.lanes} {}
+        vectors_{images.extents.c / blocking.geometry.conv.groups, blocking.vectors.lanes()} {}
 
   template <class Emit>
   void emit_transforms(int64_t position_stride, const Emit& emit) {
@@ -44,9 +44,8 @@ class TiledImages {
   }
 
   const Partition& vectors() const { return vectors_; }
-  int64_t offset_of_vector(int64_t vector) const {
-    return images_.offset(0, vectors_.begin(vector), 0, 0);
-  }
+  int64_t first_channel(int64_t group, int64_t vector) const { return group * vectors_.total + vectors_.begin(vector); }
+  int64_t offset_of(int64_t channel) const { return images_.offset(0, channel, 0, 0); }
   std::size_t function(const Tile& tile, int kind) const { return functions_[tile.first + kind]; }
 
  private:
@@ -61,87 +60,71 @@ class Winograd final : public Executable {
   Winograd(const WinogradBlocking& blocking, int threads, Listings* listings)
       : b_(blocking),
         threads_(threads),
-        input_stride_(b_.position_stride(b_.geometry.conv.x.c)),
+        lanes_(b_.vectors.lanes()),
+        input_stride_(b_.position_stride(b_.geometry.group_inputs())),
         product_stride_(b_.position_stride(b_.filters.part)),
         x_(b_.geometry.x, b_, b_.outputs + 2, b_.geometry.conv.pad),
         y_(b_.geometry.y, b_, b_.outputs, {}) {
     const x86::WinogradMatrices matrices(b_.outputs);
-    x86::Assembler a(b_.cpu.isa);
+    x86::Assembler a(b_.vectors);
     x_.emit_transforms(input_stride_, [&](const auto& shape, const auto& memory) {
       return emit_input_transform(a, matrices.input, shape, memory);
     });
     y_.emit_transforms(product_stride_, [&](const auto& shape, const auto& memory) {
-      return emit_output_transform(a, matrices.output, shape, memory,
-                                   epilogue_of(b_.geometry.conv));
+      return emit_output_transform(a, matrices.output, shape, memory, float_epilogue(b_.geometry.conv));
     });
     for (int tiles = 0; tiles < b_.tiles.kinds(); ++tiles) {
       for (int filters = 0; filters < b_.filters.kinds(); ++filters) {
-        products_[tiles][filters] = emit_product(
-            a, product(b_.tiles.size_of_kind(tiles), b_.filters.size_of_kind(filters)));
+        products_[tiles][filters] = emit_product(a, product(b_.tiles.size_of_kind(tiles), b_.filters.size_of_kind(filters)));
       }
+    }
+    const Nchw strides = b_.geometry.weight_strides();
+    const x86::TileMemory filters{{strides.w, strides.n}, strides.h, b_.packed_offset(0, 0, 1)};
+    for (int kind = 0; kind < y_.vectors().kinds(); ++kind) {
+      const x86::TileShape shape{{0, 3}, {0, 3}, static_cast<int>(y_.vectors().size_of_kind(kind))};
+      filter_transforms_[kind] = emit_input_transform(a, matrices.filter, shape, filters);
     }
     code_ = a.finish(listings);
   }
 
   Footprint footprint() const override {
-    const Geometry& geometry = b_.geometry;
-    const std::string format =
-        fmt::format("winograd{} filters={} panel={}", b_.outputs, b_.filters.part, b_.panel());
-    return {code_.size(),
-            (b_.input_floats() + b_.product_floats()) * kFloatBytes,
-            threads_,
-            {geometry.conv.k * geometry.reduction() * kFloatBytes, b_.packed_floats() * kFloatBytes,
-             geometry.packed_format(format)}};
+    const std::string format = fmt::format("winograd{} filters={} panel={}", b_.outputs, b_.filters.part, b_.panel());
+    return {code_.size(), (b_.input_floats() + b_.product_floats()) * kFloatBytes, threads_,
+            {.packed_bytes = b_.packed_floats() * kFloatBytes, .format = b_.geometry.packed_format(format)}};
   }
 
-  void pack(const void* weights, void* packed) const override {
-    const Geometry& geometry = b_.geometry;
-    const int64_t channels = geometry.conv.x.c;
-    const auto step = [&](int64_t k, int64_t r, int64_t s) {
-      return geometry.weight_offset(k, 0, r, s) - geometry.weight_offset(0, 0, 0, 0);
-    };
-    const x86::TileMemory memory{
-        {step(0, 0, 1), step(1, 0, 0)}, step(0, 1, 0), b_.filters.part * channels};
+  void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
+    const int64_t channels = b_.geometry.group_inputs();
     const Partition& vectors = y_.vectors();
-    const x86::Matrix matrix = x86::WinogradMatrices(b_.outputs).filter;
-    x86::Assembler a(b_.cpu.isa);
-    std::array<std::size_t, 2> transforms{};
-    for (int kind = 0; kind < vectors.kinds(); ++kind) {
-      const x86::TileShape shape{{0, 3}, {0, 3}, static_cast<int>(vectors.size_of_kind(kind))};
-      transforms[kind] = emit_input_transform(a, matrix, shape, memory);
-    }
-    const x86::CodeBlock code = a.finish(nullptr);
-
-    for (int64_t vector = 0; vector < vectors.count(); ++vector) {
-      const int64_t k = vectors.begin(vector);
-      const int64_t in_block = k % b_.filters.part;
-      float* to = static_cast<float*>(packed) + packed_offset(k / b_.filters.part, 0) +
+    for (int64_t index = 0; index < b_.geometry.conv.groups * vectors.count(); ++index) {
+      const int64_t group = index / vectors.count();
+      const int64_t vector = index % vectors.count();
+      const int64_t in_block = vectors.begin(vector) % b_.filters.part;
+      float* to = reinterpret_cast<float*>(packed) + b_.packed_offset(group, vectors.begin(vector) / b_.filters.part, 0) +
                   in_block / b_.panel() * b_.panel() * channels + in_block % b_.panel();
-      auto* transform = code.function_at<x86::InputTransform>(transforms[vectors.kind(vector)]);
+      auto* transform = code_.function_at<x86::InputTransform>(filter_transforms_[vectors.kind(vector)]);
       for (int64_t c = 0; c < channels; ++c) {
-        transform(static_cast<const float*>(weights) + geometry.weight_offset(k, c, 0, 0),
-                  to + c * b_.panel());
+        transform(weights + b_.geometry.weight_offset(y_.first_channel(group, vector), c, 0, 0) * kFloatBytes, to + c * b_.panel());
       }
     }
   }
 
   void run(const Call& call) const override {
-    const FloatOperands operands(call);
     call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* scratch) {
       auto* inputs = reinterpret_cast<float*>(scratch);
       float* products = inputs + b_.input_floats();
       std::array<Tile, WinogradBlocking::kMostTiles> storage;
       std::span<Tile> tiles;
-      for (int64_t item = begin; item < end; ++item) {
-        const int64_t tile_block = item / b_.filters.count();
-        const int64_t filter_block = item % b_.filters.count();
-        if (item == begin || filter_block == 0) {
-          tiles = std::span(storage).first(b_.tiles.size(tile_block));
-          locate(b_.tiles.begin(tile_block), tiles);
-          transform_input(tiles, operands.x, inputs);
+      for (int64_t index = begin; index < end; ++index) {
+        const int64_t blocks = b_.filters.count();
+        const Item item{index / blocks / b_.geometry.conv.groups, index / blocks % b_.geometry.conv.groups, index % blocks};
+        if (index == begin || (item.group == 0 && item.filter_block == 0)) {
+          tiles = std::span(storage).first(b_.tiles.size(item.tile_block));
+          locate(b_.tiles.begin(item.tile_block), tiles);
         }
-        multiply(tile_block, filter_block, inputs, operands.w, products);
-        transform_output(tiles, filter_block, products, operands);
+        if (index == begin || item.filter_block == 0) transform_input(tiles, item.group, call.x, inputs);
+        multiply(item, inputs, call.w, products);
+        transform_output(tiles, item, products, call);
       }
     });
   }
@@ -150,26 +133,26 @@ class Winograd final : public Executable {
   struct Tile {
     TiledImages::Tile x, y;
   };
+  struct Item {
+    int64_t tile_block, group, filter_block;
+  };
 
   x86::Product product(int64_t tiles, int64_t filters) const {
-    const int64_t channels = b_.geometry.conv.x.c;
-    const x86::MatrixView scratch{b_.cpu.lanes, b_.tiles.part * b_.cpu.lanes, b_.cpu.lanes};
+    const int64_t channels = b_.geometry.group_inputs();
+    const x86::MatrixView scratch{lanes_, b_.tiles.part * lanes_, lanes_};
     return {.rows = tiles,
-            .columns = round_up(filters, b_.cpu.lanes),
-            .depth = channels,
+            .columns = round_up(filters, lanes_),
+            .steps = channels,
             .a = scratch,
-            .panel_vectors = WinogradBlocking::kPanelVectors,
-            .b_row_stride = b_.panel(),
-            .b_panel_stride = b_.panel() * channels,
+            .panel_vectors = b_.panel_vectors,
+            .b = {b_.panel()},
+            .b_panel_bytes = b_.panel() * channels * kFloatBytes,
             .prefetch_b = true,
-            .c = scratch};
+            .c = scratch,
+            .prefetch_c = getenv("PFC") != nullptr};
   }
 
-  int64_t packed_offset(int64_t filter_block, int64_t position) const {
-    return (filter_block * b_.positions() + position) * b_.filters.part * b_.geometry.conv.x.c;
-  }
-
-  void locate(int64_t first, std::span<Tile> tiles) const {
+void locate(int64_t first, std::span<Tile> tiles) const {
     int64_t column = first % b_.grid.w;
     int64_t row = first / b_.grid.w % b_.grid.h;
     int64_t image = first / b_.grid.w / b_.grid.h;
@@ -183,59 +166,57 @@ class Winograd final : public Executable {
     }
   }
 
-  void transform_input(std::span<const Tile> tiles, const float* x, float* inputs) const {
+  void transform_input(std::span<const Tile> tiles, int64_t group, const std::byte* x, float* inputs) const {
     for (int64_t vector = 0; vector < x_.vectors().count(); ++vector) {
-      const float* channels = x + x_.offset_of_vector(vector);
-      float* to = inputs + vector * b_.tiles.part * b_.cpu.lanes;
+      const int64_t channels = x_.offset_of(x_.first_channel(group, vector));
+      float* to = inputs + vector * b_.tiles.part * lanes_;
       const int kind = x_.vectors().kind(vector);
       for (const Tile& tile : tiles) {
-        code_.function_at<x86::InputTransform>(x_.function(tile.x, kind))(channels + tile.x.offset,
-                                                                          to);
-        to += b_.cpu.lanes;
+        code_.function_at<x86::InputTransform>(x_.function(tile.x, kind))(x + (channels + tile.x.offset) * kFloatBytes, to);
+        to += lanes_;
       }
     }
   }
 
-  void multiply(int64_t tile_block, int64_t filter_block, const float* inputs, const float* packed,
-                float* products) const {
-    auto* product = code_.function_at<x86::ProductFunction>(
-        products_[b_.tiles.kind(tile_block)][b_.filters.kind(filter_block)]);
+  void multiply(const Item& item, const float* inputs, const std::byte* packed, float* products) const {
+    auto* product = code_.function_at<x86::ProductFunction>(products_[b_.tiles.kind(item.tile_block)][b_.filters.kind(item.filter_block)]);
+    const std::byte* filters = packed + b_.packed_offset(item.group, item.filter_block, 0) * kFloatBytes;
+    const int64_t filter_stride = b_.packed_offset(0, 0, 1) * kFloatBytes;
     for (int64_t position = 0; position < b_.positions(); ++position) {
-      product(inputs + position * input_stride_, packed + packed_offset(filter_block, position),
-              products + position * product_stride_, nullptr, nullptr);
+      product(inputs + position * input_stride_, filters + position * filter_stride, products + position * product_stride_, nullptr, nullptr, nullptr);
     }
   }
 
-  void transform_output(std::span<const Tile> tiles, int64_t filter_block, const float* products,
-                        const FloatOperands& operands) const {
-    const int64_t lanes = b_.cpu.lanes;
-    for (int64_t filter = 0; filter < b_.filters.size(filter_block); filter += lanes) {
-      const int64_t k = b_.filters.begin(filter_block) + filter;
-      const int64_t channels = y_.offset_of_vector(k / lanes);
+  void transform_output(std::span<const Tile> tiles, const Item& item, const float* products, const Call& call) const {
+    for (int64_t filter = 0; filter < b_.filters.size(item.filter_block); filter += lanes_) {
+      const int64_t vector = (b_.filters.begin(item.filter_block) + filter) / lanes_;
+      const int64_t k = y_.first_channel(item.group, vector);
+      const int64_t channels = y_.offset_of(k);
       const float* from = products + filter * b_.tiles.part;
-      const int kind = y_.vectors().kind(k / lanes);
+      const int kind = y_.vectors().kind(vector);
       for (const Tile& tile : tiles) {
-        const int64_t offset = channels + tile.y.offset;
+        const int64_t offset = (channels + tile.y.offset) * kFloatBytes;
         code_.function_at<x86::OutputTransform>(y_.function(tile.y, kind))(
-            from, operands.y + offset, operands.bias(k), operands.residual(offset));
-        from += lanes;
+            from, call.y + offset, offset_by(call.bias, k * kFloatBytes), offset_by(call.residual, offset));
+        from += lanes_;
       }
     }
   }
 
   WinogradBlocking b_;
   int threads_;
+  int64_t lanes_;
   int64_t input_stride_, product_stride_;
   TiledImages x_, y_;
-  std::array<std::array<std::size_t, 2>, 2> products_{};
+  std::size_t products_[2][2] = {};
+  std::size_t filter_transforms_[2] = {};
   x86::CodeBlock code_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executable> emit_winograd(const WinogradBlocking& blocking, int threads,
-                                          Listings* listings) {
-  return std::make_unique<Winograd>(blocking, threads, listings);
+std::unique_ptr<Executable> WinogradBlocking::emit(int threads, Listings* listings) const {
+  return std::make_unique<Winograd>(*this, threads, listings);
 }
 
 }  // namespace shapejit::conv2d

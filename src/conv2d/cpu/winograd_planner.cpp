@@ -1,77 +1,63 @@
 #include <algorithm>
+#include <utility>
 
 #include "src/conv2d/cpu/winograd.hpp"
 
 namespace shapejit::conv2d {
 namespace {
 
-struct Cycles {
-  double transforms, products, fetches;
-
-  double total() const {
-    return transforms + std::max(products, fetches) + 0.2 * std::min(products, fetches);
-  }
-};
-
-Cycles estimate(const WinogradBlocking& b) {
-  const Conv2d& conv = b.geometry.conv;
-  const double tiles = real(b.tiles.total);
-  const double positions = real(b.positions());
-  const double in_vectors = real(ceil_div(conv.x.c, b.cpu.lanes));
-  const double out_vectors = real(ceil_div(conv.k, b.cpu.lanes));
-  const double transforms = tiles * positions * (in_vectors + out_vectors) * 5;
-  const double products =
-      tiles * positions * real(conv.x.c) * out_vectors / CpuModel::kFmasPerCycle;
-  const double packed = real(b.packed_floats()) * 4;
-  const double scratch = real(b.input_floats() + b.product_floats()) * 4;
-  const double fetches =
-      real(b.tiles.count()) * (CpuModel::fetch_cycles(packed, packed) +
-                               CpuModel::fetch_cycles(scratch * real(b.filters.count()), scratch));
-  return {transforms, products, fetches};
+bool suits_winograd(const Geometry& geometry) {
+  const Conv2d& conv = geometry.conv;
+  const auto is = [](Size2d size, int64_t both) { return size.h == both && size.w == both; };
+  const int64_t block = geometry.x.block;
+  return conv.dtype == DType::f32 && is(conv.kernel, 3) && is(conv.stride, 1) && is(conv.dilation, 1) &&
+         (conv.groups == 1 || (geometry.group_inputs() % block == 0 && geometry.group_outputs() % block == 0));
 }
-
-class WinogradPlan final : public Plan {
- public:
-  explicit WinogradPlan(const WinogradBlocking& blocking)
-      : blocking_(blocking), cycles_(estimate(blocking)) {}
-
-  std::string name() const override {
-    return fmt::format("winograd{} tiles={} filters={}", blocking_.outputs, blocking_.tiles.part,
-                       blocking_.filters.part);
-  }
-
-  double estimated_seconds() const override { return cycles_.total() / CpuModel::kHertz; }
-
-  std::string reason() const override {
-    return fmt::format(
-        "kilocycles: {:.0f} in transforms, {:.0f} in products, {:.0f} fetching beside them",
-        cycles_.transforms / 1e3, cycles_.products / 1e3, cycles_.fetches / 1e3);
-  }
-
-  std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
-    return emit_winograd(blocking_, useful_threads(estimated_seconds(), blocking_.items()),
-                         listings);
-  }
-
- private:
-  WinogradBlocking blocking_;
-  Cycles cycles_;
-};
 
 }  // namespace
 
-void add_winograd_plans(const Geometry& geometry, int outputs, const CpuModel& cpu, Plans& plans) {
-  const int64_t tile_rows = x86::max_tile_rows(cpu.isa, WinogradBlocking::kPanelVectors);
-  const int64_t panel = WinogradBlocking::kPanelVectors * cpu.lanes;
-  for (int64_t filters = panel; filters <= 256; filters *= 2) {
-    int64_t previous = 0;
-    for (const int64_t register_tiles : {1, 2, 3, 4, 6, 9}) {
-      const WinogradBlocking blocking(geometry, outputs, register_tiles * tile_rows, filters, cpu);
-      if (blocking.tiles.part != previous)
-        plans.push_back(std::make_unique<WinogradPlan>(blocking));
-      previous = blocking.tiles.part;
+std::string WinogradBlocking::name() const {
+  return fmt::format("winograd{} tiles={} filters={} panel={}", outputs, tiles.part, filters.part, panel());
+}
+
+cpu::Cycles WinogradBlocking::estimate() const {
+  constexpr double kPerTransformedVector = 5;
+  const double blocks = real(tiles.total) / real(tiles.part) * real(geometry.conv.groups);
+  const double products = real(positions()) * real(filters.total) / real(filters.size(0)) *
+                          cpu::product_cycles({1, tiles.part, filters.size(0), geometry.group_inputs(), panel_vectors}, vectors);
+  const double transformed = real(tiles.part * positions()) *
+                             real(ceil_div(geometry.group_inputs(), vectors.lanes()) + ceil_div(filters.total, vectors.lanes()));
+  const double packed = real(packed_floats()) * x86::kFloatBytes;
+  const double inputs = real(input_floats()) * x86::kFloatBytes;
+  const double results = real(product_floats()) * x86::kFloatBytes;
+  const double in_use = inputs + results + real(packed_offset(0, 1, 0)) * x86::kFloatBytes;
+  // Nothing hides a transform's accesses to scratch that has left L2.
+  const double spilled = cpu::fetch_cycles(inputs + results * real(filters.count()), inputs + results);
+  return {blocks * products, blocks * (transformed * kPerTransformedVector + 0.5 * spilled),
+          real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
+              blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
+}
+
+void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Plans& plans) {
+  if (!suits_winograd(geometry)) return;
+  const x86::VectorType vectors(isa);
+  const Size2d grid(ceil_div(geometry.y.extents.h, outputs), ceil_div(geometry.y.extents.w, outputs));
+  const int64_t tiles = geometry.conv.x.n * grid.h * grid.w;
+  const int64_t filters = geometry.group_outputs();
+  const int64_t filter_vectors = ceil_div(filters, vectors.lanes());
+  for (const int panel_vectors : {1, 2, 4}) {
+    if (panel_vectors > filter_vectors || (panel_vectors == 1 && filter_vectors > 1)) continue;
+    if (panel_vectors == 4 && isa == x86::Isa::avx2) continue;
+    const int64_t tile_rows = x86::max_tile_rows(isa, panel_vectors);
+    for (int64_t block = int64_t{panel_vectors} * vectors.lanes(); block <= 256; block *= 2) {
+      int64_t previous = 0;
+      for (const int64_t about : {12, 24, 48, 96}) {
+        const int64_t part = even_part(tiles, round_up(about, tile_rows));
+        if (part == std::exchange(previous, part)) continue;
+        plans.push_back(cpu::plan_of(WinogradBlocking{geometry, vectors, outputs, grid, panel_vectors, {tiles, part}, {filters, block}}));
+      }
+      if (block >= filters) break;
     }
-    if (filters >= geometry.conv.k) break;
   }
 }
 

@@ -2,7 +2,7 @@
 #include <array>
 #include <cstdlib>
 #include <numeric>
-#include <optional>
+#include <memory>
 
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/function.hpp"
@@ -112,7 +112,7 @@ class ImplicitGemm final : public Executable {
   ImplicitGemm(const Setting& setting, const Tiling& tiling, const std::string& cubin)
       : setting_(setting), tiling_(tiling), cubin_bytes_(cubin.size()) {
     if (setting.device < 0) return;
-    function_.emplace(setting.device, cubin, "shapejit_conv2d",
+    function_ = std::make_unique<cuda::Function>(setting.device, cubin, "shapejit_conv2d",
                       cuda::LaunchShape{static_cast<unsigned>(tiling.blocks(setting.product)),
                                         static_cast<unsigned>(tiling.threads()),
                                         static_cast<unsigned>(tiling.shared_bytes()),
@@ -125,15 +125,15 @@ class ImplicitGemm final : public Executable {
         fmt::format("tensor_core columns={}", tiling_.packed_columns(product));
     // The driver keeps a copy of the cubin, and the device another.
     return {.code_bytes = 2 * cubin_bytes_,
-            .packing = {product.columns * product.reduction * kElementBytes,
+            .packed_w = {product.columns * product.reduction * kElementBytes,
                         tiling_.packed_elements(product) * kElementBytes,
                         setting_.geometry.packed_format(format)}};
   }
 
-  void pack(const void* weights, void* packed) const override {
+  void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
     const Geometry& geometry = setting_.geometry;
-    const auto* from = static_cast<const std::uint16_t*>(weights);
-    auto* to = static_cast<std::uint16_t*>(packed);
+    const auto* from = reinterpret_cast<const std::uint16_t*>(weights);
+    auto* to = reinterpret_cast<std::uint16_t*>(packed);
     for (int64_t k = 0; k < geometry.conv.k; ++k) {
       geometry.for_each_weight(k, [&](int64_t position, int64_t offset) {
         to[tiling_.packed_offset(setting_.product, k, position)] = from[offset];
@@ -151,7 +151,7 @@ class ImplicitGemm final : public Executable {
   Setting setting_;
   Tiling tiling_;
   std::size_t cubin_bytes_;
-  std::optional<cuda::Function> function_;  // Empty if this machine has no such GPU.
+  std::unique_ptr<cuda::Function> function_;  // Null if this machine has no such GPU.
 };
 
 class ImplicitGemmPlan final : public Plan {
@@ -186,6 +186,9 @@ void check_supported(const Geometry& geometry) {
   const Conv2d& conv = geometry.conv;
   require<UnsupportedProblem>(conv.dtype == DType::f16 || conv.dtype == DType::bf16, "dtype",
                               "conv2d on CUDA takes f16 or bf16, not {}", to_text(conv.dtype));
+  require<UnsupportedProblem>(!conv.out_dtype, "out_dtype", "must be the same as dtype on CUDA");
+  require<UnsupportedProblem>(conv.groups == 1, "groups", "conv2d on CUDA takes 1, not {}", conv.groups);
+  require<UnsupportedProblem>(!conv.per_sample, "per_sample", "conv2d on CUDA takes shared filters only");
   require<UnsupportedProblem>(conv.layout == Layout::nhwc, "layout",
                               "conv2d on CUDA takes nhwc, not {}", to_text(conv.layout));
   require<UnsupportedProblem>(conv.algo == ConvAlgo::automatic || conv.algo == ConvAlgo::direct,

@@ -4,7 +4,7 @@
 
 #include "jit/arithmetic.hpp"
 
-namespace shapejit {
+namespace shapejit::cpu {
 
 /// An extent cut into parts of one size and perhaps a smaller last one. Code is emitted for each of
 /// these one or two "kinds" of part.
@@ -21,4 +21,4 @@ struct Partition {
   int64_t size_of_kind(int which) const { return which == 0 ? size(0) : total % part; }
 };
 
-}  // namespace shapejit
+}  // namespace shapejit::cpu

@@ -1,0 +1,74 @@
+#include "src/cpu/model.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "src/cpu/partition.hpp"
+
+namespace shapejit::cpu {
+namespace {
+
+constexpr double kMultipliesPerCycle = 2;
+constexpr double kLoadsPerCycle = 2;
+constexpr double kMultiplyLatency = 4;
+constexpr double kL3BytesPerCycle = 20;
+constexpr double kMemoryBytesPerCycle = 9;
+/// The part of the last-level cache that one core can count on.
+constexpr double kL3Bytes = 16 << 20;
+
+/// The sum over a partition's parts of cost(size).
+template <class Cost>
+double sum_over(const Partition& partition, const Cost& cost) {
+  const int64_t rest = partition.total % partition.part;
+  return real(partition.total / partition.part) * cost(partition.part) + (rest > 0 ? cost(rest) : 0);
+}
+
+double tile_cycles(double rows, double vectors, const ProductShape& shape) {
+  // Loads never issue quite for free beside the multiplications.
+  constexpr double kPerLoad = 0.06;
+  constexpr double kPerTile = 12;
+  const double per_output = shape.multiply == x86::Multiply::floats ? 1 : 4;
+  const double step = std::max({rows * vectors / kMultipliesPerCycle, (rows + vectors) / kLoadsPerCycle, kMultiplyLatency}) +
+                      kPerLoad * (rows + 2 * vectors);
+  return real(shape.steps) * step + rows * vectors * per_output + kPerTile;
+}
+
+}  // namespace
+
+int64_t l2_bytes() {
+  static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return reported > 0 ? reported : 512 << 10;
+}
+
+double fetch_cycles(double bytes, double set_bytes) {
+  // A set stays in a cache in part, and less the larger it is.
+  const auto missed = [&](double cache_bytes) { return std::clamp(set_bytes / cache_bytes - 0.5, 0.0, 1.0); };
+  return bytes * (missed(real(l2_bytes())) / kL3BytesPerCycle +
+                  missed(kL3Bytes) * (1 / kMemoryBytesPerCycle - 1 / kL3BytesPerCycle));
+}
+
+double product_cycles(const ProductShape& shape, const x86::VectorType& vectors) {
+  constexpr double kPerCall = 20;
+  return kPerCall + sum_over({shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()}, [&](int64_t columns) {
+    const int width = static_cast<int>(ceil_div(columns, vectors.lanes()));
+    const int64_t most = x86::max_tile_rows(vectors.isa, width, shape.multiply);
+    const int64_t tile_rows = even_part(shape.rows, most);
+    return sum_over({shape.lines, even_part(shape.lines, most / tile_rows)}, [&](int64_t lines) {
+      return sum_over({shape.rows, tile_rows}, [&](int64_t rows) { return tile_cycles(real(lines * rows), width, shape); });
+    });
+  });
+}
+
+double EmittedPlan::estimated_seconds() const {
+  constexpr double kExposed = 0.3;
+  const auto [less, more] = std::minmax(cycles_.arithmetic, cycles_.fetching);
+  return (cycles_.moving + more + kExposed * less) / kHertz;
+}
+
+std::string EmittedPlan::reason() const {
+  return fmt::format("cycles: {:.3g} multiplying, {:.3g} moving data, {:.3g} fetching it", cycles_.arithmetic, cycles_.moving, cycles_.fetching);
+}
+
+}  // namespace shapejit::cpu
