@@ -1,26 +1,36 @@
 # The peers are optional, and only this folder links them. scripts/bench sets these two folders.
-set(SHAPEJIT_CPU_PEERS_DIR "" CACHE PATH "A conda prefix with the CPU peers, to compare with")
-set(SHAPEJIT_CUDNN_DIR "" CACHE PATH "A prefix with cuDNN 9, to compare with")
+set(SHAPEJIT_CPU_PEERS_DIR "" CACHE PATH "A conda prefix with oneDNN, OpenBLAS, LIBXSMM and glibc")
+set(SHAPEJIT_CUDNN_DIR "" CACHE PATH "A prefix with cuDNN 9")
 
-add_executable(shapejit-compare main.cpp race.cpp scoreboard.cpp)
+add_executable(shapejit-compare fma_peak.cpp main.cpp race.cpp scoreboard.cpp)
 target_link_libraries(shapejit-compare
   PRIVATE shapejit_verify CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 
-function(add_peer name prefix library)
-  string(TOUPPER ${name} upper)
-  target_sources(shapejit-compare PRIVATE ${name}.cpp)
-  set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS SHAPEJIT_BENCH_${upper})
-  set_property(SOURCE ${name}.cpp APPEND PROPERTY COMPILE_OPTIONS -isystem${prefix}/include)
+function(add_peer source prefix library)
+  target_sources(shapejit-compare PRIVATE ${source})
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -isystem${prefix}/include)
   target_link_libraries(shapejit-compare PRIVATE -L${prefix}/lib -l:${library} -Wl,-rpath,${prefix}/lib)
 endfunction()
 
 if(SHAPEJIT_CPU_PEERS_DIR)
-  add_peer(onednn ${SHAPEJIT_CPU_PEERS_DIR} libdnnl.so)
-  # It needs its prefix's newer libstdc++, which the run path supplies, along with one libgomp for all.
-  target_link_options(shapejit-compare PRIVATE LINKER:--allow-shlib-undefined)
+  add_peer(onednn.cpp ${SHAPEJIT_CPU_PEERS_DIR} libdnnl.so)
+  add_peer(openblas.cpp ${SHAPEJIT_CPU_PEERS_DIR} libopenblas.so)
+  add_peer(libxsmm.cpp ${SHAPEJIT_CPU_PEERS_DIR} libxsmm.so)
+  set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS SHAPEJIT_BENCH_CPU_PEERS)
+  # These builds need a newer libstdc++ and glibc than Debian 12 has, so the whole program runs on the
+  # prefix's. That also gives every library the same OpenMP runtime.
+  set(glibc ${SHAPEJIT_CPU_PEERS_DIR}/x86_64-conda-linux-gnu/sysroot/lib64)
+  target_link_options(shapejit-compare PRIVATE
+    LINKER:--allow-shlib-undefined LINKER:--disable-new-dtags
+    LINKER:--dynamic-linker,${glibc}/ld-linux-x86-64.so.2
+    LINKER:-rpath,${glibc}:${SHAPEJIT_CPU_PEERS_DIR}/lib:/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
 endif()
 
 if(SHAPEJIT_CUDNN_DIR AND SHAPEJIT_CUDA)
-  add_peer(cudnn ${SHAPEJIT_CUDNN_DIR} libcudnn.so.9)
+  add_peer(cudnn.cpp ${SHAPEJIT_CUDNN_DIR} libcudnn.so.9)
+  set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS SHAPEJIT_BENCH_CUDNN)
   target_include_directories(shapejit-compare SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
+
+add_executable(shapejit-latency latency.cpp)
+target_link_libraries(shapejit-latency PRIVATE shapejit fmt::fmt)

@@ -24,8 +24,13 @@ struct Arguments {
 
 std::vector<std::unique_ptr<Peer>> peers_for(const Target& target, [[maybe_unused]] bool uncapped) {
   std::vector<std::unique_ptr<Peer>> peers;
-#ifdef SHAPEJIT_BENCH_ONEDNN
-  if (!target.is_cuda()) peers.push_back(make_onednn(uncapped ? "" : target.name()));
+#ifdef SHAPEJIT_BENCH_CPU_PEERS
+  if (!target.is_cuda()) {
+    const bool capped = target.name() == "cpu:avx2" && !uncapped;
+    peers.push_back(make_onednn(capped));
+    peers.push_back(make_openblas());
+    peers.push_back(make_libxsmm(capped));
+  }
 #endif
 #ifdef SHAPEJIT_BENCH_CUDNN
   if (target.is_cuda()) peers.push_back(make_cudnn());

@@ -14,17 +14,23 @@ using Tag = memory::format_tag;
 using Arguments = std::unordered_map<int, memory>;
 
 constexpr auto kF32 = memory::data_type::f32;
+constexpr auto kS32 = memory::data_type::s32;
+
+memory::data_type type_of(DType dtype) {
+  if (size_of(dtype) == 1) return dtype == DType::s8 ? memory::data_type::s8 : memory::data_type::u8;
+  return dtype == DType::s32 ? kS32 : kF32;
+}
 
 memory::dims first(const std::vector<std::int64_t>& values, int count) {
   return {values.begin(), values.begin() + count};
 }
 
 /// `shape` has the axes that verify::Shape gives images.
-memory::desc describe_images(const verify::Shape& shape) {
+memory::desc describe_images(const verify::Shape& shape, DType dtype) {
   memory::dims extents = first(shape.extents, 4);
   extents[1] = shape.channels;
-  if (shape.extents[4] == 1) return {extents, kF32, first(shape.strides, 4)};
-  return {extents, kF32, Tag::nChw8c};
+  if (shape.extents[4] == 1) return {extents, type_of(dtype), first(shape.strides, 4)};
+  return {extents, type_of(dtype), shape.extents[4] == 8 ? Tag::nChw8c : Tag::nChw4c};
 }
 
 void append_activation(dnnl::post_ops& steps, Activation act) {
@@ -39,18 +45,19 @@ void append_activation(dnnl::post_ops& steps, Activation act) {
 
 class OneDnn final : public Peer {
  public:
-  explicit OneDnn(std::string cap) : cap_(std::move(cap)) {}
+  explicit OneDnn(bool capped) : capped_(capped) {}
 
   std::string name() const override {
     const dnnl::version_t* version = dnnl::version();
     return fmt::format("oneDNN {}.{}.{}{}", version->major, version->minor, version->patch,
-                       cap_.empty() ? "" : " capped to " + cap_);
+                       capped_ ? " capped to AVX2" : "");
   }
 
   std::vector<Contender> contenders(const verify::Trial& trial) override {
     const verify::Reference& shapes = trial.reference();
-    if (shapes.dtype != DType::f32 || shapes.residual || shapes.reads_y) return {};
+    if (shapes.residual || shapes.reads_y) return {};
     if (const auto* conv = trial.problem().as<Conv2d>()) return convolutions(trial, *conv);
+    if (shapes.dtype != DType::f32) return {};
     if (const auto* gemm = trial.problem().as<Gemm>()) return products(trial, *gemm);
     return reorders(trial);
   }
@@ -84,48 +91,80 @@ class OneDnn final : public Peer {
     return {name, [launch](std::size_t) { return verify::Launch(launch); }};
   }
 
-  /// Copies the trial's x, w and y into the layouts that `plan` chose.
-  Contender arithmetic(const verify::Trial& trial, const dnnl::primitive_desc& plan,
-                       const std::string& name, const memory::desc& x, const memory::desc& w,
-                       const memory::desc& y) {
-    const verify::Trial::Placed& placed = trial.sets().front();
-    std::vector<Buffer> keep;
-    const Arguments arguments = {
-        {DNNL_ARG_SRC, allocate(plan.src_desc(), keep)},
-        {DNNL_ARG_WEIGHTS, allocate(plan.weights_desc(), keep)},
-        {DNNL_ARG_BIAS, memory(plan.weights_desc(1), engine_, placed.bias.pointer())},
-        {DNNL_ARG_DST, allocate(plan.dst_desc(), keep)},
-        {DNNL_ARG_SCRATCHPAD, allocate(plan.scratchpad_desc(), keep)}};
-    reorder({x, engine_, placed.x.pointer()}, arguments.at(DNNL_ARG_SRC));
-    reorder({w, engine_, placed.w.pointer()}, arguments.at(DNNL_ARG_WEIGHTS));
-    Contender made = contender(fmt::format("{} {}", plan.impl_info_str(), name),
-                               dnnl::primitive(plan), arguments, keep);
-    made.deliver = [this, from = arguments.at(DNNL_ARG_DST),
-                    to = memory(y, engine_, placed.y.pointer())] { reorder(from, to); };
+  template <class Value>
+  memory vector_of(const std::vector<Value>& values, std::vector<Buffer>& keep) {
+    memory made = allocate({{std::ssize(values)}, std::is_integral_v<Value> ? kS32 : kF32, Tag::a}, keep);
+    keep.back().upload(values.data());
     return made;
   }
 
+  /// oneDNN adds its bias after scaling, so it gets ours scaled.
+  void add_quantization(const verify::Trial& trial, Arguments& arguments, std::vector<Buffer>& keep) {
+    const Quantization& q = trial.quantization();
+    const verify::Trial::Placed& placed = trial.sets().front();
+    const auto* w_scale = static_cast<const float*>(placed.w_scale.pointer());
+    const std::vector scales(w_scale, w_scale + trial.reference().channels);
+    arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC] = vector_of(std::vector{q.x_scale}, keep);
+    arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS] = vector_of(scales, keep);
+    arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST] = vector_of(std::vector{q.y_scale}, keep);
+    if (const auto* bias = static_cast<const std::int32_t*>(placed.bias.pointer())) {
+      std::vector<float> scaled = scales;
+      for (std::size_t k = 0; k < scaled.size(); ++k) scaled[k] *= q.x_scale * static_cast<float>(bias[k]);
+      arguments[DNNL_ARG_BIAS] = vector_of(scaled, keep);
+    }
+  }
+
+  /// Copies the trial's x, w and y into the layouts that `plan` chose.
+  Contender arithmetic(const verify::Trial& trial, const dnnl::primitive_desc& plan, const std::string& name,
+                       const memory::desc& x, const memory::desc& w, const memory::desc& y) {
+    const verify::Trial::Placed& placed = trial.sets().front();
+    std::vector<Buffer> keep;
+    Arguments arguments = {{DNNL_ARG_SRC, allocate(plan.src_desc(), keep)},
+                           {DNNL_ARG_WEIGHTS, allocate(plan.weights_desc(), keep)},
+                           {DNNL_ARG_BIAS, memory(plan.weights_desc(1), engine_, placed.bias.pointer())},
+                           {DNNL_ARG_DST, allocate(plan.dst_desc(), keep)},
+                           {DNNL_ARG_SCRATCHPAD, allocate(plan.scratchpad_desc(), keep)}};
+    if (trial.reference().is_quantized()) add_quantization(trial, arguments, keep);
+    reorder({x, engine_, placed.x.pointer()}, arguments.at(DNNL_ARG_SRC));
+    reorder({w, engine_, placed.w.pointer()}, arguments.at(DNNL_ARG_WEIGHTS));
+    Contender made = contender(fmt::format("{} {}", plan.impl_info_str(), name), dnnl::primitive(plan), arguments, keep);
+    made.deliver = [this, from = arguments.at(DNNL_ARG_DST), to = memory(y, engine_, placed.y.pointer())] { reorder(from, to); };
+    made.saturates = trial.reference().is_quantized() && made.name.find("vnni") == std::string::npos;
+    return made;
+  }
+
+  static memory::desc describe_filters(const Conv2d& conv) {
+    const auto type = size_of(conv.dtype) == 1 ? memory::data_type::s8 : kF32;
+    const bool ohwi = conv.w_layout == WeightLayout::ohwi;
+    const auto [r, s] = conv.kernel;
+    if (conv.groups == 1) return {{conv.k, conv.x.c, r, s}, type, ohwi ? Tag::ohwi : Tag::oihw};
+    return {{conv.groups, conv.k / conv.groups, conv.x.c / conv.groups, r, s}, type, ohwi ? Tag::gohwi : Tag::goihw};
+  }
+
   std::vector<Contender> convolutions(const verify::Trial& trial, const Conv2d& conv) {
-    if (conv.flip || conv.per_sample || conv.groups != 1) return {};
-    const memory::desc x = describe_images(trial.reference().x);
-    const memory::desc y = describe_images(trial.reference().y);
-    const memory::dims filters = {conv.k, conv.x.c, conv.kernel.h, conv.kernel.w};
-    const memory::desc w(filters, kF32,
-                         conv.w_layout == WeightLayout::ohwi ? Tag::ohwi : Tag::oihw);
+    const verify::Reference& shapes = trial.reference();
+    if (conv.flip || conv.per_sample || (shapes.is_quantized() && size_of(shapes.out_dtype) != 1)) return {};
+    const memory::desc x = describe_images(shapes.x, shapes.dtype);
+    const memory::desc y = describe_images(shapes.y, shapes.out_dtype);
+    const memory::desc w = describe_filters(conv);
     const memory::desc bias = conv.bias ? memory::desc({conv.k}, kF32, Tag::a) : memory::desc();
+    const auto in_layout = [](const memory::desc& given, Tag tag) { return memory::desc(given.get_dims(), given.get_data_type(), tag); };
+    dnnl::primitive_attr options = attributes(conv.act);
+    if (shapes.is_quantized()) {
+      options.set_scales_mask(DNNL_ARG_SRC, 0);
+      options.set_scales_mask(DNNL_ARG_WEIGHTS, conv.groups == 1 ? 1 : 3);
+      options.set_scales_mask(DNNL_ARG_DST, 0);
+    }
 
     std::vector<Contender> found;
-    for (const auto& [name, tag] :
-         {std::pair("any", Tag::any), std::pair("nhwc", Tag::nhwc),
-          std::pair("nChw8c", Tag::nChw8c), std::pair("nChw16c", Tag::nChw16c)}) {
+    for (const auto& [name, tag] : {std::pair("any", Tag::any), std::pair("nhwc", Tag::nhwc),
+                                    std::pair("nChw8c", Tag::nChw8c), std::pair("nChw16c", Tag::nChw16c)}) {
       // Its blocked kernels read a few-channel input as nchw.
       const Tag x_tag = conv.x.c < 8 && tag != Tag::nhwc ? Tag::any : tag;
       const dnnl::convolution_forward::primitive_desc plan(
-          engine_, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto,
-          {x.get_dims(), kF32, x_tag}, {filters, kF32, Tag::any}, bias, {y.get_dims(), kF32, tag},
-          {conv.stride.h, conv.stride.w}, {conv.dilation.h - 1, conv.dilation.w - 1},
-          {conv.pad.top, conv.pad.left}, {conv.pad.bottom, conv.pad.right}, attributes(conv.act),
-          true);
+          engine_, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto, in_layout(x, x_tag),
+          in_layout(w, Tag::any), bias, in_layout(y, tag), {conv.stride.h, conv.stride.w},
+          {conv.dilation.h - 1, conv.dilation.w - 1}, {conv.pad.top, conv.pad.left}, {conv.pad.bottom, conv.pad.right}, options, true);
       // Its reference loops take minutes, and never win.
       if (plan && !std::string_view(plan.impl_info_str()).starts_with("ref")) {
         found.push_back(arithmetic(trial, plan, name, x, w, y));
@@ -135,17 +174,16 @@ class OneDnn final : public Peer {
   }
 
   std::vector<Contender> products(const verify::Trial& trial, const Gemm& gemm) {
-    if (gemm.alpha != 1 || gemm.batch != 1) return {};
-    const auto describe = [](const verify::Shape& shape) {
-      return memory::desc({shape.extents[1], shape.extents[2]}, kF32,
-                          {shape.strides[1], shape.strides[2]});
-    };
+    if (gemm.alpha != 1) return {};
+    const int skipped = gemm.batch == 1 ? 1 : 0;
+    const auto axes = [&](const memory::dims& all) { return memory::dims(all.begin() + skipped, all.end()); };
+    const auto describe = [&](const verify::Shape& shape) { return memory::desc(axes(shape.extents), kF32, axes(shape.strides)); };
     const memory::desc a = describe(trial.reference().x);
     const memory::desc b = describe(trial.reference().w);
     const memory::desc c = describe(trial.reference().y);
     const dnnl::matmul::primitive_desc plan(
         engine_, a, gemm.prepack == Prepack::b ? memory::desc(b.get_dims(), kF32, Tag::any) : b,
-        gemm.bias ? memory::desc({1, gemm.n}, kF32, Tag::ab) : memory::desc(), c,
+        gemm.bias ? describe(verify::Shape::dense({1, 1, gemm.n})) : memory::desc(), c,
         attributes(gemm.act));
     return {arithmetic(trial, plan, "matmul", a, b, c)};
   }
@@ -155,8 +193,8 @@ class OneDnn final : public Peer {
     memory::desc x;
     memory::desc y;
     if (shapes.x.channels >= 0) {
-      x = describe_images(shapes.x);
-      y = describe_images(shapes.y);
+      x = describe_images(shapes.x, shapes.dtype);
+      y = describe_images(shapes.y, shapes.dtype);
     } else {
       memory::dims x_strides;
       for (std::size_t axis = 0; axis < shapes.y.extents.size(); ++axis) {
@@ -173,16 +211,16 @@ class OneDnn final : public Peer {
                       {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}, {})};
   }
 
-  std::string cap_;
+  bool capped_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
 };
 
 }  // namespace
 
-std::unique_ptr<Peer> make_onednn(const std::string& architecture) {
-  if (architecture == "cpu:avx2") dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
-  return std::make_unique<OneDnn>(architecture == "cpu:avx2" ? "AVX2" : "");
+std::unique_ptr<Peer> make_onednn(bool capped) {
+  if (capped) dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
+  return std::make_unique<OneDnn>(capped);
 }
 
 }  // namespace shapejit::bench

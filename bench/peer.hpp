@@ -16,6 +16,8 @@ struct Contender {
   std::function<verify::Launch(std::size_t set)> bind;
   /// Untimed: brings the first set's result from the peer's own layout into the trial's y.
   std::function<void()> deliver = [] {};
+  /// Known to saturate on full-range 8-bit data, and timed all the same.
+  bool saturates = false;
 };
 
 class Peer {
@@ -27,8 +29,17 @@ class Peer {
   virtual std::vector<Contender> contenders(const verify::Trial& trial) = 0;
 };
 
-/// With "cpu:avx2", oneDNN is capped to the same instructions.
-std::unique_ptr<Peer> make_onednn(const std::string& architecture);
+/// The trial's problem if it is a single f32 or f64 product with no epilogue, and else null.
+inline const Gemm* plain_product(const verify::Trial& trial) {
+  const auto* gemm = trial.problem().as<Gemm>();
+  const bool plain = gemm != nullptr && size_of(gemm->dtype) >= 4 && gemm->batch == 1 && !gemm->bias && !gemm->residual && gemm->act == Activation::none;
+  return plain ? gemm : nullptr;
+}
+
+/// A capped peer uses nothing beyond AVX2. OpenBLAS is capped by OPENBLAS_CORETYPE=Haswell.
+std::unique_ptr<Peer> make_onednn(bool capped);
+std::unique_ptr<Peer> make_libxsmm(bool capped);
+std::unique_ptr<Peer> make_openblas();
 std::unique_ptr<Peer> make_cudnn();
 
 }  // namespace shapejit::bench

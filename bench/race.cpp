@@ -6,6 +6,7 @@
 #include <optional>
 #include <stdexcept>
 
+#include "bench/fma_peak.hpp"
 #include "jit/nvrtc/device.hpp"
 #include "src/verify/timing.hpp"
 
@@ -39,6 +40,13 @@ verify::Timer timer_of(const Trial& trial, const Bind& bind) {
   std::vector<Launch> launches;
   for (std::size_t set = 0; set < trial.sets().size(); ++set) launches.push_back(bind(set));
   return verify::make_timer(trial.target(), launches);
+}
+
+/// A small product is called as LIBXSMM's are: through its bare function.
+Launch bind_ours(const Trial& trial, const Kernel& kernel, std::size_t set) {
+  if (plain_product(trial) == nullptr || !kernel.plan().starts_with("one_call")) return trial.bind(kernel, set);
+  const Trial::Placed& placed = trial.sets()[set];
+  return [function = kernel.function(), a = placed.x.pointer(), b = placed.w.pointer(), c = placed.y.pointer()](void*) { function(a, b, c); };
 }
 
 struct Entrant {
@@ -83,7 +91,7 @@ std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
           entrant.contender.deliver();
         },
         tolerance);
-    if (verdict.failure.empty()) return entrant;
+    if (verdict.failure.empty() || entrant.contender.saturates) return entrant;
     fmt::print(stderr, "{} ({}) is wrong: {}\n", peer.name(), entrant.contender.name,
                verdict.failure);
   }
@@ -92,26 +100,34 @@ std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
 
 }  // namespace
 
-std::vector<Finish> race(const Runtime& runtime, const Problem& problem,
+Result race(const Runtime& runtime, const Problem& problem,
                          const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules) {
+  // Zero points cost us nothing, and would slow oneDNN.
   Trial trial(with_weights_in_pixel_order(problem), rules.target,
-              {.most_terms = 1 << 24, .sets = sets_needed(problem, rules)});
+              {.most_terms = 1 << 24, .sets = sets_needed(problem, rules), .zero_points = false});
   const Kernel kernel = runtime.compile(trial.problem(), rules.target);
   if (const auto verdict = trial.check(kernel); !verdict.failure.empty()) {
     throw std::runtime_error("wrong result: " + verdict.failure);
   }
   std::vector<Finish> finishes = {{"shapejit", kernel.plan(), 0}};
   std::vector<verify::Timer> timers = {
-      timer_of(trial, [&](std::size_t set) { return trial.bind(kernel, set); })};
+      timer_of(trial, [&](std::size_t set) { return bind_ours(trial, kernel, set); })};
   for (const auto& peer : peers) {
     if (const auto best = best_of(*peer, trial)) {
       finishes.push_back({peer->name(), best->contender.name, 0});
       timers.push_back(best->timer);
     }
   }
+  const verify::Reference& shapes = trial.reference();
+  double loops_at_peak = 0;
+  if (!rules.target.is_cuda() && shapes.compute && !shapes.is_quantized()) {
+    const FmaLoop loop = make_fma_loop(rules.target);
+    timers.push_back(verify::make_timer(rules.target, {loop.launch}));
+    loops_at_peak = static_cast<double>(shapes.y.count() * shapes.terms_per_output * size_of(shapes.dtype)) / sizeof(float) / loop.products;
+  }
   const std::vector<double> seconds = verify::median_seconds(timers, rules.rounds);
-  for (std::size_t i = 0; i < seconds.size(); ++i) finishes[i].seconds = seconds[i];
-  return finishes;
+  for (std::size_t i = 0; i < finishes.size(); ++i) finishes[i].seconds = seconds[i];
+  return {finishes, loops_at_peak * seconds.back()};
 }
 
 }  // namespace shapejit::bench

@@ -15,6 +15,12 @@ struct Finish {
   double seconds;
 };
 
+struct Result {
+  std::vector<Finish> finishes;  ///< Ours first.
+  /// For floats on the CPU: the time of the direct method's products at one core's FMA peak. Else 0.
+  double peak_seconds = 0;
+};
+
 struct RaceRules {
   Target target;
   int rounds = 15;
@@ -22,10 +28,10 @@ struct RaceRules {
   bool cold = true;
 };
 
-/// Checks and times our default plan and each peer's best, on the same data. Ours comes first.
+/// Checks and times our default plan and each peer's best, on the same data.
 /// Throws if our result is wrong; a peer's wrong contender is reported, and its next best takes
 /// over.
-std::vector<Finish> race(const Runtime& runtime, const Problem& problem,
+Result race(const Runtime& runtime, const Problem& problem,
                          const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules);
 
 }  // namespace shapejit::bench

@@ -14,9 +14,10 @@ namespace shapejit::verify {
 namespace {
 
 /// Scales under which most outputs fall inside an 8-bit range, and some saturate.
-Quantization random_quantization(const Reference& reference, std::uint64_t seed) {
+Quantization random_quantization(const Reference& reference, const TrialOptions& options) {
   const auto zero = [&](DType dtype, int salt) {
-    return static_cast<std::int32_t>(scramble(seed * 3 + salt) % 256) - (dtype == DType::s8 ? 128 : 0);
+    if (!options.zero_points) return 0;
+    return static_cast<std::int32_t>(scramble(options.seed * 3 + salt) % 256) - (dtype == DType::s8 ? 128 : 0);
   };
   return {.x_scale = 3e-4F / std::sqrt(static_cast<float>(reference.terms_per_output)),
           .x_zero = zero(reference.dtype, 0),
@@ -39,7 +40,7 @@ Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
                 random(reference.residual, reference.y, reference.out_dtype),
                 reference.reads_y ? random(true, reference.y, reference.out_dtype) : Tensor(reference.y, reference.out_dtype),
                 random(quantized, channels, DType::f32),
-                quantized ? random_quantization(reference, options.seed) : Quantization{}};
+                quantized ? random_quantization(reference, options) : Quantization{}};
   if (reference.residual && options.residual_in_place) inputs.y = inputs.residual;
   return inputs;
 }

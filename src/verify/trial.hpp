@@ -31,6 +31,8 @@ struct TrialOptions {
   int64_t most_terms = int64_t{1} << 26;
   /// Sets of operands, all with the same values.
   int sets = 1;
+  /// Random zero points for an 8-bit problem; else all are 0.
+  bool zero_points = true;
 };
 
 struct Verdict {
