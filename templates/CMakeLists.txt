@@ -1,6 +1,7 @@
 add_library(shapejit_templates STATIC
   x86/activation.cpp
   x86/epilogue.cpp
+  x86/lane_pairs.cpp
   x86/lanewise_conv.cpp
   x86/micro_kernel.cpp
   x86/matrix_copy.cpp

@@ -38,7 +38,7 @@ std::size_t Assembler::function(const std::function<void()>& body) {
   const std::size_t entry = getSize();
   mask_count_ = 0;
   body();
-  vzeroupper();
+  if (std::exchange(used_low_vectors_, false)) vzeroupper();
   ret();
   return entry;
 }
@@ -59,8 +59,10 @@ CodeBlock Assembler::finish(Listings* listings) {
 
 Vector Assembler::vector() {
   if (free_vectors_ == 0) throw CompileError("", "an x86 emitter ran out of vector registers");
-  const int index = std::countr_zero(free_vectors_);
-  free_vectors_ &= free_vectors_ - 1;
+  // Highest first: a function that keeps to the upper sixteen needs no vzeroupper.
+  const int index = 31 - std::countl_zero(free_vectors_);
+  free_vectors_ &= ~(1U << index);
+  used_low_vectors_ = used_low_vectors_ || index < 16;
   return {vector_bytes() == 64 ? Xbyak::Ymm(Xbyak::Zmm(index)) : Xbyak::Ymm(index), free_vectors_};
 }
 

@@ -144,6 +144,7 @@ class Assembler : public Xbyak::CodeGenerator {
 
   VectorType type_;
   std::uint32_t free_vectors_;
+  bool used_low_vectors_ = false;
   std::size_t registers_taken_ = 0;
   int mask_count_ = 0;  // What k1 is known to hold here; 0 if nothing.
   std::map<std::vector<std::uint32_t>, Xbyak::Label> constants_;

@@ -11,7 +11,7 @@ namespace shapejit::cpu {
 namespace {
 
 constexpr double kMultipliesPerCycle = 2;
-constexpr double kLoadsPerCycle = 2;
+constexpr double kLoadsPerCycle = 1.5;
 constexpr double kMultiplyLatency = 4;
 constexpr double kL3BytesPerCycle = 20;
 constexpr double kMemoryBytesPerCycle = 9;
@@ -25,17 +25,23 @@ double sum_over(const Partition& partition, const Cost& cost) {
   return real(partition.total / partition.part) * cost(partition.part) + (rest > 0 ? cost(rest) : 0);
 }
 
-double tile_cycles(double rows, double vectors, const ProductShape& shape) {
+double tile_cycles(double rows, double vectors, bool folds, const ProductShape& shape) {
   // Loads never issue quite for free beside the multiplications.
   constexpr double kPerLoad = 0.06;
   constexpr double kPerTile = 12;
   const double per_output = shape.multiply == x86::Multiply::floats ? 1 : 4;
-  const double step = std::max({rows * vectors / kMultipliesPerCycle, (rows + vectors) / kLoadsPerCycle, kMultiplyLatency}) +
-                      kPerLoad * (rows + 2 * vectors);
+  const double multiplies = rows * (folds ? vectors - 0.5 : vectors);
+  const double loads = vectors + rows * (!folds ? 1 : vectors > 1 ? 1.5 : 0.5);
+  const double step = std::max({multiplies / kMultipliesPerCycle, loads / kLoadsPerCycle, kMultiplyLatency}) + kPerLoad * loads;
   return real(shape.steps) * step + rows * vectors * per_output + kPerTile;
 }
 
 }  // namespace
+
+int64_t l1_bytes() {
+  static const int64_t reported = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+  return std::max<int64_t>(reported, 32 << 10);
+}
 
 int64_t l2_bytes() {
   static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
@@ -53,10 +59,11 @@ double product_cycles(const ProductShape& shape, const x86::VectorType& vectors)
   constexpr double kPerCall = 20;
   return kPerCall + sum_over({shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()}, [&](int64_t columns) {
     const int width = static_cast<int>(ceil_div(columns, vectors.lanes()));
+    const bool folds = x86::folds_tail(shape.multiply, columns, shape.steps, vectors.lanes());
     const int64_t most = x86::max_tile_rows(vectors.isa, width, shape.multiply);
     const int64_t tile_rows = even_part(shape.rows, most);
     return sum_over({shape.lines, even_part(shape.lines, most / tile_rows)}, [&](int64_t lines) {
-      return sum_over({shape.rows, tile_rows}, [&](int64_t rows) { return tile_cycles(real(lines * rows), width, shape); });
+      return sum_over({shape.rows, tile_rows}, [&](int64_t rows) { return tile_cycles(real(lines * rows), width, folds, shape); });
     });
   });
 }

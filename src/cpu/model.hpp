@@ -9,8 +9,9 @@
 
 namespace shapejit::cpu {
 
-constexpr double kHertz = 3.5e9;
+constexpr double kHertz = 3.1e9;
 
+int64_t l1_bytes();
 int64_t l2_bytes();
 
 /// Cycles to bring `bytes` into L2, when they are part of a set that is read again and again.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 
+#include "templates/x86/lane_pairs.hpp"
 #include "templates/x86/vector_memory.hpp"
 
 namespace shapejit::x86 {
@@ -32,7 +33,7 @@ class ProductEmitter {
         a_.mov(w_scale_ptr_, a_.at({requantization_ptr_, offsetof(Requantization, w_scale)}));
         steps.push_back({w_scale_ptr_, panel_bytes});
       }
-      with_register_if(p_.prefetch_b, next_panel_ptr_, [&] {
+      with_register_if(prefetches_b(), next_panel_ptr_, [&] {
         a_.for_parts(p_.columns, panel_, steps, [&](int64_t columns) { multiply_panel(columns); });
       });
     });
@@ -62,6 +63,8 @@ class ProductEmitter {
     return steps;
   }
 
+  /// With very few rows B is a plain stream, which the hardware fetches better unaided.
+  bool prefetches_b() const { return p_.prefetch_b && p_.lines * p_.rows > 3; }
   bool b_is_transposed() const { return p_.b.column_stride != 1; }
   int vectors_for(int64_t columns) const { return static_cast<int>(ceil_div(columns, a_.lanes())); }
   int columns_in(const Tile& tile, int vector) const {
@@ -76,7 +79,7 @@ class ProductEmitter {
     const int64_t tile_rows = strips ? p_.a_strip_rows : even_part(p_.rows, most);
     const int64_t tile_lines = even_part(p_.lines, most / tile_rows);
     tiles_per_panel_ = ceil_div(p_.rows, tile_rows) * ceil_div(p_.lines, tile_lines);
-    if (p_.prefetch_b) a_.lea(next_panel_ptr_, a_.at({b_ptr_, p_.b_panel_bytes}));
+    if (prefetches_b()) a_.lea(next_panel_ptr_, a_.at({b_ptr_, p_.b_panel_bytes}));
 
     auto line_steps = output_steps(tile_lines * p_.c_line_bytes);
     line_steps.push_back({a_ptr_, tile_lines * p_.a_line_bytes});
@@ -87,7 +90,7 @@ class ProductEmitter {
         Tile tile{lines, rows, columns};
         if (p_.prefetch_c) prefetch_output(tile);
         clear_accumulators(tile);
-        reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_});
+        folds_tail(columns) ? reduce_with_folded_tail(tile) : reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_});
         store_accumulators(tile);
       });
     });
@@ -95,12 +98,7 @@ class ProductEmitter {
 
   void prefetch_output(const Tile& tile) {
     for (int64_t line = 0; line < tile.lines; ++line) {
-      std::vector<int64_t> fetched;
-      for (int64_t element = 0; element < tile.rows * tile.columns; ++element) {
-        const int64_t offset = p_.c.bytes_to(element / tile.columns, element % tile.columns) & -kCacheLine;
-        if (std::ranges::find(fetched, offset) != fetched.end()) continue;
-        a_.prefetcht0(a_.at({c_ptr_, line * p_.c_line_bytes + fetched.emplace_back(offset)}));
-      }
+      prefetch_rows(a_, {c_ptr_, line * p_.c_line_bytes}, p_.c, tile.rows, tile.columns);
     }
   }
 
@@ -135,27 +133,58 @@ class ProductEmitter {
   int64_t a_bytes_to(int64_t step) const { return p_.a.bytes_to(0, step * depth_per_step(p_.multiply)); }
 
   void reduce_over_depth(const Tile& tile, const Pointer& a, const Pointer& b) {
-    const int64_t unrolled = p_.steps <= kStraightSteps ? p_.steps : std::max(kUnrolledSteps, p_.a.block);
-    const std::vector<Step> advances = {{a_ptr_, a_bytes_to(unrolled)}, {b_ptr_, p_.b.bytes_to(unrolled, 0)}};
-    a_.for_parts(p_.steps, unrolled, advances, [&](int64_t steps) {
-      b_is_transposed() ? multiply_transposed(tile, a, b, steps) : multiply_steps(tile, a, b, steps);
+    over_depth(p_.steps, [&](int64_t steps) {
+      b_is_transposed() ? multiply_transposed(tile, a, b, steps) : multiply_steps(tile, a, b, steps, vectors_for(tile.columns));
     });
   }
 
-  void multiply_steps(const Tile& tile, const Pointer& a, const Pointer& b, int64_t steps) {
+  void over_depth(int64_t steps, const std::function<void(int64_t)>& body) {
+    const int64_t unrolled = steps <= kStraightSteps ? steps : std::max(kUnrolledSteps, p_.a.block);
+    a_.for_parts(steps, unrolled, {{a_ptr_, a_bytes_to(unrolled)}, {b_ptr_, p_.b.bytes_to(unrolled, 0)}}, body);
+  }
+
+  bool folds_tail(int64_t columns) const {
+    const bool pairs_adjoin = p_.a.column_stride == 1 || p_.a.block % 2 == 0;
+    const bool one_tap = std::ranges::all_of(p_.taps, [](const Product::Taps& taps) { return taps.count == 1; });
+    return pairs_adjoin && one_tap && !b_is_transposed() && x86::folds_tail(p_.multiply, columns, p_.steps, a_.lanes());
+  }
+
+  /// A last vector that is half empty takes two steps at once, in its even and odd lanes.
+  void reduce_with_folded_tail(Tile& tile) {
+    const int last = vectors_for(tile.columns) - 1;
+    const auto b_tail = [&](int64_t step) {
+      return load_contiguous(a_, {b_ptr_, p_.b.bytes_to(step, int64_t{last} * a_.lanes())}, p_.b_packed ? a_.lanes() : columns_in(tile, last));
+    };
+    over_depth(p_.steps / 2 * 2, [&](int64_t steps) {
+      multiply_steps(tile, {a_ptr_}, {b_ptr_}, steps, last);
+      for (int64_t step = 0; step < steps; step += 2) {
+        const Vector b_pairs = interleave_low_halves(a_, b_tail(step), b_tail(step + 1));
+        for_each_row(tile, {a_ptr_, a_bytes_to(step)}, [&](const auto& sums, int64_t row, const Pointer& element) {
+          a_.vfmadd231(sums[last][row], b_pairs, broadcast_pair(a_, element));
+        });
+      }
+    });
+    for (const auto& line : tile.sums) add_neighbouring_lanes(a_, line[last]);
+    if (p_.steps % 2 == 1) {
+      multiply_steps(tile, {a_ptr_, a_bytes_to(p_.steps - 1)}, {b_ptr_, p_.b.bytes_to(p_.steps - 1, 0)}, 1, last + 1);
+    }
+  }
+
+  /// For the tile's first `vectors` vectors.
+  void multiply_steps(const Tile& tile, const Pointer& a, const Pointer& b, int64_t steps, int vectors) {
     // The panel's tiles share the work of fetching the next one.
-    const int64_t ahead = p_.prefetch_b ? ceil_div(p_.b.bytes_to(steps, 0), tiles_per_panel_) : 0;
+    const int64_t ahead = prefetches_b() ? ceil_div(p_.b.bytes_to(steps, 0), tiles_per_panel_) : 0;
     int64_t fetched = 0;
     for (int64_t step = 0; step < steps; ++step) {
       for (; fetched * steps < ahead * (step + 1); fetched += kCacheLine) {
         a_.prefetcht1(a_.at({next_panel_ptr_, fetched}));
       }
       std::vector<Vector> b_row;
-      for (int v = 0; v < vectors_for(tile.columns); ++v) {
+      for (int v = 0; v < vectors; ++v) {
         b_row.push_back(load_contiguous(a_, b + p_.b.bytes_to(step, int64_t{v} * a_.lanes()),
                                         p_.b_packed ? a_.lanes() : columns_in(tile, v)));
       }
-      multiply_step(tile, a + a_bytes_to(step), b_row);
+      if (vectors > 0) multiply_step(tile, a + a_bytes_to(step), b_row);
     }
     a_.advance(next_panel_ptr_, ahead);
   }
@@ -169,21 +198,25 @@ class ProductEmitter {
     }
   }
 
-  void multiply_step(const Tile& tile, const Pointer& a, std::span<const Vector> b_row) {
-    const bool folds_broadcast = a_.is_avx512() && b_row.size() == 1 && p_.multiply == Multiply::floats;
-    const Vector factor = a_.vector();
+  /// Calls visit(sums of the line, row, its element of A).
+  template <class Visit>
+  void for_each_row(const Tile& tile, const Pointer& a, const Visit& visit) {
     for (int64_t line = 0; line < tile.lines; ++line) {
-      const auto& sums = tile.sums[line];
-      for (int64_t row = 0; row < tile.rows; ++row) {
-        const Pointer element = a + line * p_.a_line_bytes + p_.a.bytes_to(row, 0);
-        if (folds_broadcast) {
-          a_.vfmadd231(sums[0][row], b_row[0], a_.ptr_b[a_.address(element)]);
-          continue;
-        }
-        a_.vbroadcast(factor, a_.at(element));
-        for (std::size_t v = 0; v < b_row.size(); ++v) multiply_add(sums[v][row], factor, b_row[v]);
-      }
+      for (int64_t row = 0; row < tile.rows; ++row) visit(tile.sums[line], row, a + line * p_.a_line_bytes + p_.a.bytes_to(row, 0));
     }
+  }
+
+  void multiply_step(const Tile& tile, const Pointer& a, std::span<const Vector> b_row) {
+    const bool embeds_broadcast = a_.is_avx512() && b_row.size() == 1 && p_.multiply == Multiply::floats;
+    const Vector factor = a_.vector();
+    for_each_row(tile, a, [&](const auto& sums, int64_t row, const Pointer& element) {
+      if (embeds_broadcast) {
+        a_.vfmadd231(sums[0][row], b_row[0], a_.ptr_b[a_.address(element)]);
+        return;
+      }
+      a_.vbroadcast(factor, a_.at(element));
+      for (std::size_t v = 0; v < b_row.size(); ++v) multiply_add(sums[v][row], factor, b_row[v]);
+    });
   }
 
   void multiply_add(const Vector& sum, const Vector& from_a, const Vector& from_b) {

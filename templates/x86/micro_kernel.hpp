@@ -37,6 +37,13 @@ constexpr int max_tile_rows(Isa isa, int panel_vectors, Multiply multiply = Mult
   return (registers_of(isa) - std::max(operands, 4)) / panel_vectors;
 }
 
+/// Whether a panel's last vector is empty enough, and the reduction long enough, to gain from taking
+/// two steps at once. In a panel of two vectors, the extra loads would cost more than is saved.
+constexpr bool folds_tail(Multiply multiply, int64_t columns, int64_t steps, int lanes) {
+  const int64_t vectors = ceil_div(columns, lanes);
+  return multiply == Multiply::floats && (columns - 1) % lanes < lanes / 2 && vectors != 2 && steps >= (vectors == 1 ? 4 : 9);
+}
+
 struct Product {
   struct Taps {
     int64_t count;

@@ -249,6 +249,17 @@ void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const
   }
 }
 
+void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows, int64_t columns) {
+  constexpr int64_t kCacheLine = 64;
+  std::vector<int64_t> lines;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; column += view.column_stride == 1 ? 4 : view.block) {
+      const int64_t line = view.bytes_to(row, column) & -kCacheLine;
+      if (std::ranges::find(lines, line) == lines.end()) a.prefetcht0(a.at(from + lines.emplace_back(line)));
+    }
+  }
+}
+
 Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int columns, bool is_signed) {
   Vector to = a.zeros();
   const Xmm bytes = to.low128();

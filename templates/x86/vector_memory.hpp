@@ -44,6 +44,9 @@ using BeforeStore = std::function<void(const Vector& value, const Words& where)>
 void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const MatrixView& view,
                 int columns, const BeforeStore& before_store = {});
 
+/// Starts fetching the cache lines of some rows into L1.
+void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows, int64_t columns);
+
 /// A row of bytes, widened to s32 lanes.
 Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int columns, bool is_signed);
 

@@ -109,6 +109,10 @@ struct Grid {
   }
 };
 
+void prefetch_line(Assembler& a, const Xbyak::Reg64& line, const TileMemory& memory, int pixels, int channels) {
+  if (memory.prefetch_bytes != 0) prefetch_rows(a, {line, memory.prefetch_bytes}, memory.line, pixels, channels);
+}
+
 Vector load_vector(Assembler& a, const Pointer& from) {
   return load_contiguous(a, from, a.lanes());
 }
@@ -127,6 +131,7 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
     const std::vector<Step> steps = {{a.rdi, memory.line_stride * kFloatBytes},
                                      {halfway.corner.base, points * halfway.stride_bytes}};
     a.repeat(rows.end - rows.begin, steps, [&] {
+      prefetch_line(a, a.rdi, memory, points - 2, shape.channels);
       Line pixels(inputs);
       std::ranges::move(
           load_rows(a, {a.rdi}, memory.line, columns.end - columns.begin, shape.channels),
@@ -179,6 +184,7 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const Tile
       Line values;
       for (int point = 0; point < points; ++point)
         values.push_back(load_vector(a, halfway(0, point)));
+      prefetch_line(a, a.rsi, memory, points - 2, shape.channels);
       Line pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
       apply_epilogue(a, epilogue, std::move(pixels), {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.line},
                      shape.channels);

@@ -32,6 +32,8 @@ struct TileMemory {
   MatrixView line;  ///< One row of the image, as pixels by channels.
   int64_t line_stride;
   int64_t position_stride;
+  /// From each row of a tile to one that will soon be needed; 0 fetches nothing.
+  int64_t prefetch_bytes = 0;
 };
 
 /// `pixels` is the first pixel of the tile that exists.

@@ -114,10 +114,9 @@ class Direct final : public Executable {
             .panel_vectors = b_.panel_vectors,
             .b = panels.view(),
             .b_panel_bytes = panels.panel_bytes(),
-            .prefetch_b = b_.bundles.count() * b_.bundle_bytes() > cpu::l2_bytes() / 2 && !getenv("NOPFB"),
+            .prefetch_b = b_.bundles.count() * b_.bundle_bytes() > cpu::l2_bytes() / 2,
             .c = y,
             .c_line_bytes = geometry.y.strides.h * out_bytes_,
-            .prefetch_c = getenv("PFC") != nullptr,
             .epilogue = b_.numerics.epilogue(conv)};
   }
 

@@ -21,13 +21,8 @@ struct LanewiseBlocking {
 
   cpu::Cycles estimate() const {
     constexpr double kPerCall = 30;
-    constexpr double kPerOutput = 2;
     const double outputs = real(geometry.pixels() * ceil_div(geometry.conv.k, vectors.lanes()));
-    // Each input row is read for several output rows, from L1 if the chunk is narrow enough.
-    const double window_bytes = real(geometry.conv.kernel.h * geometry.conv.x.w * channels.part * kFloatBytes);
-    const double rereads = window_bytes > 24 << 10 ? outputs : 0;
-    return {outputs * (real(geometry.reduction()) / 2 + kPerOutput), real(items()) * kPerCall + rereads,
-            cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry))};
+    return {outputs * real(geometry.reduction() + 1) / 2, real(items()) * kPerCall, cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry))};
   }
 
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
@@ -155,11 +150,12 @@ void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
     return;
   }
   const x86::VectorType vectors(isa);
-  // In nhwc, all of a pixel's channels share cache lines and pages.
-  for (int64_t chunk = conv.layout == Layout::nhwc ? conv.k : vectors.lanes();; chunk *= 2) {
-    plans.push_back(cpu::plan_of(LanewiseBlocking{geometry, vectors, {conv.k, std::min(chunk, conv.k)}}));
-    if (chunk >= conv.k) break;
-  }
+  // A chunk's rows stay in L1 for the output rows that share them, yet pay for a call. In nhwc it takes
+  // two cache lines of a pixel at least.
+  constexpr int64_t kRowFloats = 896;
+  const int64_t unit = conv.layout == Layout::nhwc ? 32 : vectors.lanes();
+  const int64_t chunk = std::max<int64_t>(kRowFloats / conv.x.w / unit, 1) * unit;
+  plans.push_back(cpu::plan_of(LanewiseBlocking{geometry, vectors, {conv.k, std::min(chunk, conv.k)}}));
 }
 
 }  // namespace shapejit::conv2d

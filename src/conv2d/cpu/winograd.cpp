@@ -10,6 +10,15 @@ namespace {
 
 using x86::kFloatBytes;
 
+/// A tile is too many short rows for the hardware's prefetchers. Along a long row of blocked channels,
+/// the tile after next is fetched; otherwise this tile's next vector of channels.
+int64_t prefetch_bytes(const Images& images, const WinogradBlocking& blocking) {
+  constexpr int64_t kTilesOfALongRow = 8;
+  if (images.layout == Layout::nchw || images.span() * kFloatBytes < cpu::l2_bytes() / 2) return 0;
+  const bool along_row = images.block > 1 && blocking.grid.w >= kTilesOfALongRow;
+  return along_row ? line_of(images).bytes_to(2 * blocking.outputs + 1, 0) : line_of(images).bytes_to(0, blocking.vectors.lanes());
+}
+
 /// The tiles of the input or of the output, with a transform for each way that a tile can be cut.
 class TiledImages {
  public:
@@ -22,11 +31,12 @@ class TiledImages {
       : images_(images),
         rows_(blocking.grid.h, blocking.outputs, side, pad.top, images.extents.h),
         columns_(blocking.grid.w, blocking.outputs, side, pad.left, images.extents.w),
-        vectors_{images.extents.c / blocking.geometry.conv.groups, blocking.vectors.lanes()} {}
+        vectors_{images.extents.c / blocking.geometry.conv.groups, blocking.vectors.lanes()},
+ prefetch_bytes_(prefetch_bytes(images, blocking)) {}
 
   template <class Emit>
   void emit_transforms(int64_t position_stride, const Emit& emit) {
-    const x86::TileMemory memory{line_of(images_), images_.strides.h, position_stride};
+    const x86::TileMemory memory{line_of(images_), images_.strides.h, position_stride, prefetch_bytes_};
     for (const x86::Interval rows : rows_.cuts()) {
       for (const x86::Interval columns : columns_.cuts()) {
         for (int kind = 0; kind < vectors_.kinds(); ++kind) {
@@ -52,6 +62,7 @@ class TiledImages {
   Images images_;
   TileAxis rows_, columns_;
   Partition vectors_;
+  int64_t prefetch_bytes_;
   std::vector<std::size_t> functions_;
 };
 
@@ -149,7 +160,7 @@ class Winograd final : public Executable {
             .b_panel_bytes = b_.panel() * channels * kFloatBytes,
             .prefetch_b = true,
             .c = scratch,
-            .prefetch_c = getenv("PFC") != nullptr};
+            .prefetch_c = (b_.input_floats() + b_.product_floats()) * kFloatBytes > cpu::l2_bytes() / 2};
   }
 
 void locate(int64_t first, std::span<Tile> tiles) const {

@@ -17,11 +17,11 @@ bool suits_winograd(const Geometry& geometry) {
 }  // namespace
 
 std::string WinogradBlocking::name() const {
-  return fmt::format("winograd{} tiles={} filters={} panel={}", outputs, tiles.part, filters.part, panel());
+  return fmt::format("winograd{} tiles={} filters={}", outputs, tiles.part, filters.part);
 }
 
 cpu::Cycles WinogradBlocking::estimate() const {
-  constexpr double kPerTransformedVector = 5;
+  constexpr double kPerTransformedVector = 3.5;
   const double blocks = real(tiles.total) / real(tiles.part) * real(geometry.conv.groups);
   const double products = real(positions()) * real(filters.total) / real(filters.size(0)) *
                           cpu::product_cycles({1, tiles.part, filters.size(0), geometry.group_inputs(), panel_vectors}, vectors);
@@ -33,7 +33,8 @@ cpu::Cycles WinogradBlocking::estimate() const {
   const double in_use = inputs + results + real(packed_offset(0, 1, 0)) * x86::kFloatBytes;
   // Nothing hides a transform's accesses to scratch that has left L2.
   const double spilled = cpu::fetch_cycles(inputs + results * real(filters.count()), inputs + results);
-  return {blocks * products, blocks * (transformed * kPerTransformedVector + 0.5 * spilled),
+  const double images = cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry));
+  return {blocks * products, blocks * (transformed * kPerTransformedVector + 0.3 * spilled) + 0.3 * images,
           real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
               blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
 }
@@ -44,20 +45,17 @@ void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Pla
   const Size2d grid(ceil_div(geometry.y.extents.h, outputs), ceil_div(geometry.y.extents.w, outputs));
   const int64_t tiles = geometry.conv.x.n * grid.h * grid.w;
   const int64_t filters = geometry.group_outputs();
-  const int64_t filter_vectors = ceil_div(filters, vectors.lanes());
-  for (const int panel_vectors : {1, 2, 4}) {
-    if (panel_vectors > filter_vectors || (panel_vectors == 1 && filter_vectors > 1)) continue;
-    if (panel_vectors == 4 && isa == x86::Isa::avx2) continue;
-    const int64_t tile_rows = x86::max_tile_rows(isa, panel_vectors);
-    for (int64_t block = int64_t{panel_vectors} * vectors.lanes(); block <= 256; block *= 2) {
-      int64_t previous = 0;
-      for (const int64_t about : {12, 24, 48, 96}) {
-        const int64_t part = even_part(tiles, round_up(about, tile_rows));
-        if (part == std::exchange(previous, part)) continue;
-        plans.push_back(cpu::plan_of(WinogradBlocking{geometry, vectors, outputs, grid, panel_vectors, {tiles, part}, {filters, block}}));
-      }
-      if (block >= filters) break;
+  // Tall register tiles pass over the filters, which come from furthest away, the fewest times.
+  const int panel_vectors = filters > vectors.lanes() ? 2 : 1;
+  const int64_t tile_rows = x86::max_tile_rows(isa, panel_vectors);
+  for (int64_t block = int64_t{panel_vectors} * vectors.lanes(); block <= 128; block *= 2) {
+    int64_t previous = 0;
+    for (const int64_t about : {12, 24, 36, 48, 96}) {
+      const int64_t part = even_part(tiles, round_up(about, tile_rows));
+      if (part == std::exchange(previous, part)) continue;
+      plans.push_back(cpu::plan_of(WinogradBlocking{geometry, vectors, outputs, grid, panel_vectors, {tiles, part}, {filters, block}}));
     }
+    if (block >= filters) break;
   }
 }
 

@@ -33,7 +33,7 @@ struct Blocking {
   /// The part of the reduction that a packed operand holds.
   int64_t packed_depth(Source source) const { return source == Source::prepacked ? depth.total : depth.size(0); }
 
-  /// Packed floats of A are [strip][vector of the reduction][row][lane], and integers row by row.
+  /// Packed floats of A are [strip][run of the reduction][row][element], and integers row by row.
   int64_t a_row_bytes() const { return round_up(packed_depth(a) * numerics.operand_bytes(), vectors.bytes); }
   int64_t a_bytes(int64_t row_count) const { return round_up(row_count, kStripRows) * a_row_bytes(); }
 

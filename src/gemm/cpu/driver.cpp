@@ -83,8 +83,8 @@ class BlockedGemm final : public Executable {
 
   x86::MatrixView packed_a_view() const {
     const int64_t bytes = b_.numerics.operand_bytes();
-    const int64_t lanes = b_.vectors.lanes();
-    if (b_.numerics.is_float()) return {lanes, Blocking::kStripRows * lanes, lanes, bytes};
+    const int64_t run = std::min(b_.vectors.lanes(), 8);  // At most one turn of the micro-kernel's loop.
+    if (b_.numerics.is_float()) return {run, Blocking::kStripRows * run, run, bytes};
     return {b_.a_row_bytes() / bytes, 1, 1, bytes};
   }
 
@@ -118,9 +118,9 @@ class BlockedGemm final : public Executable {
                 .b = b_packed ? panels_.view() : view_of(geometry.b),
                 .b_panel_bytes = b_packed ? panels_.panel_bytes() : view_of(geometry.b).bytes_to(0, panels_.width),
                 .b_packed = b_packed,
-                .prefetch_b = b_.b == Source::prepacked && panels_.bytes_for(geometry.gemm.n) > half_l2 && !getenv("NOPFB"),
+                .prefetch_b = b_.b == Source::prepacked && panels_.bytes_for(geometry.gemm.n) > half_l2,
                 .c = {geometry.c.row_stride, 1, 1, out_bytes_},
-                .prefetch_c = geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2 && !getenv("NOPFC"),
+                .prefetch_c = geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2,
                 .epilogue = epilogue_of(block)});
       }
     }
@@ -134,10 +134,9 @@ class BlockedGemm final : public Executable {
   void emit_packers(x86::Assembler& a) {
     const Geometry& geometry = b_.geometry;
     const cpu::Partition strips{geometry.gemm.m, Blocking::kStripRows};
-    const x86::MatrixView strip{b_.vectors.lanes(), 1, 1, in_bytes_};
     for (int depth = 0; b_.a != Source::in_place && depth < packed_depths(b_.a).kinds(); ++depth) {
       for (int rows = 0; rows < strips.kinds(); ++rows) {
-        pack_strip_[depth][rows] = emit_copy(a, {strips.size_of_kind(rows), packed_depths(b_.a).size_of_kind(depth), view_of(geometry.a), strip,
+        pack_strip_[depth][rows] = emit_copy(a, {strips.size_of_kind(rows), packed_depths(b_.a).size_of_kind(depth), view_of(geometry.a), packed_a_view(),
                                                  b_.vectors.lanes(), Blocking::kStripRows * b_.vectors.bytes});
       }
     }

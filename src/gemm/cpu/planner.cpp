@@ -8,7 +8,6 @@ namespace {
 
 /// Up to this extent a product is always one call, as Kernel::function promises.
 constexpr int64_t kSmallExtent = 64;
-constexpr double kL1Bytes = 32 << 10;
 
 bool is_small(const Gemm& gemm) {
   return std::max({gemm.m, gemm.n, gemm.k}) <= kSmallExtent;
@@ -26,8 +25,8 @@ cpu::Partition cut(int64_t extent, int64_t most, int64_t unit) {
 void add_one_call_plans(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa, Plans& plans) {
   const Gemm& gemm = geometry.gemm;
   x86::VectorType vectors(isa, numerics.lane_bytes());
-  // A half-empty vector would still straddle cache lines.
-  if (gemm.n * vectors.lane_bytes <= 32) vectors.bytes = 32;
+  // A half-empty vector only pays if the reduction is long enough to fold into its other half.
+  if (gemm.n * vectors.lane_bytes <= (gemm.k >= 8 ? 16 : 32)) vectors.bytes = 32;
   const int64_t widest = geometry.b.column_stride != 1 ? 1 : isa == x86::Isa::avx512 ? 5 : 3;
   for (int width = 1; width <= std::min(widest, ceil_div(gemm.n, vectors.lanes())); ++width) {
     plans.push_back(cpu::plan_of(Blocking{geometry, vectors, numerics, width, Source::in_place, Source::in_place, whole(gemm.m), whole(gemm.n), whole(gemm.k)}));
@@ -48,14 +47,17 @@ Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::I
   const int width = static_cast<int>(std::min<int64_t>(transposes ? 1 : isa == x86::Isa::avx512 ? 4 : 2, ceil_div(gemm.n, vectors.lanes())));
   const int64_t panel = int64_t{width} * vectors.lanes();
 
-  // Half of L2 holds the block of A, and an eighth each the panel in use and the next. With few rows,
-  // B is best read straight through.
+  // The panel in use takes two thirds of L1, and the block of A half of L2. With few rows, B is best
+  // read straight through.
   const int64_t l2_elements = cpu::l2_bytes() / numerics.operand_bytes();
   const bool streams_b = b != Source::scratch && (transposes || gemm.m <= Blocking::kStripRows);
-  const int64_t most_depth = b == Source::in_place ? 64 : std::min<int64_t>(l2_elements / 8 / panel, getenv("KC") ? atoi(getenv("KC")) : 512);
+  const int64_t l1_depth = std::min<int64_t>(cpu::l1_bytes() * 2 / 3 / (panel * vectors.lane_bytes), 384);
+  int64_t most_depth = b == Source::in_place ? 32 : l1_depth / vectors.lanes() * vectors.lanes();
+  // Packing a transposed B for few rows is mostly fetching it, which goes best in long runs.
+  if (b == Source::scratch && geometry.b.column_stride != 1 && gemm.m <= 256) most_depth = 1024;
   const bool one_depth = !numerics.is_float() || (streams_b && (transposes || b == Source::prepacked));
   const cpu::Partition depth = one_depth ? whole(gemm.k) : cut(gemm.k, most_depth, vectors.lanes());
-  const int64_t most_rows = std::clamp<int64_t>(l2_elements / 2 / depth.part * (getenv("MC") ? atof(getenv("MC")) : 1), 48, 1024);
+  const int64_t most_rows = std::clamp<int64_t>(l2_elements / 2 / depth.part, 48, 1024);
   return {geometry, vectors, numerics, width, a, b, cut(gemm.m, most_rows, Blocking::kStripRows), {gemm.n, panel}, depth};
 }
 
@@ -82,15 +84,15 @@ cpu::Cycles Blocking::estimate() const {
   const auto per_byte = [&](const Matrices& matrices) { return (matrices.column_stride == 1 ? 1.5 : 5) / vectors.bytes; };
   double moving = is_one_call() ? 0 : 50 * blocks;
   if (a == Source::scratch) moving += a_bytes * per_byte(geometry.a) + cpu::fetch_cycles(a_bytes, all_bytes);
-  if (b == Source::scratch) moving += real(rows.count()) * (b_bytes * per_byte(geometry.b) + cpu::fetch_cycles(b_bytes, all_bytes));
+  if (b == Source::scratch) moving += real(rows.count()) * (1.5 * b_bytes * per_byte(geometry.b) + 1.5 * cpu::fetch_cycles(b_bytes, all_bytes));
 
   // Left in place, an operand beyond L1 comes in pieces that the prefetchers cannot follow.
   const double tiles = real(ceil_div(gemm.m, geometry.b.column_stride == 1 ? kStripRows : x86::registers_of(vectors.isa) - 6));
   const double panel_count = real(ceil_div(gemm.n, panels().width));
-  const double a_block_span = real(rows.size(0) * geometry.a.leading * numerics.operand_bytes());
-  if (b == Source::in_place && (b_bytes > kL1Bytes || geometry.b.column_stride != 1)) moving += tiles * b_bytes * per_byte(geometry.b);
+  const double a_block_span = real(rows.size(0)) * real(geometry.a.leading * numerics.operand_bytes());
+  if (b == Source::in_place && (b_bytes > real(cpu::l1_bytes()) || geometry.b.column_stride != 1)) moving += tiles * b_bytes * per_byte(geometry.b);
   if (b == Source::in_place) moving += cpu::fetch_cycles(b_bytes, all_bytes) * (is_one_call() ? tiles : 1);
-  if (a == Source::in_place && a_bytes > kL1Bytes) {
+  if (a == Source::in_place && a_bytes > real(cpu::l1_bytes())) {
     moving += panel_count * (geometry.a.column_stride == 1 ? 0.3 * cpu::fetch_cycles(a_bytes, a_block_span) : a_bytes / 8);
   }
   // A small product must be one call, whatever the model's error.
