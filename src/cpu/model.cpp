@@ -27,13 +27,16 @@ double sum_over(const Partition& partition, const Cost& cost) {
 
 double tile_cycles(double rows, double vectors, bool folds, const ProductShape& shape) {
   // Loads never issue quite for free beside the multiplications.
-  constexpr double kPerLoad = 0.06;
+  constexpr double kPerLoad = 0.09;
   constexpr double kPerTile = 12;
   const double per_output = shape.multiply == x86::Multiply::floats ? 1 : 4;
   const double multiplies = rows * (folds ? vectors - 0.5 : vectors);
   const double loads = vectors + rows * (!folds ? 1 : vectors > 1 ? 1.5 : 0.5);
   const double step = std::max({multiplies / kMultipliesPerCycle, loads / kLoadsPerCycle, kMultiplyLatency}) + kPerLoad * loads;
-  return real(shape.steps) * step + rows * vectors * per_output + kPerTile;
+  // Rows a multiple of 2 KB apart crowd into one or two sets of L1.
+  constexpr double kCrowding = 1.15;
+  const bool crowded = shape.a_row_bytes > 0 && shape.a_row_bytes % 2048 == 0 && rows > 7;
+  return real(shape.steps) * step * (crowded ? kCrowding : 1) + rows * vectors * per_output + kPerTile;
 }
 
 }  // namespace
@@ -71,7 +74,9 @@ double product_cycles(const ProductShape& shape, const x86::VectorType& vectors)
 double EmittedPlan::estimated_seconds() const {
   constexpr double kExposed = 0.3;
   const auto [less, more] = std::minmax(cycles_.arithmetic, cycles_.fetching);
-  return (cycles_.moving + more + kExposed * less) / kHertz;
+  // A plan serves every thread count, so of two that are close, the one with more to share wins.
+  constexpr double kIndivisible = 0.1;
+  return (cycles_.moving + more + kExposed * less) * (1 + kIndivisible / real(items_)) / kHertz;
 }
 
 std::string EmittedPlan::reason() const {

@@ -22,6 +22,7 @@ struct ProductShape {
   int64_t lines, rows, columns, steps;
   int panel_vectors;
   x86::Multiply multiply = x86::Multiply::floats;
+  int64_t a_row_bytes = 0;  ///< 0 if packed.
 };
 double product_cycles(const ProductShape& shape, const x86::VectorType& vectors);
 
@@ -35,20 +36,21 @@ struct Cycles {
 /// A plan whose code is emitted when it is loaded.
 class EmittedPlan : public Plan {
  public:
-  explicit EmittedPlan(const Cycles& cycles) : cycles_(cycles) {}
+  EmittedPlan(const Cycles& cycles, int64_t items) : cycles_(cycles), items_(items) {}
 
   double estimated_seconds() const override;
   std::string reason() const override;
 
  private:
   Cycles cycles_;
+  int64_t items_;
 };
 
 /// The plan of any blocking that has name(), items(), estimate() and emit(threads, listings).
 template <class Blocking>
 std::unique_ptr<Plan> plan_of(const Blocking& blocking) {
   struct BlockedPlan final : EmittedPlan {
-    explicit BlockedPlan(const Blocking& chosen) : EmittedPlan(chosen.estimate()), blocks(chosen) {}
+    explicit BlockedPlan(const Blocking& chosen) : EmittedPlan(chosen.estimate(), chosen.items()), blocks(chosen) {}
     std::string name() const override { return blocks.name(); }
     std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
       return blocks.emit(useful_threads(estimated_seconds(), blocks.items()), listings);

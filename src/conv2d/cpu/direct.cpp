@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "src/cpu/stages.hpp"
 #include "templates/x86/matrix_copy.hpp"
 
 namespace shapejit::conv2d {
@@ -21,16 +22,16 @@ class Direct final : public Executable {
     products_.resize(std::max<int64_t>(b_.geometry.y.block, 2));
     for (int64_t bundle = 0; bundle < std::min<int64_t>(b_.bundles.count(), b_.geometry.y.block); ++bundle) emit_bundle(a, bundle);
     emit_bundle(a, b_.bundles.count() - 1);
-    if (b_.numerics.is_float()) {
-      const Nchw strides = b_.geometry.weight_strides();
-      const cpu::Panels panels = b_.panels(1);
-      pack_tap_ = emit_copy(a, {b_.geometry.group_inputs(), b_.filters.total, {strides.c, strides.n}, panels.view(), panels.width, panels.panel_bytes()});
+    const Nchw strides = b_.geometry.weight_strides();
+    const cpu::Panels panels = b_.panels(1);
+    for (int kind = 0; b_.numerics.is_float() && kind < b_.channels.kinds(); ++kind) {
+      pack_tap_[kind] = emit_copy(a, {b_.channels.size_of_kind(kind), b_.filters.total, {strides.c, strides.n}, panels.view(), panels.width, panels.panel_bytes()});
     }
     code_ = a.finish(listings);
   }
 
   Footprint footprint() const override {
-    const std::string format = fmt::format("direct {} panel={} bundle={}", b_.numerics.name(), b_.panels(1).width, b_.bundles.part);
+    const std::string format = fmt::format("direct {} panel={} bundle={} channels={}", b_.numerics.name(), b_.panels(1).width, b_.bundles.part, b_.channels.part);
     return {code_.size(), b_.staged ? input_.span() * b_.numerics.operand_bytes() : 0, threads_,
             {.packed_bytes = b_.bundles.count() * b_.bundle_bytes(), .format = b_.geometry.packed_format(format)}};
   }
@@ -52,23 +53,27 @@ class Direct final : public Executable {
       b_.numerics.prepare(*call.quantization, scalars);
       const int64_t blocks = b_.filters.count();
       for (int64_t item = begin; item < end;) {
-        const Patch patch = locate(item / blocks);
-        const std::byte* input = fetch_input(call.x, patch, scalars, scratch);
-        for (int64_t block = item % blocks; block < blocks && item < end; ++block, ++item) {
-          multiply(call, patch, block, input, scalars);
+        Patch patch = locate(item / blocks);
+        const int64_t first = item % blocks;
+        const int64_t count = std::min(blocks - first, end - item);
+        for (; patch.channels < stages_.count(); ++patch.channels) {
+          const std::byte* input = fetch_input(call.x, patch, scalars, scratch);
+          for (int64_t block = first; block < first + count; ++block) multiply(call, patch, block, input, scalars);
         }
+        item += count;
       }
-    });
+});
   }
 
  private:
   struct Patch {
     int64_t n, lines, pixels, bundle;
+    int64_t channels = 0;
   };
-  /// By the kind of lines, pixels and filters.
+  /// By the kind of stage, lines, pixels and filters.
   struct Products {
     bool emitted = false;
-    std::size_t functions[2][2][2] = {};
+    std::size_t functions[cpu::Stages::kKinds][2][2][2] = {};
   };
 
   int64_t first_filter(int64_t bundle) const { return b_.bundles.begin(bundle) * b_.geometry.group_outputs(); }
@@ -81,17 +86,23 @@ class Direct final : public Executable {
   void emit_bundle(x86::Assembler& a, int64_t bundle) {
     Products& products = products_[kind_of(bundle)];
     if (std::exchange(products.emitted, true)) return;
-    for (int lines = 0; lines < b_.lines.kinds(); ++lines) {
-      for (int pixels = 0; pixels < b_.pixels.kinds(); ++pixels) {
-        for (int filters = 0; filters < b_.filters.kinds(); ++filters) {
-          products.functions[lines][pixels][filters] = emit_product(
-              a, product(bundle, b_.lines.size_of_kind(lines), b_.pixels.size_of_kind(pixels), b_.filters.size_of_kind(filters)));
-        }
+    for (const int64_t channels : stages_.examples()) {
+      for (int kinds = 0; kinds < 8; ++kinds) {
+        const int lines = kinds / 4;
+        const int pixels = kinds / 2 % 2;
+        const int filters = kinds % 2;
+        if (lines >= b_.lines.kinds() || pixels >= b_.pixels.kinds() || filters >= b_.filters.kinds()) continue;
+        products.functions[stages_.kind(channels)][lines][pixels][filters] = emit_product(
+            a, product(bundle, channels, b_.lines.size_of_kind(lines), b_.pixels.size_of_kind(pixels), b_.filters.size_of_kind(filters)));
       }
     }
   }
 
-  x86::Product product(int64_t bundle, int64_t lines, int64_t pixels, int64_t filters) const {
+  int64_t channels_in(int64_t bundle, int64_t block) const {
+    return std::min(b_.channels.size(block), b_.bundles.size(bundle) * b_.geometry.group_inputs());
+  }
+
+  x86::Product product(int64_t bundle, int64_t channels, int64_t lines, int64_t pixels, int64_t filters) const {
     const Geometry& geometry = b_.geometry;
     const Conv2d& conv = geometry.conv;
     const int64_t groups = b_.bundles.size(bundle);
@@ -107,7 +118,7 @@ class Direct final : public Executable {
             .lines = lines,
             .rows = pixels,
             .columns = std::min(filters, groups * geometry.group_outputs()),
-            .steps = b_.steps(groups),
+            .steps = b_.steps(channels_in(bundle, channels)),
             .taps = {{conv.kernel.h, conv.dilation.h * strides.h * bytes}, {conv.kernel.w, conv.dilation.w * strides.w * bytes}},
             .a = {times(pixels, conv.stride.w, strides.w), strides.c, input_.block, bytes},
             .a_line_bytes = times(lines, conv.stride.h, strides.h) * bytes,
@@ -117,7 +128,7 @@ class Direct final : public Executable {
             .prefetch_b = b_.bundles.count() * b_.bundle_bytes() > cpu::l2_bytes() / 2,
             .c = y,
             .c_line_bytes = geometry.y.strides.h * out_bytes_,
-            .epilogue = b_.numerics.epilogue(conv)};
+            .epilogue = stages_.epilogue(channels, b_.numerics.epilogue(conv))};
   }
 
   void pack_group(const std::byte* weights, int64_t bundle, int64_t group, std::byte* packed) const {
@@ -126,12 +137,16 @@ class Direct final : public Executable {
     const cpu::Panels panels = b_.panels(groups);
     const Nchw strides = geometry.weight_strides();
     const int64_t k = first_filter(bundle) + group * geometry.group_outputs();
-    for (int64_t tap = 0; tap < geometry.window.taps(); ++tap) {
+    const int64_t taps = geometry.window.taps();
+    for (int64_t piece = 0; piece < stages_.count() * taps; ++piece) {
+      const int64_t block = piece / taps;
+      const int64_t tap = piece % taps;
+      const int64_t c = b_.channels.begin(block);
       const int64_t width = geometry.conv.kernel.w;
-      const std::byte* from = weights + geometry.weight_offset(k, 0, tap / width, tap % width) * in_bytes_;
-      const int64_t step = tap * b_.steps(groups);
+      const std::byte* from = weights + geometry.weight_offset(k, c, tap / width, tap % width) * in_bytes_;
+      const int64_t step = c * taps + tap * b_.steps(channels_in(bundle, block));
       if (b_.numerics.is_float()) {
-        code_.function_at<x86::CopyFunction>(pack_tap_)(from, packed + panels.offset_of_step(step));
+        code_.function_at<x86::CopyFunction>(pack_tap_[b_.channels.kind(block)])(from, packed + panels.offset_of_step(step));
       } else {
         panels.place_bytes(from, {geometry.group_inputs(), strides.c}, {geometry.group_outputs(), strides.n},
                            step * b_.numerics.depth() + group * geometry.group_inputs(), group * geometry.group_outputs(), packed);
@@ -155,10 +170,10 @@ class Direct final : public Executable {
     const Window& window = b_.geometry.window;
     const int64_t top = b_.lines.begin(patch.lines) * window.stride.h - window.pad.top;
     const int64_t left = b_.pixels.begin(patch.pixels) * window.stride.w - window.pad.left;
-    const int64_t first = b_.bundles.begin(patch.bundle) * b_.geometry.group_inputs();
+    const int64_t first = b_.bundles.begin(patch.bundle) * b_.geometry.group_inputs() + b_.channels.begin(patch.channels);
     if (!b_.staged) return images + x.offset(patch.n, first, top, left) * in_bytes_;
 
-    const int64_t count = b_.bundles.size(patch.bundle) * b_.geometry.group_inputs();
+    const int64_t count = channels_in(patch.bundle, patch.channels);
     const Axis channels = x.layout == Layout::nhwc ? Axis{count, x.strides.c} : Axis{input_.block, 1};
     const int64_t width = input_.extents.w;
     const int64_t pixel = input_.strides.w;
@@ -182,9 +197,9 @@ class Direct final : public Executable {
     const int64_t k = first_filter(patch.bundle) + b_.filters.begin(block);
     const int64_t offset = b_.geometry.y.offset(patch.n, k, b_.lines.begin(patch.lines), b_.pixels.begin(patch.pixels)) * out_bytes_;
     const cpu::Panels panels = b_.panels(b_.bundles.part);
-    const std::byte* filters = call.w + patch.bundle * bundle_bytes_ + block * block_bytes_ + panels.offset_of_step(0);
+    const std::byte* filters = call.w + patch.bundle * bundle_bytes_ + block * block_bytes_ + panels.offset_of_step(b_.channels.begin(patch.channels) * b_.geometry.window.taps());
     scalars.w_scale = offset_by(call.quantization->w_scale, k);
-    const auto& functions = products_[kind_of(patch.bundle)].functions;
+    const auto& functions = products_[kind_of(patch.bundle)].functions[stages_.kind(patch.channels)];
     code_.function_at<x86::ProductFunction>(functions[b_.lines.kind(patch.lines)][b_.pixels.kind(patch.pixels)][b_.filters.kind(block)])(
         input, filters, call.y + offset, offset_by(call.bias, k * x86::kFloatBytes), offset_by(call.residual, offset), &scalars);
     if (!output_aligned_ && patch.bundle == b_.bundles.count() - 1 && block == 0) clear_padding(call.y, patch);
@@ -209,8 +224,9 @@ class Direct final : public Executable {
   bool output_aligned_;
   int64_t bundle_bytes_ = b_.bundle_bytes();
   int64_t block_bytes_ = b_.panels(b_.bundles.part).bytes_for(b_.filters.part);
+  cpu::Stages stages_{b_.channels};
   std::vector<Products> products_;
-  std::size_t pack_tap_ = 0;
+  std::size_t pack_tap_[2] = {};
   x86::CodeBlock code_;
 };
 

@@ -21,12 +21,12 @@ struct DirectBlocking {
   int64_t patches() const { return geometry.conv.x.n * lines.count() * pixels.count(); }
   int64_t items() const { return patches() * bundles.count() * filters.count(); }
 
-  /// Steps of the reduction at each tap, for a bundle of this many groups.
-  int64_t steps(int64_t groups) const { return ceil_div(groups * geometry.group_inputs(), numerics.depth()); }
+  /// Steps of the reduction at each tap, for this many channels.
+  int64_t steps(int64_t channel_count) const { return ceil_div(channel_count, numerics.depth()); }
 
-  /// Packed filters are [bundle][panel][tap][channel][filter].
+  /// Packed filters are [bundle][panel][block of channels][tap][channel][filter].
   cpu::Panels panels(int64_t groups) const {
-    return {numerics, int64_t{panel_vectors} * vectors.lanes(), geometry.window.taps() * steps(groups)};
+    return {numerics, int64_t{panel_vectors} * vectors.lanes(), geometry.window.taps() * steps(groups * geometry.group_inputs())};
   }
   int64_t bundle_bytes() const { return panels(bundles.part).bytes_for(filters.total); }
 
@@ -35,10 +35,10 @@ struct DirectBlocking {
     return bundles.count() == 1 || bundles.part * group_channels % geometry.x.block == 0;
   }
 
-  /// A bundle's input for a whole patch, as it is staged.
+  /// A block of channels of a whole patch's input, as it is staged.
   Images patch_input() const {
     const Window& window = geometry.window;
-    return {{1, steps(bundles.part) * numerics.depth(), (lines.part - 1) * window.stride.h + window.reach().h,
+    return {{1, steps(channels.size(0)) * numerics.depth(), (lines.part - 1) * window.stride.h + window.reach().h,
              (pixels.part - 1) * window.stride.w + window.reach().w},
             aligned(geometry.group_inputs()) ? geometry.conv.layout : Layout::nchw};
   }
@@ -49,6 +49,7 @@ struct DirectBlocking {
   int panel_vectors;
   Partition bundles;  ///< Of the groups.
   Partition filters;  ///< Of a whole bundle, in whole panels; one part if it has several groups.
+  Partition channels{};  ///< Of a whole bundle; one part for integers.
   Partition lines{};
   Partition pixels{};  ///< Of a line.
   bool staged = false;

@@ -37,7 +37,7 @@ void add_patch_sizes(DirectBlocking b, Plans& plans) {
   const Nchw& y = b.geometry.y.extents;
   const int64_t tile_rows = x86::max_tile_rows(b.vectors.isa, b.panel_vectors, b.numerics.multiply);
   int64_t previous = 0;
-  for (const int64_t most : {int64_t{1}, int64_t{56}, int64_t{112}, int64_t{224}, int64_t{448}}) {
+  for (const int64_t most : {28, 56, 112, 224, 448}) {
     const int64_t pixels = std::min(y.w, round_up(even_part(y.w, std::max(most, tile_rows)), tile_rows));
     const int64_t lines = even_part(y.h, std::max<int64_t>(std::max(most, tile_rows) / pixels, 1));
     if (lines * pixels == std::exchange(previous, lines * pixels)) continue;
@@ -50,23 +50,31 @@ void add_patch_sizes(DirectBlocking b, Plans& plans) {
 }  // namespace
 
 std::string DirectBlocking::name() const {
-  return fmt::format("direct {} patch={}x{} panel={}", numerics.name(), lines.part, pixels.part, panel_vectors * vectors.lanes());
+  return fmt::format("direct {} patch={}x{} channels={} panel={}", numerics.name(), lines.part, pixels.part, channels.part, panel_vectors * vectors.lanes());
 }
 
 cpu::Cycles DirectBlocking::estimate() const {
   constexpr double kPerItem = 60;
   constexpr double kStagedBytesPerCycle = 16;
+  const double calls = real(geometry.pixels()) / real(lines.part * pixels.part) * real(bundles.count()) *
+                       real(channels.total) / real(channels.part);
+  const cpu::ProductShape shape{lines.part, pixels.part, filters.total, geometry.window.taps() * steps(channels.part), panel_vectors, numerics.multiply,
+ geometry.conv.stride.w * (staged ? patch_input() : geometry.x).strides.w * numerics.operand_bytes()};
   const cpu::Panels packed = panels(bundles.part);
-  const double share = real(geometry.pixels()) / real(lines.part * pixels.part);
-  const double calls = share * real(bundles.count());
-  const double arithmetic = calls * cpu::product_cycles({lines.part, pixels.part, filters.total, packed.steps, panel_vectors, numerics.multiply}, vectors);
-
+  const double panel = real(shape.steps * packed.row_bytes());
+  const double panel_count = real(ceil_div(filters.total, packed.width));
+  const double tiles = real(ceil_div(lines.part * pixels.part, x86::max_tile_rows(vectors.isa, panel_vectors)));
   const double patch = real(patch_input().span()) * real(numerics.operand_bytes());
+  const double partial_sums = channels.count() > 1 ? real(lines.part * pixels.part * filters.total * x86::kFloatBytes) : 0;
   const double weights = real(bundle_bytes()) * real(bundles.count());
+
   // While a panel is in use the next is arriving, and the patch must stay in L2 beside both.
-  const double in_use = patch + 2 * real(packed.panel_bytes());
-  const double rereads = cpu::fetch_cycles(patch * real(ceil_div(filters.total, packed.width)), in_use);
-  return {arithmetic, real(items()) * kPerItem + (staged ? calls * patch / kStagedBytesPerCycle : 0),
+  const double in_use = patch + 2 * panel + partial_sums;
+  const double rereads = cpu::fetch_cycles(panel_count * (patch + panel * tiles) + partial_sums, in_use);
+  // Planar outputs are transposed on their way in and out.
+  const double accumulating = partial_sums / (geometry.conv.layout == Layout::nchw ? 12 : 128);
+  return {calls * cpu::product_cycles(shape, vectors),
+          real(items() * channels.count()) * kPerItem + calls * (accumulating + (staged ? patch / kStagedBytesPerCycle : 0)),
           real(patches()) * cpu::fetch_cycles(weights, weights + patch) + calls * rereads +
               cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry))};
 }
@@ -78,11 +86,17 @@ void add_direct_plans(const Geometry& geometry, const cpu::Numerics& numerics, x
   const int64_t filter_vectors = ceil_div(filters, vectors.lanes());
   const int widest = static_cast<int>(std::min<int64_t>(filter_vectors, isa == x86::Isa::avx512 ? 4 : 3));
   for (int panel_vectors = std::min(widest, 2); panel_vectors <= widest; ++panel_vectors) {
-    // Small enough to share among threads, large enough to pay for a call.
-    const int64_t block = bundle > 1 ? filters : round_up(128, int64_t{panel_vectors} * vectors.lanes());
+    const int64_t block = bundle > 1 ? filters : round_up(48, int64_t{panel_vectors} * vectors.lanes());
     DirectBlocking b{with_rows_joined(geometry), vectors, numerics, panel_vectors, {geometry.conv.groups, bundle}, {filters, block}};
     b.staged = needs_staging(b);
-    add_patch_sizes(b, plans);
+    const int64_t channels = bundle * geometry.group_inputs();
+    int64_t previous = 0;
+    for (const int64_t steps : {int64_t{128}, int64_t{512}, geometry.reduction() * bundle}) {
+      // Whole cache lines of a pixel, and so whole blocks.
+      const int64_t part = numerics.is_float() ? round_up(even_part(channels, ceil_div(steps, geometry.window.taps())), 32) : channels;
+      b.channels = {channels, std::min(part, channels)};
+      if (b.channels.part != std::exchange(previous, b.channels.part)) add_patch_sizes(b, plans);
+    }
   }
 }
 

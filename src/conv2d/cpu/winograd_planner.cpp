@@ -21,7 +21,7 @@ std::string WinogradBlocking::name() const {
 }
 
 cpu::Cycles WinogradBlocking::estimate() const {
-  constexpr double kPerTransformedVector = 3.5;
+  constexpr double kPerTransformedVector = 4.5;
   const double blocks = real(tiles.total) / real(tiles.part) * real(geometry.conv.groups);
   const double products = real(positions()) * real(filters.total) / real(filters.size(0)) *
                           cpu::product_cycles({1, tiles.part, filters.size(0), geometry.group_inputs(), panel_vectors}, vectors);
@@ -48,7 +48,7 @@ void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Pla
   // Tall register tiles pass over the filters, which come from furthest away, the fewest times.
   const int panel_vectors = filters > vectors.lanes() ? 2 : 1;
   const int64_t tile_rows = x86::max_tile_rows(isa, panel_vectors);
-  for (int64_t block = int64_t{panel_vectors} * vectors.lanes(); block <= 128; block *= 2) {
+  for (int64_t block = int64_t{panel_vectors} * vectors.lanes(); block <= 64; block *= 2) {
     int64_t previous = 0;
     for (const int64_t about : {12, 24, 36, 48, 96}) {
       const int64_t part = even_part(tiles, round_up(about, tile_rows));

@@ -1,24 +1,20 @@
 #include <algorithm>
 #include <cstring>
 
+#include "src/cpu/stages.hpp"
 #include "src/gemm/cpu/blocking.hpp"
 #include "templates/x86/matrix_copy.hpp"
 
 namespace shapejit::gemm {
 namespace {
 
-/// A block of the reduction, by what its epilogue does.
-enum Stage : std::uint8_t { kFirst, kMiddle, kLast, kStages };
-
 class BlockedGemm final : public Executable {
  public:
   BlockedGemm(const Blocking& blocking, int threads, Listings* listings)
       : b_(blocking), threads_(threads), panels_(b_.panels()), in_bytes_(size_of(b_.numerics.in)), out_bytes_(size_of(b_.numerics.out)) {
     x86::Assembler a(b_.vectors);
-    for (const int64_t block : {int64_t{0}, int64_t{1}, depth_blocks_ - 1}) {
-      if (block < depth_blocks_ && !std::exchange(emitted_[stage_of(block)], true)) emit_products(a, block);
-    }
-    if (b_.numerics.is_float()) emit_packers(a);
+    for (const int64_t block : stages_.examples()) emit_products(a, block);
+if (b_.numerics.is_float()) emit_packers(a);
     code_ = a.finish(listings);
   }
 
@@ -34,7 +30,7 @@ class BlockedGemm final : public Executable {
                             .format = fmt::format("panels {} {} {}x{}x{}", b_.numerics.name(), panels_.width, distinct(b_.geometry.b), gemm.k, gemm.n)};
     }
     if (is_one_call_ && gemm.batch == 1 && !gemm.bias && !gemm.residual) {
-      footprint.function = code_.function_at<std::remove_pointer_t<GemmFunction>>(products_[kFirst][0][0]);
+      footprint.function = code_.function_at<std::remove_pointer_t<GemmFunction>>(products_[0][0][0]);
     }
     return footprint;
   }
@@ -77,8 +73,6 @@ class BlockedGemm final : public Executable {
   /// A broadcast operand is packed once.
   static int64_t distinct(const Matrices& matrices) { return matrices.batch_stride == 0 ? 1 : matrices.batch; }
 
-  Stage stage_of(int64_t block) const { return block == 0 ? kFirst : block == depth_blocks_ - 1 ? kLast : kMiddle; }
-
   x86::MatrixView view_of(const Matrices& matrices) const { return {matrices.row_stride, matrices.column_stride, 1, in_bytes_}; }
 
   x86::MatrixView packed_a_view() const {
@@ -88,25 +82,17 @@ class BlockedGemm final : public Executable {
     return {b_.a_row_bytes() / bytes, 1, 1, bytes};
   }
 
-  /// The first block adds all that is added once, while the residual may still be C. The others add
-  /// to C, and the last activates.
-  x86::Epilogue epilogue_of(int64_t block) const {
-    const Gemm& gemm = b_.geometry.gemm;
-    x86::Epilogue epilogue = block == 0 ? b_.numerics.epilogue(gemm) : x86::Epilogue{};
-    epilogue.alpha = gemm.alpha;
-    epilogue.beta = block == 0 ? gemm.beta : 1;
-    epilogue.act = block == depth_blocks_ - 1 ? gemm.act : Activation::none;
-    return epilogue;
-  }
-
   void emit_products(x86::Assembler& a, int64_t block) {
     const Geometry& geometry = b_.geometry;
     const bool strips = b_.a != Source::in_place && b_.numerics.is_float();
     const bool b_packed = b_.b != Source::in_place;
+    x86::Epilogue epilogue = b_.numerics.epilogue(geometry.gemm);
+ epilogue.alpha = geometry.gemm.alpha;
+ epilogue.beta = geometry.gemm.beta;
     const int64_t half_l2 = cpu::l2_bytes() / 2;
     for (int rows = 0; rows < b_.rows.kinds(); ++rows) {
       for (int columns = 0; columns < b_.columns.kinds(); ++columns) {
-        products_[stage_of(block)][rows][columns] = emit_product(
+        products_[stages_.kind(block)][rows][columns] = emit_product(
             a, {.multiply = b_.numerics.multiply,
                 .rows = b_.rows.size_of_kind(rows),
                 .columns = b_.columns.size_of_kind(columns),
@@ -121,7 +107,7 @@ class BlockedGemm final : public Executable {
                 .prefetch_b = b_.b == Source::prepacked && panels_.bytes_for(geometry.gemm.n) > half_l2,
                 .c = {geometry.c.row_stride, 1, 1, out_bytes_},
                 .prefetch_c = geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2,
-                .epilogue = epilogue_of(block)});
+                .epilogue = stages_.epilogue(block, epilogue)});
       }
     }
   }
@@ -207,9 +193,9 @@ class BlockedGemm final : public Executable {
   void multiply_rows(const Call& call, int64_t matrix, int64_t rows, int64_t first_panel, int64_t end_panel, std::byte* scratch) const {
     x86::Requantization scalars;
     b_.numerics.prepare(*call.quantization, scalars);
-    for (Slice slice{matrix, 0}; slice.block < depth_blocks_; ++slice.block) {
+    for (Slice slice{matrix, 0}; slice.block < stages_.count(); ++slice.block) {
       const std::byte* a = fetch_rows(call.x, slice, rows, scratch);
-      const auto& functions = products_[stage_of(slice.block)][b_.rows.kind(rows)];
+      const auto& functions = products_[stages_.kind(slice.block)][b_.rows.kind(rows)];
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
         const int64_t column = b_.columns.begin(panel);
         const int64_t offset = b_.geometry.c.offset(matrix, b_.rows.begin(rows), column) * out_bytes_;
@@ -223,7 +209,7 @@ class BlockedGemm final : public Executable {
 
   void run_small(const Call& call) const {
     const Geometry& geometry = b_.geometry;
-    auto* product = code_.function_at<x86::ProductFunction>(products_[kFirst][0][0]);
+    auto* product = code_.function_at<x86::ProductFunction>(products_[0][0][0]);
     call.team.share(geometry.gemm.batch, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
       for (int64_t matrix = begin; matrix < end; ++matrix) {
         const int64_t offset = matrix * geometry.c.batch_stride * out_bytes_;
@@ -238,10 +224,9 @@ class BlockedGemm final : public Executable {
   cpu::Panels panels_;
   int64_t in_bytes_, out_bytes_;
   bool is_one_call_ = b_.is_one_call();
-  int64_t depth_blocks_ = std::max<int64_t>(b_.depth.count(), 1);  // An empty sum still has an epilogue.
-  int64_t a_scratch_bytes_ = b_.a == Source::scratch ? round_up(b_.a_bytes(b_.rows.size(0)), Team::kScratchAlignment) : 0;
-  bool emitted_[kStages] = {};
-  std::size_t products_[kStages][2][2] = {};  // By the kind of rows and of columns.
+  cpu::Stages stages_{b_.depth};
+int64_t a_scratch_bytes_ = b_.a == Source::scratch ? round_up(b_.a_bytes(b_.rows.size(0)), Team::kScratchAlignment) : 0;
+  std::size_t products_[cpu::Stages::kKinds][2][2] = {};  // By the kind of rows and of columns.
   std::size_t pack_strip_[2][2] = {};         // By the kind of depth and of rows.
   std::size_t pack_panel_[2][2] = {};         // By the kind of depth and of columns.
   x86::CodeBlock code_;

@@ -57,7 +57,10 @@ Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::I
   if (b == Source::scratch && geometry.b.column_stride != 1 && gemm.m <= 256) most_depth = 1024;
   const bool one_depth = !numerics.is_float() || (streams_b && (transposes || b == Source::prepacked));
   const cpu::Partition depth = one_depth ? whole(gemm.k) : cut(gemm.k, most_depth, vectors.lanes());
-  const int64_t most_rows = std::clamp<int64_t>(l2_elements / 2 / depth.part, 48, 1024);
+  // A narrow product has too few panels for the threads to share, so its rows are cut as well.
+  constexpr int64_t kEnoughItems = 8;
+  const int64_t row_blocks = ceil_div(kEnoughItems, gemm.batch * ceil_div(gemm.n, panel));
+  const int64_t most_rows = std::clamp<int64_t>(std::min(l2_elements / 2 / depth.part, ceil_div(gemm.m, row_blocks)), 48, 1024);
   return {geometry, vectors, numerics, width, a, b, cut(gemm.m, most_rows, Blocking::kStripRows), {gemm.n, panel}, depth};
 }
 
