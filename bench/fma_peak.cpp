@@ -9,7 +9,8 @@ namespace shapejit::bench {
 FmaLoop make_fma_loop(const Target& target) {
   constexpr int kChains = 12;
   constexpr int kTurns = 100'000;
-  x86::Assembler a(target.architecture().name() == "cpu:avx512" ? x86::Isa::avx512 : x86::Isa::avx2);
+  x86::Assembler a(target.architecture().name() == "cpu:avx512" ? x86::Isa::avx512
+                                                                : x86::Isa::avx2);
   a.function([&] {
     const x86::Vector factor = a.vector();
     a.vmovups(factor, a.constant(0.37));
@@ -20,7 +21,8 @@ FmaLoop make_fma_loop(const Target& target) {
     });
   });
   const auto code = std::make_shared<x86::CodeBlock>(a.finish(nullptr));
-  return {[code](void*) { code->function_at<void()>(0)(); }, static_cast<double>(kChains) * kTurns * a.lanes()};
+  return {[code](void*) { code->function_at<void()>(0)(); },
+          static_cast<double>(kChains) * kTurns * a.lanes()};
 }
 
 }  // namespace shapejit::bench

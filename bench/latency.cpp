@@ -13,7 +13,8 @@ double microseconds_to_compile(const shapejit::Problem& problem) {
   const shapejit::Runtime runtime({.cache_dir = ""});
   const auto start = std::chrono::steady_clock::now();
   const shapejit::Kernel kernel = runtime.compile(problem);
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 double median(std::vector<double> values) {
@@ -36,7 +37,8 @@ int main(int argc, char** argv) {
       rows.push_back(median(samples));
     }
     if (rows.empty()) return 0;
-    fmt::print("{}: a new shape takes {:.0f} us at the median row, and {:.0f} us at the worst\n", argv[1], median(rows), std::ranges::max(rows));
+    fmt::print("{}: a new shape takes {:.0f} us at the median row, and {:.0f} us at the worst\n",
+               argv[1], median(rows), std::ranges::max(rows));
   } catch (const shapejit::Error& error) {
     fmt::print(stderr, "shapejit-latency: {}\n", error.what());
     return 1;

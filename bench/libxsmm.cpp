@@ -20,13 +20,17 @@ class Libxsmm final : public Peer {
       return {};
     }
     // It is column-major, so it computes the transpose: B first, then A.
-    const libxsmm_datatype type = gemm->dtype == DType::f32 ? LIBXSMM_DATATYPE_F32 : LIBXSMM_DATATYPE_F64;
+    const libxsmm_datatype type =
+        gemm->dtype == DType::f32 ? LIBXSMM_DATATYPE_F32 : LIBXSMM_DATATYPE_F64;
     const libxsmm_gemm_shape shape = libxsmm_create_gemm_shape(
         gemm->n, gemm->m, gemm->k, gemm->ldb.value_or(gemm->tb ? gemm->k : gemm->n),
-        gemm->lda.value_or(gemm->ta ? gemm->m : gemm->k), gemm->ldc.value_or(gemm->n), type, type, type, type);
-    const libxsmm_bitfield flags = (gemm->tb ? LIBXSMM_GEMM_FLAG_TRANS_A : 0) | (gemm->ta ? LIBXSMM_GEMM_FLAG_TRANS_B : 0) |
+        gemm->lda.value_or(gemm->ta ? gemm->m : gemm->k), gemm->ldc.value_or(gemm->n), type, type,
+        type, type);
+    const libxsmm_bitfield flags = (gemm->tb ? LIBXSMM_GEMM_FLAG_TRANS_A : 0) |
+                                   (gemm->ta ? LIBXSMM_GEMM_FLAG_TRANS_B : 0) |
                                    (gemm->beta == 0 ? LIBXSMM_GEMM_FLAG_BETA_0 : 0);
-    const libxsmm_gemmfunction function = libxsmm_dispatch_gemm(shape, flags, LIBXSMM_GEMM_PREFETCH_NONE);
+    const libxsmm_gemmfunction function =
+        libxsmm_dispatch_gemm(shape, flags, LIBXSMM_GEMM_PREFETCH_NONE);
     if (function == nullptr) return {};
     return {{libxsmm_get_target_arch(), [function, &trial](std::size_t set) -> verify::Launch {
                const verify::Trial::Placed& placed = trial.sets()[set];

@@ -17,7 +17,8 @@ constexpr auto kF32 = memory::data_type::f32;
 constexpr auto kS32 = memory::data_type::s32;
 
 memory::data_type type_of(DType dtype) {
-  if (size_of(dtype) == 1) return dtype == DType::s8 ? memory::data_type::s8 : memory::data_type::u8;
+  if (size_of(dtype) == 1)
+    return dtype == DType::s8 ? memory::data_type::s8 : memory::data_type::u8;
   return dtype == DType::s32 ? kS32 : kF32;
 }
 
@@ -93,13 +94,15 @@ class OneDnn final : public Peer {
 
   template <class Value>
   memory vector_of(const std::vector<Value>& values, std::vector<Buffer>& keep) {
-    memory made = allocate({{std::ssize(values)}, std::is_integral_v<Value> ? kS32 : kF32, Tag::a}, keep);
+    memory made =
+        allocate({{std::ssize(values)}, std::is_integral_v<Value> ? kS32 : kF32, Tag::a}, keep);
     keep.back().upload(values.data());
     return made;
   }
 
   /// oneDNN adds its bias after scaling, so it gets ours scaled.
-  void add_quantization(const verify::Trial& trial, Arguments& arguments, std::vector<Buffer>& keep) {
+  void add_quantization(const verify::Trial& trial, Arguments& arguments,
+                        std::vector<Buffer>& keep) {
     const Quantization& q = trial.quantization();
     const verify::Trial::Placed& placed = trial.sets().front();
     const auto* w_scale = static_cast<const float*>(placed.w_scale.pointer());
@@ -109,27 +112,33 @@ class OneDnn final : public Peer {
     arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST] = vector_of(std::vector{q.y_scale}, keep);
     if (const auto* bias = static_cast<const std::int32_t*>(placed.bias.pointer())) {
       std::vector<float> scaled = scales;
-      for (std::size_t k = 0; k < scaled.size(); ++k) scaled[k] *= q.x_scale * static_cast<float>(bias[k]);
+      for (std::size_t k = 0; k < scaled.size(); ++k)
+        scaled[k] *= q.x_scale * static_cast<float>(bias[k]);
       arguments[DNNL_ARG_BIAS] = vector_of(scaled, keep);
     }
   }
 
   /// Copies the trial's x, w and y into the layouts that `plan` chose.
-  Contender arithmetic(const verify::Trial& trial, const dnnl::primitive_desc& plan, const std::string& name,
-                       const memory::desc& x, const memory::desc& w, const memory::desc& y) {
+  Contender arithmetic(const verify::Trial& trial, const dnnl::primitive_desc& plan,
+                       const std::string& name, const memory::desc& x, const memory::desc& w,
+                       const memory::desc& y) {
     const verify::Trial::Placed& placed = trial.sets().front();
     std::vector<Buffer> keep;
-    Arguments arguments = {{DNNL_ARG_SRC, allocate(plan.src_desc(), keep)},
-                           {DNNL_ARG_WEIGHTS, allocate(plan.weights_desc(), keep)},
-                           {DNNL_ARG_BIAS, memory(plan.weights_desc(1), engine_, placed.bias.pointer())},
-                           {DNNL_ARG_DST, allocate(plan.dst_desc(), keep)},
-                           {DNNL_ARG_SCRATCHPAD, allocate(plan.scratchpad_desc(), keep)}};
+    Arguments arguments = {
+        {DNNL_ARG_SRC, allocate(plan.src_desc(), keep)},
+        {DNNL_ARG_WEIGHTS, allocate(plan.weights_desc(), keep)},
+        {DNNL_ARG_BIAS, memory(plan.weights_desc(1), engine_, placed.bias.pointer())},
+        {DNNL_ARG_DST, allocate(plan.dst_desc(), keep)},
+        {DNNL_ARG_SCRATCHPAD, allocate(plan.scratchpad_desc(), keep)}};
     if (trial.reference().is_quantized()) add_quantization(trial, arguments, keep);
     reorder({x, engine_, placed.x.pointer()}, arguments.at(DNNL_ARG_SRC));
     reorder({w, engine_, placed.w.pointer()}, arguments.at(DNNL_ARG_WEIGHTS));
-    Contender made = contender(fmt::format("{} {}", plan.impl_info_str(), name), dnnl::primitive(plan), arguments, keep);
-    made.deliver = [this, from = arguments.at(DNNL_ARG_DST), to = memory(y, engine_, placed.y.pointer())] { reorder(from, to); };
-    made.saturates = trial.reference().is_quantized() && made.name.find("vnni") == std::string::npos;
+    Contender made = contender(fmt::format("{} {}", plan.impl_info_str(), name),
+                               dnnl::primitive(plan), arguments, keep);
+    made.deliver = [this, from = arguments.at(DNNL_ARG_DST),
+                    to = memory(y, engine_, placed.y.pointer())] { reorder(from, to); };
+    made.saturates =
+        trial.reference().is_quantized() && made.name.find("vnni") == std::string::npos;
     return made;
   }
 
@@ -138,17 +147,22 @@ class OneDnn final : public Peer {
     const bool ohwi = conv.w_layout == WeightLayout::ohwi;
     const auto [r, s] = conv.kernel;
     if (conv.groups == 1) return {{conv.k, conv.x.c, r, s}, type, ohwi ? Tag::ohwi : Tag::oihw};
-    return {{conv.groups, conv.k / conv.groups, conv.x.c / conv.groups, r, s}, type, ohwi ? Tag::gohwi : Tag::goihw};
+    return {{conv.groups, conv.k / conv.groups, conv.x.c / conv.groups, r, s},
+            type,
+            ohwi ? Tag::gohwi : Tag::goihw};
   }
 
   std::vector<Contender> convolutions(const verify::Trial& trial, const Conv2d& conv) {
     const verify::Reference& shapes = trial.reference();
-    if (conv.flip || conv.per_sample || (shapes.is_quantized() && size_of(shapes.out_dtype) != 1)) return {};
+    if (conv.flip || conv.per_sample || (shapes.is_quantized() && size_of(shapes.out_dtype) != 1))
+      return {};
     const memory::desc x = describe_images(shapes.x, shapes.dtype);
     const memory::desc y = describe_images(shapes.y, shapes.out_dtype);
     const memory::desc w = describe_filters(conv);
     const memory::desc bias = conv.bias ? memory::desc({conv.k}, kF32, Tag::a) : memory::desc();
-    const auto in_layout = [](const memory::desc& given, Tag tag) { return memory::desc(given.get_dims(), given.get_data_type(), tag); };
+    const auto in_layout = [](const memory::desc& given, Tag tag) {
+      return memory::desc(given.get_dims(), given.get_data_type(), tag);
+    };
     dnnl::primitive_attr options = attributes(conv.act);
     if (shapes.is_quantized()) {
       options.set_scales_mask(DNNL_ARG_SRC, 0);
@@ -157,14 +171,16 @@ class OneDnn final : public Peer {
     }
 
     std::vector<Contender> found;
-    for (const auto& [name, tag] : {std::pair("any", Tag::any), std::pair("nhwc", Tag::nhwc),
-                                    std::pair("nChw8c", Tag::nChw8c), std::pair("nChw16c", Tag::nChw16c)}) {
+    for (const auto& [name, tag] :
+         {std::pair("any", Tag::any), std::pair("nhwc", Tag::nhwc),
+          std::pair("nChw8c", Tag::nChw8c), std::pair("nChw16c", Tag::nChw16c)}) {
       // Its blocked kernels read a few-channel input as nchw.
       const Tag x_tag = conv.x.c < 8 && tag != Tag::nhwc ? Tag::any : tag;
       const dnnl::convolution_forward::primitive_desc plan(
-          engine_, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto, in_layout(x, x_tag),
-          in_layout(w, Tag::any), bias, in_layout(y, tag), {conv.stride.h, conv.stride.w},
-          {conv.dilation.h - 1, conv.dilation.w - 1}, {conv.pad.top, conv.pad.left}, {conv.pad.bottom, conv.pad.right}, options, true);
+          engine_, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto,
+          in_layout(x, x_tag), in_layout(w, Tag::any), bias, in_layout(y, tag),
+          {conv.stride.h, conv.stride.w}, {conv.dilation.h - 1, conv.dilation.w - 1},
+          {conv.pad.top, conv.pad.left}, {conv.pad.bottom, conv.pad.right}, options, true);
       // Its reference loops take minutes, and never win.
       if (plan && !std::string_view(plan.impl_info_str()).starts_with("ref")) {
         found.push_back(arithmetic(trial, plan, name, x, w, y));
@@ -176,8 +192,12 @@ class OneDnn final : public Peer {
   std::vector<Contender> products(const verify::Trial& trial, const Gemm& gemm) {
     if (gemm.alpha != 1) return {};
     const int skipped = gemm.batch == 1 ? 1 : 0;
-    const auto axes = [&](const memory::dims& all) { return memory::dims(all.begin() + skipped, all.end()); };
-    const auto describe = [&](const verify::Shape& shape) { return memory::desc(axes(shape.extents), kF32, axes(shape.strides)); };
+    const auto axes = [&](const memory::dims& all) {
+      return memory::dims(all.begin() + skipped, all.end());
+    };
+    const auto describe = [&](const verify::Shape& shape) {
+      return memory::desc(axes(shape.extents), kF32, axes(shape.strides));
+    };
     const memory::desc a = describe(trial.reference().x);
     const memory::desc b = describe(trial.reference().w);
     const memory::desc c = describe(trial.reference().y);

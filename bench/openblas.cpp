@@ -8,11 +8,12 @@ namespace {
 
 template <class Real>
 verify::Launch launch_of(const Gemm& gemm, const verify::Trial::Placed& placed, auto* routine) {
-  return [=, a = static_cast<const Real*>(placed.x.pointer()), b = static_cast<const Real*>(placed.w.pointer()),
+  return [=, a = static_cast<const Real*>(placed.x.pointer()),
+          b = static_cast<const Real*>(placed.w.pointer()),
           c = static_cast<Real*>(placed.y.pointer())](void*) {
-    routine(CblasRowMajor, gemm.ta ? CblasTrans : CblasNoTrans, gemm.tb ? CblasTrans : CblasNoTrans, gemm.m, gemm.n, gemm.k,
-            gemm.alpha, a, gemm.lda.value_or(gemm.ta ? gemm.m : gemm.k), b, gemm.ldb.value_or(gemm.tb ? gemm.k : gemm.n),
-            gemm.beta, c, gemm.ldc.value_or(gemm.n));
+    routine(CblasRowMajor, gemm.ta ? CblasTrans : CblasNoTrans, gemm.tb ? CblasTrans : CblasNoTrans,
+            gemm.m, gemm.n, gemm.k, gemm.alpha, a, gemm.lda.value_or(gemm.ta ? gemm.m : gemm.k), b,
+            gemm.ldb.value_or(gemm.tb ? gemm.k : gemm.n), gemm.beta, c, gemm.ldc.value_or(gemm.n));
   };
 }
 
@@ -27,8 +28,9 @@ class OpenBlas final : public Peer {
     const Gemm* gemm = plain_product(trial);
     if (gemm == nullptr) return {};
     return {{openblas_get_corename(), [gemm, &trial](std::size_t set) {
-               return gemm->dtype == DType::f32 ? launch_of<float>(*gemm, trial.sets()[set], cblas_sgemm)
-                                                : launch_of<double>(*gemm, trial.sets()[set], cblas_dgemm);
+               return gemm->dtype == DType::f32
+                          ? launch_of<float>(*gemm, trial.sets()[set], cblas_sgemm)
+                          : launch_of<double>(*gemm, trial.sets()[set], cblas_dgemm);
              }}};
   }
 };

@@ -32,7 +32,8 @@ class Peer {
 /// The trial's problem if it is a single f32 or f64 product with no epilogue, and else null.
 inline const Gemm* plain_product(const verify::Trial& trial) {
   const auto* gemm = trial.problem().as<Gemm>();
-  const bool plain = gemm != nullptr && size_of(gemm->dtype) >= 4 && gemm->batch == 1 && !gemm->bias && !gemm->residual && gemm->act == Activation::none;
+  const bool plain = gemm != nullptr && size_of(gemm->dtype) >= 4 && gemm->batch == 1 &&
+                     !gemm->bias && !gemm->residual && gemm->act == Activation::none;
   return plain ? gemm : nullptr;
 }
 

@@ -44,9 +44,11 @@ verify::Timer timer_of(const Trial& trial, const Bind& bind) {
 
 /// A small product is called as LIBXSMM's are: through its bare function.
 Launch bind_ours(const Trial& trial, const Kernel& kernel, std::size_t set) {
-  if (plain_product(trial) == nullptr || !kernel.plan().starts_with("one_call")) return trial.bind(kernel, set);
+  if (plain_product(trial) == nullptr || !kernel.plan().starts_with("one_call"))
+    return trial.bind(kernel, set);
   const Trial::Placed& placed = trial.sets()[set];
-  return [function = kernel.function(), a = placed.x.pointer(), b = placed.w.pointer(), c = placed.y.pointer()](void*) { function(a, b, c); };
+  return [function = kernel.function(), a = placed.x.pointer(), b = placed.w.pointer(),
+          c = placed.y.pointer()](void*) { function(a, b, c); };
 }
 
 struct Entrant {
@@ -101,7 +103,7 @@ std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
 }  // namespace
 
 Result race(const Runtime& runtime, const Problem& problem,
-                         const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules) {
+            const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules) {
   // Zero points cost us nothing, and would slow oneDNN.
   Trial trial(with_weights_in_pixel_order(problem), rules.target,
               {.most_terms = 1 << 24, .sets = sets_needed(problem, rules), .zero_points = false});
@@ -123,7 +125,9 @@ Result race(const Runtime& runtime, const Problem& problem,
   if (!rules.target.is_cuda() && shapes.compute && !shapes.is_quantized()) {
     const FmaLoop loop = make_fma_loop(rules.target);
     timers.push_back(verify::make_timer(rules.target, {loop.launch}));
-    loops_at_peak = static_cast<double>(shapes.y.count() * shapes.terms_per_output * size_of(shapes.dtype)) / sizeof(float) / loop.products;
+    loops_at_peak =
+        static_cast<double>(shapes.y.count() * shapes.terms_per_output * size_of(shapes.dtype)) /
+        sizeof(float) / loop.products;
   }
   const std::vector<double> seconds = verify::median_seconds(timers, rules.rounds);
   for (std::size_t i = 0; i < finishes.size(); ++i) finishes[i].seconds = seconds[i];

@@ -17,7 +17,8 @@ struct Finish {
 
 struct Result {
   std::vector<Finish> finishes;  ///< Ours first.
-  /// For floats on the CPU: the time of the direct method's products at one core's FMA peak. Else 0.
+  /// For floats on the CPU: the time of the direct method's products at one core's FMA peak. Else
+  /// 0.
   double peak_seconds = 0;
 };
 
@@ -32,6 +33,6 @@ struct RaceRules {
 /// Throws if our result is wrong; a peer's wrong contender is reported, and its next best takes
 /// over.
 Result race(const Runtime& runtime, const Problem& problem,
-                         const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules);
+            const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules);
 
 }  // namespace shapejit::bench

@@ -14,8 +14,8 @@ std::string ratio_at_peak(double peer_seconds, double peak_seconds) {
 }  // namespace
 
 Scoreboard::Scoreboard(std::string title) : title_(std::move(title)) {
-  fmt::print("\n{}\n{:<26} {:>5} {:>10} {:>10} {:>6} {:>8}  default plan | best peer\n", title_, "row",
-             "count", "ours, us", "peer, us", "ratio", "at peak");
+  fmt::print("\n{}\n{:<26} {:>5} {:>10} {:>10} {:>6} {:>8}  default plan | best peer\n", title_,
+             "row", "count", "ours, us", "peer, us", "ratio", "at peak");
 }
 
 void Scoreboard::add(const ManifestRow& row, const Result& result) {
@@ -37,8 +37,8 @@ void Scoreboard::add(const ManifestRow& row, const Result& result) {
   const double ratio = best->seconds / ours.seconds;
   json["ratio"] = ratio;
   if (result.peak_seconds > 0) json["peak_seconds"] = result.peak_seconds;
-  fmt::print("{:>10.5g} {:>6.2f} {:>8}  {} | {} {}\n", best->seconds * 1e6, ratio, ratio_at_peak(best->seconds, result.peak_seconds), ours.way,
-             best->library, best->way);
+  fmt::print("{:>10.5g} {:>6.2f} {:>8}  {} | {} {}\n", best->seconds * 1e6, ratio,
+             ratio_at_peak(best->seconds, result.peak_seconds), ours.way, best->library, best->way);
   std::fflush(stdout);
 
   ours_ += static_cast<double>(row.count) * ours.seconds;
@@ -56,10 +56,12 @@ cli::Json Scoreboard::finish() const {
   if (compared_ > 0) {
     const double geomean = std::exp(log_ratios_ / compared_);
     fmt::print(
-        "{:<32} {:>10.6g} {:>10.6g} {:>6.2f} {:>8}  {} of {} rows; geometric mean {:.2f}; worst {:.2f} "
+        "{:<32} {:>10.6g} {:>10.6g} {:>6.2f} {:>8}  {} of {} rows; geometric mean {:.2f}; worst "
+        "{:.2f} "
         "({})\n",
-        "sum by count", ours_ * 1e6, theirs_ * 1e6, theirs_ / ours_, ratio_at_peak(theirs_, at_peak_), compared_, rows_.size(),
-        geomean, worst_ratio_, worst_name_);
+        "sum by count", ours_ * 1e6, theirs_ * 1e6, theirs_ / ours_,
+        ratio_at_peak(theirs_, at_peak_), compared_, rows_.size(), geomean, worst_ratio_,
+        worst_name_);
     json.update({{"ratio_of_sums", theirs_ / ours_},
                  {"geometric_mean", geomean},
                  {"worst_ratio", worst_ratio_}});

@@ -38,9 +38,11 @@ inline Nchw random_view(const Nchw& extents, Layout layout, const Target& target
 inline void add_cpu_features(Conv2d& conv, Random& random) {
   if (random.one_in(3)) {
     conv.groups = random.between(2, random.pick({5, 40}));
-    const int64_t inputs = random.pick<int64_t>({1, 1, 1, 2, 3, 4, 8, conv.groups > 5 ? 5 : 16, conv.groups > 5 ? 6 : 20});
+    const int64_t inputs = random.pick<int64_t>(
+        {1, 1, 1, 2, 3, 4, 8, conv.groups > 5 ? 5 : 16, conv.groups > 5 ? 6 : 20});
     conv.x.c = conv.groups * inputs;
-    conv.k = conv.groups * (random.one_in(3) ? random.between(1, conv.groups > 5 ? 4 : 40) : inputs);
+    conv.k =
+        conv.groups * (random.one_in(3) ? random.between(1, conv.groups > 5 ? 4 : 40) : inputs);
   }
   conv.per_sample = random.one_in(8);
   if (random.one_in(3)) {

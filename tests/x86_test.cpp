@@ -48,7 +48,7 @@ TEST(CodeArena, ManyKernelsShareFewMappingsAndNoneIsWritable) {
 
 // Output i must weigh tap j times input k by 1 if k = i + j, and by 0 otherwise.
 TEST(WinogradMatrices, ComputeExactlyACorrelation) {
-  for (const int outputs : {2, 4, 6}) {
+  for (const int outputs : {2, 4, 5, 6}) {
     const x86::WinogradMatrices matrices(outputs);
     for (int triple = 0; triple < outputs * 3 * (outputs + 2); ++triple) {
       const int i = triple % outputs;

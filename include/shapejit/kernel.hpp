@@ -104,8 +104,9 @@ class SHAPEJIT_API Kernel {
   /// is written, if an operand or the workspace does not suit the problem.
   void operator()(const Operands& operands, const CallOptions& options = {}) const;
 
-  /// Packs a convolution's w, or the b of a gemm with prepack=b or ab. On CUDA, `weights` may be host or
-  /// device memory and is read after the earlier work on `stream`. Returns when the copy is made.
+  /// Packs a convolution's w, or the b of a gemm with prepack=b or ab. On CUDA, `weights` may be
+  /// host or device memory and is read after the earlier work on `stream`. Returns when the copy is
+  /// made.
   Packed pack(const void* weights, void* stream = nullptr) const;
 
   /// Likewise, the a of a gemm with prepack=a or ab.

@@ -95,7 +95,8 @@ Xbyak::Address Assembler::pooled(const std::vector<std::uint32_t>& words) {
 
 Xbyak::Address Assembler::constant(double value) {
   const std::uint32_t single = std::bit_cast<std::uint32_t>(static_cast<float>(value));
-  const auto pair = is_f64() ? std::bit_cast<std::array<std::uint32_t, 2>>(value) : std::array{single, single};
+  const auto pair =
+      is_f64() ? std::bit_cast<std::array<std::uint32_t, 2>>(value) : std::array{single, single};
   std::vector<std::uint32_t> words(vector_bytes() / 4);
   for (std::size_t i = 0; i < words.size(); ++i) words[i] = pair[i % 2];
   return pooled(words);
@@ -124,7 +125,8 @@ void Assembler::with_register(const std::function<void(const Xbyak::Reg64&)>& bo
   --registers_taken_;
 }
 
-void Assembler::loop(std::int64_t count, const std::vector<Step>& steps, const std::function<void()>& body) {
+void Assembler::loop(std::int64_t count, const std::vector<Step>& steps,
+                     const std::function<void()>& body) {
   with_register([&](const Xbyak::Reg64& counter) {
     mov(counter, count);
     Xbyak::Label top;

@@ -73,6 +73,7 @@ class Assembler : public Xbyak::CodeGenerator {
  public:
   explicit Assembler(const VectorType& type);
 
+  const VectorType& vector_type() const { return type_; }
   Isa isa() const { return type_.isa; }
   bool is_avx512() const { return type_.isa == Isa::avx512; }
   bool is_f64() const { return type_.lane_bytes == 8; }
@@ -80,9 +81,9 @@ class Assembler : public Xbyak::CodeGenerator {
   int vector_bytes() const { return type_.bytes; }
 
   // Floating-point instructions, in their ps or pd form as the lanes require.
-#define SHAPEJIT_EITHER_PRECISION(name)                                                 \
+#define SHAPEJIT_EITHER_PRECISION(name)                                                  \
   void name(const Xbyak::Xmm& to, const Xbyak::Xmm& left, const Xbyak::Operand& right) { \
-    is_f64() ? name##pd(to, left, right) : name##ps(to, left, right);                   \
+    is_f64() ? name##pd(to, left, right) : name##ps(to, left, right);                    \
   }
   SHAPEJIT_EITHER_PRECISION(vadd)
   SHAPEJIT_EITHER_PRECISION(vsub)
@@ -134,7 +135,8 @@ class Assembler : public Xbyak::CodeGenerator {
   void for_parts(std::int64_t total, std::int64_t part, const std::vector<Step>& steps,
                  const std::function<void(std::int64_t size)>& body);
 
-  /// Runs `body` with `bytes` of aligned stack memory, whose address it gets in a register of its own.
+  /// Runs `body` with `bytes` of aligned stack memory, whose address it gets in a register of its
+  /// own.
   void with_stack(int bytes, const std::function<void(const Xbyak::Reg64&)>& body);
 
  private:

@@ -32,7 +32,8 @@ struct Geometry {
   /// From one weight to the next, for each argument of weight_offset.
   Nchw weight_strides() const {
     const int64_t first = weight_offset(0, 0, 0, 0);
-    return {weight_offset(1, 0, 0, 0) - first, weight_offset(0, 1, 0, 0) - first, weight_offset(0, 0, 1, 0) - first, weight_offset(0, 0, 0, 1) - first};
+    return {weight_offset(1, 0, 0, 0) - first, weight_offset(0, 1, 0, 0) - first,
+            weight_offset(0, 0, 1, 0) - first, weight_offset(0, 0, 0, 1) - first};
   }
 
   /// Calls visit(position, weight_offset) for filter k, in the order tap row, tap column, channel.
@@ -41,16 +42,15 @@ struct Geometry {
     int64_t position = 0;
     for (int64_t r = 0; r < conv.kernel.h; ++r) {
       for (int64_t s = 0; s < conv.kernel.w; ++s) {
-        for (int64_t c = 0; c < group_inputs(); ++c)
-          visit(position++, weight_offset(k, c, r, s));
+        for (int64_t c = 0; c < group_inputs(); ++c) visit(position++, weight_offset(k, c, r, s));
       }
     }
   }
 
   /// Names a packed form of these weights, given the algorithm's own part of it.
   std::string packed_format(std::string_view algorithm) const {
-    return fmt::format("{} {} {}x{}x{}x{} groups={} flip={}", algorithm, to_text(conv.dtype), conv.k,
-                       conv.x.c, conv.kernel.h, conv.kernel.w, conv.groups, conv.flip);
+    return fmt::format("{} {} {}x{}x{}x{} groups={} flip={}", algorithm, to_text(conv.dtype),
+                       conv.k, conv.x.c, conv.kernel.h, conv.kernel.w, conv.groups, conv.flip);
   }
 
   Conv2d conv;

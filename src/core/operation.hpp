@@ -24,7 +24,11 @@ struct Signature {
 
 template <class Op>
 Signature arithmetic_signature(const Op& op) {
-  return {.weights = true, .bias = op.bias, .residual = op.residual, .dtype = op.dtype, .out_dtype = op.out_dtype.value_or(op.dtype)};
+  return {.weights = true,
+          .bias = op.bias,
+          .residual = op.residual,
+          .dtype = op.dtype,
+          .out_dtype = op.out_dtype.value_or(op.dtype)};
 }
 
 /// All that the runtime knows of an operation. Its folder defines these members for its struct.

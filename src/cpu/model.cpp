@@ -22,21 +22,27 @@ constexpr double kL3Bytes = 16 << 20;
 template <class Cost>
 double sum_over(const Partition& partition, const Cost& cost) {
   const int64_t rest = partition.total % partition.part;
-  return real(partition.total / partition.part) * cost(partition.part) + (rest > 0 ? cost(rest) : 0);
+  return real(partition.total / partition.part) * cost(partition.part) +
+         (rest > 0 ? cost(rest) : 0);
 }
 
-double tile_cycles(double rows, double vectors, bool folds, const ProductShape& shape) {
+double tile_cycles(double rows, const x86::RowLayout& layout, const ProductShape& shape) {
+  const double vectors = layout.plain + 0.5 * layout.folded;
   // Loads never issue quite for free beside the multiplications.
   constexpr double kPerLoad = 0.09;
   constexpr double kPerTile = 12;
   const double per_output = shape.multiply == x86::Multiply::floats ? 1 : 4;
-  const double multiplies = rows * (folds ? vectors - 0.5 : vectors);
-  const double loads = vectors + rows * (!folds ? 1 : vectors > 1 ? 1.5 : 0.5);
-  const double step = std::max({multiplies / kMultipliesPerCycle, loads / kLoadsPerCycle, kMultiplyLatency}) + kPerLoad * loads;
+  const double multiplies = rows * vectors;
+  const double loads = layout.plain + 1.5 * layout.folded +
+                       rows * ((layout.plain > 0 ? 1 : 0) + (layout.folded > 0 ? 0.5 : 0));
+  const double step = std::max({multiplies / kMultipliesPerCycle, loads / kLoadsPerCycle,
+                                kMultiplyLatency / (layout.plain > 0 ? 1 : 2)}) +
+                      kPerLoad * loads;
   // Rows a multiple of 2 KB apart crowd into one or two sets of L1.
   constexpr double kCrowding = 1.15;
   const bool crowded = shape.a_row_bytes > 0 && shape.a_row_bytes % 2048 == 0 && rows > 7;
-  return real(shape.steps) * step * (crowded ? kCrowding : 1) + rows * vectors * per_output + kPerTile;
+  return real(shape.steps) * step * (crowded ? kCrowding : 1) +
+         rows * (vectors * per_output + 0.5 * layout.folded) + kPerTile;
 }
 
 }  // namespace
@@ -53,22 +59,29 @@ int64_t l2_bytes() {
 
 double fetch_cycles(double bytes, double set_bytes) {
   // A set stays in a cache in part, and less the larger it is.
-  const auto missed = [&](double cache_bytes) { return std::clamp(set_bytes / cache_bytes - 0.5, 0.0, 1.0); };
+  const auto missed = [&](double cache_bytes) {
+    return std::clamp(set_bytes / cache_bytes - 0.5, 0.0, 1.0);
+  };
   return bytes * (missed(real(l2_bytes())) / kL3BytesPerCycle +
                   missed(kL3Bytes) * (1 / kMemoryBytesPerCycle - 1 / kL3BytesPerCycle));
 }
 
 double product_cycles(const ProductShape& shape, const x86::VectorType& vectors) {
   constexpr double kPerCall = 20;
-  return kPerCall + sum_over({shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()}, [&](int64_t columns) {
-    const int width = static_cast<int>(ceil_div(columns, vectors.lanes()));
-    const bool folds = x86::folds_tail(shape.multiply, columns, shape.steps, vectors.lanes());
-    const int64_t most = x86::max_tile_rows(vectors.isa, width, shape.multiply);
-    const int64_t tile_rows = even_part(shape.rows, most);
-    return sum_over({shape.lines, even_part(shape.lines, most / tile_rows)}, [&](int64_t lines) {
-      return sum_over({shape.rows, tile_rows}, [&](int64_t rows) { return tile_cycles(real(lines * rows), width, folds, shape); });
-    });
-  });
+  return kPerCall +
+         sum_over({shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()},
+                  [&](int64_t columns) {
+                    const x86::RowLayout layout(vectors, shape.multiply, columns, shape.steps,
+                                                shape.may_fold);
+                    const int64_t most = layout.most_rows;
+                    const int64_t tile_rows = even_part(shape.rows, most);
+                    return sum_over({shape.lines, even_part(shape.lines, most / tile_rows)},
+                                    [&](int64_t lines) {
+                                      return sum_over({shape.rows, tile_rows}, [&](int64_t rows) {
+                                        return tile_cycles(real(lines * rows), layout, shape);
+                                      });
+                                    });
+                  });
 }
 
 double EmittedPlan::estimated_seconds() const {
@@ -80,7 +93,8 @@ double EmittedPlan::estimated_seconds() const {
 }
 
 std::string EmittedPlan::reason() const {
-  return fmt::format("cycles: {:.3g} multiplying, {:.3g} moving data, {:.3g} fetching it", cycles_.arithmetic, cycles_.moving, cycles_.fetching);
+  return fmt::format("cycles: {:.3g} multiplying, {:.3g} moving data, {:.3g} fetching it",
+                     cycles_.arithmetic, cycles_.moving, cycles_.fetching);
 }
 
 }  // namespace shapejit::cpu

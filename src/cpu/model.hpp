@@ -23,6 +23,7 @@ struct ProductShape {
   int panel_vectors;
   x86::Multiply multiply = x86::Multiply::floats;
   int64_t a_row_bytes = 0;  ///< 0 if packed.
+  bool may_fold = true;
 };
 double product_cycles(const ProductShape& shape, const x86::VectorType& vectors);
 
@@ -50,7 +51,8 @@ class EmittedPlan : public Plan {
 template <class Blocking>
 std::unique_ptr<Plan> plan_of(const Blocking& blocking) {
   struct BlockedPlan final : EmittedPlan {
-    explicit BlockedPlan(const Blocking& chosen) : EmittedPlan(chosen.estimate(), chosen.items()), blocks(chosen) {}
+    explicit BlockedPlan(const Blocking& chosen)
+        : EmittedPlan(chosen.estimate(), chosen.items()), blocks(chosen) {}
     std::string name() const override { return blocks.name(); }
     std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
       return blocks.emit(useful_threads(estimated_seconds(), blocks.items()), listings);

@@ -20,20 +20,24 @@ To converted(From value) {
 }
 
 template <class From, class To, int kColumns>
-[[gnu::always_inline]] inline void convert_short_rows(const From* __restrict from, int64_t rows, To* __restrict to) {
+[[gnu::always_inline]] inline void convert_short_rows(const From* __restrict from, int64_t rows,
+                                                      To* __restrict to) {
   for (int64_t row = 0; row < rows; ++row) {
-    for (int c = 0; c < 4; ++c) to[4 * row + c] = c < kColumns ? converted<From, To>(from[kColumns * row + c]) : To{};
+    for (int c = 0; c < 4; ++c)
+      to[4 * row + c] = c < kColumns ? converted<From, To>(from[kColumns * row + c]) : To{};
   }
 }
 
 /// Every CPU kernel needs AVX2, so these loops may be vectorized with it.
 template <class From, class To>
-[[gnu::target("avx2")]] void convert_as(const std::byte* source, Axis rows, Axis columns, std::byte* target, int64_t to_row_stride) {
+[[gnu::target("avx2")]] void convert_as(const std::byte* source, Axis rows, Axis columns,
+                                        std::byte* target, int64_t to_row_stride) {
   const auto* __restrict from = reinterpret_cast<const From*>(source);
   auto* __restrict to = reinterpret_cast<To*>(target);
   if (columns.extent == 1) columns.stride = 1;
   if (columns.stride == 1 && columns.extent == 3 && rows.stride == 3 && to_row_stride == 4) {
-    convert_short_rows<From, To, 3>(from, rows.extent, to);  // An RGB image, whose pixels fill a lane.
+    convert_short_rows<From, To, 3>(from, rows.extent,
+                                    to);  // An RGB image, whose pixels fill a lane.
     return;
   }
   if (columns.stride == 1 && rows.stride == columns.extent && to_row_stride == columns.extent) {
@@ -43,25 +47,33 @@ template <class From, class To>
     if (columns.stride == 1) {
       for (int64_t c = 0; c < columns.extent; ++c) to[c] = converted<From, To>(from[c]);
     } else {
-      for (int64_t c = 0; c < columns.extent; ++c) to[c] = converted<From, To>(from[c * columns.stride]);
+      for (int64_t c = 0; c < columns.extent; ++c)
+        to[c] = converted<From, To>(from[c * columns.stride]);
     }
   }
 }
 
 }  // namespace
 
-std::vector<Numerics> Numerics::options(DType in, DType out, int64_t terms, std::string_view terms_field, x86::Isa isa) {
-  require<UnsupportedProblem>(size_of(in) != 2, "dtype", "the CPU has no kernel for {}; use f32", to_text(in));
+std::vector<Numerics> Numerics::options(DType in, DType out, int64_t terms,
+                                        std::string_view terms_field, x86::Isa isa) {
+  require<UnsupportedProblem>(size_of(in) != 2, "dtype", "the CPU has no kernel for {}; use f32",
+                              to_text(in));
   if (size_of(in) > 1) {
-    require<UnsupportedProblem>(out == in, "out_dtype", "must be the same as dtype, or dtype s8 or u8");
+    require<UnsupportedProblem>(out == in, "out_dtype",
+                                "must be the same as dtype, or dtype s8 or u8");
     return {{in, out, Multiply::floats}};
   }
-  require<UnsupportedProblem>(size_of(out) == 1 || size_of(out) == 4, "out_dtype", "{} gives s8, u8, s32 or f32", to_text(in));
+  require<UnsupportedProblem>(size_of(out) == 1 || size_of(out) == 4, "out_dtype",
+                              "{} gives s8, u8, s32 or f32", to_text(in));
   constexpr int64_t kMostTerms = INT32_MAX / (255 * 128);
-  require<UnsupportedProblem>(terms <= kMostTerms, terms_field, "a sum of {} products may overflow s32; the most is {}", terms, kMostTerms);
+  require<UnsupportedProblem>(terms <= kMostTerms, terms_field,
+                              "a sum of {} products may overflow s32; the most is {}", terms,
+                              kMostTerms);
   std::vector<Numerics> ways = {{in, out, Multiply::word_pairs}};
   // Emitted code is never stored, so it may use what this CPU has beyond its target.
-  if (isa == x86::Isa::avx512 && x86::host_has_vnni()) ways.insert(ways.begin(), {in, out, Multiply::byte_quads});
+  if (isa == x86::Isa::avx512 && x86::host_has_vnni())
+    ways.insert(ways.begin(), {in, out, Multiply::byte_quads});
   return ways;
 }
 
@@ -84,18 +96,23 @@ void Numerics::prepare(const Quantization& given, x86::Requantization& scalars) 
   std::ranges::fill(scalars.y_zero, given.y_zero);
 }
 
-void Numerics::convert(const std::byte* from, Axis rows, Axis columns, std::byte* to, int64_t to_row_stride) const {
+void Numerics::convert(const std::byte* from, Axis rows, Axis columns, std::byte* to,
+                       int64_t to_row_stride) const {
   using std::int16_t, std::int8_t, std::uint8_t;
   const bool pairs = multiply == Multiply::word_pairs;
-  auto* function = in == DType::s8   ? (pairs ? convert_as<int8_t, int16_t> : convert_as<int8_t, uint8_t>)
-                   : in == DType::u8 ? (pairs ? convert_as<uint8_t, int16_t> : convert_as<uint8_t, uint8_t>)
-                   : in == DType::f32 ? convert_as<float, float> : convert_as<double, double>;
+  auto* function =
+      in == DType::s8    ? (pairs ? convert_as<int8_t, int16_t> : convert_as<int8_t, uint8_t>)
+      : in == DType::u8  ? (pairs ? convert_as<uint8_t, int16_t> : convert_as<uint8_t, uint8_t>)
+      : in == DType::f32 ? convert_as<float, float>
+                         : convert_as<double, double>;
   function(from, rows, columns, to, to_row_stride);
 }
 
-void Numerics::fill_with_zero(std::byte* to, int64_t count, const x86::Requantization& scalars) const {
+void Numerics::fill_with_zero(std::byte* to, int64_t count,
+                              const x86::Requantization& scalars) const {
   if (multiply == Multiply::word_pairs) {
-    std::fill_n(reinterpret_cast<std::int16_t*>(to), count, static_cast<std::int16_t>(scalars.x_zero[0]));
+    std::fill_n(reinterpret_cast<std::int16_t*>(to), count,
+                static_cast<std::int16_t>(scalars.x_zero[0]));
   } else {
     std::memset(to, is_float() ? 0 : scalars.x_zero[0], count * operand_bytes());
   }

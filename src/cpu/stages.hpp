@@ -1,4 +1,5 @@
-// A reduction that is cut into blocks accumulates in the output, so each block has its own epilogue.
+// A reduction that is cut into blocks accumulates in the output, so each block has its own
+// epilogue.
 #pragma once
 
 #include <vector>

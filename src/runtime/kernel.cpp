@@ -26,25 +26,32 @@ struct Rule {
   std::uint64_t format = 0;
 };
 
-[[noreturn]] void refuse(const LoadedKernel& kernel, const Rule& rule, const void* pointer, std::uint64_t format) {
+[[noreturn]] void refuse(const LoadedKernel& kernel, const Rule& rule, const void* pointer,
+                         std::uint64_t format) {
   const std::string_view name = rule.name;
   require<InvalidArgument>(pointer != nullptr, name, "the operand is missing");
   require<InvalidArgument>(rule.taken, name, "the operand is given, but \"{}\" does not take it",
                            kernel.request.problem.line());
   if (format != rule.format) {
-    require<InvalidArgument>(format != 0, name, "must be packed; pass the result of Kernel::{}", name == "a" ? "pack_a" : "pack");
-    require<InvalidArgument>(rule.format != 0, name, "is packed, but this kernel takes a plain pointer");
+    require<InvalidArgument>(format != 0, name, "must be packed; pass the result of Kernel::{}",
+                             name == "a" ? "pack_a" : "pack");
+    require<InvalidArgument>(rule.format != 0, name,
+                             "is packed, but this kernel takes a plain pointer");
     throw InvalidArgument(name, "was packed for another kernel; pack it with this one");
   }
-  throw InvalidArgument(name, fmt::format("{} is not aligned to {} bytes; align it, or compile with a smaller align=",
-                                          pointer, rule.alignment));
+  throw InvalidArgument(
+      name, fmt::format("{} is not aligned to {} bytes; align it, or compile with a smaller align=",
+                        pointer, rule.alignment));
 }
 
 /// On the path of every call, so the message is left to refuse().
-[[gnu::always_inline]] inline void check(const LoadedKernel& kernel, const Rule& rule, const void* pointer, std::uint64_t format = 0) {
+[[gnu::always_inline]] inline void check(const LoadedKernel& kernel, const Rule& rule,
+                                         const void* pointer, std::uint64_t format = 0) {
   // pack() aligns its own result, whatever the problem promises for the caller's pointers.
-  const bool aligned = format != 0 || (reinterpret_cast<std::uintptr_t>(pointer) & (rule.alignment - 1)) == 0;
-  const bool good = pointer == nullptr ? !(rule.taken && rule.needed) : rule.taken && format == rule.format && aligned;
+  const bool aligned =
+      format != 0 || (reinterpret_cast<std::uintptr_t>(pointer) & (rule.alignment - 1)) == 0;
+  const bool good = pointer == nullptr ? !(rule.taken && rule.needed)
+                                       : rule.taken && format == rule.format && aligned;
   if (!good) refuse(kernel, rule, pointer, format);
 }
 
@@ -84,7 +91,7 @@ LoadedKernel::LoadedKernel(const Request& loaded, const Plan& plan, const Code& 
       executable(plan.load(code, nullptr)),
       footprint(executable->footprint()),
       x_format(format_id(footprint.packed_x, loaded.machine)),
- w_format(format_id(footprint.packed_w, loaded.machine)),
+      w_format(format_id(footprint.packed_w, loaded.machine)),
       executor(std::move(team_executor)),
       threads(std::min(executor_threads, footprint.useful_threads)),
       scratch_stride(round_up(footprint.scratch_bytes, Team::kScratchAlignment)),
@@ -105,14 +112,16 @@ void Kernel::operator()(const Operands& operands, const CallOptions& options) co
   const std::uintptr_t wide = std::max<std::uintptr_t>(in, quantized ? 4 : 1);
   const std::uintptr_t out = size_of(takes.out_dtype) > 1 ? wide : in;
   check(kernel, {"x", !matrices, reads, in}, operands.x);
-  check(kernel, {"w", takes.weights && !matrices, reads, in, kernel.w_format}, operands.w.data_, operands.w.format_);
+  check(kernel, {"w", takes.weights && !matrices, reads, in, kernel.w_format}, operands.w.data_,
+        operands.w.format_);
   check(kernel, {"a", matrices, reads, in, kernel.x_format}, operands.a.data_, operands.a.format_);
   check(kernel, {"b", matrices, reads, in, kernel.w_format}, operands.b.data_, operands.b.format_);
   check(kernel, {"bias", takes.bias, true, wide}, operands.bias);
   check(kernel, {"residual", takes.residual, true, out}, operands.residual);
   check(kernel, {"y", !matrices, true, out}, operands.y);
   check(kernel, {"c", matrices, true, out}, operands.c);
-  check(kernel, {"w_scale", quantized, takes.out_dtype != DType::s32, wide}, operands.quantization.w_scale);
+  check(kernel, {"w_scale", quantized, takes.out_dtype != DType::s32, wide},
+        operands.quantization.w_scale);
   if (quantized) check_quantization(takes, operands.quantization);
 
   const auto bytes = [](const void* pointer) { return static_cast<const std::byte*>(pointer); };
@@ -126,7 +135,8 @@ void Kernel::operator()(const Operands& operands, const CallOptions& options) co
                   .team = {kernel.executor.get(), kernel.threads,
                            aligned_scratch(kernel, options.workspace), kernel.scratch_stride}};
   if (call.y == call.x || call.y == call.w) {
-    throw InvalidArgument(matrices ? "c" : "y", "is also an input; only the residual may be the output");
+    throw InvalidArgument(matrices ? "c" : "y",
+                          "is also an input; only the residual may be the output");
   }
   kernel.executable->run(call);
 }
@@ -146,7 +156,9 @@ Packed Kernel::pack_operand(bool is_a, const void* source, void* stream) const {
   const Input which = is_a ? Input::x : Input::w;
   const Packing& packing = is_a ? kernel.footprint.packed_x : kernel.footprint.packed_w;
   const char* name = is_a ? "a" : "weights";
-  require<InvalidArgument>(!packing.format.empty(), name, "\"{}\" takes a plain pointer here, and nothing packed", problem().line());
+  require<InvalidArgument>(!packing.format.empty(), name,
+                           "\"{}\" takes a plain pointer here, and nothing packed",
+                           problem().line());
   require<InvalidArgument>(source != nullptr, name, "the operand is missing");
   machine.check_present();
 
@@ -159,7 +171,8 @@ Packed Kernel::pack_operand(bool is_a, const void* source, void* stream) const {
     packed.upload(staged.data(), stream);
   } else {
     std::memset(packed.data(), 0, packed.size());
-    kernel.executable->pack(which, static_cast<const std::byte*>(source), static_cast<std::byte*>(packed.data()));
+    kernel.executable->pack(which, static_cast<const std::byte*>(source),
+                            static_cast<std::byte*>(packed.data()));
   }
   return {packed, is_a ? kernel.x_format : kernel.w_format};
 }

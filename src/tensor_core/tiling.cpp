@@ -37,13 +37,15 @@ int64_t registers_per_thread(const Tiling& tiling, const Product& product) {
 
 /// A tile that is half empty has a smaller one that does better.
 bool suits(const Shape& shape, const Product& product, const Gpu& gpu) {
-  return (!shape.wgmma || gpu.has_wgmma()) && (shape.tile_n <= 32 || shape.tile_n / 2 < product.columns) &&
+  return (!shape.wgmma || gpu.has_wgmma()) &&
+         (shape.tile_n <= 32 || shape.tile_n / 2 < product.columns) &&
          (shape.tile_m <= 64 || shape.tile_m / 2 < product.rows);
 }
 
 bool is_viable(const Tiling& tiling, const Product& product, const Gpu& gpu) {
   const int64_t blocks = tiling.blocks(product);
-  const bool starves = tiling.wgmma && tiling.stages < 3 && tiling.stages < product.steps() / tiling.split;
+  const bool starves =
+      tiling.wgmma && tiling.stages < 3 && tiling.stages < product.steps() / tiling.split;
   const bool oversplit = tiling.split > 1 && blocks > 3 * gpu.multiprocessors;
   return !starves && !oversplit && blocks <= kMaxExtent && tiling.resident_blocks(product, gpu) > 0;
 }
@@ -134,7 +136,8 @@ std::vector<Tiling> candidate_tilings(const Product& product, const Gpu& gpu) {
       if (product.steps() % split != 0 || (split > 1 && !gpu.is_hopper_or_later())) continue;
       for (const int64_t depth : {2, 3, 4, 6, 9}) {
         const int64_t stages = std::min(depth, product.steps() / split);
-        const Tiling tiling{shape.wgmma, shape.tile_m, shape.tile_n, shape.warps_m, shape.warps_n, stages, split};
+        const Tiling tiling{shape.wgmma,   shape.tile_m, shape.tile_n, shape.warps_m,
+                            shape.warps_n, stages,       split};
         if (is_viable(tiling, product, gpu)) tilings.push_back(tiling);
         if (stages == product.steps() / split) break;
       }

@@ -84,8 +84,7 @@ class TiledTranspose final : public Executable {
     alignas(16) static constexpr std::array<std::byte, 16> kZero{};
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       const Part& part = parts_[i];
-      const std::byte* x =
-          part.zeros ? kZero.data() : call.x + part.x_bytes;
+      const std::byte* x = part.zeros ? kZero.data() : call.x + part.x_bytes;
       std::byte* y = call.y + part.y_bytes;
       call.team.share(part.items, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
         objects_[i].entry<TransposeFunction>()(x, y, begin, end);

@@ -94,7 +94,9 @@ Expected convolve(const Conv2d& op, const Shape& x, const Inputs& in, const Nchw
         const double weight = in.w.at(
             filter + (op.w_layout == WeightLayout::oihw ? c * taps + tap : tap * channels + c));
         sum.filter_norm += weight * weight;
-        if (inside) add(sum, weight * (in.x.at(image_offset(x, at.n, first_channel + c, h, w)) - in.quantization.x_zero));
+        if (inside)
+          add(sum, weight * (in.x.at(image_offset(x, at.n, first_channel + c, h, w)) -
+                             in.quantization.x_zero));
       }
     }
   }
@@ -113,12 +115,14 @@ Reference convolution(const Conv2d& op) {
   const int64_t terms = op.x.c / op.groups * op.kernel.h * op.kernel.w;
   const Shape x = image_shape(op.x, op.layout, op.x_strides);
   const Shape y = image_shape({op.x.n, op.k, height, width}, op.layout, op.y_strides);
-  return {.dtype = op.dtype, .out_dtype = op.out_dtype.value_or(op.dtype),
+  return {.dtype = op.dtype,
+          .out_dtype = op.out_dtype.value_or(op.dtype),
           .alignment = op.align.value_or(0),
           .x = x,
           .w = Shape::dense({op.per_sample ? op.x.n : 1, op.k, terms}),
           .y = y,
-          .channels = op.k, .bias = op.bias,
+          .channels = op.k,
+          .bias = op.bias,
           .residual = op.residual,
           .packs_w = !op.per_sample,
           .terms_per_output = terms,
@@ -139,22 +143,28 @@ Shape matrix_shape(int64_t batch, int64_t rows, int64_t columns, bool transposed
 Reference product(const Gemm& op) {
   const Shape a = matrix_shape(op.batch, op.m, op.k, op.ta, op.lda, op.stride_a);
   const Shape b = matrix_shape(op.batch, op.k, op.n, op.tb, op.ldb, op.stride_b);
-  return {.dtype = op.dtype, .out_dtype = op.out_dtype.value_or(op.dtype),
+  return {.dtype = op.dtype,
+          .out_dtype = op.out_dtype.value_or(op.dtype),
           .alignment = op.align.value_or(0),
           .x = a,
           .w = b,
           .y = matrix_shape(op.batch, op.m, op.n, false, op.ldc, op.stride_c),
-          .channels = op.n, .bias = op.bias,
+          .channels = op.n,
+          .bias = op.bias,
           .residual = op.residual,
           .reads_y = op.beta != 0,
           .matrices = true,
-          .packs_x = op.prepack == Prepack::a || op.prepack == Prepack::ab, .packs_w = op.prepack == Prepack::b || op.prepack == Prepack::ab,
+          .packs_x = op.prepack == Prepack::a || op.prepack == Prepack::ab,
+          .packs_w = op.prepack == Prepack::b || op.prepack == Prepack::ab,
           .terms_per_output = std::max<int64_t>(op.k, 1),
           .compute = [=](const Inputs& in, const Coordinates& at, int64_t offset) {
             Expected sum;
             for (int64_t i = 0; i < op.k; ++i) {
-              add(sum, op.alpha * (in.x.at(at[0] * a.strides[0] + at[1] * a.strides[1] + i * a.strides[2]) - in.quantization.x_zero) *
-                           in.w.at(at[0] * b.strides[0] + i * b.strides[1] + at[2] * b.strides[2]));
+              add(sum,
+                  op.alpha *
+                      (in.x.at(at[0] * a.strides[0] + at[1] * a.strides[1] + i * a.strides[2]) -
+                       in.quantization.x_zero) *
+                      in.w.at(at[0] * b.strides[0] + i * b.strides[1] + at[2] * b.strides[2]));
             }
             if (op.beta != 0) add(sum, op.beta * in.y.at(offset));
             return finish(op, in, sum, at[2], offset);

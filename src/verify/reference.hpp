@@ -20,7 +20,8 @@ struct Expected {
   double value = 0;
   double terms = 0;        ///< The sum of its terms' magnitudes.
   double filter_norm = 0;  ///< The Euclidean norm of its filter.
-  /// For an integer output: how far from `value`, which is not yet rounded, an f32 evaluation may be.
+  /// For an integer output: how far from `value`, which is not yet rounded, an f32 evaluation may
+  /// be.
   double slack = 0;
 };
 

@@ -73,11 +73,11 @@ class Tensor {
 
   Tensor(const Shape& shape, DType dtype);
 
-  /// Uniform over [-1, 1], the whole of an 8-bit type or 16 bits of s32; or else any bits. There are
-  /// zeros in the padding, and poison between the elements.
+  /// Uniform over [-1, 1], the whole of an 8-bit type or 16 bits of s32; or else any bits. There
+  /// are zeros in the padding, and poison between the elements.
   static Tensor random(const Shape& shape, DType dtype, std::uint64_t seed, bool any_bits);
 
-    double at(int64_t offset) const {
+  double at(int64_t offset) const {
     if (dtype_ == DType::f32) return read<float>(offset);
     if (dtype_ == DType::f64) return read<double>(offset);
     if (dtype_ == DType::s8) return read<std::int8_t>(offset);

@@ -17,7 +17,8 @@ namespace {
 Quantization random_quantization(const Reference& reference, const TrialOptions& options) {
   const auto zero = [&](DType dtype, int salt) {
     if (!options.zero_points) return 0;
-    return static_cast<std::int32_t>(scramble(options.seed * 3 + salt) % 256) - (dtype == DType::s8 ? 128 : 0);
+    return static_cast<std::int32_t>(scramble(options.seed * 3 + salt) % 256) -
+           (dtype == DType::s8 ? 128 : 0);
   };
   return {.x_scale = 3e-4F / std::sqrt(static_cast<float>(reference.terms_per_output)),
           .x_zero = zero(reference.dtype, 0),
@@ -30,7 +31,8 @@ Quantization random_quantization(const Reference& reference, const TrialOptions&
 Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
   int operand = 0;
   const auto random = [&](bool present, const Shape& shape, DType dtype) {
-    return Tensor::random(present ? shape : Shape::none(), dtype, options.seed * 8 + operand++, reference.source != nullptr);
+    return Tensor::random(present ? shape : Shape::none(), dtype, options.seed * 8 + operand++,
+                          reference.source != nullptr);
   };
   const bool quantized = reference.is_quantized();
   const Shape channels = Shape::dense({reference.channels});
@@ -38,7 +40,8 @@ Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
                 random(true, reference.w, quantized ? DType::s8 : reference.dtype),
                 random(reference.bias, channels, quantized ? DType::s32 : reference.dtype),
                 random(reference.residual, reference.y, reference.out_dtype),
-                reference.reads_y ? random(true, reference.y, reference.out_dtype) : Tensor(reference.y, reference.out_dtype),
+                reference.reads_y ? random(true, reference.y, reference.out_dtype)
+                                  : Tensor(reference.y, reference.out_dtype),
                 random(quantized, channels, DType::f32),
                 quantized ? random_quantization(reference, options) : Quantization{}};
   if (reference.residual && options.residual_in_place) inputs.y = inputs.residual;
@@ -57,7 +60,7 @@ Tolerance Tolerance::of(DType dtype, std::string_view plan) {
   // Tensor cores truncate where they add.
   if (size_of(dtype) == 2) return {4e-6, 0};
   if (dtype == DType::f64) return {2e-15, 0};
-  if (plan.starts_with("winograd6")) return {1e-6, 2e-4};
+  if (plan.starts_with("winograd6") || plan.starts_with("winograd5")) return {1e-6, 2e-4};
   if (plan.starts_with("winograd4")) return {1e-6, 1e-4};
   if (plan.starts_with("winograd2")) return {1e-6, 1e-5};
   return {1e-6, 0};
@@ -77,7 +80,8 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
   const int64_t usual = target.is_cuda() ? 16 : std::min(size_of(reference_.dtype), 8);
   const auto place = [&](const Tensor& tensor) {
     const Memory memory(target, tensor.bytes.size(), options.guard, tensor.origin,
-                        std::max<int64_t>(reference_.alignment != 0 ? reference_.alignment : usual, std::min(tensor.element_bytes(), 8)));
+                        std::max<int64_t>(reference_.alignment != 0 ? reference_.alignment : usual,
+                                          std::min(tensor.element_bytes(), 8)));
     memory.write(tensor.bytes);
     return memory;
   };
@@ -94,7 +98,9 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   const Packed packed_x = reference_.packs_x ? kernel.pack_a(placed.x.pointer()) : Packed();
   const Packed packed = reference_.packs_w ? kernel.pack(placed.w.pointer()) : Packed();
   const Operand weights = reference_.packs_w ? Operand(packed) : Operand(placed.w.pointer());
-  Operands operands{.bias = placed.bias.pointer(), .residual = placed.residual.pointer(), .quantization = inputs_.quantization};
+  Operands operands{.bias = placed.bias.pointer(),
+                    .residual = placed.residual.pointer(),
+                    .quantization = inputs_.quantization};
   operands.quantization.w_scale = static_cast<const float*>(placed.w_scale.pointer());
   if (reference_.matrices) {
     operands.a = reference_.packs_x ? Operand(packed_x) : Operand(placed.x.pointer());
@@ -108,9 +114,8 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   const Memory scratch(target_, kernel.workspace_size(), options_.guard);
   scratch.write(std::vector(kernel.workspace_size(), Tensor::kPoison));
   const Workspace workspace(scratch.pointer(), kernel.workspace_size());
-  return [kernel, operands, workspace, keep = std::tuple(placed, packed_x, packed, scratch)](void* stream) {
-    kernel(operands, {workspace, stream});
-  };
+  return [kernel, operands, workspace, keep = std::tuple(placed, packed_x, packed, scratch)](
+             void* stream) { kernel(operands, {workspace, stream}); };
 }
 
 double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,

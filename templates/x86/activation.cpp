@@ -29,7 +29,8 @@ Vector polynomial(Assembler& a, const Vector& x, const std::vector<double>& coef
   return sum;
 }
 
-/// x = exp(x), as 2^n exp(r) with |r| <= ln(2) / 2. Exactly 0 or infinity where 2^n is out of range.
+/// x = exp(x), as 2^n exp(r) with |r| <= ln(2) / 2. Exactly 0 or infinity where 2^n is out of
+/// range.
 void exponential(Assembler& a, const Vector& x) {
   const int fraction_bits = a.is_f64() ? 52 : 23;
   const double exponent_bias = a.is_f64() ? 1023 : 127;
@@ -51,7 +52,8 @@ void exponential(Assembler& a, const Vector& x) {
   }
   a.is_f64() ? a.vpsllq(scale, scale, fraction_bits) : a.vpslld(scale, scale, fraction_bits);
   std::vector<double> taylor = {1};
-  for (int power = 1; power <= (a.is_f64() ? 13 : 6); ++power) taylor.insert(taylor.begin(), taylor.front() / power);
+  for (int power = 1; power <= (a.is_f64() ? 13 : 6); ++power)
+    taylor.insert(taylor.begin(), taylor.front() / power);
   a.vmul(x, scale, polynomial(a, x, taylor));
 }
 
@@ -87,12 +89,16 @@ struct TailFit {
 TailFit tail_fit(bool f64) {
   // Formula 7.1.26 of Abramowitz and Stegun, which is within 1e-7.
   if (!f64) {
-    return {0.3275911 / std::numbers::sqrt2,
-            {1.061405429 / 2, -1.453152027 / 2, 1.421413741 / 2, -0.284496736 / 2, 0.254829592 / 2}};
+    return {
+        0.3275911 / std::numbers::sqrt2,
+        {1.061405429 / 2, -1.453152027 / 2, 1.421413741 / 2, -0.284496736 / 2, 0.254829592 / 2}};
   }
   // Least squares at 200 Chebyshev points of [0, 9], within 1e-16.
   return {0.1875,
-          {-0.01565936100797814, 0.1488851184658383, -0.6032500400246431, 1.3646873558238126, -1.9658116328641402, 1.9978956679811368, -1.3607147016589036, 0.7110133138893017, -0.15370391888235418, 0.0834852876879165, 0.07490814914551237, 0.06791243737632269, 0.07561081736314197, 0.07474150670503624}};
+          {-0.01565936100797814, 0.1488851184658383, -0.6032500400246431, 1.3646873558238126,
+           -1.9658116328641402, 1.9978956679811368, -1.3607147016589036, 0.7110133138893017,
+           -0.15370391888235418, 0.0834852876879165, 0.07490814914551237, 0.06791243737632269,
+           0.07561081736314197, 0.07474150670503624}};
 }
 
 /// max(x, 0) - |x| Q(|x|).

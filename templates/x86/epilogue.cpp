@@ -8,7 +8,8 @@
 namespace shapejit::x86 {
 namespace {
 
-void finish_floats(Assembler& a, const Epilogue& epilogue, std::vector<Vector> sums, const Destination& to, int columns) {
+void finish_floats(Assembler& a, const Epilogue& epilogue, std::vector<Vector> sums,
+                   const Destination& to, int columns) {
   if (epilogue.alpha != 1) {
     for (const Vector& sum : sums) a.vmul(sum, sum, a.constant(epilogue.alpha));
   }
@@ -16,23 +17,25 @@ void finish_floats(Assembler& a, const Epilogue& epilogue, std::vector<Vector> s
     const Vector bias = load_contiguous(a, to.bias, columns);
     for (const Vector& sum : sums) a.vadd(sum, sum, bias);
   }
-  store_rows(a, std::move(sums), to.out, to.view, columns, [&](const Vector& sum, const Words& where) {
-    if (epilogue.beta == 1) {
-      a.vadd(sum, sum, load(a, to.out, where));
-    } else if (epilogue.beta != 0) {
-      const Vector old = load(a, to.out, where);
-      a.vfmadd231(sum, old, a.constant(epilogue.beta));
-    }
-    if (epilogue.residual) a.vadd(sum, sum, load(a, to.residual, where));
-    activate(a, sum, epilogue.act);
-  });
+  store_rows(a, std::move(sums), to.out, to.view, columns,
+             [&](const Vector& sum, const Words& where) {
+               if (epilogue.beta == 1) {
+                 a.vadd(sum, sum, load(a, to.out, where));
+               } else if (epilogue.beta != 0) {
+                 const Vector old = load(a, to.out, where);
+                 a.vfmadd231(sum, old, a.constant(epilogue.beta));
+               }
+               if (epilogue.residual) a.vadd(sum, sum, load(a, to.residual, where));
+               activate(a, sum, epilogue.act);
+             });
 }
 
 #define SCALAR(name) a.at(to.requantization + offsetof(Requantization, name))
 
-/// The products took x as it is, which added x_zero times the sum of the weights. Wrapping around on
-/// the way does no harm to a result that fits.
-void offset_sums(Assembler& a, const Epilogue& epilogue, const std::vector<Vector>& sums, const Destination& to, int columns) {
+/// The products took x as it is, which added x_zero times the sum of the weights. Wrapping around
+/// on the way does no harm to a result that fits.
+void offset_sums(Assembler& a, const Epilogue& epilogue, const std::vector<Vector>& sums,
+                 const Destination& to, int columns) {
   const Vector excess = load_contiguous(a, to.weight_sums, a.lanes());
   a.vpmulld(excess, excess, SCALAR(x_zero));
   if (epilogue.bias) a.vpsubd(excess, excess, load_contiguous(a, to.bias, columns));
@@ -50,9 +53,11 @@ void scale_sums(Assembler& a, const std::vector<Vector>& sums, const Destination
 
 /// Each operation of the formula is rounded on its own, with a true division, so that any f32
 /// evaluation of it gives the same bits.
-void quantize_row(Assembler& a, const Epilogue& epilogue, const Vector& value, const Destination& to, int columns) {
+void quantize_row(Assembler& a, const Epilogue& epilogue, const Vector& value,
+                  const Destination& to, int columns) {
   if (epilogue.residual) {
-    const Vector residual = load_bytes(a, to.residual, to.view, columns, epilogue.requantize_to == DType::s8);
+    const Vector residual =
+        load_bytes(a, to.residual, to.view, columns, epilogue.requantize_to == DType::s8);
     a.vpsubd(residual, residual, SCALAR(r_zero));
     a.vcvtdq2ps(residual, residual);
     a.vmulps(residual, residual, SCALAR(r_scale));
@@ -71,18 +76,21 @@ void quantize_row(Assembler& a, const Epilogue& epilogue, const Vector& value, c
 
 #undef SCALAR
 
-void finish_integers(Assembler& a, const Epilogue& epilogue, std::vector<Vector> sums, const Destination& to, int columns) {
+void finish_integers(Assembler& a, const Epilogue& epilogue, std::vector<Vector> sums,
+                     const Destination& to, int columns) {
   offset_sums(a, epilogue, sums, to, columns);
   if (epilogue.requantize_to == DType::s32) {
-    store_rows(a, std::move(sums), to.out, to.view, columns, [&](const Vector& sum, const Words& where) {
-      if (epilogue.residual) a.vpaddd(sum, sum, load(a, to.residual, where));
-      if (epilogue.act == Activation::relu) a.vpmaxsd(sum, sum, a.zeros());
-    });
+    store_rows(a, std::move(sums), to.out, to.view, columns,
+               [&](const Vector& sum, const Words& where) {
+                 if (epilogue.residual) a.vpaddd(sum, sum, load(a, to.residual, where));
+                 if (epilogue.act == Activation::relu) a.vpmaxsd(sum, sum, a.zeros());
+               });
     return;
   }
   scale_sums(a, sums, to, columns);
   if (epilogue.requantize_to == DType::f32) {
-    finish_floats(a, {.residual = epilogue.residual, .act = epilogue.act}, std::move(sums), to, columns);
+    finish_floats(a, {.residual = epilogue.residual, .act = epilogue.act}, std::move(sums), to,
+                  columns);
     return;
   }
   for (int64_t row = 0; row < std::ssize(sums); ++row) {
@@ -92,8 +100,10 @@ void finish_integers(Assembler& a, const Epilogue& epilogue, std::vector<Vector>
 
 }  // namespace
 
-void apply_epilogue(Assembler& a, const Epilogue& epilogue, std::vector<Vector> sums, const Destination& to, int columns) {
-  (epilogue.requantize_to ? finish_integers : finish_floats)(a, epilogue, std::move(sums), to, columns);
+void apply_epilogue(Assembler& a, const Epilogue& epilogue, std::vector<Vector> sums,
+                    const Destination& to, int columns) {
+  (epilogue.requantize_to ? finish_integers : finish_floats)(a, epilogue, std::move(sums), to,
+                                                             columns);
 }
 
 }  // namespace shapejit::x86

@@ -39,7 +39,8 @@ struct Destination {
   Pointer requantization{}, w_scale{};
   Pointer weight_sums{};  ///< Of each column, in whole vectors.
 
-  /// `bytes` further in the output, which is `column_bytes` further in what is kept for each column.
+  /// `bytes` further in the output, which is `column_bytes` further in what is kept for each
+  /// column.
   Destination at(int64_t bytes, int64_t column_bytes) const {
     Destination moved = *this;
     moved.out.offset += bytes;

@@ -7,7 +7,8 @@ namespace {
 Vector word_indices(Assembler& a, const std::function<int(int)>& source) {
   const int words = a.is_f64() ? 2 : 1;
   std::vector<std::uint32_t> indices;
-  for (int word = 0; word < a.lanes() * words; ++word) indices.push_back(source(word / words) * words + word % words);
+  for (int word = 0; word < a.lanes() * words; ++word)
+    indices.push_back(source(word / words) * words + word % words);
   Vector loaded = a.vector();
   a.vmovups(loaded, a.constant_words(indices));
   return loaded;
@@ -38,13 +39,25 @@ Vector broadcast_pair(Assembler& a, const Pointer& from) {
   return result;
 }
 
-void add_neighbouring_lanes(Assembler& a, std::span<const Vector> vectors) {
-  const Vector even_lanes = word_indices(a, [&](int lane) { return 2 * lane % a.lanes(); });
-  const Vector swapped = a.vector();
-  for (const Vector& vector : vectors) {
-    a.vshufps(swapped, vector, vector, a.is_f64() ? 0b01'00'11'10 : 0b10'11'00'01);
-    a.vadd(vector, vector, swapped);
-    a.vpermps(vector, even_lanes, vector);
+void unfold(Assembler& a, std::vector<std::vector<Vector>>& sums, int first) {
+  const Vector evens = word_indices(a, [](int lane) { return 2 * lane; });
+  const Vector odds = word_indices(a, [](int lane) { return 2 * lane + 1; });
+  const Vector spare = a.vector();
+  for (std::size_t low = first; low < sums.size(); ++low) {
+    const bool has_high = low + 1 < sums.size();
+    for (std::size_t row = 0; row < sums[low].size(); ++row) {
+      const Vector& sum = sums[low][row];
+      if (has_high) {
+        a.vmovaps(spare, sum);
+        a.vpermt2ps(spare, odds, sums[low + 1][row]);
+        a.vpermt2ps(sum, evens, sums[low + 1][row]);
+      } else {
+        a.vpermps(spare, odds, sum);
+        a.vpermps(sum, evens, sum);
+      }
+      a.vadd(sum, sum, spare);
+    }
+    if (has_high) sums.erase(sums.begin() + static_cast<std::ptrdiff_t>(low) + 1);
   }
 }
 

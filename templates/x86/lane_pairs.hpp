@@ -1,7 +1,7 @@
 // Vectors that hold two steps of a reduction, in their even and odd lanes.
 #pragma once
 
-#include <span>
+#include <vector>
 
 #include "jit/x86/assembler.hpp"
 
@@ -13,7 +13,8 @@ Vector interleave_low_halves(Assembler& a, Vector first, Vector second);
 /// Two neighbouring values, repeated.
 Vector broadcast_pair(Assembler& a, const Pointer& from);
 
-/// Lane i of each vector's low half becomes the sum of its lanes 2i and 2i + 1.
-void add_neighbouring_lanes(Assembler& a, std::span<const Vector> vectors);
+/// Adds the even and odd lanes of the accumulators from `first` on, indexed [vector][row], and
+/// joins each two halves into one vector.
+void unfold(Assembler& a, std::vector<std::vector<Vector>>& sums, int first);
 
 }  // namespace shapejit::x86

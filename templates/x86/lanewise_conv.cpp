@@ -15,7 +15,8 @@ class LanewiseEmitter {
         run_(row.x.row_stride == 1 && row.x.column_stride != 1 ? 4 : 1),
         // Weights stay in registers for a tap row if that leaves room for a good tile.
         holds_weights_(row.group * row.kernel <= registers_of(assembler.isa()) / 4) {
-    const int64_t spare = std::max<int64_t>(run_ + 2 + (holds_weights_ ? row.group * row.kernel : 0), 4);
+    const int64_t spare =
+        std::max<int64_t>(run_ + 2 + (holds_weights_ ? row.group * row.kernel : 0), 4);
     tile_ = even_part(row.out_width, std::min<int64_t>(registers_of(a_.isa()) - spare, 16));
   }
 
@@ -32,7 +33,9 @@ class LanewiseEmitter {
   }
 
  private:
-  int64_t column_of(int64_t pixel, int64_t tap) const { return pixel * r_.stride + tap * r_.dilation - r_.pad; }
+  int64_t column_of(int64_t pixel, int64_t tap) const {
+    return pixel * r_.stride + tap * r_.dilation - r_.pad;
+  }
 
   bool is_interior(int64_t first) const {
     return first + tile_ <= r_.out_width && column_of(first, 0) >= 0 &&
@@ -53,10 +56,12 @@ class LanewiseEmitter {
     a_.for_parts(r_.channels, a_.lanes(), steps, [&](int64_t channels) {
       std::vector<Vector> sums;
       for (int64_t pixel = 0; pixel < pixels; ++pixel) sums.push_back(a_.zeros());
-      a_.repeat(r_.tap_rows, {{x_ptr_, r_.x_tap_row_bytes}, {w_ptr_, r_.group * r_.kernel * a_.vector_bytes()}},
+      a_.repeat(r_.tap_rows,
+                {{x_ptr_, r_.x_tap_row_bytes}, {w_ptr_, r_.group * r_.kernel * a_.vector_bytes()}},
                 [&] { add_tap_row(sums, first, static_cast<int>(channels)); });
       const Destination corner{{y_ptr_}, {bias_ptr_}, {residual_ptr_}, r_.y};
-      apply_epilogue(a_, r_.epilogue, std::move(sums), corner.at(r_.y.bytes_to(first, 0), 0), static_cast<int>(channels));
+      apply_epilogue(a_, r_.epilogue, std::move(sums), corner.at(r_.y.bytes_to(first, 0), 0),
+                     static_cast<int>(channels));
     });
   }
 
@@ -80,15 +85,18 @@ class LanewiseEmitter {
     const std::vector<int64_t> columns = columns_read(first, std::ssize(sums));
     for (std::size_t i = 0; i < columns.size();) {
       int count = 1;
-      while (count < run_ && i + count < columns.size() && columns[i + count] == columns[i] + count) ++count;
-      for (const Vector& pixel : load_rows(a_, {x_ptr_, r_.x.bytes_to(columns[i], 0)}, r_.x, count, channels)) {
+      while (count < run_ && i + count < columns.size() && columns[i + count] == columns[i] + count)
+        ++count;
+      for (const Vector& pixel :
+           load_rows(a_, {x_ptr_, r_.x.bytes_to(columns[i], 0)}, r_.x, count, channels)) {
         add_pixel(sums, weights, pixel, columns[i++] - column_of(first, 0));
       }
     }
   }
 
   /// `distance` is from the tile's first tap.
-  void add_pixel(const std::vector<Vector>& sums, const std::vector<Vector>& weights, const Vector& pixel, int64_t distance) {
+  void add_pixel(const std::vector<Vector>& sums, const std::vector<Vector>& weights,
+                 const Vector& pixel, int64_t distance) {
     for (int member = 0; member < r_.group; ++member) {
       const Vector shuffled = r_.group > 1 ? spread(pixel, member) : Vector();
       const Vector& input = r_.group > 1 ? shuffled : pixel;
@@ -99,7 +107,8 @@ class LanewiseEmitter {
         if (holds_weights_) {
           a_.vfmadd231ps(sums[span / r_.stride], input, weights[weight]);
         } else {
-          a_.vfmadd231ps(sums[span / r_.stride], input, a_.at({w_ptr_, weight * a_.vector_bytes()}));
+          a_.vfmadd231ps(sums[span / r_.stride], input,
+                         a_.at({w_ptr_, weight * a_.vector_bytes()}));
         }
       }
     }
@@ -108,10 +117,12 @@ class LanewiseEmitter {
   /// Gives every lane the channel number `member` of its own group.
   Vector spread(const Vector& pixel, int member) {
     std::vector<std::uint32_t> sources(a_.lanes());
-    for (int lane = 0; lane < a_.lanes(); ++lane) sources[lane] = lane / r_.group * r_.group + member;
+    for (int lane = 0; lane < a_.lanes(); ++lane)
+      sources[lane] = lane / r_.group * r_.group + member;
     Vector result = a_.vector();
     if (r_.group <= 4) {
-      a_.vshufps(result, pixel, pixel, sources[0] | sources[1] << 2 | sources[2] << 4 | sources[3] << 6);
+      a_.vshufps(result, pixel, pixel,
+                 sources[0] | sources[1] << 2 | sources[2] << 4 | sources[3] << 6);
     } else {
       a_.vmovups(result, a_.constant_words(sources));
       a_.vpermps(result, result, pixel);

@@ -1,9 +1,10 @@
 // One output row of an f32 convolution whose groups fit inside a vector, depthwise above all.
 //
-// Each lane is an output channel, and its inputs are in the same vector: in its own lane if depthwise,
-// and else brought there by a shuffle for each channel of the group. A tile is a run of pixels. For
-// each tap row, every input pixel is loaded once and goes to all the outputs that it touches. Tiles
-// at the left and right borders have their own code, without the taps in the padding.
+// Each lane is an output channel, and its inputs are in the same vector: in its own lane if
+// depthwise, and else brought there by a shuffle for each channel of the group. A tile is a run of
+// pixels. For each tap row, every input pixel is loaded once and goes to all the outputs that it
+// touches. Tiles at the left and right borders have their own code, without the taps in the
+// padding.
 #pragma once
 
 #include "jit/x86/assembler.hpp"
@@ -12,7 +13,8 @@
 namespace shapejit::x86 {
 
 /// `x` and `w` are at the first tap row inside the image; x at pixel 0.
-using LanewiseFunction = void(const void* x, const void* w, void* y, const void* bias, const void* residual);
+using LanewiseFunction = void(const void* x, const void* w, void* y, const void* bias,
+                              const void* residual);
 
 struct LanewiseRow {
   int64_t channels;

@@ -15,7 +15,7 @@ struct MatrixCopy {
   /// The columns are cut into panels of this width, `panel_bytes` apart in the copy.
   int64_t panel;
   int64_t panel_bytes;
-  };
+};
 
 /// Emits a CopyFunction, and returns its offset.
 std::size_t emit_copy(Assembler& a, const MatrixCopy& copy);

@@ -21,11 +21,14 @@ struct MatrixView {
 
   int64_t bytes_to(int64_t row, int64_t column) const {
     const int64_t place = column + phase;
-    return (row * row_stride + place / block * column_stride + place % block - phase) * element_bytes;
+    return (row * row_stride + place / block * column_stride + place % block - phase) *
+           element_bytes;
   }
 
   /// How many columns exist in memory when `columns` are in use.
-  int with_padding(int columns) const { return padded ? static_cast<int>(round_up(columns, block)) : columns; }
+  int with_padding(int columns) const {
+    return padded ? static_cast<int>(round_up(columns, block)) : columns;
+  }
 };
 
 }  // namespace shapejit::x86

@@ -10,10 +10,13 @@ namespace shapejit::x86 {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-/// Steps in one turn of the innermost loop: enough to hide its overhead, few for the micro-op cache.
+/// Steps in one turn of the innermost loop: enough to hide its overhead, few for the micro-op
+/// cache.
 constexpr int64_t kUnrolledSteps = 8;
+constexpr int64_t kMultipliesOfABigTile = 16;  // Which needs only half as many.
 /// A loop this short is written out.
 constexpr int64_t kStraightSteps = 24;
+constexpr int64_t kStraightMultiplies = 256;
 /// Rows of a transposed B that are loaded together.
 constexpr int64_t kTransposedSteps = 4;
 
@@ -68,13 +71,15 @@ class ProductEmitter {
   bool b_is_transposed() const { return p_.b.column_stride != 1; }
   int vectors_for(int64_t columns) const { return static_cast<int>(ceil_div(columns, a_.lanes())); }
   int columns_in(const Tile& tile, int vector) const {
-    return static_cast<int>(std::min<int64_t>(a_.lanes(), tile.columns - int64_t{vector} * a_.lanes()));
+    return static_cast<int>(
+        std::min<int64_t>(a_.lanes(), tile.columns - int64_t{vector} * a_.lanes()));
   }
 
   /// Tiles are as even as can be, since a small one cannot hide the latency of its multiplications.
   void multiply_panel(int64_t columns) {
-    const int64_t most = b_is_transposed() ? registers_of(a_.isa()) - kTransposedSteps - 2
-                                           : max_tile_rows(a_.isa(), vectors_for(columns), p_.multiply);
+    const RowLayout layout(a_.vector_type(), p_.multiply, columns, p_.steps, may_fold());
+    const int64_t most =
+        b_is_transposed() ? registers_of(a_.isa()) - kTransposedSteps - 2 : layout.most_rows;
     const bool strips = p_.a_strip_rows != 0;
     const int64_t tile_rows = strips ? p_.a_strip_rows : even_part(p_.rows, most);
     const int64_t tile_lines = even_part(p_.lines, most / tile_rows);
@@ -89,8 +94,9 @@ class ProductEmitter {
       a_.for_parts(p_.rows, tile_rows, row_steps, [&](int64_t rows) {
         Tile tile{lines, rows, columns};
         if (p_.prefetch_c) prefetch_output(tile);
-        clear_accumulators(tile);
-        folds_tail(columns) ? reduce_with_folded_tail(tile) : reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_});
+        clear_accumulators(tile, layout.plain + layout.folded);
+        layout.folded > 0 ? reduce_folded(tile, layout)
+                          : reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_});
         store_accumulators(tile);
       });
     });
@@ -102,10 +108,10 @@ class ProductEmitter {
     }
   }
 
-  void clear_accumulators(Tile& tile) {
+  void clear_accumulators(Tile& tile, int per_row) {
     tile.sums.resize(tile.lines);
     for (auto& line : tile.sums) {
-      line.resize(vectors_for(tile.columns));
+      line.resize(per_row);
       for (auto& rows : line) {
         for (int64_t row = 0; row < tile.rows; ++row) rows.push_back(a_.zeros());
       }
@@ -122,56 +128,79 @@ class ProductEmitter {
     const int64_t count = p_.taps[level].count;
     const int64_t a_bytes = p_.taps[level].a_bytes;
     const int64_t b_bytes = p_.b.bytes_to(inner_steps, 0);
-    const int64_t unrolled = count * inner_steps <= kStraightSteps ? count : std::max<int64_t>(kUnrolledSteps / inner_steps, 1);
-    a_.for_parts(count, unrolled, {{a_ptr_, unrolled * a_bytes}, {b_ptr_, unrolled * b_bytes}}, [&](int64_t taps) {
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        reduce_over_taps(tile, level + 1, a + tap * a_bytes, b + tap * b_bytes);
-      }
-    });
+    const int64_t unrolled = count * inner_steps <= kStraightSteps
+                                 ? count
+                                 : std::max<int64_t>(kUnrolledSteps / inner_steps, 1);
+    a_.for_parts(count, unrolled, {{a_ptr_, unrolled * a_bytes}, {b_ptr_, unrolled * b_bytes}},
+                 [&](int64_t taps) {
+                   for (int64_t tap = 0; tap < taps; ++tap) {
+                     reduce_over_taps(tile, level + 1, a + tap * a_bytes, b + tap * b_bytes);
+                   }
+                 });
   }
 
-  int64_t a_bytes_to(int64_t step) const { return p_.a.bytes_to(0, step * depth_per_step(p_.multiply)); }
+  int64_t a_bytes_to(int64_t step) const {
+    return p_.a.bytes_to(0, step * depth_per_step(p_.multiply));
+  }
 
   void reduce_over_depth(const Tile& tile, const Pointer& a, const Pointer& b) {
-    over_depth(p_.steps, [&](int64_t steps) {
-      b_is_transposed() ? multiply_transposed(tile, a, b, steps) : multiply_steps(tile, a, b, steps, vectors_for(tile.columns));
+    over_depth(tile, p_.steps, [&](int64_t steps) {
+      b_is_transposed() ? multiply_transposed(tile, a, b, steps)
+                        : multiply_steps(tile, a, b, steps, vectors_for(tile.columns));
     });
   }
 
-  void over_depth(int64_t steps, const std::function<void(int64_t)>& body) {
-    const int64_t unrolled = steps <= kStraightSteps ? steps : std::max(kUnrolledSteps, p_.a.block);
-    a_.for_parts(steps, unrolled, {{a_ptr_, a_bytes_to(unrolled)}, {b_ptr_, p_.b.bytes_to(unrolled, 0)}}, body);
+  void over_depth(const Tile& tile, int64_t steps, const std::function<void(int64_t)>& body) {
+    const int64_t per_step = tile.lines * tile.rows * vectors_for(tile.columns);
+    const bool straight = steps <= kStraightSteps && steps * per_step <= kStraightMultiplies;
+    const int64_t turn = per_step >= kMultipliesOfABigTile ? kUnrolledSteps / 2 : kUnrolledSteps;
+    const int64_t unrolled = straight ? steps : round_up(turn, p_.a.block);
+    a_.for_parts(steps, unrolled,
+                 {{a_ptr_, a_bytes_to(unrolled)}, {b_ptr_, p_.b.bytes_to(unrolled, 0)}}, body);
   }
 
-  bool folds_tail(int64_t columns) const {
+  bool may_fold() const {
     const bool pairs_adjoin = p_.a.column_stride == 1 || p_.a.block % 2 == 0;
-    const bool one_tap = std::ranges::all_of(p_.taps, [](const Product::Taps& taps) { return taps.count == 1; });
-    return pairs_adjoin && one_tap && !b_is_transposed() && x86::folds_tail(p_.multiply, columns, p_.steps, a_.lanes());
+    const bool one_tap =
+        std::ranges::all_of(p_.taps, [](const Product::Taps& taps) { return taps.count == 1; });
+    return pairs_adjoin && one_tap && !b_is_transposed();
   }
 
-  /// A last vector that is half empty takes two steps at once, in its even and odd lanes.
-  void reduce_with_folded_tail(Tile& tile) {
-    const int last = vectors_for(tile.columns) - 1;
-    const auto b_tail = [&](int64_t step) {
-      return load_contiguous(a_, {b_ptr_, p_.b.bytes_to(step, int64_t{last} * a_.lanes())}, p_.b_packed ? a_.lanes() : columns_in(tile, last));
-    };
-    over_depth(p_.steps / 2 * 2, [&](int64_t steps) {
-      multiply_steps(tile, {a_ptr_}, {b_ptr_}, steps, last);
-      for (int64_t step = 0; step < steps; step += 2) {
-        const Vector b_pairs = interleave_low_halves(a_, b_tail(step), b_tail(step + 1));
-        for_each_row(tile, {a_ptr_, a_bytes_to(step)}, [&](const auto& sums, int64_t row, const Pointer& element) {
-          a_.vfmadd231(sums[last][row], b_pairs, broadcast_pair(a_, element));
-        });
-      }
+  void reduce_folded(Tile& tile, const RowLayout& layout) {
+    over_depth(tile, p_.steps / 2 * 2, [&](int64_t steps) {
+      multiply_steps(tile, {a_ptr_}, {b_ptr_}, steps, layout.plain);
+      for (int64_t step = 0; step < steps; step += 2) multiply_two_steps(tile, layout, step);
     });
-    for (const auto& line : tile.sums) add_neighbouring_lanes(a_, line[last]);
+    for (auto& line : tile.sums) unfold(a_, line, layout.plain);
     if (p_.steps % 2 == 1) {
-      multiply_steps(tile, {a_ptr_, a_bytes_to(p_.steps - 1)}, {b_ptr_, p_.b.bytes_to(p_.steps - 1, 0)}, 1, last + 1);
+      multiply_steps(tile, {a_ptr_, a_bytes_to(p_.steps - 1)},
+                     {b_ptr_, p_.b.bytes_to(p_.steps - 1, 0)}, 1, vectors_for(tile.columns));
     }
   }
 
+  void multiply_two_steps(const Tile& tile, const RowLayout& layout, int64_t step) {
+    const int half = a_.lanes() / 2;
+    std::vector<Vector> b_pairs;
+    for (int64_t column = int64_t{layout.plain} * a_.lanes(); column < tile.columns;
+         column += half) {
+      const int count =
+          p_.b_packed ? half : static_cast<int>(std::min<int64_t>(half, tile.columns - column));
+      const auto load_row = [&](int64_t row) {
+        return load_contiguous(a_, {b_ptr_, p_.b.bytes_to(row, column)}, count);
+      };
+      b_pairs.push_back(interleave_low_halves(a_, load_row(step), load_row(step + 1)));
+    }
+    for_each_row(tile, {a_ptr_, a_bytes_to(step)},
+                 [&](const auto& sums, int64_t row, const Pointer& element) {
+                   const Vector a_pair = broadcast_pair(a_, element);
+                   for (int i = 0; i < layout.folded; ++i)
+                     a_.vfmadd231(sums[layout.plain + i][row], b_pairs[i], a_pair);
+                 });
+  }
+
   /// For the tile's first `vectors` vectors.
-  void multiply_steps(const Tile& tile, const Pointer& a, const Pointer& b, int64_t steps, int vectors) {
+  void multiply_steps(const Tile& tile, const Pointer& a, const Pointer& b, int64_t steps,
+                      int vectors) {
     // The panel's tiles share the work of fetching the next one.
     const int64_t ahead = prefetches_b() ? ceil_div(p_.b.bytes_to(steps, 0), tiles_per_panel_) : 0;
     int64_t fetched = 0;
@@ -192,7 +221,8 @@ class ProductEmitter {
   void multiply_transposed(const Tile& tile, const Pointer& a, const Pointer& b, int64_t steps) {
     for (int64_t step = 0; step < steps;) {
       const int count = static_cast<int>(std::min(kTransposedSteps, steps - step));
-      for (const Vector& b_row : load_rows(a_, b + p_.b.bytes_to(step, 0), p_.b, count, columns_in(tile, 0))) {
+      for (const Vector& b_row :
+           load_rows(a_, b + p_.b.bytes_to(step, 0), p_.b, count, columns_in(tile, 0))) {
         multiply_step(tile, a + a_bytes_to(step++), {&b_row, 1});
       }
     }
@@ -202,12 +232,14 @@ class ProductEmitter {
   template <class Visit>
   void for_each_row(const Tile& tile, const Pointer& a, const Visit& visit) {
     for (int64_t line = 0; line < tile.lines; ++line) {
-      for (int64_t row = 0; row < tile.rows; ++row) visit(tile.sums[line], row, a + line * p_.a_line_bytes + p_.a.bytes_to(row, 0));
+      for (int64_t row = 0; row < tile.rows; ++row)
+        visit(tile.sums[line], row, a + line * p_.a_line_bytes + p_.a.bytes_to(row, 0));
     }
   }
 
   void multiply_step(const Tile& tile, const Pointer& a, std::span<const Vector> b_row) {
-    const bool embeds_broadcast = a_.is_avx512() && b_row.size() == 1 && p_.multiply == Multiply::floats;
+    const bool embeds_broadcast =
+        a_.is_avx512() && b_row.size() == 1 && p_.multiply == Multiply::floats;
     const Vector factor = a_.vector();
     for_each_row(tile, a, [&](const auto& sums, int64_t row, const Pointer& element) {
       if (embeds_broadcast) {
@@ -232,7 +264,13 @@ class ProductEmitter {
   }
 
   void store_accumulators(Tile& tile) {
-    const Destination corner{{c_ptr_}, {bias_ptr_}, {residual_ptr_}, p_.c, {requantization_ptr_}, {w_scale_ptr_}, {b_ptr_, -p_.b.bytes_to(1, 0)}};
+    const Destination corner{{c_ptr_},
+                             {bias_ptr_},
+                             {residual_ptr_},
+                             p_.c,
+                             {requantization_ptr_},
+                             {w_scale_ptr_},
+                             {b_ptr_, -p_.b.bytes_to(1, 0)}};
     for (int64_t line = 0; line < tile.lines; ++line) {
       for (int v = 0; v < vectors_for(tile.columns); ++v) {
         const int64_t bytes = line * p_.c_line_bytes + p_.c.bytes_to(0, int64_t{v} * a_.lanes());

@@ -1,9 +1,10 @@
 // The batch-reduce GEMM micro-kernel: C = epilogue(sum over taps of A_tap B_tap).
 //
 // One emitter serves GEMM (one tap), direct convolution (a tap per filter position) and Winograd's
-// products. A register tile is a few rows by a panel of columns. Each step of the reduction loads one
-// row of B's panel and broadcasts one lane's worth of A for each row, so A may have any strides. The
-// function walks B's panels, and for each of them all the tiles, with every tail cut to size.
+// products. A register tile is a few rows by a panel of columns. Each step of the reduction loads
+// one row of B's panel and broadcasts one lane's worth of A for each row, so A may have any
+// strides. The function walks B's panels, and for each of them all the tiles, with every tail cut
+// to size.
 #pragma once
 
 #include <algorithm>
@@ -37,12 +38,31 @@ constexpr int max_tile_rows(Isa isa, int panel_vectors, Multiply multiply = Mult
   return (registers_of(isa) - std::max(operands, 4)) / panel_vectors;
 }
 
-/// Whether a panel's last vector is empty enough, and the reduction long enough, to gain from taking
-/// two steps at once. In a panel of two vectors, the extra loads would cost more than is saved.
-constexpr bool folds_tail(Multiply multiply, int64_t columns, int64_t steps, int lanes) {
-  const int64_t vectors = ceil_div(columns, lanes);
-  return multiply == Multiply::floats && (columns - 1) % lanes < lanes / 2 && vectors != 2 && steps >= (vectors == 1 ? 4 : 9);
-}
+/// How a row of a panel is held in accumulators. A "folded" one takes half a vector's columns for
+/// two steps at once, in its even and odd lanes. That wastes no lanes on a half-empty vector, and
+/// halves the broadcasts, which are what a narrow panel waits for.
+struct RowLayout {
+  RowLayout(const VectorType& vectors, Multiply multiply, int64_t columns, int64_t steps,
+            bool may_fold)
+      : plain(static_cast<int>(ceil_div(columns, vectors.lanes()))) {
+    if (may_fold && multiply == Multiply::floats) {
+      // The fewest steps that pay for unfolding, as measured.
+      const int halves = static_cast<int>(ceil_div(2 * columns, vectors.lanes()));
+      if (halves <= 3 && vectors.isa == Isa::avx512) {
+        folded = steps >= (halves == 1 ? 4 : halves == 2 ? 16 : 12) ? halves : 0;
+      } else if (halves % 2 == 1 && halves != 3) {
+        folded = steps >= (halves == 1 ? 4 : 9) ? 1 : 0;
+      }
+      plain -= (folded + 1) / 2;
+    }
+    most_rows = folded > 1 ? (registers_of(vectors.isa) - folded - 2) / folded
+                           : max_tile_rows(vectors.isa, plain + folded, multiply);
+  }
+
+  int plain;
+  int folded = 0;
+  int most_rows;
+};
 
 struct Product {
   struct Taps {

@@ -18,7 +18,8 @@ int square_side(const Assembler& a) {
   return 4 / words_per_lane(a);
 }
 
-/// Two rows need two more registers to make a square, which are only sure to be free after a first one.
+/// Two rows need two more registers to make a square, which are only sure to be free after a first
+/// one.
 bool moves_transposed(const Assembler& a, const MatrixView& view, int first_row, int rows) {
   const int fewest = first_row > 0 || a.is_f64() ? 2 : 3;
   return view.block == 1 && view.column_stride != 1 && view.row_stride == 1 && rows >= fewest;
@@ -38,7 +39,8 @@ Words words_of_row(const Assembler& a, const MatrixView& view, int row, int colu
 }
 
 /// Once transposed, register `index` holds in each 128 bits the rows of one column.
-Words words_of_square(const Assembler& a, const MatrixView& view, int first_row, int rows, int index, int columns) {
+Words words_of_square(const Assembler& a, const MatrixView& view, int first_row, int rows,
+                      int index, int columns) {
   Words where;
   for (int column = index; column < columns; column += square_side(a)) {
     for (int row = 0; row < rows; ++row) {
@@ -138,7 +140,8 @@ void store(Assembler& a, const Vector& from, const Pointer& base, const Words& w
     a.vmovups(a.at(to), from);
   } else if (way == Way::halves) {
     a.vmovups(a.at(to), from.low256());
-    if (where.end() > 8) a.vextractf32x8(a.at(base + where.offsets[8]), Xbyak::Zmm(from.getIdx()), 1);
+    if (where.end() > 8)
+      a.vextractf32x8(a.at(base + where.offsets[8]), Xbyak::Zmm(from.getIdx()), 1);
   } else if (way == Way::masked && a.is_avx512()) {
     a.mask_leading(where.end());
     a.vmovups(a.at(to) | a.k1, from);
@@ -149,7 +152,8 @@ void store(Assembler& a, const Vector& from, const Pointer& base, const Words& w
 }
 
 /// Calls move(first, size, offset) for the widest aligned pieces that make up a row of bytes.
-void for_byte_pieces(const MatrixView& view, int columns, const std::function<void(int, int, int64_t)>& move) {
+void for_byte_pieces(const MatrixView& view, int columns,
+                     const std::function<void(int, int, int64_t)>& move) {
   const int count = view.with_padding(columns);
   for (int first = 0; first < count;) {
     int size = 1;
@@ -201,10 +205,12 @@ Vector load(Assembler& a, const Pointer& base, const Words& where) {
 }
 
 Vector load_contiguous(Assembler& a, const Pointer& from, int columns) {
-  return load(a, from, words_of_row(a, {.element_bytes = words_per_lane(a) * kWordBytes}, 0, columns));
+  return load(a, from,
+              words_of_row(a, {.element_bytes = words_per_lane(a) * kWordBytes}, 0, columns));
 }
 
-std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixView& view, int rows, int columns) {
+std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixView& view, int rows,
+                              int columns) {
   std::vector<Vector> loaded;
   for (int row = 0; row < rows; row = static_cast<int>(loaded.size())) {
     const int count = std::min(square_side(a), rows - row);
@@ -214,7 +220,8 @@ std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixVie
     }
     std::vector<Vector> square;
     for (int i = 0; i < square_side(a); ++i) {
-      square.push_back(i < columns ? load(a, from, words_of_square(a, view, row, count, i, columns)) : a.zeros());
+      square.push_back(i < columns ? load(a, from, words_of_square(a, view, row, count, i, columns))
+                                   : a.zeros());
     }
     transpose(a, square);
     std::move(square.begin(), square.begin() + count, std::back_inserter(loaded));
@@ -240,7 +247,8 @@ void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const
       continue;
     }
     std::vector<Vector> square;
-    for (int i = 0; i < square_side(a); ++i) square.push_back(i < count ? std::move(rows[row + i]) : a.zeros());
+    for (int i = 0; i < square_side(a); ++i)
+      square.push_back(i < count ? std::move(rows[row + i]) : a.zeros());
     transpose(a, square);
     for (int i = 0; i < std::min(square_side(a), columns); ++i) {
       finish(std::move(square[i]), words_of_square(a, view, row, count, i, columns));
@@ -249,18 +257,21 @@ void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const
   }
 }
 
-void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows, int64_t columns) {
+void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows,
+                   int64_t columns) {
   constexpr int64_t kCacheLine = 64;
   std::vector<int64_t> lines;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += view.column_stride == 1 ? 4 : view.block) {
       const int64_t line = view.bytes_to(row, column) & -kCacheLine;
-      if (std::ranges::find(lines, line) == lines.end()) a.prefetcht0(a.at(from + lines.emplace_back(line)));
+      if (std::ranges::find(lines, line) == lines.end())
+        a.prefetcht0(a.at(from + lines.emplace_back(line)));
     }
   }
 }
 
-Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int columns, bool is_signed) {
+Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int columns,
+                  bool is_signed) {
   Vector to = a.zeros();
   const Xmm bytes = to.low128();
   for_byte_pieces(view, columns, [&](int first, int size, int64_t offset) {
@@ -275,7 +286,8 @@ Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int
   return to;
 }
 
-void store_bytes(Assembler& a, const Vector& value, const Pointer& to, const MatrixView& view, int columns) {
+void store_bytes(Assembler& a, const Vector& value, const Pointer& to, const MatrixView& view,
+                 int columns) {
   const Xmm bytes = value.low128();
   if (columns < view.with_padding(columns)) a.vandps(value, value, a.leading_ones(columns));
   if (a.is_avx512()) {

@@ -35,7 +35,8 @@ Vector load(Assembler& a, const Pointer& base, const Words& where);
 Vector load_contiguous(Assembler& a, const Pointer& from, int columns);
 
 /// One vector for each of `rows` rows. Needs up to four spare registers.
-std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixView& view, int rows, int columns);
+std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixView& view, int rows,
+                              int columns);
 
 /// Works lane by lane on a vector that is about to be stored at `where`.
 using BeforeStore = std::function<void(const Vector& value, const Words& where)>;
@@ -45,12 +46,15 @@ void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const
                 int columns, const BeforeStore& before_store = {});
 
 /// Starts fetching the cache lines of some rows into L1.
-void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows, int64_t columns);
+void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows,
+                   int64_t columns);
 
 /// A row of bytes, widened to s32 lanes.
-Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int columns, bool is_signed);
+Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int columns,
+                  bool is_signed);
 
 /// The low byte of each s32 lane. Overwrites `value`.
-void store_bytes(Assembler& a, const Vector& value, const Pointer& to, const MatrixView& view, int columns);
+void store_bytes(Assembler& a, const Vector& value, const Pointer& to, const MatrixView& view,
+                 int columns);
 
 }  // namespace shapejit::x86

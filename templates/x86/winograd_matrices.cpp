@@ -32,17 +32,20 @@ Coefficients powers(Fraction point, std::size_t count, Fraction scale) {
 }  // namespace
 
 WinogradMatrices::WinogradMatrices(int outputs) : output(outputs) {
-  const auto points = std::span(kPoints).first(outputs + 1);
+  const bool uses_infinity = outputs % 2 == 0;
+  const auto points = std::span(kPoints).first(uses_infinity ? outputs + 1 : outputs + 2);
   for (std::size_t i = 0; i < points.size(); ++i) {
     Fraction lagrange_scale = 1;
     for (const Fraction other : points) {
       if (other != points[i]) lagrange_scale = lagrange_scale / (points[i] - other);
     }
     input.push_back(vanishing_polynomial(points, i));
+    input.back().resize(outputs + 2);
     filter.push_back(powers(points[i], kTaps, lagrange_scale));
     const Coefficients column = powers(points[i], outputs, 1);
     for (int row = 0; row < outputs; ++row) output[row].push_back(column[row]);
   }
+  if (!uses_infinity) return;
   // At infinity, a polynomial's value is its leading coefficient.
   input.push_back(vanishing_polynomial(points, points.size()));
   filter.push_back({0, 0, 1});

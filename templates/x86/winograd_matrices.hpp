@@ -41,10 +41,10 @@ class Fraction {
 using Coefficients = std::vector<Fraction>;
 using Matrix = std::vector<Coefficients>;
 
-/// The interpolation points are 0, then pairs p and -p (1, 2, 1/2), then infinity. A point is a row
-/// of `input` and `filter`, and a column of `output`.
+/// The interpolation points are 0, then pairs p and -p (1, 2, 1/2), then infinity if m is even. A
+/// point is a row of `input` and `filter`, and a column of `output`.
 struct WinogradMatrices {
-  /// `outputs` is m: 2, 4 or 6.
+  /// `outputs` is m, up to 6.
   explicit WinogradMatrices(int outputs);
 
   Matrix input;   ///< B^T

@@ -77,7 +77,7 @@ void evaluate_at_points(Assembler& a, const Matrix& matrix, const Line& values,
     sink(point, at_plus);
     sink(point + 1, at_minus);
   }
-  sink(last, combine(a, matrix[last], values));
+  if (last % 2 == 1) sink(last, combine(a, matrix[last], values));
 }
 
 /// Applies the first `count` rows of a matrix whose columns are the points. Even rows need only the
@@ -109,8 +109,10 @@ struct Grid {
   }
 };
 
-void prefetch_line(Assembler& a, const Xbyak::Reg64& line, const TileMemory& memory, int pixels, int channels) {
-  if (memory.prefetch_bytes != 0) prefetch_rows(a, {line, memory.prefetch_bytes}, memory.line, pixels, channels);
+void prefetch_line(Assembler& a, const Xbyak::Reg64& line, const TileMemory& memory, int pixels,
+                   int channels) {
+  if (memory.prefetch_bytes != 0)
+    prefetch_rows(a, {line, memory.prefetch_bytes}, memory.line, pixels, channels);
 }
 
 Vector load_vector(Assembler& a, const Pointer& from) {
@@ -142,14 +144,15 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
     });
   };
   const auto transform_columns = [&](const Grid& halfway) {
-    a.repeat(points, {{halfway.corner.base, halfway.stride_bytes}, {a.rsi, positions.stride_bytes}}, [&] {
-      Line values(inputs);
-      for (int row = rows.begin; row < rows.end; ++row)
-        values[row] = load_vector(a, halfway(row, 0));
-      evaluate_at_points(a, matrix, values, [&](int point, const Vector& value) {
-        a.vmovaps(a.at(positions(point, 0)), value);
-      });
-    });
+    a.repeat(points, {{halfway.corner.base, halfway.stride_bytes}, {a.rsi, positions.stride_bytes}},
+             [&] {
+               Line values(inputs);
+               for (int row = rows.begin; row < rows.end; ++row)
+                 values[row] = load_vector(a, halfway(row, 0));
+               evaluate_at_points(a, matrix, values, [&](int point, const Vector& value) {
+                 a.vmovaps(a.at(positions(point, 0)), value);
+               });
+             });
   };
   return a.function([&] {
     a.with_stack(points * points * a.vector_bytes(), [&](const Xbyak::Reg64& stack) {
@@ -167,18 +170,21 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const Tile
   const int64_t line_bytes = memory.line_stride * kFloatBytes;
 
   const auto transform_columns = [&](const Grid& halfway) {
-    a.repeat(points, {{halfway.corner.base, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}}, [&] {
-      Line values;
-      for (int point = 0; point < points; ++point)
-        values.push_back(load_vector(a, positions(point, 0)));
-      int row = 0;
-      for (const Vector& value : interpolate(a, matrix, std::move(values), shape.rows.end)) {
-        a.vmovaps(a.at(halfway(row++, 0)), value);
-      }
-    });
+    a.repeat(
+        points, {{halfway.corner.base, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}},
+        [&] {
+          Line values;
+          for (int point = 0; point < points; ++point)
+            values.push_back(load_vector(a, positions(point, 0)));
+          int row = 0;
+          for (const Vector& value : interpolate(a, matrix, std::move(values), shape.rows.end)) {
+            a.vmovaps(a.at(halfway(row++, 0)), value);
+          }
+        });
   };
   const auto transform_rows = [&](const Grid& halfway) {
-    std::vector<Step> steps = {{halfway.corner.base, points * halfway.stride_bytes}, {a.rsi, line_bytes}};
+    std::vector<Step> steps = {{halfway.corner.base, points * halfway.stride_bytes},
+                               {a.rsi, line_bytes}};
     if (epilogue.residual) steps.push_back({a.rcx, line_bytes});
     a.repeat(shape.rows.end, steps, [&] {
       Line values;
@@ -186,7 +192,8 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const Tile
         values.push_back(load_vector(a, halfway(0, point)));
       prefetch_line(a, a.rsi, memory, points - 2, shape.channels);
       Line pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
-      apply_epilogue(a, epilogue, std::move(pixels), {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.line},
+      apply_epilogue(a, epilogue, std::move(pixels),
+                     {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.line},
                      shape.channels);
     });
   };

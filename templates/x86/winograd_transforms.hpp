@@ -38,7 +38,8 @@ struct TileMemory {
 
 /// `pixels` is the first pixel of the tile that exists.
 using InputTransform = void(const void* pixels, void* positions);
-using OutputTransform = void(const void* positions, void* pixels, const void* bias, const void* residual);
+using OutputTransform = void(const void* positions, void* pixels, const void* bias,
+                             const void* residual);
 
 /// Each returns its function's offset. A filter is transformed like a 3x3 tile of input whose
 /// channels are the filters.

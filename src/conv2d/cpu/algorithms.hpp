@@ -11,7 +11,8 @@ namespace shapejit::conv2d {
 using cpu::Partition;
 
 /// Takes any problem.
-void add_direct_plans(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa, Plans& plans);
+void add_direct_plans(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa,
+                      Plans& plans);
 
 /// F(outputs x outputs, 3 x 3).
 void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Plans& plans);

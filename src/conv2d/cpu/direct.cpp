@@ -20,20 +20,32 @@ class Direct final : public Executable {
         output_aligned_(b_.aligned(b_.geometry.group_outputs())) {
     x86::Assembler a(b_.vectors);
     products_.resize(std::max<int64_t>(b_.geometry.y.block, 2));
-    for (int64_t bundle = 0; bundle < std::min<int64_t>(b_.bundles.count(), b_.geometry.y.block); ++bundle) emit_bundle(a, bundle);
+    for (int64_t bundle = 0; bundle < std::min<int64_t>(b_.bundles.count(), b_.geometry.y.block);
+         ++bundle)
+      emit_bundle(a, bundle);
     emit_bundle(a, b_.bundles.count() - 1);
     const Nchw strides = b_.geometry.weight_strides();
     const cpu::Panels panels = b_.panels(1);
     for (int kind = 0; b_.numerics.is_float() && kind < b_.channels.kinds(); ++kind) {
-      pack_tap_[kind] = emit_copy(a, {b_.channels.size_of_kind(kind), b_.filters.total, {strides.c, strides.n}, panels.view(), panels.width, panels.panel_bytes()});
+      pack_tap_[kind] = emit_copy(a, {b_.channels.size_of_kind(kind),
+                                      b_.filters.total,
+                                      {strides.c, strides.n},
+                                      panels.view(),
+                                      panels.width,
+                                      panels.panel_bytes()});
     }
     code_ = a.finish(listings);
   }
 
   Footprint footprint() const override {
-    const std::string format = fmt::format("direct {} panel={} bundle={} channels={}", b_.numerics.name(), b_.panels(1).width, b_.bundles.part, b_.channels.part);
-    return {code_.size(), b_.staged ? input_.span() * b_.numerics.operand_bytes() : 0, threads_,
-            {.packed_bytes = b_.bundles.count() * b_.bundle_bytes(), .format = b_.geometry.packed_format(format)}};
+    const std::string format =
+        fmt::format("direct {} panel={} bundle={} channels={}", b_.numerics.name(),
+                    b_.panels(1).width, b_.bundles.part, b_.channels.part);
+    return {code_.size(),
+            b_.staged ? input_.span() * b_.numerics.operand_bytes() : 0,
+            threads_,
+            {.packed_bytes = b_.bundles.count() * b_.bundle_bytes(),
+             .format = b_.geometry.packed_format(format)}};
   }
 
   void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
@@ -41,7 +53,9 @@ class Direct final : public Executable {
       const int64_t groups = b_.bundles.size(bundle);
       for (int64_t group = 0; group < groups; ++group) pack_group(weights, bundle, group, packed);
       const cpu::Panels panels = b_.panels(groups);
-      for (int64_t at = 0; !b_.numerics.is_float() && at < panels.bytes_for(groups * b_.geometry.group_outputs()); at += panels.panel_bytes()) {
+      for (int64_t at = 0;
+           !b_.numerics.is_float() && at < panels.bytes_for(groups * b_.geometry.group_outputs());
+           at += panels.panel_bytes()) {
         panels.sum_columns(packed + at);
       }
     }
@@ -58,11 +72,12 @@ class Direct final : public Executable {
         const int64_t count = std::min(blocks - first, end - item);
         for (; patch.channels < stages_.count(); ++patch.channels) {
           const std::byte* input = fetch_input(call.x, patch, scalars, scratch);
-          for (int64_t block = first; block < first + count; ++block) multiply(call, patch, block, input, scalars);
+          for (int64_t block = first; block < first + count; ++block)
+            multiply(call, patch, block, input, scalars);
         }
         item += count;
       }
-});
+    });
   }
 
  private:
@@ -76,7 +91,9 @@ class Direct final : public Executable {
     std::size_t functions[cpu::Stages::kKinds][2][2][2] = {};
   };
 
-  int64_t first_filter(int64_t bundle) const { return b_.bundles.begin(bundle) * b_.geometry.group_outputs(); }
+  int64_t first_filter(int64_t bundle) const {
+    return b_.bundles.begin(bundle) * b_.geometry.group_outputs();
+  }
 
   /// Bundles differ in their code by where in a block they start, or by being a smaller last one.
   std::size_t kind_of(int64_t bundle) const {
@@ -91,9 +108,12 @@ class Direct final : public Executable {
         const int lines = kinds / 4;
         const int pixels = kinds / 2 % 2;
         const int filters = kinds % 2;
-        if (lines >= b_.lines.kinds() || pixels >= b_.pixels.kinds() || filters >= b_.filters.kinds()) continue;
+        if (lines >= b_.lines.kinds() || pixels >= b_.pixels.kinds() ||
+            filters >= b_.filters.kinds())
+          continue;
         products.functions[stages_.kind(channels)][lines][pixels][filters] = emit_product(
-            a, product(bundle, channels, b_.lines.size_of_kind(lines), b_.pixels.size_of_kind(pixels), b_.filters.size_of_kind(filters)));
+            a, product(bundle, channels, b_.lines.size_of_kind(lines),
+                       b_.pixels.size_of_kind(pixels), b_.filters.size_of_kind(filters)));
       }
     }
   }
@@ -102,14 +122,17 @@ class Direct final : public Executable {
     return std::min(b_.channels.size(block), b_.bundles.size(bundle) * b_.geometry.group_inputs());
   }
 
-  x86::Product product(int64_t bundle, int64_t channels, int64_t lines, int64_t pixels, int64_t filters) const {
+  x86::Product product(int64_t bundle, int64_t channels, int64_t lines, int64_t pixels,
+                       int64_t filters) const {
     const Geometry& geometry = b_.geometry;
     const Conv2d& conv = geometry.conv;
     const int64_t groups = b_.bundles.size(bundle);
     const cpu::Panels panels = b_.panels(groups);
     const int64_t bytes = b_.numerics.operand_bytes();
     // A stride that is never taken may be too large to multiply.
-    const auto times = [](int64_t count, int64_t step, int64_t stride) { return count > 1 ? step * stride : 0; };
+    const auto times = [](int64_t count, int64_t step, int64_t stride) {
+      return count > 1 ? step * stride : 0;
+    };
     const Nchw& strides = input_.strides;
     x86::MatrixView y = line_of(geometry.y, out_bytes_);
     y.phase = first_filter(bundle) % y.block;
@@ -119,7 +142,8 @@ class Direct final : public Executable {
             .rows = pixels,
             .columns = std::min(filters, groups * geometry.group_outputs()),
             .steps = b_.steps(channels_in(bundle, channels)),
-            .taps = {{conv.kernel.h, conv.dilation.h * strides.h * bytes}, {conv.kernel.w, conv.dilation.w * strides.w * bytes}},
+            .taps = {{conv.kernel.h, conv.dilation.h * strides.h * bytes},
+                     {conv.kernel.w, conv.dilation.w * strides.w * bytes}},
             .a = {times(pixels, conv.stride.w, strides.w), strides.c, input_.block, bytes},
             .a_line_bytes = times(lines, conv.stride.h, strides.h) * bytes,
             .panel_vectors = b_.panel_vectors,
@@ -131,7 +155,8 @@ class Direct final : public Executable {
             .epilogue = stages_.epilogue(channels, b_.numerics.epilogue(conv))};
   }
 
-  void pack_group(const std::byte* weights, int64_t bundle, int64_t group, std::byte* packed) const {
+  void pack_group(const std::byte* weights, int64_t bundle, int64_t group,
+                  std::byte* packed) const {
     const Geometry& geometry = b_.geometry;
     const int64_t groups = b_.bundles.size(bundle);
     const cpu::Panels panels = b_.panels(groups);
@@ -143,20 +168,26 @@ class Direct final : public Executable {
       const int64_t tap = piece % taps;
       const int64_t c = b_.channels.begin(block);
       const int64_t width = geometry.conv.kernel.w;
-      const std::byte* from = weights + geometry.weight_offset(k, c, tap / width, tap % width) * in_bytes_;
+      const std::byte* from =
+          weights + geometry.weight_offset(k, c, tap / width, tap % width) * in_bytes_;
       const int64_t step = c * taps + tap * b_.steps(channels_in(bundle, block));
       if (b_.numerics.is_float()) {
-        code_.function_at<x86::CopyFunction>(pack_tap_[b_.channels.kind(block)])(from, packed + panels.offset_of_step(step));
+        code_.function_at<x86::CopyFunction>(pack_tap_[b_.channels.kind(block)])(
+            from, packed + panels.offset_of_step(step));
       } else {
-        panels.place_bytes(from, {geometry.group_inputs(), strides.c}, {geometry.group_outputs(), strides.n},
-                           step * b_.numerics.depth() + group * geometry.group_inputs(), group * geometry.group_outputs(), packed);
+        panels.place_bytes(from, {geometry.group_inputs(), strides.c},
+                           {geometry.group_outputs(), strides.n},
+                           step * b_.numerics.depth() + group * geometry.group_inputs(),
+                           group * geometry.group_outputs(), packed);
       }
     }
   }
 
   Patch locate(int64_t index) const {
     const auto take = [&](const Partition& partition) {
-      return partition.part >= partition.total ? 0 : std::exchange(index, index / partition.count()) % partition.count();
+      return partition.part >= partition.total
+                 ? 0
+                 : std::exchange(index, index / partition.count()) % partition.count();
     };
     const int64_t bundle = take(b_.bundles);
     const int64_t pixels = take(b_.pixels);
@@ -165,44 +196,59 @@ class Direct final : public Executable {
   }
 
   /// The top left of a patch's input, in the caller's image or staged with its border.
-  const std::byte* fetch_input(const std::byte* images, const Patch& patch, const x86::Requantization& scalars, std::byte* scratch) const {
+  const std::byte* fetch_input(const std::byte* images, const Patch& patch,
+                               const x86::Requantization& scalars, std::byte* scratch) const {
     const Images& x = b_.geometry.x;
     const Window& window = b_.geometry.window;
     const int64_t top = b_.lines.begin(patch.lines) * window.stride.h - window.pad.top;
     const int64_t left = b_.pixels.begin(patch.pixels) * window.stride.w - window.pad.left;
-    const int64_t first = b_.bundles.begin(patch.bundle) * b_.geometry.group_inputs() + b_.channels.begin(patch.channels);
+    const int64_t first = b_.bundles.begin(patch.bundle) * b_.geometry.group_inputs() +
+                          b_.channels.begin(patch.channels);
     if (!b_.staged) return images + x.offset(patch.n, first, top, left) * in_bytes_;
 
     const int64_t count = channels_in(patch.bundle, patch.channels);
-    const Axis channels = x.layout == Layout::nhwc ? Axis{count, x.strides.c} : Axis{input_.block, 1};
+    const Axis channels =
+        x.layout == Layout::nhwc ? Axis{count, x.strides.c} : Axis{input_.block, 1};
     const int64_t width = input_.extents.w;
     const int64_t pixel = input_.strides.w;
     const int64_t bytes = b_.numerics.operand_bytes();
     std::byte* row = scratch;
     for (int64_t c = first; c < first + count; c += channels.extent) {
       for (int64_t h = top; h < top + input_.extents.h; ++h, row += width * pixel * bytes) {
-        const int64_t begin = h >= 0 && h < x.extents.h ? std::clamp<int64_t>(-left, 0, width) : width;
+        const int64_t begin =
+            h >= 0 && h < x.extents.h ? std::clamp<int64_t>(-left, 0, width) : width;
         const int64_t end = std::clamp<int64_t>(x.extents.w - left, begin, width);
         if (begin > 0) b_.numerics.fill_with_zero(row, begin * pixel, scalars);
-        if (end < width) b_.numerics.fill_with_zero(row + end * pixel * bytes, (width - end) * pixel, scalars);
+        if (end < width)
+          b_.numerics.fill_with_zero(row + end * pixel * bytes, (width - end) * pixel, scalars);
         if (begin == end) continue;
-        b_.numerics.convert(images + x.offset(patch.n, c, h, left + begin) * in_bytes_, {end - begin, x.strides.w}, channels,
-                            row + begin * pixel * bytes, pixel);
+        b_.numerics.convert(images + x.offset(patch.n, c, h, left + begin) * in_bytes_,
+                            {end - begin, x.strides.w}, channels, row + begin * pixel * bytes,
+                            pixel);
       }
     }
     return scratch;
   }
 
-  void multiply(const Call& call, const Patch& patch, int64_t block, const std::byte* input, x86::Requantization& scalars) const {
+  void multiply(const Call& call, const Patch& patch, int64_t block, const std::byte* input,
+                x86::Requantization& scalars) const {
     const int64_t k = first_filter(patch.bundle) + b_.filters.begin(block);
-    const int64_t offset = b_.geometry.y.offset(patch.n, k, b_.lines.begin(patch.lines), b_.pixels.begin(patch.pixels)) * out_bytes_;
+    const int64_t offset = b_.geometry.y.offset(patch.n, k, b_.lines.begin(patch.lines),
+                                                b_.pixels.begin(patch.pixels)) *
+                           out_bytes_;
     const cpu::Panels panels = b_.panels(b_.bundles.part);
-    const std::byte* filters = call.w + patch.bundle * bundle_bytes_ + block * block_bytes_ + panels.offset_of_step(b_.channels.begin(patch.channels) * b_.geometry.window.taps());
+    const std::byte* filters =
+        call.w + patch.bundle * bundle_bytes_ + block * block_bytes_ +
+        panels.offset_of_step(b_.channels.begin(patch.channels) * b_.geometry.window.taps());
     scalars.w_scale = offset_by(call.quantization->w_scale, k);
-    const auto& functions = products_[kind_of(patch.bundle)].functions[stages_.kind(patch.channels)];
-    code_.function_at<x86::ProductFunction>(functions[b_.lines.kind(patch.lines)][b_.pixels.kind(patch.pixels)][b_.filters.kind(block)])(
-        input, filters, call.y + offset, offset_by(call.bias, k * x86::kFloatBytes), offset_by(call.residual, offset), &scalars);
-    if (!output_aligned_ && patch.bundle == b_.bundles.count() - 1 && block == 0) clear_padding(call.y, patch);
+    const auto& functions =
+        products_[kind_of(patch.bundle)].functions[stages_.kind(patch.channels)];
+    code_.function_at<x86::ProductFunction>(functions[b_.lines.kind(patch.lines)][b_.pixels.kind(
+        patch.pixels)][b_.filters.kind(block)])(input, filters, call.y + offset,
+                                                offset_by(call.bias, k * x86::kFloatBytes),
+                                                offset_by(call.residual, offset), &scalars);
+    if (!output_aligned_ && patch.bundle == b_.bundles.count() - 1 && block == 0)
+      clear_padding(call.y, patch);
   }
 
   /// The channels after the last, when the micro-kernel's vectors do not line up with the blocks.
@@ -211,7 +257,8 @@ class Direct final : public Executable {
     const int64_t bytes = (round_up(y.extents.c, y.block) - y.extents.c) * out_bytes_;
     for (int64_t line = 0; bytes > 0 && line < b_.lines.size(patch.lines); ++line) {
       for (int64_t pixel = 0; pixel < b_.pixels.size(patch.pixels); ++pixel) {
-        const int64_t offset = y.offset(patch.n, y.extents.c, b_.lines.begin(patch.lines) + line, b_.pixels.begin(patch.pixels) + pixel);
+        const int64_t offset = y.offset(patch.n, y.extents.c, b_.lines.begin(patch.lines) + line,
+                                        b_.pixels.begin(patch.pixels) + pixel);
         std::memset(images + offset * out_bytes_, 0, bytes);
       }
     }

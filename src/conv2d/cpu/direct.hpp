@@ -26,7 +26,8 @@ struct DirectBlocking {
 
   /// Packed filters are [bundle][panel][block of channels][tap][channel][filter].
   cpu::Panels panels(int64_t groups) const {
-    return {numerics, int64_t{panel_vectors} * vectors.lanes(), geometry.window.taps() * steps(groups * geometry.group_inputs())};
+    return {numerics, int64_t{panel_vectors} * vectors.lanes(),
+            geometry.window.taps() * steps(groups * geometry.group_inputs())};
   }
   int64_t bundle_bytes() const { return panels(bundles.part).bytes_for(filters.total); }
 
@@ -38,7 +39,8 @@ struct DirectBlocking {
   /// A block of channels of a whole patch's input, as it is staged.
   Images patch_input() const {
     const Window& window = geometry.window;
-    return {{1, steps(channels.size(0)) * numerics.depth(), (lines.part - 1) * window.stride.h + window.reach().h,
+    return {{1, steps(channels.size(0)) * numerics.depth(),
+             (lines.part - 1) * window.stride.h + window.reach().h,
              (pixels.part - 1) * window.stride.w + window.reach().w},
             aligned(geometry.group_inputs()) ? geometry.conv.layout : Layout::nchw};
   }
@@ -47,8 +49,8 @@ struct DirectBlocking {
   x86::VectorType vectors;
   cpu::Numerics numerics;
   int panel_vectors;
-  Partition bundles;  ///< Of the groups.
-  Partition filters;  ///< Of a whole bundle, in whole panels; one part if it has several groups.
+  Partition bundles;     ///< Of the groups.
+  Partition filters;     ///< Of a whole bundle, in whole panels; one part if it has several groups.
   Partition channels{};  ///< Of a whole bundle; one part for integers.
   Partition lines{};
   Partition pixels{};  ///< Of a line.

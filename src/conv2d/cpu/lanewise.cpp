@@ -1,4 +1,5 @@
-// Plans and drives templates/x86/lanewise_conv. A work item is one output row of a chunk of channels.
+// Plans and drives templates/x86/lanewise_conv. A work item is one output row of a chunk of
+// channels.
 #include <algorithm>
 #include <array>
 
@@ -22,7 +23,8 @@ struct LanewiseBlocking {
   cpu::Cycles estimate() const {
     constexpr double kPerCall = 30;
     const double outputs = real(geometry.pixels() * ceil_div(geometry.conv.k, vectors.lanes()));
-    return {outputs * real(geometry.reduction() + 1) / 2, real(items()) * kPerCall, cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry))};
+    return {outputs * real(geometry.reduction() + 1) / 2, real(items()) * kPerCall,
+            cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry))};
   }
 
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
@@ -34,7 +36,8 @@ struct LanewiseBlocking {
 
 class Lanewise final : public Executable {
  public:
-  Lanewise(const LanewiseBlocking& blocking, int threads, Listings* listings) : b_(blocking), threads_(threads) {
+  Lanewise(const LanewiseBlocking& blocking, int threads, Listings* listings)
+      : b_(blocking), threads_(threads) {
     const int64_t height = b_.geometry.y.extents.h;
     std::array<bool, kLargestKernel + 1> occurs{};
     for (int64_t row = 0; row < std::min(height, kLargestPad + 1); ++row) {
@@ -43,17 +46,20 @@ class Lanewise final : public Executable {
     x86::Assembler a(b_.vectors);
     for (int64_t count = 0; count <= kLargestKernel; ++count) {
       for (int kind = 0; occurs[count] && kind < b_.channels.kinds(); ++kind) {
-        functions_[count][kind] = emit_lanewise_row(a, row_of(count, b_.channels.size_of_kind(kind)));
+        functions_[count][kind] =
+            emit_lanewise_row(a, row_of(count, b_.channels.size_of_kind(kind)));
       }
     }
     code_ = a.finish(listings);
   }
 
   Footprint footprint() const override {
-    return {.code_bytes = code_.size(),
-            .useful_threads = threads_,
-            .packed_w = {.packed_bytes = ceil_div(b_.geometry.conv.k, b_.vectors.lanes()) * b_.vector_bytes(),
-                         .format = b_.geometry.packed_format(fmt::format("lanewise {}", b_.vectors.lanes()))}};
+    return {
+        .code_bytes = code_.size(),
+        .useful_threads = threads_,
+        .packed_w = {
+            .packed_bytes = ceil_div(b_.geometry.conv.k, b_.vectors.lanes()) * b_.vector_bytes(),
+            .format = b_.geometry.packed_format(fmt::format("lanewise {}", b_.vectors.lanes()))}};
   }
 
   void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
@@ -65,7 +71,8 @@ class Lanewise final : public Executable {
       float* to = reinterpret_cast<float*>(packed + k / lanes * b_.vector_bytes()) + k % lanes;
       geometry.for_each_weight(k, [&](int64_t position, int64_t offset) {
         const int64_t tap = position / group;
-        to[((tap / width * group + position % group) * width + tap % width) * lanes] = reinterpret_cast<const float*>(weights)[offset];
+        to[((tap / width * group + position % group) * width + tap % width) * lanes] =
+            reinterpret_cast<const float*>(weights)[offset];
       });
     }
   }
@@ -87,8 +94,9 @@ class Lanewise final : public Executable {
           const TapRows taps = tap_rows(row);
           const int64_t offset = (plane + row * geometry.y.strides.h) * kFloatBytes;
           code_.function_at<x86::LanewiseFunction>(functions_[taps.count][kind])(
-              x + taps.image_row * geometry.x.strides.h * kFloatBytes, w + taps.first * tap_row_bytes,
-              call.y + offset, offset_by(call.bias, c * kFloatBytes), offset_by(call.residual, offset));
+              x + taps.image_row * geometry.x.strides.h * kFloatBytes,
+              w + taps.first * tap_row_bytes, call.y + offset,
+              offset_by(call.bias, c * kFloatBytes), offset_by(call.residual, offset));
         }
       }
     });
@@ -144,18 +152,19 @@ std::unique_ptr<Executable> LanewiseBlocking::emit(int threads, Listings* listin
 void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
   const Conv2d& conv = geometry.conv;
   const int64_t group = geometry.group_inputs();
-  if (conv.dtype != DType::f32 || conv.groups == 1 || group != geometry.group_outputs() || 8 % group != 0 ||
-      std::max(conv.kernel.h, conv.kernel.w) > kLargestKernel ||
+  if (conv.dtype != DType::f32 || conv.groups == 1 || group != geometry.group_outputs() ||
+      8 % group != 0 || std::max(conv.kernel.h, conv.kernel.w) > kLargestKernel ||
       std::max({conv.pad.top, conv.pad.left, conv.pad.bottom, conv.pad.right}) > kLargestPad) {
     return;
   }
   const x86::VectorType vectors(isa);
-  // A chunk's rows stay in L1 for the output rows that share them, yet pay for a call. In nhwc it takes
-  // two cache lines of a pixel at least.
+  // A chunk's rows stay in L1 for the output rows that share them, yet pay for a call. In nhwc it
+  // takes two cache lines of a pixel at least.
   constexpr int64_t kRowFloats = 896;
   const int64_t unit = conv.layout == Layout::nhwc ? 32 : vectors.lanes();
   const int64_t chunk = std::max<int64_t>(kRowFloats / conv.x.w / unit, 1) * unit;
-  plans.push_back(cpu::plan_of(LanewiseBlocking{geometry, vectors, {conv.k, std::min(chunk, conv.k)}}));
+  plans.push_back(
+      cpu::plan_of(LanewiseBlocking{geometry, vectors, {conv.k, std::min(chunk, conv.k)}}));
 }
 
 }  // namespace shapejit::conv2d

@@ -1,5 +1,5 @@
-// Per-sample filters are new at every call, so each thread packs an image's filters into its scratch
-// and then runs any of the ordinary algorithms on that image.
+// Per-sample filters are new at every call, so each thread packs an image's filters into its
+// scratch and then runs any of the ordinary algorithms on that image.
 #include <cstring>
 
 #include "src/conv2d/cpu/algorithms.hpp"
@@ -12,7 +12,8 @@ class PerSample final : public Executable {
   PerSample(const Geometry& geometry, std::unique_ptr<Executable> one_image, int threads)
       : geometry_(geometry),
         one_image_(std::move(one_image)),
-        packed_bytes_(round_up(one_image_->footprint().packed_w.packed_bytes, Team::kScratchAlignment)),
+        packed_bytes_(
+            round_up(one_image_->footprint().packed_w.packed_bytes, Team::kScratchAlignment)),
         threads_(threads) {}
 
   Footprint footprint() const override {
@@ -53,7 +54,9 @@ class PerSamplePlan final : public Plan {
       : geometry_(geometry), one_image_(std::move(one_image)) {}
 
   std::string name() const override { return one_image_->name() + " per_sample"; }
-  double estimated_seconds() const override { return one_image_->estimated_seconds() * real(geometry_.conv.x.n); }
+  double estimated_seconds() const override {
+    return one_image_->estimated_seconds() * real(geometry_.conv.x.n);
+  }
   std::string reason() const override { return "for each image, " + one_image_->reason(); }
 
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {

@@ -10,13 +10,14 @@ namespace {
 
 using x86::kFloatBytes;
 
-/// A tile is too many short rows for the hardware's prefetchers. Along a long row of blocked channels,
-/// the tile after next is fetched; otherwise this tile's next vector of channels.
+/// A tile is too many short rows for the hardware's prefetchers. Along a long row of blocked
+/// channels, the tile after next is fetched; otherwise this tile's next vector of channels.
 int64_t prefetch_bytes(const Images& images, const WinogradBlocking& blocking) {
   constexpr int64_t kTilesOfALongRow = 8;
   if (images.layout == Layout::nchw || images.span() * kFloatBytes < cpu::l2_bytes() / 2) return 0;
   const bool along_row = images.block > 1 && blocking.grid.w >= kTilesOfALongRow;
-  return along_row ? line_of(images).bytes_to(2 * blocking.outputs + 1, 0) : line_of(images).bytes_to(0, blocking.vectors.lanes());
+  return along_row ? line_of(images).bytes_to(2 * blocking.outputs + 1, 0)
+                   : line_of(images).bytes_to(0, blocking.vectors.lanes());
 }
 
 /// The tiles of the input or of the output, with a transform for each way that a tile can be cut.
@@ -32,11 +33,12 @@ class TiledImages {
         rows_(blocking.grid.h, blocking.outputs, side, pad.top, images.extents.h),
         columns_(blocking.grid.w, blocking.outputs, side, pad.left, images.extents.w),
         vectors_{images.extents.c / blocking.geometry.conv.groups, blocking.vectors.lanes()},
- prefetch_bytes_(prefetch_bytes(images, blocking)) {}
+        prefetch_bytes_(prefetch_bytes(images, blocking)) {}
 
   template <class Emit>
   void emit_transforms(int64_t position_stride, const Emit& emit) {
-    const x86::TileMemory memory{line_of(images_), images_.strides.h, position_stride, prefetch_bytes_};
+    const x86::TileMemory memory{line_of(images_), images_.strides.h, position_stride,
+                                 prefetch_bytes_};
     for (const x86::Interval rows : rows_.cuts()) {
       for (const x86::Interval columns : columns_.cuts()) {
         for (int kind = 0; kind < vectors_.kinds(); ++kind) {
@@ -54,7 +56,9 @@ class TiledImages {
   }
 
   const Partition& vectors() const { return vectors_; }
-  int64_t first_channel(int64_t group, int64_t vector) const { return group * vectors_.total + vectors_.begin(vector); }
+  int64_t first_channel(int64_t group, int64_t vector) const {
+    return group * vectors_.total + vectors_.begin(vector);
+  }
   int64_t offset_of(int64_t channel) const { return images_.offset(0, channel, 0, 0); }
   std::size_t function(const Tile& tile, int kind) const { return functions_[tile.first + kind]; }
 
@@ -82,11 +86,13 @@ class Winograd final : public Executable {
       return emit_input_transform(a, matrices.input, shape, memory);
     });
     y_.emit_transforms(product_stride_, [&](const auto& shape, const auto& memory) {
-      return emit_output_transform(a, matrices.output, shape, memory, float_epilogue(b_.geometry.conv));
+      return emit_output_transform(a, matrices.output, shape, memory,
+                                   float_epilogue(b_.geometry.conv));
     });
     for (int tiles = 0; tiles < b_.tiles.kinds(); ++tiles) {
       for (int filters = 0; filters < b_.filters.kinds(); ++filters) {
-        products_[tiles][filters] = emit_product(a, product(b_.tiles.size_of_kind(tiles), b_.filters.size_of_kind(filters)));
+        products_[tiles][filters] = emit_product(
+            a, product(b_.tiles.size_of_kind(tiles), b_.filters.size_of_kind(filters)));
       }
     }
     const Nchw strides = b_.geometry.weight_strides();
@@ -99,9 +105,13 @@ class Winograd final : public Executable {
   }
 
   Footprint footprint() const override {
-    const std::string format = fmt::format("winograd{} filters={} panel={}", b_.outputs, b_.filters.part, b_.panel());
-    return {code_.size(), (b_.input_floats() + b_.product_floats()) * kFloatBytes, threads_,
-            {.packed_bytes = b_.packed_floats() * kFloatBytes, .format = b_.geometry.packed_format(format)}};
+    const std::string format =
+        fmt::format("winograd{} filters={} panel={}", b_.outputs, b_.filters.part, b_.panel());
+    return {code_.size(),
+            (b_.input_floats() + b_.product_floats()) * kFloatBytes,
+            threads_,
+            {.packed_bytes = b_.packed_floats() * kFloatBytes,
+             .format = b_.geometry.packed_format(format)}};
   }
 
   void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
@@ -111,11 +121,15 @@ class Winograd final : public Executable {
       const int64_t group = index / vectors.count();
       const int64_t vector = index % vectors.count();
       const int64_t in_block = vectors.begin(vector) % b_.filters.part;
-      float* to = reinterpret_cast<float*>(packed) + b_.packed_offset(group, vectors.begin(vector) / b_.filters.part, 0) +
+      float* to = reinterpret_cast<float*>(packed) +
+                  b_.packed_offset(group, vectors.begin(vector) / b_.filters.part, 0) +
                   in_block / b_.panel() * b_.panel() * channels + in_block % b_.panel();
-      auto* transform = code_.function_at<x86::InputTransform>(filter_transforms_[vectors.kind(vector)]);
+      auto* transform =
+          code_.function_at<x86::InputTransform>(filter_transforms_[vectors.kind(vector)]);
       for (int64_t c = 0; c < channels; ++c) {
-        transform(weights + b_.geometry.weight_offset(y_.first_channel(group, vector), c, 0, 0) * kFloatBytes, to + c * b_.panel());
+        transform(weights + b_.geometry.weight_offset(y_.first_channel(group, vector), c, 0, 0) *
+                                kFloatBytes,
+                  to + c * b_.panel());
       }
     }
   }
@@ -128,12 +142,14 @@ class Winograd final : public Executable {
       std::span<Tile> tiles;
       for (int64_t index = begin; index < end; ++index) {
         const int64_t blocks = b_.filters.count();
-        const Item item{index / blocks / b_.geometry.conv.groups, index / blocks % b_.geometry.conv.groups, index % blocks};
+        const Item item{index / blocks / b_.geometry.conv.groups,
+                        index / blocks % b_.geometry.conv.groups, index % blocks};
         if (index == begin || (item.group == 0 && item.filter_block == 0)) {
           tiles = std::span(storage).first(b_.tiles.size(item.tile_block));
           locate(b_.tiles.begin(item.tile_block), tiles);
         }
-        if (index == begin || item.filter_block == 0) transform_input(tiles, item.group, call.x, inputs);
+        if (index == begin || item.filter_block == 0)
+          transform_input(tiles, item.group, call.x, inputs);
         multiply(item, inputs, call.w, products);
         transform_output(tiles, item, products, call);
       }
@@ -160,10 +176,11 @@ class Winograd final : public Executable {
             .b_panel_bytes = b_.panel() * channels * kFloatBytes,
             .prefetch_b = true,
             .c = scratch,
-            .prefetch_c = (b_.input_floats() + b_.product_floats()) * kFloatBytes > cpu::l2_bytes() / 2};
+            .prefetch_c =
+                (b_.input_floats() + b_.product_floats()) * kFloatBytes > cpu::l2_bytes() / 2};
   }
 
-void locate(int64_t first, std::span<Tile> tiles) const {
+  void locate(int64_t first, std::span<Tile> tiles) const {
     int64_t column = first % b_.grid.w;
     int64_t row = first / b_.grid.w % b_.grid.h;
     int64_t image = first / b_.grid.w / b_.grid.h;
@@ -177,28 +194,35 @@ void locate(int64_t first, std::span<Tile> tiles) const {
     }
   }
 
-  void transform_input(std::span<const Tile> tiles, int64_t group, const std::byte* x, float* inputs) const {
+  void transform_input(std::span<const Tile> tiles, int64_t group, const std::byte* x,
+                       float* inputs) const {
     for (int64_t vector = 0; vector < x_.vectors().count(); ++vector) {
       const int64_t channels = x_.offset_of(x_.first_channel(group, vector));
       float* to = inputs + vector * b_.tiles.part * lanes_;
       const int kind = x_.vectors().kind(vector);
       for (const Tile& tile : tiles) {
-        code_.function_at<x86::InputTransform>(x_.function(tile.x, kind))(x + (channels + tile.x.offset) * kFloatBytes, to);
+        code_.function_at<x86::InputTransform>(x_.function(tile.x, kind))(
+            x + (channels + tile.x.offset) * kFloatBytes, to);
         to += lanes_;
       }
     }
   }
 
-  void multiply(const Item& item, const float* inputs, const std::byte* packed, float* products) const {
-    auto* product = code_.function_at<x86::ProductFunction>(products_[b_.tiles.kind(item.tile_block)][b_.filters.kind(item.filter_block)]);
-    const std::byte* filters = packed + b_.packed_offset(item.group, item.filter_block, 0) * kFloatBytes;
+  void multiply(const Item& item, const float* inputs, const std::byte* packed,
+                float* products) const {
+    auto* product = code_.function_at<x86::ProductFunction>(
+        products_[b_.tiles.kind(item.tile_block)][b_.filters.kind(item.filter_block)]);
+    const std::byte* filters =
+        packed + b_.packed_offset(item.group, item.filter_block, 0) * kFloatBytes;
     const int64_t filter_stride = b_.packed_offset(0, 0, 1) * kFloatBytes;
     for (int64_t position = 0; position < b_.positions(); ++position) {
-      product(inputs + position * input_stride_, filters + position * filter_stride, products + position * product_stride_, nullptr, nullptr, nullptr);
+      product(inputs + position * input_stride_, filters + position * filter_stride,
+              products + position * product_stride_, nullptr, nullptr, nullptr);
     }
   }
 
-  void transform_output(std::span<const Tile> tiles, const Item& item, const float* products, const Call& call) const {
+  void transform_output(std::span<const Tile> tiles, const Item& item, const float* products,
+                        const Call& call) const {
     for (int64_t filter = 0; filter < b_.filters.size(item.filter_block); filter += lanes_) {
       const int64_t vector = (b_.filters.begin(item.filter_block) + filter) / lanes_;
       const int64_t k = y_.first_channel(item.group, vector);
@@ -208,7 +232,8 @@ void locate(int64_t first, std::span<Tile> tiles) const {
       for (const Tile& tile : tiles) {
         const int64_t offset = (channels + tile.y.offset) * kFloatBytes;
         code_.function_at<x86::OutputTransform>(y_.function(tile.y, kind))(
-            from, call.y + offset, offset_by(call.bias, k * kFloatBytes), offset_by(call.residual, offset));
+            from, call.y + offset, offset_by(call.bias, k * kFloatBytes),
+            offset_by(call.residual, offset));
         from += lanes_;
       }
     }

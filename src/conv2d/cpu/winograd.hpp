@@ -1,8 +1,8 @@
 // Winograd convolution with its three stages fused over blocks of tiles.
 //
-// For a block of tiles a thread transforms a group's input once. Then, for each block of filters, it
-// multiplies at every position (tiles x channels by channels x filters) and transforms the products
-// into output. Both intermediates stay in its scratch, as [position][vector][tile][lane].
+// For a block of tiles a thread transforms a group's input once. Then, for each block of filters,
+// it multiplies at every position (tiles x channels by channels x filters) and transforms the
+// products into output. Both intermediates stay in its scratch, as [position][vector][tile][lane].
 #pragma once
 
 #include <memory>
@@ -33,7 +33,8 @@ struct WinogradBlocking {
 
   /// Packed filters are [group][filter block][position][panel][channel][filter].
   int64_t packed_offset(int64_t group, int64_t filter_block, int64_t position) const {
-    return ((group * filters.count() + filter_block) * positions() + position) * filters.part * geometry.group_inputs();
+    return ((group * filters.count() + filter_block) * positions() + position) * filters.part *
+           geometry.group_inputs();
   }
   int64_t packed_floats() const { return packed_offset(geometry.conv.groups, 0, 0); }
 

@@ -1,8 +1,8 @@
 // Plans, specializes and launches templates/cuda/conv2d.cu.
 #include <array>
 #include <cstdlib>
-#include <numeric>
 #include <memory>
+#include <numeric>
 
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/function.hpp"
@@ -112,11 +112,12 @@ class ImplicitGemm final : public Executable {
   ImplicitGemm(const Setting& setting, const Tiling& tiling, const std::string& cubin)
       : setting_(setting), tiling_(tiling), cubin_bytes_(cubin.size()) {
     if (setting.device < 0) return;
-    function_ = std::make_unique<cuda::Function>(setting.device, cubin, "shapejit_conv2d",
-                      cuda::LaunchShape{static_cast<unsigned>(tiling.blocks(setting.product)),
-                                        static_cast<unsigned>(tiling.threads()),
-                                        static_cast<unsigned>(tiling.shared_bytes()),
-                                        setting.gpu.is_hopper_or_later()});
+    function_ = std::make_unique<cuda::Function>(
+        setting.device, cubin, "shapejit_conv2d",
+        cuda::LaunchShape{static_cast<unsigned>(tiling.blocks(setting.product)),
+                          static_cast<unsigned>(tiling.threads()),
+                          static_cast<unsigned>(tiling.shared_bytes()),
+                          setting.gpu.is_hopper_or_later()});
   }
 
   Footprint footprint() const override {
@@ -126,8 +127,8 @@ class ImplicitGemm final : public Executable {
     // The driver keeps a copy of the cubin, and the device another.
     return {.code_bytes = 2 * cubin_bytes_,
             .packed_w = {product.columns * product.reduction * kElementBytes,
-                        tiling_.packed_elements(product) * kElementBytes,
-                        setting_.geometry.packed_format(format)}};
+                         tiling_.packed_elements(product) * kElementBytes,
+                         setting_.geometry.packed_format(format)}};
   }
 
   void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
@@ -187,8 +188,10 @@ void check_supported(const Geometry& geometry) {
   require<UnsupportedProblem>(conv.dtype == DType::f16 || conv.dtype == DType::bf16, "dtype",
                               "conv2d on CUDA takes f16 or bf16, not {}", to_text(conv.dtype));
   require<UnsupportedProblem>(!conv.out_dtype, "out_dtype", "must be the same as dtype on CUDA");
-  require<UnsupportedProblem>(conv.groups == 1, "groups", "conv2d on CUDA takes 1, not {}", conv.groups);
-  require<UnsupportedProblem>(!conv.per_sample, "per_sample", "conv2d on CUDA takes shared filters only");
+  require<UnsupportedProblem>(conv.groups == 1, "groups", "conv2d on CUDA takes 1, not {}",
+                              conv.groups);
+  require<UnsupportedProblem>(!conv.per_sample, "per_sample",
+                              "conv2d on CUDA takes shared filters only");
   require<UnsupportedProblem>(conv.layout == Layout::nhwc, "layout",
                               "conv2d on CUDA takes nhwc, not {}", to_text(conv.layout));
   require<UnsupportedProblem>(conv.algo == ConvAlgo::automatic || conv.algo == ConvAlgo::direct,
