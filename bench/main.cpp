@@ -14,7 +14,6 @@ struct Arguments {
   std::vector<std::string> manifests;
   std::vector<std::string> overrides;
   std::string target = "cpu";
-  std::string skip;
   std::string json_file;
   int threads = 1;
   int rounds = RaceRules().rounds;
@@ -60,7 +59,6 @@ int run(const Arguments& arguments) {
     const auto rows = read_manifest(manifest, arguments.overrides);
     Scoreboard board(std::filesystem::path(manifest).stem().string());
     for (const ManifestRow& row : rows) {
-      if (!arguments.skip.empty() && row.name == arguments.skip) continue;
       try {
         board.add(row, race(runtime, row.problem, peers, rules));
       } catch (const std::exception& error) {
@@ -82,7 +80,6 @@ int parse_and_run(int argc, char** argv) {
   app.add_option("--target", arguments.target, "cpu (default), cpu:avx2, cuda, ...");
   app.add_option("--set", arguments.overrides, "Override a field, as FIELD=VALUE")
       ->allow_extra_args(false);
-  app.add_option("--skip", arguments.skip, "Leave out the row of this name");
   app.add_option("--threads", arguments.threads, "CPU threads (default 1)")
       ->check(CLI::PositiveNumber);
   app.add_option("--rounds", arguments.rounds, "Measurements behind each median")

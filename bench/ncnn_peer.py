@@ -128,7 +128,9 @@ def main() -> None:
         ours, *theirs = np.median(samples, axis=0) * 1e6
         totals += int(row["count"]) * np.array([ours, min(theirs)])
         print(f"{row['name']:<16} {ours:>10.1f} {min(theirs):>10.1f} {min(theirs) / ours:>6.2f}")
-    print(f"{'sum by count':<16} {totals[0]:>10.1f} {totals[1]:>10.1f} {totals[1] / totals[0]:>6.2f}")
+    print(
+        f"{'sum by count':<16} {totals[0]:>10.1f} {totals[1]:>10.1f} {totals[1] / totals[0]:>6.2f}"
+    )
 
 
 if __name__ == "__main__":

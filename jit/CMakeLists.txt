@@ -1,4 +1,5 @@
 add_library(shapejit_jit STATIC
+  compiler_scope.cpp
   files.cpp
   cache/disk_cache.cpp
   cache/entry.cpp
@@ -22,7 +23,7 @@ else()
 endif()
 
 # Apart from the rest, so that only the shared library links LLVM.
-add_library(shapejit_orc STATIC orc/linked_object.cpp orc/specializer.cpp)
+add_library(shapejit_orc STATIC orc/linker.cpp orc/specializer.cpp)
 target_include_directories(shapejit_orc SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 llvm_map_components_to_libnames(llvm_libraries OrcJIT Passes BitReader X86CodeGen)
-target_link_libraries(shapejit_orc PRIVATE ${llvm_libraries})
+target_link_libraries(shapejit_orc PRIVATE shapejit_jit ${llvm_libraries})

@@ -18,7 +18,9 @@ add_custom_command(OUTPUT ${identity} DEPENDS ${generator_files} ${script} VERBA
 
 add_library(shapejit SHARED ${library_sources} ${identity})
 add_library(shapejit::shapejit ALIAS shapejit)
-set_target_properties(shapejit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Public structs grow from one minor version to the next: programs are recompiled, never rewritten.
+set_target_properties(shapejit PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_include_directories(shapejit PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(shapejit INTERFACE cxx_std_17)
 target_link_libraries(shapejit PRIVATE shapejit_templates shapejit_orc OpenMP::OpenMP_CXX)

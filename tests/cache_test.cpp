@@ -61,6 +61,8 @@ TEST(MemoryCache, EvictsTheLeastRecentlyUsedAndLetsItLive) {
   EXPECT_EQ(evicted.use_count(), 1);
   EXPECT_NE(memo.get("bb"), evicted);
   EXPECT_EQ(memo.get("too large").use_count(), 1);
+  memo.get("bb");
+  EXPECT_EQ(memo.builds, 5);
 }
 
 TEST(MemoryCache, BuildsAKeyOnceAndOutsideTheLock) {
@@ -133,7 +135,7 @@ TEST(DiskCache, RemovesOnlyStaleDrafts) {
   const fs::path entry = disk.path_of(sample_entry().key);
   disk.store(sample_entry());
   const fs::path live = entry.string() + ".1.tmp";
-  const fs::path stale = entry.string() + ".2.tmp";
+  const fs::path stale = entry.parent_path() / "other.kernel.2.tmp";
   const fs::path foreign = entry.parent_path() / "zz.tmp";
   for (const fs::path& file : {live, stale, foreign}) {
     write_file(file, "half");
@@ -193,6 +195,18 @@ TEST_F(CachedKernels, ADamagedEntryIsRebuilt) {
   flipped[flipped.size() / 2] ^= 1;
   for (const std::string& damaged : {""s, flipped.substr(0, flipped.size() / 2), flipped}) {
     write_file(file, damaged);
+    EXPECT_EQ(origin(), Origin::compiled);
+    EXPECT_EQ(origin(), Origin::disk);
+  }
+}
+
+TEST_F(CachedKernels, AnIntactEntryThatWillNotLoadIsRebuilt) {
+  origin();
+  const fs::path file = folder.files().at(0);
+  cache::Entry entry = cache::decode(read_file(file)).value_or(cache::Entry{});
+  for (const std::vector<std::string>& objects : {std::vector{"not ELF"s}, {}}) {
+    entry.objects = objects;
+    write_file(file, cache::encode(entry));
     EXPECT_EQ(origin(), Origin::compiled);
     EXPECT_EQ(origin(), Origin::disk);
   }

@@ -22,7 +22,6 @@ TEST_P(Conv2dSweep, RandomProblems) {
 }
 
 TEST_P(Conv2dSweep, EveryPlan) {
-  constexpr int kAll = 1000;
   check({fitted({.x = {2, 128, 13, 11},
                  .k = 200,
                  .kernel = 3,
@@ -35,7 +34,7 @@ TEST_P(Conv2dSweep, EveryPlan) {
                  .stride = 2,
                  .pad = 3,
                  .act = Activation::relu})},
-        kAll);
+        kEveryPlan);
 }
 
 TEST_P(Conv2dSweep, PaddingUpToWiderThanTheKernel) {
@@ -58,6 +57,17 @@ TEST_P(Conv2dSweep, ALongSignalWithLongFilters) {
   check({fitted({.x = {1, 1, 1, 241408}, .k = 256, .kernel = {1, 769}, .stride = {1, 64}})});
 }
 
+TEST_P(Conv2dSweep, WindowsFarSparserThanTheImage) {
+  constexpr int64_t kFar = (1 << 30) - 1;
+  const std::vector<Problem> problems = {
+      fitted({.x = {1, 4, 1, 1}, .k = 1, .kernel = 2, .dilation = kFar, .pad = {kFar, kFar, 0, 0}}),
+      fitted({.x = {1, 64, 8, 8}, .k = 8, .kernel = 3, .dilation = 1000, .pad = 1000}),
+      fitted({.x = {1, 8, 1, 1}, .k = 8, .kernel = 1, .stride = 10000, .pad = 10000})};
+  check(problems);
+  for (const Problem& problem : problems)
+    EXPECT_LT(diskless_runtime(1).compile(problem, target()).workspace_size(), 1 << 20);
+}
+
 TEST_P(Conv2dSweep, RealLayers) {
   std::vector<Problem> problems;
   for (const ManifestRow& row :
@@ -65,6 +75,28 @@ TEST_P(Conv2dSweep, RealLayers) {
     problems.emplace_back(fitted(*row.problem.as<Conv2d>()));
   }
   check(problems);
+}
+
+class CpuConv2dSweep : public Conv2dSweep {};
+RUN_ON_CPUS(CpuConv2dSweep);
+
+TEST_P(CpuConv2dSweep, GroupedAndQuantizedRealLayers) {
+  std::vector<Problem> problems;
+  for (const char* network : {"bench/workloads/mobilenet_v2.txt", "bench/workloads/resnext.txt"}) {
+    for (const ManifestRow& row : read_manifest(network, {"bias=1", "act=relu6"})) {
+      Conv2d conv = fitted(*row.problem.as<Conv2d>());
+      problems.emplace_back(conv);
+      conv.layout = random.pick({Layout::nhwc, Layout::nchw4});
+      random.make_quantized(conv);
+      if (conv.groups > 1) problems.emplace_back(conv);
+    }
+  }
+  check(problems, 0);
+}
+
+TEST_P(CpuConv2dSweep, MoreGroupsThanSixteenBitsCount) {
+  check({fitted({.x = {1, 65537, 3, 3}, .k = 65537, .kernel = 3, .groups = 65537}),
+         "conv2d x=1x65535x2x2 k=65535 kernel=2 groups=65535 layout=nchw4 dtype=s8"});
 }
 
 class WinogradSweep : public Conv2dSweep {};
@@ -85,8 +117,29 @@ TEST_P(WinogradSweep, EveryBorderAndChannelTail) {
       random.choose_epilogue(conv);
       problems.emplace_back(conv);
     }
+    problems.emplace_back(
+        fitted({.x = {1, 9, 5, 4}, .k = 9, .kernel = 3, .pad = {20, 7, 9, 15}, .algo = algo}));
     check(problems, 0);
   }
+}
+
+TEST_P(WinogradSweep, EveryTileSizeThatOnlyThePlannerChooses) {
+  std::vector<Problem> problems;
+  for (int64_t size = 0; size < 144; ++size) {
+    const int64_t groups = random.pick({1, 1, 2});
+    Conv2d conv =
+        fitted({.x = {1, groups > 1 ? 16 : random.pick({3, 8, 17}), size / 12 * 2 + 3,
+                      size % 12 * 2 + random.between(3, 4)},
+                .k = groups > 1 ? 48 : random.pick({7, 8, 33}),
+                .kernel = 3,
+                .stride = random.pick({1, 2, 2}),
+                .pad = {random.between(0, 2), random.between(0, 2), random.between(0, 2), 1},
+                .groups = groups,
+                .flip = random.one_in(2)});
+    random.choose_epilogue(conv);
+    problems.emplace_back(conv);
+  }
+  check(problems, kEveryPlan);
 }
 
 TEST_P(WinogradSweep, DeepLayers) {
@@ -103,7 +156,9 @@ std::vector<float> convolve(const Conv2d& conv, const Target& target, const std:
                             const std::vector<float>& w, std::size_t outputs) {
   const Kernel kernel = diskless_runtime().compile(conv, target);
   std::vector<float> y(outputs, NAN);
-  kernel({.x = x.data(), .w = kernel.pack(w.data()), .y = y.data()}, {kernel.make_workspace()});
+  const Packed packed = kernel.pack(w.data());
+  const Buffer workspace = kernel.make_workspace();
+  kernel({.x = x.data(), .w = packed, .y = y.data()}, {workspace});
   return y;
 }
 
@@ -127,6 +182,25 @@ TEST_P(Conv2dValues, DirectSumsOfNonNegativeTermsAreNotNegative) {
   for (float& value : x) value = random.one_in(8) ? 1 : 0;
   for (float& value : w) value = std::pow(10.0F, static_cast<float>(random.between(-8, 8)));
   EXPECT_THAT(convolve(conv, target(), x, w, x.size()), testing::Each(testing::Ge(0)));
+}
+
+TEST_P(Conv2dValues, AWindowWhollyInThePaddingGivesExactlyNothing) {
+  const std::vector<float> ones(std::size_t{64} * 56 * 56, 1);
+  const auto y = convolve({.x = {1, 64, 56, 56}, .k = 64, .kernel = 3, .pad = 4}, target(), ones,
+                          ones, std::size_t{64} * 62 * 62);
+  EXPECT_THAT(std::vector(y.begin(), y.begin() + 124), testing::Each(0));
+}
+
+TEST_P(Conv2dValues, ANanStaysInItsGroup) {
+  for (const int64_t group : {1, 2, 3}) {
+    std::vector<float> x(4 * group, 1);
+    x[0] = NAN;
+    const std::vector<float> w(4 * group * group, 1);
+    const auto y = convolve({.x = {1, 4 * group, 1, 1}, .k = 4 * group, .kernel = 1, .groups = 4},
+                            target(), x, w, x.size());
+    EXPECT_THAT(std::vector(y.begin(), y.begin() + group), testing::Each(testing::IsNan()));
+    EXPECT_THAT(std::vector(y.begin() + group, y.end()), testing::Each(group));
+  }
 }
 
 TEST_P(Conv2dValues, ActivationsHandleExtremesAndKeepNan) {

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "jit/nvrtc/compiler.hpp"
+#include "jit/nvrtc/graph.hpp"
 #include "src/verify/timing.hpp"
 #include "tests/random_conv2d.hpp"
 
@@ -119,6 +120,24 @@ TEST_F(OnGpu, AGraphReplaysAfterTheLastHandleIsGone) {
             "");
 }
 
+TEST_F(OnGpu, AMissDuringACaptureWorksAndPackingIsRefused) {
+  verify::Trial trial(kLayer, "cuda");
+  const verify::Trial::Placed& placed = trial.sets().front();
+  const Packed packed = diskless_runtime().compile(kLayer, "cuda").pack(placed.w.pointer());
+  const auto replay = cuda::capture_timed_graph(verify::device_of("cuda"), [&](void* stream) {
+    const Kernel kernel = diskless_runtime().compile(kLayer, "cuda");
+    expect_error<InvalidArgument>("stream", "captured",
+                                  [&] { kernel.pack(placed.w.pointer(), stream); });
+    kernel({.x = placed.x.pointer(),
+            .w = packed,
+            .bias = placed.bias.pointer(),
+            .y = placed.y.pointer()},
+           {.stream = stream});
+  });
+  EXPECT_EQ(trial.check([&](void*) { replay(); }, verify::Tolerance::of(DType::f16, "")).failure,
+            "");
+}
+
 // A kernel may start before the one that produces its input has ended, and must still wait for it.
 TEST_F(OnGpu, EachLayerOfAChainSeesThePreviousOutput) {
   constexpr int64_t kChannels = 64;
@@ -159,9 +178,10 @@ TEST_F(OnGpu, AMisalignedOperandIsRefusedBeforeTheLaunch) {
   const verify::Trial trial(kLayer, "cuda");
   const verify::Trial::Placed& placed = trial.sets().front();
   const Kernel kernel = diskless_runtime().compile(kLayer, "cuda");
+  const Packed packed = kernel.pack(placed.w.pointer());
   expect_error<InvalidArgument>("x", "aligned to 16", [&] {
     kernel({.x = static_cast<char*>(placed.x.pointer()) + 2,
-            .w = kernel.pack(placed.w.pointer()),
+            .w = packed,
             .bias = placed.bias.pointer(),
             .y = placed.y.pointer()});
   });

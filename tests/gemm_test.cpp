@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include "src/verify/trial.hpp"
 #include "tests/sweep.hpp"
 
 namespace shapejit::test {
@@ -47,19 +48,24 @@ TEST_P(GemmSweep, EveryTailOfTheRegisterTile) {
   std::vector<Problem> problems;
   for (int64_t m = 1; m <= 33; ++m) {
     for (int64_t n = 1; n <= 33; ++n)
-      problems.emplace_back(Gemm{.m = m, .n = n, .k = random.between(1, 33)});
+      problems.emplace_back(Gemm{.m = m,
+                                 .n = n,
+                                 .k = random.between(1, 33),
+                                 .dtype = random.pick({DType::f32, DType::f64})});
   }
-  check(problems);
+  check(problems, kEveryPlan);
 }
 
 TEST_P(GemmSweep, LargeProducts) {
-  check(
-      {"gemm m=1100 n=200 k=1300 tb=1 bias=1 act=gelu", "gemm m=35 n=700 k=2048 prepack=b beta=1"});
+  check({"gemm m=1100 n=200 k=1300 tb=1 bias=1 act=gelu", "gemm m=35 n=700 k=2048 prepack=b beta=1",
+         "gemm m=300 n=130 k=900 ta=1 prepack=a dtype=f64 residual=1 act=silu",
+         "gemm m=700 n=150 k=3001 dtype=s8 bias=1"},
+        kEveryPlan);
 }
 
 TEST_P(GemmSweep, AnEmptySumLeavesTheEpilogue) {
   check({"gemm m=4 n=4 k=0", "gemm m=4 n=20 k=0 beta=0.5 bias=1 act=relu",
-         "gemm m=4 n=4 k=0 prepack=b"});
+         "gemm m=4 n=4 k=0 prepack=ab", "gemm m=7 n=70 k=0 dtype=u8 bias=1"});
 }
 
 TEST_P(GemmSweep, AnEmptyOutputAcceptsNull) {
@@ -84,13 +90,38 @@ TEST_P(GemmSweep, RowsFurtherApartThanADisplacementReaches) {
     const std::vector<float> b = {1, 2, 10, 20};
     const Kernel kernel = diskless_runtime().compile(
         Gemm{.m = rows, .n = 2, .k = 2, .lda = leading, .ldc = leading}, target());
-    kernel({.a = a, .b = b.data(), .c = c}, {kernel.make_workspace()});
+    kernel({.a = a, .b = b.data(), .c = c});
     for (int64_t row = 0; row < rows; ++row) {
       EXPECT_EQ(c[row * leading], 11 * row);
       EXPECT_EQ(c[row * leading + 1], 22 * row);
     }
     munmap(mapping, bytes);
   }
+}
+
+TEST_P(GemmSweep, EverySmallProductHasABareFunction) {
+  const Runtime runtime = diskless_runtime();
+  for (int i = 0; i < 500; ++i) {
+    Gemm gemm{.m = random.between(1, 64),
+              .n = random.between(1, 64),
+              .k = random.between(1, 64),
+              .ta = random.one_in(2),
+              .tb = random.one_in(2),
+              .beta = random.pick({0.0, 1.0}),
+              .dtype = random.pick({DType::f32, DType::f64})};
+    if (random.one_in(4)) gemm.lda = gemm.ldb = random.pick({64, 1024});
+    verify::Trial trial(gemm, target());
+    SCOPED_TRACE(trial.problem().line());
+    const Kernel kernel = runtime.compile(gemm, target());
+    const verify::Trial::Placed& placed = trial.sets().front();
+    const auto call = [&](void*) {
+      kernel.function()(placed.x.pointer(), placed.w.pointer(), placed.y.pointer());
+    };
+    ASSERT_EQ(trial.check(call, verify::Tolerance::of(gemm.dtype, kernel.plan())).failure, "");
+  }
+  expect_error<UnsupportedProblem>("", "no bare function", [&] {
+    runtime.compile("gemm m=4 n=4 k=4 bias=1", target()).function();
+  });
 }
 
 TEST_P(GemmSweep, APackedBServesKernelsOfAnotherM) {

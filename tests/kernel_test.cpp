@@ -1,4 +1,5 @@
 #include <pthread.h>
+#include <xmmintrin.h>
 
 #include <algorithm>
 #include <thread>
@@ -13,7 +14,9 @@ const std::vector<Problem>& threaded_problems() {
   static const std::vector<Problem> problems = {
       "conv2d x=2x40x30x30 k=72 kernel=3x3 pad=1 layout=nchw8 algo=winograd6 bias=1 act=relu",
       "conv2d x=2x24x31x31 k=130 kernel=5x5 stride=2 pad=2",
-      "gemm m=300 n=200 k=250 tb=1",
+      "conv2d x=3x96x40x40 k=96 kernel=3x3 pad=1 groups=96 layout=nhwc",
+      "conv2d x=5x64x14x14 k=96 kernel=3x3 pad=1 layout=nchw4 dtype=s8 per_sample=1",
+      "gemm m=300 n=200 k=650 tb=1",
       "transpose shape=700x900",
   };
   return problems;
@@ -114,6 +117,19 @@ TEST(Threads, EveryCountGivesTheSameBits) {
   }
 }
 
+TEST(Threads, AllFlushDenormalsIfTheCallerDoes) {
+  const Kernel kernel = diskless_runtime(2).compile("gemm m=256 n=256 k=256");
+  const Buffer workspace = kernel.make_workspace();
+  const std::vector<float> tiny(std::size_t{256} * 256, 1e-21F);
+  std::vector<float> c(tiny.size());
+  kernel({.a = tiny.data(), .b = tiny.data(), .c = c.data()}, {workspace});
+  EXPECT_THAT(c, testing::Each(testing::Gt(0)));
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+  kernel({.a = tiny.data(), .b = tiny.data(), .c = c.data()}, {workspace});
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
+  EXPECT_THAT(c, testing::Each(0));
+}
+
 TEST(Threads, TheCallersExecutorGetsLargeProblemsOnly) {
   struct Backwards final : Executor {
     int threads() const override { return 3; }
@@ -176,6 +192,27 @@ TEST(Threads, AForkedChildCanCallAndCompile) {
   EXPECT_TRUE(passes_in_child([&] { return std::ranges::all_of(threaded_problems(), works); }));
 }
 
+[[noreturn]] void exit_while_compiling(const char* line, const char* target, int milliseconds) {
+  std::thread([=] {
+    while (true) diskless_runtime().compile(line, target);
+  }).detach();
+  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  std::exit(0);
+}
+
+TEST(ExitDeathTest, ACompileInFlightDoesNotCrashIt) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const bool has_nvrtc = absence_of_nvrtc().empty();
+  for (int milliseconds = 5; milliseconds < 200; milliseconds += 23) {
+    EXPECT_EXIT(exit_while_compiling("transpose shape=99x77", "cpu", milliseconds),
+                testing::ExitedWithCode(0), "");
+    if (!has_nvrtc) continue;
+    EXPECT_EXIT(exit_while_compiling("conv2d x=1x8x8x8 k=8 kernel=3 layout=nhwc dtype=f16",
+                                     "cuda:sm_80", milliseconds),
+                testing::ExitedWithCode(0), "");
+  }
+}
+
 TEST(Workspace, DoesNotGrowWithTheBatch) {
   for (const char* layer :
        {"x64x56x56 k=64 kernel=3x3 pad=1", "x3x224x224 k=64 kernel=7x7 stride=2 pad=3"}) {
@@ -185,7 +222,7 @@ TEST(Workspace, DoesNotGrowWithTheBatch) {
           .workspace_size();
     };
     EXPECT_EQ(bytes(1000), bytes(100'000)) << layer;
-    EXPECT_LT(bytes(1000), 8 << 20) << layer;
+    EXPECT_LT(bytes(1000), 2 << 20) << layer;
   }
 }
 

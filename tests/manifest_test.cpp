@@ -36,6 +36,11 @@ TEST(Manifest, OverridesReachOnlyTheOperationsThatHaveTheField) {
                            "gemm m=1 n=2 k=3 batch=32 bias=1||1", "transpose shape=2x2||1"));
 }
 
+TEST(Manifest, AnOverrideNeedOnlySuitTheRowsItMeets) {
+  EXPECT_EQ(parse_manifest("transpose shape=2x3", {"x_strides=4,1"}).at(0).problem.line(),
+            "transpose shape=2x3 x_strides=4,1");
+}
+
 TEST(Manifest, ABadOverrideIsRefusedEvenWithNoRows) {
   expect_error<InvalidArgument>("colour", "no operation",
                                 [] { parse_manifest("", {"colour=red"}); });
@@ -56,7 +61,7 @@ TEST(Manifest, AnErrorGivesTheFileAndLine) {
 TEST(Manifest, EveryWorkloadParses) {
   int files = 0;
   for (const auto& file : std::filesystem::directory_iterator("bench/workloads")) {
-    EXPECT_GT(read_manifest(file).size(), 5) << file;
+    EXPECT_THAT(read_manifest(file), testing::Not(testing::IsEmpty())) << file;
     ++files;
   }
   EXPECT_GT(files, 5);

@@ -47,6 +47,8 @@ class Sweep : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override { SKIP_IF_ABSENT(absence_of(target())); }
 
+  static constexpr int kEveryPlan = 1000;
+
   static Target target() { return GetParam(); }
 
   /// Checks each problem's default plan, and as many others picked at random.

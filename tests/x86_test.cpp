@@ -30,7 +30,9 @@ TEST(CodeArena, ManyKernelsShareFewMappingsAndNoneIsWritable) {
   std::vector<Kernel> kernels;
   kernels.reserve(70'000);
   for (int i = 0; i < 70'000; ++i) kernels.push_back(runtime.compile(numbered_product(i)));
-  kernels.push_back(runtime.compile("transpose shape=9x9"));
+  const TempDir folder;
+  const Runtime reloading({.cache_dir = folder.path(), .memory_limit = 0});
+  for (int i = 0; i < 1000; ++i) kernels.push_back(reloading.compile("transpose shape=3x1024"));
   const Mappings after;
   EXPECT_LT(after.executable - before.executable, 200);
   EXPECT_EQ(after.writable_and_executable, 0);
@@ -41,21 +43,22 @@ TEST(CodeArena, ManyKernelsShareFewMappingsAndNoneIsWritable) {
   const float one = 1;
   for (int i = 0; i < 70'000; ++i) {
     float product = 0;
-    kernels[i]({.a = &one, .b = &one, .c = &product}, {kernels[i].make_workspace()});
+    kernels[i]({.a = &one, .b = &one, .c = &product});
     ASSERT_EQ(product, i % 2 == 0 ? -i : i);
   }
 }
 
 // Output i must weigh tap j times input k by 1 if k = i + j, and by 0 otherwise.
 TEST(WinogradMatrices, ComputeExactlyACorrelation) {
-  for (const int outputs : {2, 4, 5, 6}) {
-    const x86::WinogradMatrices matrices(outputs);
-    for (int triple = 0; triple < outputs * 3 * (outputs + 2); ++triple) {
+  for (const auto& [outputs, taps] : {std::pair(2, 3), {4, 3}, {5, 3}, {6, 3}, {4, 2}, {5, 2}}) {
+    const x86::WinogradMatrices matrices(outputs, taps);
+    const int patch = outputs + taps - 1;
+    for (int triple = 0; triple < outputs * taps * patch; ++triple) {
       const int i = triple % outputs;
-      const int j = triple / outputs % 3;
-      const int k = triple / outputs / 3;
+      const int j = triple / outputs % taps;
+      const int k = triple / outputs / taps;
       x86::Fraction rest = k == i + j ? 1 : 0;
-      for (int point = 0; point < outputs + 2; ++point) {
+      for (int point = 0; point < patch; ++point) {
         rest =
             rest - matrices.output[i][point] * matrices.filter[point][j] * matrices.input[point][k];
       }

@@ -8,7 +8,7 @@
 
 namespace shapejit {
 
-/// Uninitialized memory of a target, aligned for any kernel. Copies share it. Operands may be any
+/// Uninitialized memory of a target, aligned to 64 bytes. Copies share it. Operands may be any
 /// memory; this class spares a program that has no allocator of its own the CUDA headers.
 class SHAPEJIT_API Buffer {
  public:

@@ -33,6 +33,7 @@ class Operand {
  public:
   Operand(const void* data = nullptr) noexcept : data_(data) {}
   Operand(const Packed& packed) noexcept : data_(packed.buffer_.data()), format_(packed.format_) {}
+  Operand(const Packed&&) = delete;
 
  private:
   friend class Kernel;
@@ -75,6 +76,7 @@ struct Workspace {
   Workspace() = default;
   Workspace(void* memory, std::size_t bytes) noexcept : data(memory), size(bytes) {}
   Workspace(const Buffer& buffer) noexcept : data(buffer.data()), size(buffer.size()) {}
+  Workspace(const Buffer&&) = delete;
 
   void* data = nullptr;
   std::size_t size = 0;

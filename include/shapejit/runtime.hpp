@@ -44,7 +44,7 @@ class SHAPEJIT_API Runtime {
   /// lacks is built all the same, and throws TargetUnavailable when called.
   Kernel compile(const Problem& problem, const Target& target = {}) const;
 
-  /// A kernel with one of the plans that plans() lists. It bypasses the cache.
+  /// A kernel with one of the plans that plans() lists. It bypasses the cache, and `on_miss`.
   Kernel compile(const Problem& problem, const Target& target, std::string_view plan) const;
 
   /// Makes sure that later processes need no compiler for this problem, and loads nothing.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <system_error>
@@ -23,13 +24,12 @@ void make_folders(const fs::path& folder) {
   }
 }
 
-/// Removes this entry's drafts whose writers were killed. A live writer takes milliseconds.
+/// Removes the drafts beside an entry whose writers were killed. A live writer takes milliseconds.
 void remove_leftovers(const fs::path& path) {
   const auto cutoff = fs::file_time_type::clock::now() - std::chrono::minutes(10);
-  const std::string prefix = path.filename().string();
   std::error_code ignored;
   for (const auto& file : fs::directory_iterator(path.parent_path(), ignored)) {
-    if (file.path().extension() == ".tmp" && file.path().filename().string().starts_with(prefix) &&
+    if (file.path().extension() == ".tmp" && file.path().stem().stem().extension() == ".kernel" &&
         file.last_write_time(ignored) < cutoff) {
       fs::remove(file, ignored);
     }
@@ -45,8 +45,15 @@ fs::path DiskCache::path_of(const Key& key) const {
 }
 
 bool DiskCache::trusted(const fs::path& path) const {
-  return trust_shared_ ||
-         (fs::status(path).permissions() & fs::perms::others_write) == fs::perms::none;
+  if (trust_shared_) return true;
+  const auto is_open_to_all = [](const fs::path& file) {
+    return (fs::status(file).permissions() & fs::perms::others_write) != fs::perms::none;
+  };
+  // In a folder such as /tmp, any user may have made it first.
+  struct stat status{};
+  const bool foreign =
+      stat(path.c_str(), &status) != 0 || (status.st_uid != geteuid() && status.st_uid != 0);
+  return !is_open_to_all(path) && !(foreign && is_open_to_all(fs::canonical(path).parent_path()));
 }
 
 std::optional<Entry> DiskCache::find(const Key& key) const {
@@ -71,9 +78,10 @@ void DiskCache::store(const Entry& entry) const {
     for (const fs::path& folder : {folder_, path.parent_path()}) {
       make_folders(folder);
       if (!trusted(folder)) {
-        throw CacheError("cache", fmt::format("any user may write {}; run chmod o-w on it, or set "
-                                              "SHAPEJIT_TRUST_SHARED_CACHE=1",
-                                              folder.string()));
+        throw CacheError("cache",
+                         fmt::format("any user may write {}; choose a private folder, or set "
+                                     "SHAPEJIT_TRUST_SHARED_CACHE=1",
+                                     folder.string()));
       }
     }
     write_file(path, encode(entry));

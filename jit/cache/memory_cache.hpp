@@ -63,6 +63,10 @@ class MemoryCache {
   void admit(const std::string& key, const Pointer& value) {
     std::list<Ready> evicted;  // Outlives the lock: unloading code can be slow.
     const std::scoped_lock lock(mutex_);
+    if (value->bytes() > limit_) {
+      slots_.erase(key);
+      return;
+    }
     slots_.at(key).place = ready_.insert(ready_.begin(), {key, value});
     bytes_ += value->bytes();
     while (bytes_ > limit_) {

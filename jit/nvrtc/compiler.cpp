@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "jit/compiler_scope.hpp"
 #include "jit/nvrtc/shared_library.hpp"
 
 namespace shapejit::cuda {
@@ -55,21 +56,28 @@ std::string fetch(nvrtcProgram program, GetSize get_size, Get get) {
 
 /// NVRTC counts a text's terminator in its size.
 std::string text(std::string bytes) {
-  if (bytes.ends_with('\0')) bytes.pop_back();
+  while (bytes.ends_with('\0')) bytes.pop_back();
   return bytes;
+}
+
+std::pair<int, int> version() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtc().nvrtcVersion(&major, &minor));
+  return {major, minor};
 }
 
 }  // namespace
 
 std::string compiler_version() {
-  int major = 0;
-  int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor));
+  const CompilerScope scope;
+  const auto [major, minor] = version();
   return fmt::format("NVRTC {}.{}", major, minor);
 }
 
 std::string compile(const std::string& source, std::span<const EmbeddedFile> headers, int sm,
                     Listings* listings) {
+  const CompilerScope scope;
   const Nvrtc& api = nvrtc();
   std::vector<const char*> names;
   std::vector<const char*> contents;
@@ -86,6 +94,8 @@ std::string compile(const std::string& source, std::span<const EmbeddedFile> hea
   // wgmma exists only in sm_90a, which every sm_90 device runs.
   const std::string architecture = fmt::format("-arch=sm_{}{}", sm, sm == 90 ? "a" : "");
   std::vector<const char*> flags = {architecture.c_str(), "-std=c++17", "--minimal"};
+  // Its own cache would start the CUDA driver, and keep a second copy of ours.
+  if (version() >= std::pair(12, 9)) flags.push_back("--no-cache");
   if (listings != nullptr) flags.push_back("--ptxas-options=-v");
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());

@@ -25,6 +25,15 @@ Device query(int ordinal) {
           static_cast<std::size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE))};
 }
 
+/// Never reused within a process; 0 for an address that is not allocated.
+unsigned long long allocation_id(CUdeviceptr address) {
+  unsigned long long id = 0;
+  return driver().cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address) ==
+                 CUDA_SUCCESS
+             ? id
+             : 0;
+}
+
 }  // namespace
 
 const std::vector<Device>& devices() {
@@ -48,11 +57,14 @@ int current_device() {
 }
 
 std::shared_ptr<void> allocate(int device, std::size_t bytes) {
-  const ContextScope scope(device);
+  const SetupScope scope(device);
   CUdeviceptr address = 0;
   SHAPEJIT_CU(cuMemAlloc, &address, bytes);
-  return {std::bit_cast<void*>(address), [device, address](void*) {
-            release_quietly(device, [&](const Driver& api) { api.cuMemFree(address); });
+  // Destroying a context frees its memory, and the address may then belong to someone else.
+  return {std::bit_cast<void*>(address), [device, address, id = allocation_id(address)](void*) {
+            release_quietly(device, [&](const Driver& api) {
+              if (allocation_id(address) == id) api.cuMemFree(address);
+            });
           }};
 }
 
@@ -89,6 +101,9 @@ std::shared_ptr<std::span<std::byte>> allocate_guarded(int device, std::size_t b
 
 void copy(int device, void* to, const void* from, std::size_t bytes, void* stream) {
   const ContextScope scope(device);
+  if (is_capturing(stream)) {
+    throw InvalidArgument("stream", "is being captured; pack and copy before the capture begins");
+  }
   SHAPEJIT_CU(cuMemcpyAsync, std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
               bytes, static_cast<CUstream>(stream));
   SHAPEJIT_CU(cuStreamSynchronize, static_cast<CUstream>(stream));

@@ -13,11 +13,14 @@ const char* describe(const Driver& api, CUresult result) {
   return api.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "unknown error";
 }
 
-/// Retained once and never released, like the CUDA runtime's own reference.
+/// Never released, like the CUDA runtime's own reference, and retained anew after a reset.
 CUcontext primary_context(int device) {
   static auto* const contexts = new std::vector<std::atomic<CUcontext>>(devices().size());
   CUcontext context = (*contexts)[device].load();
-  if (context == nullptr) {
+  unsigned flags = 0;
+  int active = 0;
+  SHAPEJIT_CU(cuDevicePrimaryCtxGetState, devices()[device].handle, &flags, &active);
+  if (context == nullptr || active == 0) {
     SHAPEJIT_CU(cuDevicePrimaryCtxRetain, &context, devices()[device].handle);
     (*contexts)[device].store(context);
   }
@@ -40,6 +43,12 @@ const Driver& driver() {
 void check(CUresult result, const char* function) {
   if (result == CUDA_SUCCESS) return;
   throw DeviceError("", fmt::format("{} failed: {}", function, describe(driver(), result)));
+}
+
+bool is_capturing(void* stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  SHAPEJIT_CU(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 ContextScope::ContextScope(int device) {

@@ -21,12 +21,14 @@ struct Driver {
   SHAPEJIT_IMPORT(cuDeviceGetName);
   SHAPEJIT_IMPORT(cuDeviceGetAttribute);
   SHAPEJIT_IMPORT(cuDevicePrimaryCtxRetain);
+  SHAPEJIT_IMPORT(cuDevicePrimaryCtxGetState);
   SHAPEJIT_IMPORT(cuCtxGetDevice);
   SHAPEJIT_IMPORT(cuCtxPushCurrent);
   SHAPEJIT_IMPORT(cuCtxPopCurrent);
   SHAPEJIT_IMPORT(cuMemAlloc);
   SHAPEJIT_IMPORT(cuMemFree);
   SHAPEJIT_IMPORT(cuMemcpyAsync);
+  SHAPEJIT_IMPORT(cuPointerGetAttribute);
   SHAPEJIT_IMPORT(cuMemAddressReserve);
   SHAPEJIT_IMPORT(cuMemAddressFree);
   SHAPEJIT_IMPORT(cuMemGetAllocationGranularity);
@@ -45,6 +47,7 @@ struct Driver {
   SHAPEJIT_IMPORT(cuStreamDestroy);
   SHAPEJIT_IMPORT(cuStreamSynchronize);
   SHAPEJIT_IMPORT(cuStreamIsCapturing);
+  SHAPEJIT_IMPORT(cuThreadExchangeStreamCaptureMode);
   SHAPEJIT_IMPORT(cuStreamBeginCapture);
   SHAPEJIT_IMPORT(cuStreamEndCapture);
   SHAPEJIT_IMPORT(cuGraphInstantiateWithFlags);
@@ -75,11 +78,26 @@ class ContextScope {
   bool pushed_ = false;
 };
 
+/// A ContextScope in which loading, allocating and freeing leave a graph capture on another stream
+/// valid.
+class SetupScope : ContextScope {
+ public:
+  explicit SetupScope(int device) : ContextScope(device) {
+    SHAPEJIT_CU(cuThreadExchangeStreamCaptureMode, &mode_);
+  }
+  ~SetupScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+bool is_capturing(void* stream);
+
 /// For deleters, which cannot report: at exit the driver may have shut down already.
 template <class Release>
 void release_quietly(int device, const Release& release) noexcept {
   try {
-    const ContextScope scope(device);
+    const SetupScope scope(device);
     release(driver());
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }

@@ -8,7 +8,7 @@ namespace shapejit::cuda {
 Function::Function(int device, const std::string& cubin, const char* entry,
                    const LaunchShape& shape)
     : device_(device), shape_(shape) {
-  const ContextScope scope(device);
+  const SetupScope scope(device);
   SHAPEJIT_CU(cuLibraryLoadData, &library_, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
   try {
     SHAPEJIT_CU(cuLibraryGetKernel, &kernel_, library_, entry);
@@ -45,10 +45,7 @@ void Function::launch(void** arguments, void* stream) const {
                               .numAttrs = shape_.starts_early ? 1U : 0U};
   SHAPEJIT_CU(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(kernel_), arguments, nullptr);
 
-  if (captured_.load(std::memory_order_relaxed)) return;
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  SHAPEJIT_CU(cuStreamIsCapturing, config.hStream, &status);
-  if (status != CU_STREAM_CAPTURE_STATUS_NONE) captured_ = true;
+  if (!captured_.load(std::memory_order_relaxed) && is_capturing(stream)) captured_ = true;
 }
 
 }  // namespace shapejit::cuda

@@ -12,6 +12,7 @@
 
 #include <memory>
 
+#include "jit/compiler_scope.hpp"
 #include "jit/orc/llvm_support.hpp"
 
 namespace shapejit::orc {
@@ -111,6 +112,7 @@ std::string compiler_version() {
 }
 
 std::string specialize(const Instance& instance, x86::Isa isa, Listings* listings) {
+  const CompilerScope scope;
   llvm::LLVMContext context;
   const auto module = value_of(llvm::parseBitcodeFile({instance.bitcode, "template"}, context));
   const auto machine = make_target_machine(module->getTargetTriple(), isa);

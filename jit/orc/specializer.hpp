@@ -22,7 +22,7 @@ struct Instance {
 std::string compiler_version();
 
 /// Gives the constant its value and the functions the ISA, runs O3, and returns an ELF object for
-/// LinkedObject. Thread-safe. Throws CompileError.
+/// link(). Thread-safe. Throws CompileError.
 std::string specialize(const Instance& instance, x86::Isa isa, Listings* listings);
 
 }  // namespace shapejit::orc

@@ -90,8 +90,10 @@ class Arena {
 
 }  // namespace
 
-CodeBlock::CodeBlock(std::span<const std::byte> code) : CodeBlock() {
-  pages_ = Arena::instance().take((code.size() / kPage + 1) * kPage);
+CodeBlock::CodeBlock(std::size_t bytes)
+    : pages_(Arena::instance().take((bytes / kPage + 1) * kPage)) {}
+
+void CodeBlock::fill(std::span<const std::byte> code) {
   protect(pages_, PROT_READ | PROT_WRITE);
   std::memcpy(pages_.data(), code.data(), code.size());
   protect(pages_, PROT_READ | PROT_EXEC);

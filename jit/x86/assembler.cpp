@@ -54,7 +54,9 @@ CodeBlock Assembler::finish(Listings* listings) {
   if (listings != nullptr) {
     listings->push_back({"kernel.bin", {reinterpret_cast<const char*>(code.data()), code.size()}});
   }
-  return CodeBlock(code);
+  CodeBlock block(code.size());
+  block.fill(code);
+  return block;
 }
 
 Vector Assembler::vector() {

@@ -95,7 +95,9 @@ int report(const char* message, int status) {
 int main(int argc, char** argv) {
   namespace cli = shapejit::cli;
   try {
-    return cli::run(argc, argv);
+    const int status = cli::run(argc, argv);
+    const bool written = std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
+    return written ? status : cli::report("cannot write the output", cli::kProblemFailed);
   } catch (const shapejit::InvalidProblem& error) {
     return cli::report(error.what(), cli::kBadUsage);
   } catch (const shapejit::InvalidArgument& error) {

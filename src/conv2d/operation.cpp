@@ -38,6 +38,8 @@ void Operation<Conv2d>::validate(const Conv2d& op) {
   check_epilogue(op);
   check_sliding(op.x, op.k, op.groups, {op.kernel, op.stride, op.dilation, op.pad}, op.layout,
                 op.x_strides, op.y_strides);
+  if (op.per_sample)
+    check_size("per_sample", {op.x.n, op.k, op.x.c / op.groups, op.kernel.h, op.kernel.w});
 }
 
 template <>

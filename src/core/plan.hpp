@@ -8,6 +8,7 @@
 
 #include "jit/arithmetic.hpp"
 #include "jit/listing.hpp"
+#include "shapejit/error.hpp"
 #include "shapejit/kernel.hpp"
 #include "src/core/team.hpp"
 
@@ -62,6 +63,11 @@ class Executable {
 
 /// A compiler's output: what the disk cache stores.
 struct Code {
+  const std::string& object(std::size_t index) const {
+    if (index >= objects.size()) throw CompileError("", "a kernel's code is incomplete");
+    return objects[index];
+  }
+
   std::string compiler;
   std::vector<std::string> objects;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <xmmintrin.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -22,18 +24,23 @@ struct Team {
   template <class Work>
   void share(std::int64_t items, const Work& work) const {
     const int parts = static_cast<int>(std::min<std::int64_t>(threads, items));
+    if (parts <= 1) {
+      if (parts == 1) work(0, items, scratch);
+      return;
+    }
+    // Every thread takes on the caller's treatment of denormals.
+    const unsigned callers_mode = _mm_getcsr();
     const auto part = [&](int index) {
+      const unsigned own_mode = _mm_getcsr();
+      _mm_setcsr(callers_mode);
       const auto edge = [&](int i) { return items / parts * i + items % parts * i / parts; };
       work(edge(index), edge(index + 1), scratch + index * scratch_stride);
+      _mm_setcsr(own_mode);
     };
-    if (parts == 1) {
-      work(0, items, scratch);
-    } else if (parts > 1) {
-      using Part = decltype(part);
-      executor->run(
-          parts, [](const void* context, int index) { (*static_cast<Part*>(context))(index); },
-          &part);
-    }
+    using Part = decltype(part);
+    executor->run(
+        parts, [](const void* context, int index) { (*static_cast<Part*>(context))(index); },
+        &part);
   }
 };
 

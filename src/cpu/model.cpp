@@ -13,6 +13,7 @@ namespace {
 constexpr double kMultipliesPerCycle = 2;
 constexpr double kLoadsPerCycle = 1.5;
 constexpr double kMultiplyLatency = 4;
+constexpr double kL2BytesPerCycle = 26;
 constexpr double kL3BytesPerCycle = 20;
 constexpr double kMemoryBytesPerCycle = 9;
 /// The part of the last-level cache that one core can count on.
@@ -26,7 +27,8 @@ double sum_over(const Partition& partition, const Cost& cost) {
          (rest > 0 ? cost(rest) : 0);
 }
 
-double tile_cycles(double rows, const x86::RowLayout& layout, const ProductShape& shape) {
+double tile_cycles(double rows, const x86::RowLayout& layout, int vector_bytes,
+                   const ProductShape& shape) {
   const double vectors = layout.plain + 0.5 * layout.folded;
   // Loads never issue quite for free beside the multiplications.
   constexpr double kPerLoad = 0.09;
@@ -35,7 +37,10 @@ double tile_cycles(double rows, const x86::RowLayout& layout, const ProductShape
   const double multiplies = rows * vectors;
   const double loads = layout.plain + 1.5 * layout.folded +
                        rows * ((layout.plain > 0 ? 1 : 0) + (layout.folded > 0 ? 0.5 : 0));
-  const double step = std::max({multiplies / kMultipliesPerCycle, loads / kLoadsPerCycle,
+  const double row_bytes = vectors * vector_bytes;
+  const double from_l2 =
+      row_bytes * real(shape.steps) > real(l1_bytes()) ? row_bytes / kL2BytesPerCycle : 0;
+  const double step = std::max({from_l2, multiplies / kMultipliesPerCycle, loads / kLoadsPerCycle,
                                 kMultiplyLatency / (layout.plain > 0 ? 1 : 2)}) +
                       kPerLoad * loads;
   // Rows a multiple of 2 KB apart crowd into one or two sets of L1.
@@ -69,19 +74,19 @@ double fetch_cycles(double bytes, double set_bytes) {
 double product_cycles(const ProductShape& shape, const x86::VectorType& vectors) {
   constexpr double kPerCall = 20;
   return kPerCall +
-         sum_over({shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()},
-                  [&](int64_t columns) {
-                    const x86::RowLayout layout(vectors, shape.multiply, columns, shape.steps,
-                                                shape.may_fold);
-                    const int64_t most = layout.most_rows;
-                    const int64_t tile_rows = even_part(shape.rows, most);
-                    return sum_over({shape.lines, even_part(shape.lines, most / tile_rows)},
-                                    [&](int64_t lines) {
-                                      return sum_over({shape.rows, tile_rows}, [&](int64_t rows) {
-                                        return tile_cycles(real(lines * rows), layout, shape);
-                                      });
-                                    });
-                  });
+         sum_over(
+             {shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()}, [&](int64_t columns) {
+               const x86::RowLayout layout(vectors, shape.multiply, columns, shape.steps,
+                                           shape.may_fold);
+               const int64_t most = layout.most_rows;
+               const int64_t tile_rows = even_part(shape.rows, most);
+               return sum_over(
+                   {shape.lines, even_part(shape.lines, most / tile_rows)}, [&](int64_t lines) {
+                     return sum_over({shape.rows, tile_rows}, [&](int64_t rows) {
+                       return tile_cycles(real(lines * rows), layout, vectors.bytes, shape);
+                     });
+                   });
+             });
 }
 
 double EmittedPlan::estimated_seconds() const {

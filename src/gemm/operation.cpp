@@ -1,6 +1,7 @@
 #include "src/core/operation.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "src/gemm/planners.hpp"
 
@@ -58,8 +59,10 @@ void Operation<Gemm>::validate(const Gemm& op) {
   check_range("n", {op.n}, 0);
   check_range("k", {op.k}, 0);
   check_range("batch", {op.batch}, 0);
-  require(std::isfinite(op.alpha), "alpha", "must be finite");
-  require(std::isfinite(op.beta), "beta", "must be finite");
+  const double largest = op.dtype == DType::f64 ? std::numeric_limits<double>::max()
+                                                : std::numeric_limits<float>::max();
+  require(std::abs(op.alpha) <= largest, "alpha", "must be finite, and at most {:.3g}", largest);
+  require(std::abs(op.beta) <= largest, "beta", "must be finite, and at most {:.3g}", largest);
   if (size_of(op.dtype) == 1) {
     require(op.alpha == 1, "alpha", "must be 1 for {}; use x_scale", to_text(op.dtype));
     require(op.beta == 0, "beta", "must be 0 for {}; use residual=1", to_text(op.dtype));

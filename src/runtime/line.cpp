@@ -101,9 +101,18 @@ std::optional<ManifestRow> parse_line(std::string_view line, std::span<const Tok
 Token parse_override(std::string_view text) {
   try {
     Token token = parse_token(text);
-    bool known = false;
-    ProblemAccess::for_each_operation([&](auto op) { known = apply_override(token, op) || known; });
-    require(known, token.name, "no operation has this field");
+    bool accepted = false;
+    std::optional<InvalidProblem> objection;
+    // Operations may spell one field differently, as they do their strides.
+    ProblemAccess::for_each_operation([&](auto op) {
+      try {
+        accepted = apply_override(token, op) || accepted;
+      } catch (const InvalidProblem& error) {
+        objection = error;
+      }
+    });
+    require(accepted, token.name, "{}",
+            objection ? objection->message() : "no operation has this field");
     return token;
   } catch (const InvalidProblem& error) {
     throw InvalidArgument(error.field(), error.message());

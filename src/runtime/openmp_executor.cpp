@@ -2,13 +2,19 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <sys/single_threaded.h>
 
 namespace shapejit {
 namespace {
 
-// A forked child inherits libgomp's pool but not its threads, and would wait for them forever.
-bool forked = false;
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+// In a forked child, the thread that forked may inherit a pool of OpenMP threads that no longer
+// exist, and would wait for them forever. It works alone, unless the parent never had a second
+// thread.
+thread_local bool may_have_dead_pool = false;
+thread_local bool parent_had_threads = false;
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork([] { parent_had_threads = __libc_single_threaded == 0; }, nullptr,
+                   [] { may_have_dead_pool = parent_had_threads; });
 
 class OpenMpExecutor final : public Executor {
  public:
@@ -17,7 +23,7 @@ class OpenMpExecutor final : public Executor {
   int threads() const override { return threads_; }
 
   void run(int count, Task task, const void* context) override {
-    if (forked) {
+    if (may_have_dead_pool) {
       for (int index = 0; index < count; ++index) task(context, index);
       return;
     }

@@ -42,6 +42,10 @@ struct RuntimeState {
         return {stored, {entry->compiler, std::move(entry->objects)}, Origin::disk};
       }
     }
+    return build(key, best, on_miss);
+  }
+
+  Obtained build(const cache::Key& key, const Plan& best, OnMiss on_miss) const {
     require<CacheMiss>(on_miss == OnMiss::compile, "",
                        "not in the cache, and compiling is off; prewarm this line for {}: {}",
                        key.target, key.problem);
@@ -59,6 +63,22 @@ struct RuntimeState {
     return std::make_shared<LoadedKernel>(request, plan, code, settings.executor, settings.threads);
   }
 
+  std::shared_ptr<const LoadedKernel> obtain_and_load(const Request& request, const cache::Key& key,
+                                                      Origin& origin) const {
+    const Plans candidates = request.ranked_plans();
+    Obtained obtained = obtain(key, candidates, settings.on_miss);
+    origin = obtained.origin;
+    try {
+      return load(request, *obtained.plan, obtained.code);
+    } catch (const Error&) {
+      // An intact entry may still be refused, as one from an NVRTC newer than the driver is.
+      if (origin != Origin::disk || settings.on_miss == OnMiss::fail) throw;
+    }
+    obtained = build(key, *candidates.front(), OnMiss::compile);
+    origin = obtained.origin;
+    return load(request, *obtained.plan, obtained.code);
+  }
+
   Settings settings;
   cache::MemoryCache<LoadedKernel> memory;
   cache::DiskCache disk;
@@ -72,12 +92,8 @@ Kernel Runtime::compile(const Problem& problem, const Target& target) const {
   const cache::Key key = key_of(request);
   Origin origin = Origin::memory;
   auto loaded = state_->memory.get_or_build(
-      fmt::format("{} @{}", key.problem, request.machine.target().name()), [&] {
-        const Plans candidates = request.ranked_plans();
-        const Obtained obtained = state_->obtain(key, candidates, state_->settings.on_miss);
-        origin = obtained.origin;
-        return state_->load(request, *obtained.plan, obtained.code);
-      });
+      fmt::format("{} @{}", key.problem, request.machine.target().name()),
+      [&] { return state_->obtain_and_load(request, key, origin); });
   return {std::move(loaded), origin};
 }
 

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "jit/orc/linked_object.hpp"
+#include "jit/orc/linker.hpp"
 #include "jit/orc/specializer.hpp"
 #include "src/cpu/model.hpp"
 #include "src/transpose/moves.hpp"
@@ -68,11 +68,8 @@ class TiledTranspose final : public Executable {
  public:
   TiledTranspose(std::vector<Part> parts, const Code& code, int threads)
       : parts_(std::move(parts)), threads_(threads) {
-    // Measured: an ORC session, and the pages of its code and constants.
-    constexpr std::size_t kBytesPerObject = 16384;
-    for (const std::string& object : code.objects) {
-      objects_.emplace_back(object);
-      code_bytes_ += object.size() + kBytesPerObject;
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      code_bytes_ += objects_.emplace_back(orc::link(code.object(i))).code.size();
     }
   }
 

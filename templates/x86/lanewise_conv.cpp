@@ -23,8 +23,7 @@ class LanewiseEmitter {
   void emit() {
     int64_t first = 0;
     while (first < r_.out_width) {
-      int64_t tiles = 1;
-      while (is_interior(first) && is_interior(first + tiles * tile_)) ++tiles;
+      const int64_t tiles = std::max<int64_t>(interior_tiles(first), 1);
       auto steps = output_steps(r_.y.bytes_to(tile_, 0));
       steps.push_back({x_ptr_, r_.x.bytes_to(tile_ * r_.stride, 0)});
       a_.repeat(tiles, steps, [&] { convolve_tile(first, std::min(tile_, r_.out_width - first)); });
@@ -37,9 +36,11 @@ class LanewiseEmitter {
     return pixel * r_.stride + tap * r_.dilation - r_.pad;
   }
 
-  bool is_interior(int64_t first) const {
-    return first + tile_ <= r_.out_width && column_of(first, 0) >= 0 &&
-           column_of(first + tile_ - 1, r_.kernel - 1) < r_.width;
+  /// How many whole tiles from this pixel on have every tap inside the image.
+  int64_t interior_tiles(int64_t first) const {
+    const int64_t room = r_.width - 1 - column_of(first, r_.kernel - 1);
+    if (column_of(first, 0) < 0 || room < 0) return 0;
+    return std::min(room / r_.stride + 1, r_.out_width - first) / tile_;
   }
 
   std::vector<Step> output_steps(int64_t bytes) const {

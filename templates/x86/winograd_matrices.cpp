@@ -6,7 +6,6 @@
 namespace shapejit::x86 {
 namespace {
 
-constexpr std::size_t kTaps = 3;
 constexpr std::array<Fraction, 7> kPoints = {0, 1, -1, 2, -2, Fraction(1, 2), Fraction(-1, 2)};
 
 /// The product of (x - p) over the points other than number `skipped`, lowest power first.
@@ -31,24 +30,25 @@ Coefficients powers(Fraction point, std::size_t count, Fraction scale) {
 
 }  // namespace
 
-WinogradMatrices::WinogradMatrices(int outputs) : output(outputs) {
-  const bool uses_infinity = outputs % 2 == 0;
-  const auto points = std::span(kPoints).first(uses_infinity ? outputs + 1 : outputs + 2);
+WinogradMatrices::WinogradMatrices(int outputs, int taps) : output(outputs) {
+  const int patch = outputs + taps - 1;
+  const bool uses_infinity = patch % 2 == 0;
+  const auto points = std::span(kPoints).first(uses_infinity ? patch - 1 : patch);
   for (std::size_t i = 0; i < points.size(); ++i) {
     Fraction lagrange_scale = 1;
     for (const Fraction other : points) {
       if (other != points[i]) lagrange_scale = lagrange_scale / (points[i] - other);
     }
     input.push_back(vanishing_polynomial(points, i));
-    input.back().resize(outputs + 2);
-    filter.push_back(powers(points[i], kTaps, lagrange_scale));
+    input.back().resize(patch);
+    filter.push_back(powers(points[i], taps, lagrange_scale));
     const Coefficients column = powers(points[i], outputs, 1);
     for (int row = 0; row < outputs; ++row) output[row].push_back(column[row]);
   }
   if (!uses_infinity) return;
   // At infinity, a polynomial's value is its leading coefficient.
   input.push_back(vanishing_polynomial(points, points.size()));
-  filter.push_back({0, 0, 1});
+  filter.emplace_back(taps).back() = 1;
   for (int row = 0; row < outputs; ++row) output[row].emplace_back(row == outputs - 1 ? 1 : 0);
 }
 

@@ -1,5 +1,5 @@
-// The matrices of Winograd's F(m, 3): y = A^T [(G g) . (B^T d)] for a filter g of 3 taps and a
-// patch d of m + 2 values. They are derived here, in exact fractions, by the Toom-Cook
+// The matrices of Winograd's F(m, r): y = A^T [(G g) . (B^T d)] for a filter g of r taps and a
+// patch d of m + r - 1 values. They are derived here, in exact fractions, by the Toom-Cook
 // construction.
 #pragma once
 
@@ -41,11 +41,11 @@ class Fraction {
 using Coefficients = std::vector<Fraction>;
 using Matrix = std::vector<Coefficients>;
 
-/// The interpolation points are 0, then pairs p and -p (1, 2, 1/2), then infinity if m is even. A
-/// point is a row of `input` and `filter`, and a column of `output`.
+/// The interpolation points are 0, then pairs p and -p (1, 2, 1/2), then infinity if one more is
+/// needed. A point is a row of `input` and `filter`, and a column of `output`.
 struct WinogradMatrices {
-  /// `outputs` is m, up to 6.
-  explicit WinogradMatrices(int outputs);
+  /// A patch may have up to 8 values.
+  WinogradMatrices(int outputs, int taps);
 
   Matrix input;   ///< B^T
   Matrix filter;  ///< G

@@ -10,6 +10,7 @@ namespace {
 
 /// The values along one axis of a tile. An empty Vector stands for zero.
 using Line = std::vector<Vector>;
+using Sink = std::function<void(int position, const Vector&)>;
 
 /// The sum of coefficient times value. Terms of coefficient 1 come first, to need no
 /// multiplication.
@@ -58,8 +59,7 @@ void butterfly(Assembler& a, Vector& first, Vector& second, Fraction scale) {
 
 /// Applies a matrix whose rows are the points. Those of p and -p differ only in the signs of the
 /// odd columns, so they share two half-length sums.
-void evaluate_at_points(Assembler& a, const Matrix& matrix, const Line& values,
-                        const std::function<void(int point, const Vector&)>& sink) {
+void evaluate_at_points(Assembler& a, const Matrix& matrix, const Line& values, const Sink& sink) {
   const int last = static_cast<int>(matrix.size()) - 1;
   sink(0, combine(a, matrix[0], values));
   for (int point = 1; point < last; point += 2) {
@@ -80,19 +80,35 @@ void evaluate_at_points(Assembler& a, const Matrix& matrix, const Line& values,
   if (last % 2 == 1) sink(last, combine(a, matrix[last], values));
 }
 
+void transform_line(Assembler& a, const Matrix& matrix, int stride, Line values, const Sink& sink) {
+  Line polynomial;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (i % stride == 0) {
+      polynomial.push_back(std::move(values[i]));
+    } else {
+      sink(static_cast<int>(matrix.size() + i / stride),
+           values[i] ? std::move(values[i]) : a.zeros());
+    }
+  }
+  evaluate_at_points(a, matrix, polynomial, sink);
+}
+
 /// Applies the first `count` rows of a matrix whose columns are the points. Even rows need only the
 /// sum of the values at p and -p, and odd rows only their difference.
 Line interpolate(Assembler& a, const Matrix& matrix, Line values, int count) {
-  for (std::size_t point = 1; point + 1 < values.size(); point += 2) {
+  const std::size_t points = matrix[0].size();
+  for (std::size_t point = 1; point + 1 < points; point += 2) {
     butterfly(a, values[point], values[point + 1], 1);
   }
   Line results;
   for (int row = 0; row < count; ++row) {
     Coefficients coefficients = matrix[row];
-    for (std::size_t point = 1; point + 1 < values.size(); point += 2) {
+    for (std::size_t point = 1; point + 1 < points; point += 2) {
       coefficients[point + 1] = 0;
       if (row % 2 == 1) std::swap(coefficients[point], coefficients[point + 1]);
     }
+    coefficients.resize(values.size());
+    if (points < values.size()) coefficients[points + row] = 1;  // The middle tap of stride 2.
     results.push_back(combine(a, coefficients, values));
   }
   return results;
@@ -121,10 +137,10 @@ Vector load_vector(Assembler& a, const Pointer& from) {
 
 }  // namespace
 
-std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileShape& shape,
-                                 const TileMemory& memory) {
-  const int points = static_cast<int>(matrix.size());
-  const std::size_t inputs = matrix[0].size();
+std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, int stride,
+                                 const TileShape& shape, const TileMemory& memory) {
+  const std::size_t inputs = (matrix[0].size() - 1) * stride + 1;
+  const int points = static_cast<int>(matrix.size() + inputs - matrix[0].size());
   const Interval rows = shape.rows;
   const Interval columns = shape.columns;
   const Grid positions{{a.rsi}, points, memory.position_stride * kFloatBytes};
@@ -133,12 +149,12 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
     const std::vector<Step> steps = {{a.rdi, memory.line_stride * kFloatBytes},
                                      {halfway.corner.base, points * halfway.stride_bytes}};
     a.repeat(rows.end - rows.begin, steps, [&] {
-      prefetch_line(a, a.rdi, memory, points - 2, shape.channels);
+      prefetch_line(a, a.rdi, memory, points - 3 + stride, shape.channels);
       Line pixels(inputs);
       std::ranges::move(
           load_rows(a, {a.rdi}, memory.line, columns.end - columns.begin, shape.channels),
           pixels.begin() + columns.begin);
-      evaluate_at_points(a, matrix, pixels, [&](int point, const Vector& value) {
+      transform_line(a, matrix, stride, std::move(pixels), [&](int point, const Vector& value) {
         a.vmovaps(a.at(halfway(rows.begin, point)), value);
       });
     });
@@ -149,9 +165,10 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
                Line values(inputs);
                for (int row = rows.begin; row < rows.end; ++row)
                  values[row] = load_vector(a, halfway(row, 0));
-               evaluate_at_points(a, matrix, values, [&](int point, const Vector& value) {
-                 a.vmovaps(a.at(positions(point, 0)), value);
-               });
+               transform_line(a, matrix, stride, std::move(values),
+                              [&](int point, const Vector& value) {
+                                a.vmovaps(a.at(positions(point, 0)), value);
+                              });
              });
   };
   return a.function([&] {
@@ -163,9 +180,10 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileS
   });
 }
 
-std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const TileShape& shape,
-                                  const TileMemory& memory, const Epilogue& epilogue) {
-  const int points = static_cast<int>(matrix[0].size());
+std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, int stride,
+                                  const TileShape& shape, const TileMemory& memory,
+                                  const Epilogue& epilogue) {
+  const int points = static_cast<int>(matrix[0].size() + (stride - 1) * matrix.size());
   const Grid positions{{a.rdi}, points, memory.position_stride * kFloatBytes};
   const int64_t line_bytes = memory.line_stride * kFloatBytes;
 
@@ -190,7 +208,7 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const Tile
       Line values;
       for (int point = 0; point < points; ++point)
         values.push_back(load_vector(a, halfway(0, point)));
-      prefetch_line(a, a.rsi, memory, points - 2, shape.channels);
+      prefetch_line(a, a.rsi, memory, static_cast<int>(matrix.size()), shape.channels);
       Line pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
       apply_epilogue(a, epilogue, std::move(pixels),
                      {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.line},

@@ -1,9 +1,13 @@
 // The three transforms of Winograd's F(m x m, 3 x 3), each for one tile and one vector of channels.
 //
 // A transform is two passes of a small matrix, along one axis into the stack and then along the
-// other. Every pixel is a vector, so nothing is shuffled. The transformed tile has (m + 2)^2
+// other. Every pixel is a vector, so nothing is shuffled. The transformed tile is a square of
 // "positions", a vector each, `position_stride` elements apart. Images are read and written in
 // place; a tile at a border gets its own function, which leaves out the pixels that do not exist.
+//
+// With stride 2, the outer taps meet only even pixels, and do F(m, 2) on them. The middle tap meets
+// the odd pixels, which pass through unchanged as further positions: 2m + 1 products in place of
+// 3m.
 #pragma once
 
 #include <compare>
@@ -43,9 +47,10 @@ using OutputTransform = void(const void* positions, void* pixels, const void* bi
 
 /// Each returns its function's offset. A filter is transformed like a 3x3 tile of input whose
 /// channels are the filters.
-std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, const TileShape& shape,
-                                 const TileMemory& memory);
-std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, const TileShape& shape,
-                                  const TileMemory& memory, const Epilogue& epilogue);
+std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, int stride,
+                                 const TileShape& shape, const TileMemory& memory);
+std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, int stride,
+                                  const TileShape& shape, const TileMemory& memory,
+                                  const Epilogue& epilogue);
 
 }  // namespace shapejit::x86

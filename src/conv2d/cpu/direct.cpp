@@ -25,8 +25,8 @@ class Direct final : public Executable {
       emit_bundle(a, bundle);
     emit_bundle(a, b_.bundles.count() - 1);
     const Nchw strides = b_.geometry.weight_strides();
-    const cpu::Panels panels = b_.panels(1);
     for (int kind = 0; b_.numerics.is_float() && kind < b_.channels.kinds(); ++kind) {
+      const cpu::Panels panels = b_.panels(b_.channels.size_of_kind(kind));
       pack_tap_[kind] = emit_copy(a, {b_.channels.size_of_kind(kind),
                                       b_.filters.total,
                                       {strides.c, strides.n},
@@ -52,7 +52,7 @@ class Direct final : public Executable {
     for (int64_t bundle = 0; bundle < b_.bundles.count(); ++bundle, packed += b_.bundle_bytes()) {
       const int64_t groups = b_.bundles.size(bundle);
       for (int64_t group = 0; group < groups; ++group) pack_group(weights, bundle, group, packed);
-      const cpu::Panels panels = b_.panels(groups);
+      const cpu::Panels panels = b_.panels(channels_in(bundle, 0));
       for (int64_t at = 0;
            !b_.numerics.is_float() && at < panels.bytes_for(groups * b_.geometry.group_outputs());
            at += panels.panel_bytes()) {
@@ -127,13 +127,16 @@ class Direct final : public Executable {
     const Geometry& geometry = b_.geometry;
     const Conv2d& conv = geometry.conv;
     const int64_t groups = b_.bundles.size(bundle);
-    const cpu::Panels panels = b_.panels(groups);
+    const cpu::Panels panels = b_.panels(channels_in(bundle, channels));
     const int64_t bytes = b_.numerics.operand_bytes();
     // A stride that is never taken may be too large to multiply.
     const auto times = [](int64_t count, int64_t step, int64_t stride) {
       return count > 1 ? step * stride : 0;
     };
     const Nchw& strides = input_.strides;
+    const Size2d stride = b_.staged ? Size2d(rows_.stride(), columns_.stride()) : conv.stride;
+    const Size2d dilation =
+        b_.staged ? Size2d(rows_.dilation(), columns_.dilation()) : conv.dilation;
     x86::MatrixView y = line_of(geometry.y, out_bytes_);
     y.phase = first_filter(bundle) % y.block;
     y.padded = output_aligned_;
@@ -142,10 +145,10 @@ class Direct final : public Executable {
             .rows = pixels,
             .columns = std::min(filters, groups * geometry.group_outputs()),
             .steps = b_.steps(channels_in(bundle, channels)),
-            .taps = {{conv.kernel.h, conv.dilation.h * strides.h * bytes},
-                     {conv.kernel.w, conv.dilation.w * strides.w * bytes}},
-            .a = {times(pixels, conv.stride.w, strides.w), strides.c, input_.block, bytes},
-            .a_line_bytes = times(lines, conv.stride.h, strides.h) * bytes,
+            .taps = {{conv.kernel.h, dilation.h * strides.h * bytes},
+                     {conv.kernel.w, dilation.w * strides.w * bytes}},
+            .a = {times(pixels, stride.w, strides.w), strides.c, input_.block, bytes},
+            .a_line_bytes = times(lines, stride.h, strides.h) * bytes,
             .panel_vectors = b_.panel_vectors,
             .b = panels.view(),
             .b_panel_bytes = panels.panel_bytes(),
@@ -158,8 +161,6 @@ class Direct final : public Executable {
   void pack_group(const std::byte* weights, int64_t bundle, int64_t group,
                   std::byte* packed) const {
     const Geometry& geometry = b_.geometry;
-    const int64_t groups = b_.bundles.size(bundle);
-    const cpu::Panels panels = b_.panels(groups);
     const Nchw strides = geometry.weight_strides();
     const int64_t k = first_filter(bundle) + group * geometry.group_outputs();
     const int64_t taps = geometry.window.taps();
@@ -170,10 +171,11 @@ class Direct final : public Executable {
       const int64_t width = geometry.conv.kernel.w;
       const std::byte* from =
           weights + geometry.weight_offset(k, c, tap / width, tap % width) * in_bytes_;
-      const int64_t step = c * taps + tap * b_.steps(channels_in(bundle, block));
+      const cpu::Panels panels = b_.panels(channels_in(bundle, block));
+      const int64_t step = tap * b_.steps(channels_in(bundle, block));
       if (b_.numerics.is_float()) {
         code_.function_at<x86::CopyFunction>(pack_tap_[b_.channels.kind(block)])(
-            from, packed + panels.offset_of_step(step));
+            from, packed + b_.packed_bytes(c) + panels.offset_of_step(step));
       } else {
         panels.place_bytes(from, {geometry.group_inputs(), strides.c},
                            {geometry.group_outputs(), strides.n},
@@ -209,22 +211,26 @@ class Direct final : public Executable {
     const int64_t count = channels_in(patch.bundle, patch.channels);
     const Axis channels =
         x.layout == Layout::nhwc ? Axis{count, x.strides.c} : Axis{input_.block, 1};
-    const int64_t width = input_.extents.w;
+    const int64_t run = columns_.sparse ? 1 : columns_.extent;
     const int64_t pixel = input_.strides.w;
-    const int64_t bytes = b_.numerics.operand_bytes();
-    std::byte* row = scratch;
+    const int64_t pixel_bytes = pixel * b_.numerics.operand_bytes();
+    // A run of neighbouring pixels, from (h, w) on.
+    const auto stage_run = [&](int64_t c, int64_t h, int64_t w, std::byte* to) {
+      const int64_t begin = h >= 0 && h < x.extents.h ? std::clamp<int64_t>(-w, 0, run) : run;
+      const int64_t end = std::clamp<int64_t>(x.extents.w - w, begin, run);
+      if (begin > 0) b_.numerics.fill_with_zero(to, begin * pixel, scalars);
+      if (end < run)
+        b_.numerics.fill_with_zero(to + end * pixel_bytes, (run - end) * pixel, scalars);
+      if (begin == end) return;
+      b_.numerics.convert(images + x.offset(patch.n, c, h, w + begin) * in_bytes_,
+                          {end - begin, x.strides.w}, channels, to + begin * pixel_bytes, pixel);
+    };
+    std::byte* to = scratch;
     for (int64_t c = first; c < first + count; c += channels.extent) {
-      for (int64_t h = top; h < top + input_.extents.h; ++h, row += width * pixel * bytes) {
-        const int64_t begin =
-            h >= 0 && h < x.extents.h ? std::clamp<int64_t>(-left, 0, width) : width;
-        const int64_t end = std::clamp<int64_t>(x.extents.w - left, begin, width);
-        if (begin > 0) b_.numerics.fill_with_zero(row, begin * pixel, scalars);
-        if (end < width)
-          b_.numerics.fill_with_zero(row + end * pixel * bytes, (width - end) * pixel, scalars);
-        if (begin == end) continue;
-        b_.numerics.convert(images + x.offset(patch.n, c, h, left + begin) * in_bytes_,
-                            {end - begin, x.strides.w}, channels, row + begin * pixel * bytes,
-                            pixel);
+      for (int64_t row = 0; row < rows_.extent; ++row) {
+        for (int64_t column = 0; column < columns_.extent; column += run, to += run * pixel_bytes) {
+          stage_run(c, top + rows_.source(row), left + columns_.source(column), to);
+        }
       }
     }
     return scratch;
@@ -236,10 +242,10 @@ class Direct final : public Executable {
     const int64_t offset = b_.geometry.y.offset(patch.n, k, b_.lines.begin(patch.lines),
                                                 b_.pixels.begin(patch.pixels)) *
                            out_bytes_;
-    const cpu::Panels panels = b_.panels(b_.bundles.part);
-    const std::byte* filters =
-        call.w + patch.bundle * bundle_bytes_ + block * block_bytes_ +
-        panels.offset_of_step(b_.channels.begin(patch.channels) * b_.geometry.window.taps());
+    const cpu::Panels panels = b_.panels(b_.channels.size(patch.channels));
+    const std::byte* filters = call.w + patch.bundle * bundle_bytes_ +
+                               patch.channels * channel_block_bytes_ +
+                               panels.bytes_for(b_.filters.begin(block)) + panels.offset_of_step(0);
     scalars.w_scale = offset_by(call.quantization->w_scale, k);
     const auto& functions =
         products_[kind_of(patch.bundle)].functions[stages_.kind(patch.channels)];
@@ -267,10 +273,12 @@ class Direct final : public Executable {
   DirectBlocking b_;
   int threads_;
   Images input_;  // What the micro-kernel reads: the caller's images or the staged patch.
+  StagedAxis rows_ = b_.staged_rows();
+  StagedAxis columns_ = b_.staged_columns();
   int64_t in_bytes_, out_bytes_;
   bool output_aligned_;
   int64_t bundle_bytes_ = b_.bundle_bytes();
-  int64_t block_bytes_ = b_.panels(b_.bundles.part).bytes_for(b_.filters.part);
+  int64_t channel_block_bytes_ = b_.packed_bytes(b_.channels.part);
   cpu::Stages stages_{b_.channels};
   std::vector<Products> products_;
   std::size_t pack_tap_[2] = {};

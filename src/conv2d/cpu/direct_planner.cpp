@@ -74,7 +74,7 @@ cpu::Cycles DirectBlocking::estimate() const {
       geometry.conv.stride.w * (staged ? patch_input() : geometry.x).strides.w *
           numerics.operand_bytes(),
       geometry.window.taps() == 1 && geometry.conv.layout != Layout::nchw};
-  const cpu::Panels packed = panels(bundles.part);
+  const cpu::Panels packed = panels(channels.part);
   const double panel = real(shape.steps * packed.row_bytes());
   const double panel_count = real(ceil_div(filters.total, packed.width));
   const double tiles =

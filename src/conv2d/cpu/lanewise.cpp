@@ -14,6 +14,7 @@ using x86::kFloatBytes;
 /// Taps along a row and border tiles are written out, so these bound the size of the code.
 constexpr int64_t kLargestKernel = 31;
 constexpr int64_t kLargestPad = 32;
+constexpr int64_t kMostMultiplies = 80'000;
 
 struct LanewiseBlocking {
   std::string name() const { return fmt::format("lanewise channels={}", channels.part); }
@@ -157,6 +158,10 @@ void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
       std::max({conv.pad.top, conv.pad.left, conv.pad.bottom, conv.pad.right}) > kLargestPad) {
     return;
   }
+  const int64_t row_kinds = std::min(conv.kernel.h, conv.pad.top + conv.pad.bottom + 1);
+  const int64_t pixels_written_out = conv.pad.left + conv.pad.right + 48;
+  if (row_kinds * pixels_written_out * conv.kernel.w * group > kMostMultiplies) return;
+
   const x86::VectorType vectors(isa);
   // A chunk's rows stay in L1 for the output rows that share them, yet pay for a call. In nhwc it
   // takes two cache lines of a pixel at least.

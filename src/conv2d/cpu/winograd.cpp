@@ -1,5 +1,6 @@
 #include "src/conv2d/cpu/winograd.hpp"
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -12,11 +13,11 @@ using x86::kFloatBytes;
 
 /// A tile is too many short rows for the hardware's prefetchers. Along a long row of blocked
 /// channels, the tile after next is fetched; otherwise this tile's next vector of channels.
-int64_t prefetch_bytes(const Images& images, const WinogradBlocking& blocking) {
+int64_t prefetch_bytes(const Images& images, const WinogradBlocking& blocking, int step) {
   constexpr int64_t kTilesOfALongRow = 8;
   if (images.layout == Layout::nchw || images.span() * kFloatBytes < cpu::l2_bytes() / 2) return 0;
   const bool along_row = images.block > 1 && blocking.grid.w >= kTilesOfALongRow;
-  return along_row ? line_of(images).bytes_to(2 * blocking.outputs + 1, 0)
+  return along_row ? line_of(images).bytes_to(2 * step + 1, 0)
                    : line_of(images).bytes_to(0, blocking.vectors.lanes());
 }
 
@@ -28,12 +29,13 @@ class TiledImages {
     std::size_t first;  ///< Of its functions, one for each kind of channel vector.
   };
 
-  TiledImages(const Images& images, const WinogradBlocking& blocking, int side, const Padding& pad)
+  TiledImages(const Images& images, const WinogradBlocking& blocking, int step, int side,
+              const Padding& pad)
       : images_(images),
-        rows_(blocking.grid.h, blocking.outputs, side, pad.top, images.extents.h),
-        columns_(blocking.grid.w, blocking.outputs, side, pad.left, images.extents.w),
+        rows_(blocking.grid.h, step, side, pad.top, images.extents.h),
+        columns_(blocking.grid.w, step, side, pad.left, images.extents.w),
         vectors_{images.extents.c / blocking.geometry.conv.groups, blocking.vectors.lanes()},
-        prefetch_bytes_(prefetch_bytes(images, blocking)) {}
+        prefetch_bytes_(prefetch_bytes(images, blocking, step)) {}
 
   template <class Emit>
   void emit_transforms(int64_t position_stride, const Emit& emit) {
@@ -78,15 +80,15 @@ class Winograd final : public Executable {
         lanes_(b_.vectors.lanes()),
         input_stride_(b_.position_stride(b_.geometry.group_inputs())),
         product_stride_(b_.position_stride(b_.filters.part)),
-        x_(b_.geometry.x, b_, b_.outputs + 2, b_.geometry.conv.pad),
-        y_(b_.geometry.y, b_, b_.outputs, {}) {
-    const x86::WinogradMatrices matrices(b_.outputs);
+        x_(b_.geometry.x, b_, b_.outputs * b_.stride(), b_.side(), b_.geometry.conv.pad),
+        y_(b_.geometry.y, b_, b_.outputs, b_.outputs, {}) {
+    const x86::WinogradMatrices matrices(b_.outputs, b_.stride() == 1 ? 3 : 2);
     x86::Assembler a(b_.vectors);
     x_.emit_transforms(input_stride_, [&](const auto& shape, const auto& memory) {
-      return emit_input_transform(a, matrices.input, shape, memory);
+      return emit_input_transform(a, matrices.input, b_.stride(), shape, memory);
     });
     y_.emit_transforms(product_stride_, [&](const auto& shape, const auto& memory) {
-      return emit_output_transform(a, matrices.output, shape, memory,
+      return emit_output_transform(a, matrices.output, b_.stride(), shape, memory,
                                    float_epilogue(b_.geometry.conv));
     });
     for (int tiles = 0; tiles < b_.tiles.kinds(); ++tiles) {
@@ -99,14 +101,23 @@ class Winograd final : public Executable {
     const x86::TileMemory filters{{strides.w, strides.n}, strides.h, b_.packed_offset(0, 0, 1)};
     for (int kind = 0; kind < y_.vectors().kinds(); ++kind) {
       const x86::TileShape shape{{0, 3}, {0, 3}, static_cast<int>(y_.vectors().size_of_kind(kind))};
-      filter_transforms_[kind] = emit_input_transform(a, matrices.filter, shape, filters);
+      filter_transforms_[kind] =
+          emit_input_transform(a, matrices.filter, b_.stride(), shape, filters);
     }
     code_ = a.finish(listings);
+
+    const auto filter_of = [&](int index) { return std::min(index, b_.outputs + 1); };
+    for (int position = 0; position < b_.positions(); ++position) {
+      schedule_.emplace_back(
+          filter_of(position / b_.side()) * (b_.outputs + 2) + filter_of(position % b_.side()),
+          position);
+    }
+    std::ranges::sort(schedule_);
   }
 
   Footprint footprint() const override {
-    const std::string format =
-        fmt::format("winograd{} filters={} panel={}", b_.outputs, b_.filters.part, b_.panel());
+    const std::string format = fmt::format("winograd{} stride={} filters={} panel={}", b_.outputs,
+                                           b_.stride(), b_.filters.part, b_.panel());
     return {code_.size(),
             (b_.input_floats() + b_.product_floats()) * kFloatBytes,
             threads_,
@@ -215,8 +226,8 @@ class Winograd final : public Executable {
     const std::byte* filters =
         packed + b_.packed_offset(item.group, item.filter_block, 0) * kFloatBytes;
     const int64_t filter_stride = b_.packed_offset(0, 0, 1) * kFloatBytes;
-    for (int64_t position = 0; position < b_.positions(); ++position) {
-      product(inputs + position * input_stride_, filters + position * filter_stride,
+    for (const auto& [filter, position] : schedule_) {
+      product(inputs + position * input_stride_, filters + filter * filter_stride,
               products + position * product_stride_, nullptr, nullptr, nullptr);
     }
   }
@@ -244,6 +255,8 @@ class Winograd final : public Executable {
   int64_t lanes_;
   int64_t input_stride_, product_stride_;
   TiledImages x_, y_;
+  std::vector<std::pair<int, int>>
+      schedule_;  // Filter position and position, in the filters' order.
   std::size_t products_[2][2] = {};
   std::size_t filter_transforms_[2] = {};
   x86::CodeBlock code_;

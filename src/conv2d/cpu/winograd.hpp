@@ -12,13 +12,18 @@
 namespace shapejit::conv2d {
 
 struct WinogradBlocking {
-  static constexpr int64_t kMostTiles = 128;
+  static constexpr int64_t kMostTiles = 64;
 
   std::string name() const;
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 
-  int64_t positions() const { return int64_t{outputs + 2} * (outputs + 2); }
+  int stride() const { return static_cast<int>(geometry.conv.stride.h); }
+  /// Input pixels along a tile, and also positions.
+  int side() const { return (outputs - 1) * stride() + 3; }
+  int64_t positions() const { return int64_t{side()} * side(); }
+  /// With stride 2, the positions of the middle tap share their filters.
+  int64_t filter_positions() const { return int64_t{outputs + 2} * (outputs + 2); }
   int64_t panel() const { return int64_t{panel_vectors} * vectors.lanes(); }
   int64_t items() const { return tiles.count() * geometry.conv.groups * filters.count(); }
 
@@ -33,8 +38,8 @@ struct WinogradBlocking {
 
   /// Packed filters are [group][filter block][position][panel][channel][filter].
   int64_t packed_offset(int64_t group, int64_t filter_block, int64_t position) const {
-    return ((group * filters.count() + filter_block) * positions() + position) * filters.part *
-           geometry.group_inputs();
+    return ((group * filters.count() + filter_block) * filter_positions() + position) *
+           filters.part * geometry.group_inputs();
   }
   int64_t packed_floats() const { return packed_offset(geometry.conv.groups, 0, 0); }
 

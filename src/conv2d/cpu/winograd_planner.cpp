@@ -6,11 +6,18 @@
 namespace shapejit::conv2d {
 namespace {
 
-bool suits_winograd(const Geometry& geometry) {
+bool suits_winograd(const Geometry& geometry, int outputs) {
   const Conv2d& conv = geometry.conv;
   const auto is = [](Size2d size, int64_t both) { return size.h == both && size.w == both; };
   const int64_t block = geometry.x.block;
-  return conv.dtype == DType::f32 && is(conv.kernel, 3) && is(conv.stride, 1) &&
+  // With stride 2 a smaller tile saves too little, and a larger one overflows the registers.
+  const bool strided =
+      is(conv.stride, 2) && conv.algo == ConvAlgo::automatic && (outputs == 4 || outputs == 5);
+  // A window wholly in the padding must give exactly the bias, unless the caller chose otherwise.
+  if (conv.algo == ConvAlgo::automatic &&
+      std::max({conv.pad.top, conv.pad.left, conv.pad.bottom, conv.pad.right}) > 2)
+    return false;
+  return conv.dtype == DType::f32 && is(conv.kernel, 3) && (is(conv.stride, 1) || strided) &&
          is(conv.dilation, 1) &&
          (conv.groups == 1 ||
           (geometry.group_inputs() % block == 0 && geometry.group_outputs() % block == 0));
@@ -47,7 +54,7 @@ cpu::Cycles WinogradBlocking::estimate() const {
 }
 
 void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Plans& plans) {
-  if (!suits_winograd(geometry)) return;
+  if (!suits_winograd(geometry, outputs)) return;
   const x86::VectorType vectors(isa);
   const Size2d grid(ceil_div(geometry.y.extents.h, outputs),
                     ceil_div(geometry.y.extents.w, outputs));
@@ -58,7 +65,7 @@ void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Pla
   const int64_t tile_rows = x86::max_tile_rows(isa, panel_vectors);
   for (int64_t block = int64_t{panel_vectors} * vectors.lanes(); block <= 64; block *= 2) {
     int64_t previous = 0;
-    for (const int64_t about : {12, 24, 36, 48, 96}) {
+    for (const int64_t about : {12, 24, 36, 54}) {
       const int64_t part = even_part(tiles, round_up(about, tile_rows));
       if (part == std::exchange(previous, part)) continue;
       plans.push_back(cpu::plan_of(WinogradBlocking{

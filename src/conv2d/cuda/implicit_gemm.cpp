@@ -174,7 +174,7 @@ class ImplicitGemmPlan final : public Plan {
   }
 
   std::unique_ptr<Executable> load(const Code& code, Listings* /*listings*/) const override {
-    return std::make_unique<ImplicitGemm>(*setting_, tiling_, code.objects.at(0));
+    return std::make_unique<ImplicitGemm>(*setting_, tiling_, code.object(0));
   }
 
  private:

@@ -58,12 +58,14 @@ Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::I
   // The panel in use takes two thirds of L1, and the block of A half of L2. With few rows, B is
   // best read straight through.
   const int64_t l2_elements = cpu::l2_bytes() / numerics.operand_bytes();
-  const bool streams_b = b != Source::scratch && (transposes || gemm.m <= Blocking::kStripRows);
+  const bool streams_b = a != Source::scratch && b != Source::scratch &&
+                         (transposes || gemm.m <= Blocking::kStripRows);
   const int64_t l1_depth =
       std::min<int64_t>(cpu::l1_bytes() * 2 / 3 / (panel * vectors.lane_bytes), 384);
   int64_t most_depth = b == Source::in_place ? 32 : l1_depth / vectors.lanes() * vectors.lanes();
   // Packing a transposed B for few rows is mostly fetching it, which goes best in long runs.
-  if (b == Source::scratch && geometry.b.column_stride != 1 && gemm.m <= 256) most_depth = 1024;
+  if (transposes || (b == Source::scratch && geometry.b.column_stride != 1 && gemm.m <= 256))
+    most_depth = 1024;
   const bool one_depth =
       !numerics.is_float() || (streams_b && (transposes || b == Source::prepacked));
   const cpu::Partition depth = one_depth ? whole(gemm.k) : cut(gemm.k, most_depth, vectors.lanes());
