@@ -19,6 +19,8 @@ class Libxsmm final : public Peer {
         static_cast<double>(gemm->m * gemm->n) * static_cast<double>(gemm->k) > kLargest) {
       return {};
     }
+    // It transposes on the stack, which a large operand overflows.
+    if ((gemm->ta || gemm->tb) && std::max(gemm->m, gemm->n) * gemm->k > 1 << 19) return {};
     // It is column-major, so it computes the transpose: B first, then A.
     const libxsmm_datatype type =
         gemm->dtype == DType::f32 ? LIBXSMM_DATATYPE_F32 : LIBXSMM_DATATYPE_F64;

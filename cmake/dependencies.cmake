@@ -14,7 +14,7 @@ if(SHAPEJIT_CUDA)
   # Only cuda.h and nvrtc.h are needed: the driver and NVRTC are opened at run time.
   find_package(CUDAToolkit 12.2 QUIET)
   if(CUDAToolkit_FOUND)
-    message(NOTICE "shapejit: building for CPUs and NVIDIA GPUs, with CUDA ${CUDAToolkit_VERSION}")
+    message(STATUS "shapejit: building for CPUs and NVIDIA GPUs, with CUDA ${CUDAToolkit_VERSION}")
   else()
     message(NOTICE "shapejit: found no CUDA toolkit 12.2 or later, so this build is CPU-only")
     set(SHAPEJIT_CUDA OFF)

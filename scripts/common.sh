@@ -25,7 +25,7 @@ install_packages() {
 configure() {
   install_packages g++ cmake ninja-build llvm-19-dev clang-19 zlib1g-dev libzstd-dev libxbyak-dev \
     libfmt-dev libcli11-dev libxxhash-dev nlohmann-json3-dev libgtest-dev libgmock-dev
-  cmake --preset release --log-level=NOTICE "$@"
+  cmake --preset release "$@" >/dev/null
 }
 
 has_gpu() {

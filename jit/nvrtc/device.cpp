@@ -51,8 +51,7 @@ const std::vector<Device>& devices() {
 
 int current_device() {
   const auto& all = devices();
-  CUdevice handle = 0;
-  if (driver().cuCtxGetDevice(&handle) != CUDA_SUCCESS) return 0;
+  const CUdevice handle = context_device().value_or(all.front().handle);
   return static_cast<int>(std::ranges::find(all, handle, &Device::handle) - all.begin());
 }
 

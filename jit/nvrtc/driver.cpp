@@ -51,11 +51,17 @@ bool is_capturing(void* stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+std::optional<CUdevice> context_device() {
+  // Asking for the device alone would do, but compute-sanitizer reports each call that fails.
+  CUcontext context = nullptr;
+  SHAPEJIT_CU(cuCtxGetCurrent, &context);
+  CUdevice device = 0;
+  if (context == nullptr || driver().cuCtxGetDevice(&device) != CUDA_SUCCESS) return std::nullopt;
+  return device;
+}
+
 ContextScope::ContextScope(int device) {
-  CUdevice current = 0;
-  if (driver().cuCtxGetDevice(&current) == CUDA_SUCCESS && current == devices()[device].handle) {
-    return;
-  }
+  if (context_device() == devices()[device].handle) return;
   SHAPEJIT_CU(cuCtxPushCurrent, primary_context(device));
   pushed_ = true;
 }

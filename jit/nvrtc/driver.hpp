@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 
+#include <optional>
+
 #include "jit/nvrtc/shared_library.hpp"
 
 /// Calls a driver function, and throws DeviceError naming it if it fails.
@@ -22,6 +24,7 @@ struct Driver {
   SHAPEJIT_IMPORT(cuDeviceGetAttribute);
   SHAPEJIT_IMPORT(cuDevicePrimaryCtxRetain);
   SHAPEJIT_IMPORT(cuDevicePrimaryCtxGetState);
+  SHAPEJIT_IMPORT(cuCtxGetCurrent);
   SHAPEJIT_IMPORT(cuCtxGetDevice);
   SHAPEJIT_IMPORT(cuCtxPushCurrent);
   SHAPEJIT_IMPORT(cuCtxPopCurrent);
@@ -92,6 +95,9 @@ class SetupScope : ContextScope {
 };
 
 bool is_capturing(void* stream);
+
+/// The device of the thread's context, if it has one.
+std::optional<CUdevice> context_device();
 
 /// For deleters, which cannot report: at exit the driver may have shut down already.
 template <class Release>

@@ -34,7 +34,12 @@ DEVICE float activate(float v) {
 // Puts the tile's bias in shared memory, where the main loop's first barrier publishes it.
 DEVICE void stage_bias(u32 shared, const Half* bias, Index first_column) {
   if constexpr (kBias) {
-    for (int column = threadIdx.x; column < kTileN; column += kThreads) {
+    // Not a loop that counts up from threadIdx.x: ptxas 13.0 has been seen to take that counter for
+    // the thread's index in the code that follows.
+#pragma unroll
+    for (int first = 0; first < kTileN; first += kThreads) {
+      const int column = first + threadIdx.x;
+      if (column >= kTileN) break;
       const bool inside = kColumns % kTileN == 0 || first_column + column < kColumns;
       store_shared(shared + kBiasOffset + column * sizeof(float),
                    inside ? to_float(bias[first_column + column]) : 0.f);

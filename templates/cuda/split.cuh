@@ -41,7 +41,10 @@ DEVICE void finish_cluster_sums(const Accumulators& accumulators, u32 shared, u3
   publish_to_cluster();
   wait_for_cluster();
 
-  for (u32 item = warp * kSplit + rank; item < kWarpChunks; item += kWarps * kSplit) {
+#pragma unroll
+  for (u32 first = 0; first < kWarpChunks; first += kWarps * kSplit) {
+    const u32 item = first + warp * kSplit + rank;
+    if (item >= kWarpChunks) break;
     float sums[kChunk] = {};
 #pragma unroll
     for (int sender = 0; sender < kSplit; ++sender) {
