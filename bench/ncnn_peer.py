@@ -1,8 +1,8 @@
 """Compares shapejit with ncnn, which has only a Python package, on a manifest's f32 convolutions.
 
-Both run each layer with bias and ReLU, in turns. shapejit is checked and timed by its tool. ncnn gets
-prepacked weights, its own packed layout on both sides, and the better of its Winograd and direct
-kernels; its result is checked against NumPy.
+Both run each layer with bias and ReLU, in turns. shapejit is checked and timed by its tool. ncnn
+gets prepacked weights, its own packed layout on both sides, and the better of its Winograd and
+direct kernels; its result is checked against NumPy.
 """
 
 import argparse
