@@ -28,7 +28,9 @@ endif()
 
 if(SHAPEJIT_CUDNN_DIR AND SHAPEJIT_CUDA)
   add_peer(cudnn.cpp ${SHAPEJIT_CUDNN_DIR} libcudnn.so.9)
-  set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS SHAPEJIT_BENCH_CUDNN)
+  target_sources(shapejit-compare PRIVATE cublas.cpp)
+  target_link_libraries(shapejit-compare PRIVATE CUDA::cublasLt)
+  set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS SHAPEJIT_BENCH_GPU_PEERS)
   target_include_directories(shapejit-compare SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 

@@ -1,81 +1,37 @@
 // cuDNN through its graph API. Every engine that its two heuristics rank highly is a contender, for
 // each way of stating the layer.
-#include <cudnn.h>
-#include <fmt/core.h>
 #include <omp.h>
 
-#include <array>
+#include <algorithm>
 #include <optional>
-#include <stdexcept>
 
+#include "bench/cudnn_builder.hpp"
 #include "bench/peer.hpp"
 
 namespace shapejit::bench {
 namespace {
 
-using Descriptor = std::shared_ptr<void>;
-using Numbers = std::vector<std::int64_t>;
+using namespace cudnn;
 
 /// PyTorch's autotuner stops at 10.
 constexpr std::int64_t kEnginesPerHeuristic = 16;
 
-enum Uid : std::uint8_t { kX = 1, kW, kBias, kResidual, kY, kFirstVirtual };
-
-void check(cudnnStatus_t status) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  std::array<char, 1024> detail{};
-  cudnnGetLastErrorString(detail.data(), detail.size());
-  throw std::runtime_error(fmt::format("cuDNN: {} {}", cudnnGetErrorString(status), detail.data()));
-}
-
-/// Builds a descriptor, which keeps alive those that it refers to.
-class Builder {
- public:
-  explicit Builder(cudnnBackendDescriptorType_t type) : node_(std::make_shared<Node>()) {
-    check(cudnnBackendCreateDescriptor(type, &node_->raw));
-  }
-
-  template <class Value>
-  Builder& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
-               const std::vector<Value>& values) {
-    check(cudnnBackendSetAttribute(node_->raw, name, type, std::ssize(values), values.data()));
-    return *this;
-  }
-  template <class Value>
-  Builder& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, Value value) {
-    check(cudnnBackendSetAttribute(node_->raw, name, type, 1, &value));
-    return *this;
-  }
-  Builder& refer(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& others) {
-    std::vector<void*> raw;
-    for (const Descriptor& other : others) raw.push_back(node_->parts.emplace_back(other).get());
-    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raw);
-  }
-
-  Descriptor unfinished() const { return {node_, node_->raw}; }
-  /// Null if cuDNN does not support what was described.
-  Descriptor try_finish() const {
-    return cudnnBackendFinalize(node_->raw) == CUDNN_STATUS_SUCCESS ? unfinished() : nullptr;
-  }
-  Descriptor finish() const {
-    check(cudnnBackendFinalize(node_->raw));
-    return unfinished();
-  }
-
- private:
-  struct Node {
-    ~Node() { cudnnBackendDestroyDescriptor(raw); }
-    void* raw = nullptr;
-    std::vector<Descriptor> parts;
-  };
-  std::shared_ptr<Node> node_;
-};
+enum Uid : std::uint8_t { kX = 1, kW, kScale, kBias, kResidual, kY, kFirstVirtual };
 
 enum class Form : std::uint8_t {
   fused,
   /// Adds 0 times y, to match the precompiled engines for convolution, add, bias and activation.
   fused_with_add,
+  /// The two halves of a layer that is not fused. The second works on y in place.
+  convolution,
+  epilogue,
 };
+
+cudnnDataType_t type_of(DType dtype) {
+  if (dtype == DType::f16) return CUDNN_DATA_HALF;
+  if (dtype == DType::bf16) return CUDNN_DATA_BFLOAT16;
+  return dtype == DType::s8 ? CUDNN_DATA_INT8 : CUDNN_DATA_FLOAT;
+}
 
 /// The operations of one layer, and the operands that they use.
 class Layer {
@@ -83,18 +39,28 @@ class Layer {
   Layer(const Conv2d& conv, const verify::Reference& shapes, Form form)
       : conv_(conv),
         y_(shapes.y),
-        dtype_(conv.dtype == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16) {
-    const int stages = static_cast<int>(conv.residual || form == Form::fused_with_add) +
-                       static_cast<int>(conv.bias) + static_cast<int>(conv.act != Activation::none);
-    stages_left_ = stages;
-    convolve(shapes.x);
-    if (conv.residual || form == Form::fused_with_add) {
-      pointwise(CUDNN_POINTWISE_ADD, image(y_, kResidual), conv.residual ? 1.0F : 0.0F);
+        dtype_(type_of(conv.dtype)),
+        is_quantized_(shapes.is_quantized()) {
+    const bool adds = conv.residual || form == Form::fused_with_add;
+    const bool activates = conv.act != Activation::none;
+    if (form != Form::convolution) {
+      stages_left_ = static_cast<int>(
+          std::ranges::count(std::array{is_quantized_, adds, conv.bias, activates}, true));
     }
-    if (conv.bias)
-      pointwise(CUDNN_POINTWISE_ADD, tensor({1, conv.k, 1, 1}, {conv.k, 1, conv.k, conv.k}, kBias),
-                1);
-    if (conv.act != Activation::none) pointwise(CUDNN_POINTWISE_RELU_FWD, nullptr, 1);
+    if (form == Form::epilogue) {
+      last_ = image(y_, kResidual);
+      --stages_left_;
+    } else {
+      convolve(shapes.x);
+    }
+    if (form == Form::convolution) return;
+    const auto per_channel = [&](Uid uid) {
+      return tensor({1, conv.k, 1, 1}, {conv.k, 1, conv.k, conv.k}, uid);
+    };
+    if (is_quantized_) pointwise(CUDNN_POINTWISE_MUL, per_channel(kScale), 1);
+    if (adds) pointwise(CUDNN_POINTWISE_ADD, image(y_, kResidual), conv.residual ? 1.0F : 0.0F);
+    if (conv.bias) pointwise(CUDNN_POINTWISE_ADD, per_channel(kBias), 1);
+    if (activates) pointwise(CUDNN_POINTWISE_RELU_FWD, nullptr, 1);
   }
 
   std::vector<Descriptor> operations;
@@ -104,9 +70,13 @@ class Layer {
   Descriptor tensor(const Numbers& extents, const Numbers& strides, std::int64_t uid) {
     const bool is_virtual = uid >= kFirstVirtual;
     if (!is_virtual) operands.push_back(uid);
+    const bool is_float = is_virtual || (is_quantized_ && (uid == kScale || uid == kBias));
+    const bool is_exact_sum = is_quantized_ && is_virtual && !last_;
     return Builder(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
         .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
-             is_virtual ? CUDNN_DATA_FLOAT : dtype_)
+             is_exact_sum ? CUDNN_DATA_INT32
+             : is_float   ? CUDNN_DATA_FLOAT
+                          : dtype_)
         .set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, extents)
         .set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, strides)
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, uid)
@@ -134,7 +104,8 @@ class Layer {
                ohwi ? Numbers{r * s * c, 1, s * c, c} : Numbers{c * r * s, r * s, s, 1}, kW);
     const Descriptor window =
         Builder(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-            .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+            .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
+                 is_quantized_ ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT)
             .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
                  conv_.flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION)
             .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::int64_t{2})
@@ -178,120 +149,219 @@ class Layer {
   const Conv2d& conv_;
   const verify::Shape& y_;
   cudnnDataType_t dtype_;
-  int stages_left_;
+  bool is_quantized_;
+  int stages_left_ = 0;
   Descriptor last_;
 };
 
-std::vector<Descriptor> ranked_engines(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
+bool rounds_to_tf32(const Descriptor& configuration) {
+  const Descriptor engine = Builder(CUDNN_BACKEND_ENGINE_DESCRIPTOR).unfinished();
+  void* raw = engine.get();
+  std::int64_t count = 0;
+  check(cudnnBackendGetAttribute(configuration.get(), CUDNN_ATTR_ENGINECFG_ENGINE,
+                                 CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &raw));
+  std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
+  check(cudnnBackendGetAttribute(raw, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                 notes.size(), &count, notes.data()));
+  return std::any_of(notes.begin(), notes.begin() + count, [](cudnnBackendNumericalNote_t note) {
+    return note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE ||
+           note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS;
+  });
+}
+
+std::vector<Descriptor> ranked_engines(const Descriptor& graph, cudnnBackendHeurMode_t mode,
+                                       bool strict_f32) {
   const Descriptor heuristic = Builder(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
                                    .refer(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
                                    .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
                                    .try_finish();
   if (!heuristic) return {};
+  // Most of those for f32 use tf32.
+  const std::int64_t asked = kEnginesPerHeuristic * (strict_f32 ? 16 : 1);
   std::vector<Descriptor> engines;
   std::vector<void*> raw;
-  for (int i = 0; i < kEnginesPerHeuristic; ++i) {
+  for (int i = 0; i < asked; ++i) {
     raw.push_back(
         engines.emplace_back(Builder(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).unfinished()).get());
   }
   std::int64_t count = 0;
   cudnnBackendGetAttribute(heuristic.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                           CUDNN_TYPE_BACKEND_DESCRIPTOR, kEnginesPerHeuristic, &count, raw.data());
-  engines.resize(std::min(count, kEnginesPerHeuristic));
+                           CUDNN_TYPE_BACKEND_DESCRIPTOR, asked, &count, raw.data());
+  engines.resize(std::min(count, asked));
+  if (strict_f32) std::erase_if(engines, rounds_to_tf32);
+  engines.resize(std::min(std::ssize(engines), kEnginesPerHeuristic));
   return engines;
+}
+
+/// An engine, ready to run one graph.
+struct Engine {
+  Descriptor plan, graph;
+  Numbers operands;
+};
+
+/// cuDNN scales and then adds the bias, in f32, so it gets ours with the scales folded in.
+std::pair<Buffer, Buffer> folded_scales_and_bias(const verify::Trial& trial) {
+  const auto channels = static_cast<std::size_t>(trial.reference().channels);
+  const verify::Trial::Placed& placed = trial.sets().front();
+  std::vector<float> scales(channels);
+  std::vector<std::int32_t> exact_bias(channels);
+  placed.w_scale.read(std::as_writable_bytes(std::span(scales)));
+  placed.bias.read(std::as_writable_bytes(std::span(exact_bias)));
+  std::vector<float> bias(channels);
+  for (std::size_t k = 0; k < channels; ++k) {
+    scales[k] *= trial.quantization().x_scale / trial.quantization().y_scale;
+    bias[k] = scales[k] * static_cast<float>(exact_bias[k]);
+  }
+  const std::pair buffers(Buffer(trial.target(), 4 * channels),
+                          Buffer(trial.target(), 4 * channels));
+  buffers.first.upload(scales.data());
+  buffers.second.upload(bias.data());
+  return buffers;
 }
 
 class Cudnn final : public Peer {
  public:
-  Cudnn() : handles_(omp_get_num_procs()) {
+  explicit Cudnn(bool second) : second_(second), handles_(omp_get_num_procs()) {
     for (cudnnHandle_t& handle : handles_) check(cudnnCreate(&handle));
   }
 
   std::string name() const override {
     const std::size_t version = cudnnGetVersion();
-    return fmt::format("cuDNN {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+    return fmt::format("cuDNN {}.{}.{}{}", version / 10000, version / 100 % 100, version % 100,
+                       second_ ? ", restated" : "");
+  }
+
+  bool enters(const Problem& problem) const override {
+    const auto* conv = problem.as<Conv2d>();
+    return conv != nullptr && !conv->per_sample && conv->act <= Activation::relu &&
+           !conv->out_dtype && conv->dtype != DType::u8 &&
+           !(conv->dtype == DType::s8 && conv->residual) && (!second_ || stand_in_for(problem));
+  }
+
+  /// Its f32 kernels are mostly for nchw, and its 8-bit ones need channels in fours or sixteens.
+  std::optional<Problem> stand_in_for(const Problem& problem) const override {
+    Conv2d conv = *problem.as<Conv2d>();
+    const std::int64_t multiple = second_ ? 16 : 4;
+    if (conv.dtype == DType::s8 && conv.groups == 1 && conv.x.c % multiple != 0) {
+      conv.x.c += multiple - conv.x.c % multiple;
+    } else if (second_ && conv.dtype == DType::f32 && conv.layout == Layout::nhwc) {
+      conv.layout = Layout::nchw;
+      conv.w_layout = WeightLayout::oihw;
+    } else {
+      return std::nullopt;
+    }
+    return conv;
   }
 
   std::vector<Contender> contenders(const verify::Trial& trial) override {
-    const auto* conv = trial.problem().as<Conv2d>();
-    if (conv == nullptr || size_of(conv->dtype) != 2 || conv->act > Activation::relu) return {};
+    const Conv2d& conv = *trial.problem().as<Conv2d>();
+    const auto folded = trial.reference().is_quantized() ? folded_scales_and_bias(trial)
+                                                         : std::pair<Buffer, Buffer>();
     std::vector<Contender> found;
-    add_contenders(trial, Layer(*conv, trial.reference(), Form::fused), "fused", found);
-    if (!conv->residual) {
-      add_contenders(trial, Layer(*conv, trial.reference(), Form::fused_with_add), "with add",
-                     found);
+    const auto add = [&](Form form, std::string_view label, const std::vector<Engine>& afterwards) {
+      const std::vector<Engine> engines = engines_for(trial, form);
+      for (std::size_t i = 0; i < engines.size(); ++i) {
+        std::vector steps = afterwards;
+        steps.insert(steps.begin(), engines[i]);
+        found.push_back({fmt::format("{}, engine {} of {}", label, i + 1, engines.size()),
+                         binder(trial, steps, folded)});
+      }
+    };
+    add(Form::fused, "fused", {});
+    if (conv.residual) return found;
+    add(Form::fused_with_add, "with add", {});
+    // Its best kernels for these have no epilogue.
+    if ((conv.groups > 1 || conv.dtype == DType::f32) && conv.bias && conv.dtype != DType::s8) {
+      const std::vector<Engine> epilogues = engines_for(trial, Form::epilogue);
+      if (!epilogues.empty()) add(Form::convolution, "unfused", {epilogues.front()});
     }
     return found;
   }
 
  private:
-  void add_contenders(const verify::Trial& trial, const Layer& layer, std::string_view form,
-                      std::vector<Contender>& found) {
+  std::vector<Engine> engines_for(const verify::Trial& trial, Form form) const {
+    const Conv2d& conv = *trial.problem().as<Conv2d>();
+    const Layer layer(conv, trial.reference(), form);
     const Descriptor graph =
         Builder(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
             .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handles_[0])
             .refer(CUDNN_ATTR_OPERATIONGRAPH_OPS, layer.operations)
             .try_finish();
-    if (!graph) return;
-    std::vector<Descriptor> engines;
+    if (!graph) return {};
+    const bool strict_f32 =
+        conv.dtype == DType::f32 && conv.math == Math::strict && form != Form::epilogue;
+    std::vector<Descriptor> configurations;
     for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
-      if (mode == CUDNN_HEUR_MODE_FALLBACK && !engines.empty()) break;
-      const auto some = ranked_engines(graph, mode);
-      engines.insert(engines.end(), some.begin(), some.end());
+      if (mode == CUDNN_HEUR_MODE_FALLBACK && !configurations.empty()) break;
+      const auto some = ranked_engines(graph, mode, strict_f32);
+      configurations.insert(configurations.end(), some.begin(), some.end());
     }
     // Some engines take a second to compile.
-    std::vector<Descriptor> plans(engines.size());
+    std::vector<Engine> engines(configurations.size(), {nullptr, graph, layer.operands});
 #pragma omp parallel for schedule(dynamic) num_threads(std::ssize(handles_))
     for (std::size_t i = 0; i < engines.size(); ++i) {
-      plans[i] = Builder(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                     .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE,
-                          handles_[omp_get_thread_num()])
-                     .refer(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {engines[i]})
-                     .try_finish();
+      engines[i].plan = Builder(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                            .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE,
+                                 handles_[omp_get_thread_num()])
+                            .refer(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configurations[i]})
+                            .try_finish();
     }
-    for (std::size_t i = 0; i < plans.size(); ++i) {
-      if (!plans[i]) continue;
-      found.push_back({fmt::format("{}, engine {} of {}", form, i + 1, plans.size()),
-                       binder(trial, layer.operands, plans[i], graph)});
-    }
+    std::erase_if(engines, [](const Engine& engine) { return !engine.plan; });
+    return engines;
   }
 
-  std::function<verify::Launch(std::size_t)> binder(const verify::Trial& trial, const Numbers& uids,
-                                                    const Descriptor& plan,
-                                                    const Descriptor& graph) const {
+  static Descriptor operands_of(const Engine& engine, const verify::Trial::Placed& placed,
+                                const std::pair<Buffer, Buffer>& folded, const Buffer& workspace) {
+    void* const residual = placed.residual.pointer();
+    const std::array by_uid = {
+        placed.x.pointer(),
+        placed.w.pointer(),
+        folded.first.data(),
+        folded.second.size() > 0 ? folded.second.data() : placed.bias.pointer(),
+        residual != nullptr ? residual : placed.y.pointer(),
+        placed.y.pointer()};
+    std::vector<void*> pointers;
+    for (const std::int64_t uid : engine.operands) pointers.push_back(by_uid[uid - kX]);
+    return Builder(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+        .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, engine.operands)
+        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace.data())
+        .finish();
+  }
+
+  std::function<verify::Launch(std::size_t)> binder(const verify::Trial& trial,
+                                                    const std::vector<Engine>& steps,
+                                                    const std::pair<Buffer, Buffer>& folded) const {
     std::int64_t bytes = 0;
-    check(cudnnBackendGetAttribute(plan.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
-                                   CUDNN_TYPE_INT64, 1, nullptr, &bytes));
-    return [&trial, uids, plan, graph, handle = handles_[0], bytes,
+    for (const Engine& engine : steps) {
+      std::int64_t own = 0;
+      check(cudnnBackendGetAttribute(engine.plan.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                                     CUDNN_TYPE_INT64, 1, nullptr, &own));
+      bytes = std::max(bytes, own);
+    }
+    return [&trial, steps, folded, handle = handles_[0], bytes,
             workspace = Buffer()](std::size_t set) mutable {
       if (workspace.size() == 0) workspace = Buffer(trial.target(), bytes);
-      const verify::Trial::Placed& placed = trial.sets()[set];
-      void* const residual = placed.residual.pointer();
-      const std::array by_uid = {placed.x.pointer(), placed.w.pointer(), placed.bias.pointer(),
-                                 residual != nullptr ? residual : placed.y.pointer(),
-                                 placed.y.pointer()};
-      std::vector<void*> pointers;
-      for (const std::int64_t uid : uids) pointers.push_back(by_uid[uid - kX]);
-      const Descriptor operands =
-          Builder(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-              .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, uids)
-              .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
-              .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace.data())
-              .finish();
-      return [handle, plan, operands, keep = std::pair(graph, workspace)](void* stream) {
+      std::vector<Descriptor> operands;
+      for (const Engine& engine : steps)
+        operands.push_back(operands_of(engine, trial.sets()[set], folded, workspace));
+      return [handle, steps, operands, keep = std::pair(folded, workspace)](void* stream) {
         check(cudnnSetStream(handle, static_cast<cudaStream_t>(stream)));
-        check(cudnnBackendExecute(handle, plan.get(), operands.get()));
+        for (std::size_t i = 0; i < steps.size(); ++i) {
+          check(cudnnBackendExecute(handle, steps[i].plan.get(), operands[i].get()));
+        }
       };
     };
   }
 
+  bool second_;
   std::vector<cudnnHandle_t> handles_;  // One for each thread that builds plans.
 };
 
 }  // namespace
 
-std::unique_ptr<Peer> make_cudnn() {
-  return std::make_unique<Cudnn>();
+std::unique_ptr<Peer> make_cudnn(bool second) {
+  return std::make_unique<Cudnn>(second);
 }
 
 }  // namespace shapejit::bench

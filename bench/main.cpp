@@ -18,6 +18,7 @@ struct Arguments {
   int threads = 1;
   int rounds = RaceRules().rounds;
   bool warm = false;
+  bool tune = false;
   bool uncapped = false;
 };
 
@@ -31,8 +32,12 @@ std::vector<std::unique_ptr<Peer>> peers_for(const Target& target, [[maybe_unuse
     peers.push_back(make_libxsmm(capped));
   }
 #endif
-#ifdef SHAPEJIT_BENCH_CUDNN
-  if (target.is_cuda()) peers.push_back(make_cudnn());
+#ifdef SHAPEJIT_BENCH_GPU_PEERS
+  if (target.is_cuda()) {
+    peers.push_back(make_cudnn(false));
+    peers.push_back(make_cudnn(true));
+    peers.push_back(make_cublas());
+  }
 #endif
   if (peers.empty())
     fmt::print(stderr, "No peer for {} is built in; scripts/bench fetches them.\n", target.name());
@@ -40,7 +45,7 @@ std::vector<std::unique_ptr<Peer>> peers_for(const Target& target, [[maybe_unuse
 }
 
 int run(const Arguments& arguments) {
-  const RaceRules rules{arguments.target, arguments.rounds, !arguments.warm};
+  const RaceRules rules{arguments.target, arguments.rounds, !arguments.warm, arguments.tune};
   const std::string architecture = rules.target.architecture().name();
   const std::string setting =
       rules.target.is_cuda()
@@ -48,7 +53,8 @@ int run(const Arguments& arguments) {
                         rules.cold ? "cold" : "warm")
           : fmt::format("{} thread(s)", arguments.threads);
   omp_set_num_threads(arguments.threads);  // For us and for oneDNN.
-  const Runtime runtime;
+  // No stored tuning may stand in for a default plan.
+  const Runtime runtime({.cache_dir = ""});
   const auto peers = peers_for(rules.target, arguments.uncapped);
   fmt::print("shapejit {} on {}, {}\n", version(), architecture, setting);
 
@@ -86,6 +92,7 @@ int parse_and_run(int argc, char** argv) {
       ->check(CLI::PositiveNumber);
   app.add_flag("--warm", arguments.warm,
                "On a GPU, reuse one set of operands, which may stay in L2");
+  app.add_flag("--tune", arguments.tune, "Time the tuned plan too");
   app.add_flag("--uncapped", arguments.uncapped,
                "Let the peers use wider vectors than the target's");
   app.add_option("--json", arguments.json_file, "Also write the results to this file");

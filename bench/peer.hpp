@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ class Peer {
   virtual ~Peer() = default;
   /// With its version.
   virtual std::string name() const = 0;
+  virtual bool enters(const Problem& /*problem*/) const { return true; }
+  /// The nearest problem that the peer can do, if it is to be timed on that in place of this one.
+  virtual std::optional<Problem> stand_in_for(const Problem& /*problem*/) const { return {}; }
   /// Every way worth timing; none if the peer cannot do the problem.
   virtual std::vector<Contender> contenders(const verify::Trial& trial) = 0;
 };
@@ -41,6 +45,9 @@ inline const Gemm* plain_product(const verify::Trial& trial) {
 std::unique_ptr<Peer> make_onednn(bool capped);
 std::unique_ptr<Peer> make_libxsmm(bool capped);
 std::unique_ptr<Peer> make_openblas();
-std::unique_ptr<Peer> make_cudnn();
+/// The second instance is timed on the layer in another form that cuDNN may prefer, if there is
+/// one.
+std::unique_ptr<Peer> make_cudnn(bool second);
+std::unique_ptr<Peer> make_cublas();
 
 }  // namespace shapejit::bench

@@ -3,11 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <list>
 #include <optional>
 #include <stdexcept>
 
 #include "bench/fma_peak.hpp"
-#include "jit/nvrtc/device.hpp"
+
 #include "src/verify/timing.hpp"
 
 namespace shapejit::bench {
@@ -16,14 +17,11 @@ namespace {
 using verify::Launch;
 using verify::Trial;
 
-int sets_needed(const Problem& problem, const RaceRules& rules) {
-  if (!rules.target.is_cuda() || !rules.cold) return 1;
-  const verify::Reference shapes = verify::reference_of(problem);
-  const auto bytes =
-      (shapes.x.count() + shapes.w.count() + shapes.y.count()) * size_of(shapes.dtype);
-  const auto l2 =
-      static_cast<std::int64_t>(cuda::devices()[verify::device_of(rules.target)].l2_bytes);
-  return static_cast<int>(std::clamp<std::int64_t>(2 * l2 / (bytes + 1) + 1, 2, 256));
+// Zero points would slow oneDNN, and cuDNN has none.
+verify::TrialOptions options_for(const Problem& problem, const RaceRules& rules) {
+  return {.most_terms = 1 << 24,
+          .sets = rules.cold ? verify::sets_beyond_l2(problem, rules.target) : 1,
+          .zero_points = false};
 }
 
 /// A peer chooses the weights' order, as it does its other layouts.
@@ -43,12 +41,18 @@ verify::Timer timer_of(const Trial& trial, const Bind& bind) {
 }
 
 /// A small product is called as LIBXSMM's are: through its bare function.
-Launch bind_ours(const Trial& trial, const Kernel& kernel, std::size_t set) {
-  if (plain_product(trial) == nullptr || !kernel.plan().starts_with("one_call"))
-    return trial.bind(kernel, set);
-  const Trial::Placed& placed = trial.sets()[set];
-  return [function = kernel.function(), a = placed.x.pointer(), b = placed.w.pointer(),
-          c = placed.y.pointer()](void*) { function(a, b, c); };
+verify::Timer checked_timer(Trial& trial, const Kernel& kernel) {
+  if (const auto verdict = trial.check(kernel); !verdict.failure.empty()) {
+    throw std::runtime_error("wrong result: " + verdict.failure);
+  }
+  if (plain_product(trial) == nullptr || !kernel.plan().starts_with("one_call")) {
+    return verify::make_timer(trial.target(), trial.bind_all(kernel));
+  }
+  const Trial::Placed& placed = trial.sets().front();
+  return verify::make_timer(
+      trial.target(),
+      {[kernel, function = kernel.function(), a = placed.x.pointer(), b = placed.w.pointer(),
+        c = placed.y.pointer()](void*) { function(a, b, c); }});
 }
 
 struct Entrant {
@@ -83,7 +87,7 @@ std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial) {
 
 std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
   // Loose enough for a peer that rounds between the stages, or uses Winograd.
-  const bool half = size_of(trial.reference().dtype) == 2;
+  const bool half = size_of(trial.reference().dtype) == 2 || trial.reference().tf32;
   const verify::Tolerance tolerance{half ? 1e-3 : 1e-5, 1e-3};
   for (const Entrant& entrant : ranked_contenders(peer, trial)) {
     const Launch launch = entrant.contender.bind(0);
@@ -104,21 +108,26 @@ std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
 
 Result race(const Runtime& runtime, const Problem& problem,
             const std::vector<std::unique_ptr<Peer>>& peers, const RaceRules& rules) {
-  // Zero points cost us nothing, and would slow oneDNN.
-  Trial trial(with_weights_in_pixel_order(problem), rules.target,
-              {.most_terms = 1 << 24, .sets = sets_needed(problem, rules), .zero_points = false});
+  Trial trial(with_weights_in_pixel_order(problem), rules.target, options_for(problem, rules));
   const Kernel kernel = runtime.compile(trial.problem(), rules.target);
-  if (const auto verdict = trial.check(kernel); !verdict.failure.empty()) {
-    throw std::runtime_error("wrong result: " + verdict.failure);
-  }
   std::vector<Finish> finishes = {{"shapejit", kernel.plan(), 0}};
-  std::vector<verify::Timer> timers = {
-      timer_of(trial, [&](std::size_t set) { return bind_ours(trial, kernel, set); })};
+  std::vector<verify::Timer> timers = {checked_timer(trial, kernel)};
+  std::list<Trial> stand_ins;
   for (const auto& peer : peers) {
-    if (const auto best = best_of(*peer, trial)) {
+    if (!peer->enters(problem)) continue;
+    const auto other = peer->stand_in_for(trial.problem());
+    Trial& theirs =
+        other ? stand_ins.emplace_back(*other, rules.target, options_for(*other, rules)) : trial;
+    if (const auto best = best_of(*peer, theirs)) {
       finishes.push_back({peer->name(), best->contender.name, 0});
       timers.push_back(best->timer);
     }
+  }
+  std::optional<Finish> tuned;
+  if (rules.tune) {
+    const Kernel winner = runtime.tune(trial.problem(), rules.target);
+    tuned = {"shapejit tuned", winner.plan(), 0};
+    timers.push_back(checked_timer(trial, winner));
   }
   const verify::Reference& shapes = trial.reference();
   double loops_at_peak = 0;
@@ -131,7 +140,8 @@ Result race(const Runtime& runtime, const Problem& problem,
   }
   const std::vector<double> seconds = verify::median_seconds(timers, rules.rounds);
   for (std::size_t i = 0; i < finishes.size(); ++i) finishes[i].seconds = seconds[i];
-  return {finishes, loops_at_peak * seconds.back()};
+  if (tuned) tuned->seconds = seconds[finishes.size()];
+  return {finishes, tuned, loops_at_peak * seconds.back()};
 }
 
 }  // namespace shapejit::bench

@@ -16,7 +16,8 @@ struct Finish {
 };
 
 struct Result {
-  std::vector<Finish> finishes;  ///< Ours first.
+  std::vector<Finish> finishes;  ///< Our default plan first.
+  std::optional<Finish> tuned{};
   /// For floats on the CPU: the time of the direct method's products at one core's FMA peak. Else
   /// 0.
   double peak_seconds = 0;
@@ -27,6 +28,7 @@ struct RaceRules {
   int rounds = 15;
   /// On a GPU, rotate through copies of all the operands until they are well beyond L2.
   bool cold = true;
+  bool tune = false;  ///< Time our tuned plan too.
 };
 
 /// Checks and times our default plan and each peer's best, on the same data.

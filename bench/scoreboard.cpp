@@ -39,33 +39,44 @@ void Scoreboard::add(const ManifestRow& row, const Result& result) {
   if (result.peak_seconds > 0) json["peak_seconds"] = result.peak_seconds;
   fmt::print("{:>10.5g} {:>6.2f} {:>8}  {} | {} {}\n", best->seconds * 1e6, ratio,
              ratio_at_peak(best->seconds, result.peak_seconds), ours.way, best->library, best->way);
-  std::fflush(stdout);
-
-  ours_ += static_cast<double>(row.count) * ours.seconds;
-  theirs_ += static_cast<double>(row.count) * best->seconds;
+  default_.add(name, row.count, ours.seconds, best->seconds);
   at_peak_ += static_cast<double>(row.count) * result.peak_seconds;
-  log_ratios_ += std::log(ratio);
-  if (compared_++ == 0 || ratio < worst_ratio_) {
-    worst_ratio_ = ratio;
-    worst_name_ = name;
+  if (const auto& tuned = result.tuned) {
+    json["tuned"] = {{"seconds", tuned->seconds}, {"way", tuned->way}};
+    fmt::print("{:>32} {:>10.5g} {:>17.2f} {:>8}  {}\n", "tuned", tuned->seconds * 1e6,
+               best->seconds / tuned->seconds, "", tuned->way);
+    tuned_.add(name, row.count, tuned->seconds, best->seconds);
+  }
+  std::fflush(stdout);
+}
+
+void Scoreboard::Tally::add(const std::string& name, std::int64_t count, double our_seconds,
+                            double peer_seconds) {
+  const double ratio = peer_seconds / our_seconds;
+  ours += static_cast<double>(count) * our_seconds;
+  theirs += static_cast<double>(count) * peer_seconds;
+  log_ratios += std::log(ratio);
+  if (rows++ == 0 || ratio < worst_ratio) {
+    worst_ratio = ratio;
+    worst_name = name;
   }
 }
 
+cli::Json Scoreboard::Tally::report(std::string_view label, double peak_seconds) const {
+  const double geomean = std::exp(log_ratios / rows);
+  fmt::print(
+      "{:<32} {:>10.6g} {:>10.6g} {:>6.2f} {:>8}  {} rows; geometric mean {:.2f}; worst {:.2f} "
+      "({})\n",
+      label, ours * 1e6, theirs * 1e6, theirs / ours, ratio_at_peak(theirs, peak_seconds), rows,
+      geomean, worst_ratio, worst_name);
+  return {
+      {"ratio_of_sums", theirs / ours}, {"geometric_mean", geomean}, {"worst_ratio", worst_ratio}};
+}
+
 cli::Json Scoreboard::finish() const {
-  cli::Json json = {{"manifest", title_}, {"rows_compared", compared_}};
-  if (compared_ > 0) {
-    const double geomean = std::exp(log_ratios_ / compared_);
-    fmt::print(
-        "{:<32} {:>10.6g} {:>10.6g} {:>6.2f} {:>8}  {} of {} rows; geometric mean {:.2f}; worst "
-        "{:.2f} "
-        "({})\n",
-        "sum by count", ours_ * 1e6, theirs_ * 1e6, theirs_ / ours_,
-        ratio_at_peak(theirs_, at_peak_), compared_, rows_.size(), geomean, worst_ratio_,
-        worst_name_);
-    json.update({{"ratio_of_sums", theirs_ / ours_},
-                 {"geometric_mean", geomean},
-                 {"worst_ratio", worst_ratio_}});
-  }
+  cli::Json json = {{"manifest", title_}, {"rows_compared", default_.rows}};
+  if (default_.rows > 0) json.update(default_.report("sum by count", at_peak_));
+  if (tuned_.rows > 0) json["tuned"] = tuned_.report("sum by count, tuned", at_peak_);
   json["rows"] = rows_;
   return json;
 }

@@ -20,12 +20,21 @@ class Scoreboard {
   cli::Json finish() const;
 
  private:
+  /// The rows that a peer could do, for our default plans or for the tuned ones.
+  struct Tally {
+    void add(const std::string& name, std::int64_t count, double our_seconds, double peer_seconds);
+    cli::Json report(std::string_view label, double peak_seconds) const;
+
+    int rows = 0;
+    double ours = 0, theirs = 0, log_ratios = 0;
+    double worst_ratio = 0;
+    std::string worst_name;
+  };
+
   std::string title_;
   cli::Json rows_ = cli::Json::array();
-  int compared_ = 0;
-  double ours_ = 0, theirs_ = 0, at_peak_ = 0, log_ratios_ = 0;
-  double worst_ratio_ = 0;
-  std::string worst_name_;
+  Tally default_, tuned_;
+  double at_peak_ = 0;
 };
 
 }  // namespace shapejit::bench

@@ -16,7 +16,8 @@ if(SHAPEJIT_CUDA)
     nvrtc/device.cpp
     nvrtc/driver.cpp
     nvrtc/function.cpp
-    nvrtc/graph.cpp)
+    nvrtc/graph.cpp
+    nvrtc/tensor_map.cpp)
   target_include_directories(shapejit_jit SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
   target_sources(shapejit_jit PRIVATE nvrtc/no_cuda.cpp)

@@ -1,5 +1,5 @@
 # An operation is a folder here. Its struct joins the variant in include/shapejit/problem.hpp.
-set(library_folders core runtime cpu tensor_core conv2d gemm local2d transpose)
+set(library_folders core runtime tuner cpu gpu conv2d gemm local2d transpose)
 
 list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${patterns})
@@ -16,7 +16,16 @@ add_custom_command(OUTPUT ${identity} DEPENDS ${generator_files} ${script} VERBA
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${identity} -DVERSION=${PROJECT_VERSION} "-DFILES=${generator_files}"
           -P ${script})
 
-add_library(shapejit SHARED ${library_sources} ${identity})
+# References, guarded memory and timers. The library's tuner has one hidden copy of them, and the
+# tool, the tests and the benchmarks another.
+add_library(shapejit_verify_objects OBJECT
+  verify/memory.cpp
+  verify/reference.cpp
+  verify/tensor.cpp
+  verify/timing.cpp
+  verify/trial.cpp)
+
+add_library(shapejit SHARED ${library_sources} ${identity} $<TARGET_OBJECTS:shapejit_verify_objects>)
 add_library(shapejit::shapejit ALIAS shapejit)
 # Public structs grow from one minor version to the next: programs are recompiled, never rewritten.
 set_target_properties(shapejit PROPERTIES
@@ -27,13 +36,7 @@ target_link_libraries(shapejit PRIVATE shapejit_templates shapejit_orc OpenMP::O
 # Our LLVM stays hidden, so that it cannot meet another one in the process.
 target_link_options(shapejit PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed)
 
-# References, guarded memory and timers, for the tool, the tests and the benchmarks.
-add_library(shapejit_verify STATIC
-  verify/memory.cpp
-  verify/reference.cpp
-  verify/tensor.cpp
-  verify/timing.cpp
-  verify/trial.cpp)
+add_library(shapejit_verify STATIC $<TARGET_OBJECTS:shapejit_verify_objects>)
 target_link_libraries(shapejit_verify PUBLIC shapejit shapejit_jit)
 
 add_executable(shapejit_cli cli/bench.cpp cli/explain.cpp cli/info.cpp cli/main.cpp cli/prewarm.cpp)

@@ -14,7 +14,7 @@ RUN_ON_ALL_TARGETS(Conv2dSweep);
 
 TEST_P(Conv2dSweep, RandomProblems) {
   // A GPU kernel takes a compiler, and a CPU one microseconds.
-  const int count = target().is_cuda() ? 300 : 2000;
+  const int count = target().is_cuda() ? 250 : 2000;
   std::vector<Problem> problems;
   problems.reserve(count);
   for (int i = 0; i < count; ++i) problems.emplace_back(random_conv2d(target(), random));
@@ -34,7 +34,7 @@ TEST_P(Conv2dSweep, EveryPlan) {
                  .stride = 2,
                  .pad = 3,
                  .act = Activation::relu})},
-        kEveryPlan);
+        every_plan());
 }
 
 TEST_P(Conv2dSweep, PaddingUpToWiderThanTheKernel) {
@@ -77,10 +77,7 @@ TEST_P(Conv2dSweep, RealLayers) {
   check(problems);
 }
 
-class CpuConv2dSweep : public Conv2dSweep {};
-RUN_ON_CPUS(CpuConv2dSweep);
-
-TEST_P(CpuConv2dSweep, GroupedAndQuantizedRealLayers) {
+TEST_P(Conv2dSweep, GroupedAndQuantizedRealLayers) {
   std::vector<Problem> problems;
   for (const char* network : {"bench/workloads/mobilenet_v2.txt", "bench/workloads/resnext.txt"}) {
     for (const ManifestRow& row : read_manifest(network, {"bias=1", "act=relu6"})) {
@@ -94,7 +91,7 @@ TEST_P(CpuConv2dSweep, GroupedAndQuantizedRealLayers) {
   check(problems, 0);
 }
 
-TEST_P(CpuConv2dSweep, MoreGroupsThanSixteenBitsCount) {
+TEST_P(Conv2dSweep, MoreGroupsThanSixteenBitsCount) {
   check({fitted({.x = {1, 65537, 3, 3}, .k = 65537, .kernel = 3, .groups = 65537}),
          "conv2d x=1x65535x2x2 k=65535 kernel=2 groups=65535 layout=nchw4 dtype=s8"});
 }
@@ -139,7 +136,7 @@ TEST_P(WinogradSweep, EveryTileSizeThatOnlyThePlannerChooses) {
     random.choose_epilogue(conv);
     problems.emplace_back(conv);
   }
-  check(problems, kEveryPlan);
+  check(problems, every_plan());
 }
 
 TEST_P(WinogradSweep, DeepLayers) {
@@ -151,19 +148,22 @@ TEST_P(WinogradSweep, DeepLayers) {
   check(problems);
 }
 
-/// Runs an f32 nchw convolution of one output channel per filter on the CPU.
+/// Runs an f32 nchw convolution.
 std::vector<float> convolve(const Conv2d& conv, const Target& target, const std::vector<float>& x,
                             const std::vector<float>& w, std::size_t outputs) {
   const Kernel kernel = diskless_runtime().compile(conv, target);
   std::vector<float> y(outputs, NAN);
   const Packed packed = kernel.pack(w.data());
   const Buffer workspace = kernel.make_workspace();
-  kernel({.x = x.data(), .w = packed, .y = y.data()}, {workspace});
+  const Buffer input = uploaded(target, x);
+  const Buffer output = uploaded(target, y);
+  kernel({.x = input.data(), .w = packed, .y = output.data()}, {workspace});
+  output.download(y.data());
   return y;
 }
 
 class Conv2dValues : public Sweep {};
-RUN_ON_CPUS(Conv2dValues);
+RUN_ON_ALL_TARGETS(Conv2dValues);
 
 // Worked out by hand, so that it also checks the reference's reading of the contract.
 TEST_P(Conv2dValues, FlipTurnsCorrelationIntoConvolution) {

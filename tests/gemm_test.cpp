@@ -1,50 +1,26 @@
 #include <sys/mman.h>
 
 #include "src/verify/trial.hpp"
-#include "tests/sweep.hpp"
+#include "tests/random_gemm.hpp"
 
 namespace shapejit::test {
 namespace {
 
-Gemm random_gemm(Random& random) {
-  const auto extent = [&] {
-    return random.one_in(6) ? random.between(34, 300) : random.between(1, 33);
-  };
-  Gemm gemm{
-      .m = extent(), .n = extent(), .k = extent(), .ta = random.one_in(2), .tb = random.one_in(2)};
-  if (random.one_in(20)) gemm.k = random.between(500, 1700);
-  if (random.one_in(30)) gemm.m = random.between(500, 1200);
-  if (random.one_in(3)) gemm.lda = (gemm.ta ? gemm.m : gemm.k) + random.between(0, 9);
-  if (random.one_in(3)) gemm.ldb = (gemm.tb ? gemm.k : gemm.n) + random.between(0, 9);
-  if (random.one_in(3)) gemm.ldc = gemm.n + random.between(0, 9);
-  gemm.alpha = random.pick({1.0, 1.0, -0.75});
-  gemm.beta = random.pick({0.0, 0.0, 1.0, 0.5});
-  gemm.batch = random.pick({1, 1, 3});
-  if (random.one_in(3)) gemm.stride_a = 0;
-  if (random.one_in(3)) gemm.stride_b = 0;
-  if (random.one_in(3)) gemm.stride_c = gemm.m * (gemm.n + 9);
-  gemm.prepack = random.pick({Prepack::none, Prepack::none, Prepack::a, Prepack::b, Prepack::ab});
-  random.choose_epilogue(gemm);
-  gemm.dtype = random.pick({DType::f32, DType::f64});
-  if (random.one_in(3)) {
-    gemm.alpha = 1;
-    gemm.beta = 0;
-    random.make_quantized(gemm);
-  }
-  return gemm;
-}
-
 class GemmSweep : public Sweep {};
-RUN_ON_CPUS(GemmSweep);
+RUN_ON_ALL_TARGETS(GemmSweep);
+
+class CpuGemmSweep : public Sweep {};
+RUN_ON_CPUS(CpuGemmSweep);
 
 TEST_P(GemmSweep, RandomProblems) {
+  const int count = target().is_cuda() ? 150 : 2000;
   std::vector<Problem> problems;
-  problems.reserve(2000);
-  for (int i = 0; i < 2000; ++i) problems.emplace_back(random_gemm(random));
+  problems.reserve(count);
+  for (int i = 0; i < count; ++i) problems.emplace_back(random_gemm(target(), random));
   check(problems, 3);
 }
 
-TEST_P(GemmSweep, EveryTailOfTheRegisterTile) {
+TEST_P(CpuGemmSweep, EveryTailOfTheRegisterTile) {
   std::vector<Problem> problems;
   for (int64_t m = 1; m <= 33; ++m) {
     for (int64_t n = 1; n <= 33; ++n)
@@ -53,14 +29,18 @@ TEST_P(GemmSweep, EveryTailOfTheRegisterTile) {
                                  .k = random.between(1, 33),
                                  .dtype = random.pick({DType::f32, DType::f64})});
   }
-  check(problems, kEveryPlan);
+  check(problems, every_plan());
 }
 
-TEST_P(GemmSweep, LargeProducts) {
+TEST_P(GemmSweep, MoreMatricesThanAGridAxisHolds) {
+  check({"gemm m=2 n=3 k=4 batch=65535", "gemm m=1 n=16 k=16 batch=65537 tb=1 dtype=s8"}, 2);
+}
+
+TEST_P(CpuGemmSweep, LargeProducts) {
   check({"gemm m=1100 n=200 k=1300 tb=1 bias=1 act=gelu", "gemm m=35 n=700 k=2048 prepack=b beta=1",
          "gemm m=300 n=130 k=900 ta=1 prepack=a dtype=f64 residual=1 act=silu",
          "gemm m=700 n=150 k=3001 dtype=s8 bias=1"},
-        kEveryPlan);
+        every_plan());
 }
 
 TEST_P(GemmSweep, AnEmptySumLeavesTheEpilogue) {
@@ -75,7 +55,7 @@ TEST_P(GemmSweep, AnEmptyOutputAcceptsNull) {
   }
 }
 
-TEST_P(GemmSweep, RowsFurtherApartThanADisplacementReaches) {
+TEST_P(CpuGemmSweep, RowsFurtherApartThanADisplacementReaches) {
   for (const int64_t leading : {4'800'000, 600'000'000}) {
     const int64_t rows = leading > 5'000'000 ? 15 : 150;
     const std::size_t bytes = rows * leading * sizeof(float);
@@ -99,7 +79,7 @@ TEST_P(GemmSweep, RowsFurtherApartThanADisplacementReaches) {
   }
 }
 
-TEST_P(GemmSweep, EverySmallProductHasABareFunction) {
+TEST_P(CpuGemmSweep, EverySmallProductHasABareFunction) {
   const Runtime runtime = diskless_runtime();
   for (int i = 0; i < 500; ++i) {
     Gemm gemm{.m = random.between(1, 64),
@@ -126,12 +106,16 @@ TEST_P(GemmSweep, EverySmallProductHasABareFunction) {
 
 TEST_P(GemmSweep, APackedBServesKernelsOfAnotherM) {
   const Runtime runtime = diskless_runtime();
-  const std::vector<float> a = {1, 2, 3, 4};
+  const Buffer a = uploaded(target(), std::vector<float>{1, 2, 3, 4});
   const std::vector<float> b = {1, 10, 100, 1000};
   const Packed packed = runtime.compile("gemm m=500 n=2 k=2 prepack=b", target()).pack(b.data());
+  const Kernel other = runtime.compile("gemm m=2 n=2 k=2 prepack=b", target());
+  EXPECT_TRUE(other.accepts(packed));
+  EXPECT_FALSE(runtime.compile("gemm m=2 n=1 k=4 prepack=b", target()).accepts(packed));
   std::vector<float> c(4);
-  runtime.compile("gemm m=2 n=2 k=2 prepack=b",
-                  target())({.a = a.data(), .b = packed, .c = c.data()});
+  const Buffer result = uploaded(target(), c);
+  other({.a = a.data(), .b = packed, .c = result.data()});
+  result.download(c.data());
   EXPECT_THAT(c, testing::ElementsAre(201, 2010, 403, 4030));
 }
 

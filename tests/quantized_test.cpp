@@ -9,30 +9,40 @@ namespace {
 
 class Quantized : public Sweep {
  protected:
-  /// Runs every plan, which must agree to the bit, and returns their output.
+  /// Runs the plans, which must agree to the bit, and returns their output. The problem has one
+  /// scale, if any.
   template <class Out, class In>
   std::vector<Out> run(const Problem& problem, const std::vector<In>& x,
                        const std::vector<std::int8_t>& w, std::size_t outputs,
-                       const Quantization& quantization, const Out* residual = nullptr) {
+                       Quantization quantization, const std::vector<Out>& residual = {}) {
+    const Buffer input = uploaded(target(), x);
+    const Buffer added = uploaded(target(), residual);
+    const Buffer scale = uploaded(
+        target(),
+        std::vector(quantization.w_scale, quantization.w_scale + (quantization.w_scale ? 1 : 0)));
+    quantization.w_scale = static_cast<const float*>(scale.data());
     std::vector<Out> first;
-    for (const PlanSummary& plan : plans(problem, target())) {
-      const Kernel kernel = diskless_runtime().compile(problem, target(), plan.name);
+    std::vector<PlanSummary> left = plans(problem, target());
+    for (int i = 0; !left.empty() && (!target().is_cuda() || i < 6); ++i) {
+      const Kernel kernel = diskless_runtime().compile(problem, target(), draw_plan(left, random));
       std::vector<Out> y(outputs, 99);
+      const Buffer output = uploaded(target(), y);
       const Packed packed = kernel.pack(w.data());
       const Buffer workspace = kernel.make_workspace();
-      kernel({.x = x.data(),
+      kernel({.x = input.data(),
               .w = packed,
-              .residual = residual,
-              .y = y.data(),
+              .residual = added.data(),
+              .y = output.data(),
               .quantization = quantization},
              {workspace});
+      output.download(y.data());
       if (first.empty()) first = y;
-      EXPECT_EQ(y, first) << plan.name;
+      EXPECT_EQ(y, first) << kernel.plan();
     }
     return first;
   }
 };
-RUN_ON_CPUS(Quantized);
+RUN_ON_ALL_TARGETS(Quantized);
 
 TEST_P(Quantized, FullRangeProductsDoNotSaturate) {
   const char* line = "conv2d x=1x4x1x3 k=20 kernel=1 layout=nhwc dtype=u8 out_dtype=s32";
@@ -82,7 +92,7 @@ TEST_P(Quantized, GivesTheBitsOfTheFormulaInF32) {
   const float w_scale = 0.01F;
   const Quantization q{0.1F, 100, &w_scale, 0.05F, 30, 0.1F, 7};
   const auto y = run("conv2d x=1x1x256x256 k=1 kernel=1 layout=nhwc dtype=u8 residual=1 act=relu",
-                     x, {50}, x.size(), q, residual.data());
+                     x, {50}, x.size(), q, residual);
   for (std::size_t i = 0; i < x.size(); ++i) {
     const float value = q.x_scale * w_scale * static_cast<float>((x[i] - q.x_zero) * 50) +
                         q.r_scale * static_cast<float>(residual[i] - q.r_zero);

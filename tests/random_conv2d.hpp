@@ -7,39 +7,39 @@ namespace shapejit::test {
 /// Picks a type and layout that the target has kernels for.
 inline Conv2d for_target(Conv2d conv, const Target& target, Random& random) {
   if (target.is_cuda()) {
-    conv.layout = Layout::nhwc;
-    conv.dtype = random.one_in(4) ? DType::bf16 : DType::f16;
+    conv.layout =
+        random.one_in(3) ? random.pick({Layout::nchw, Layout::nchw, Layout::nchw8}) : Layout::nhwc;
+    random.choose_gpu_floats(conv);
   } else {
     conv.layout = random.pick({Layout::nchw, Layout::nhwc, Layout::nchw8});
   }
   return conv;
 }
 
-/// A view with gaps, whose axes may run backwards. A GPU's channels stay contiguous.
+/// A view with gaps, whose axes may run backwards.
 inline Nchw random_view(const Nchw& extents, Layout layout, const Target& target, Random& random) {
-  const int64_t gap = target.is_cuda() ? random.pick<int64_t>({1, 2, 8}) : 1;
+  const int64_t gap = target.is_cuda() ? random.pick<int64_t>({1, 2, 8, 16}) : 1;
   const int64_t block = layout == Layout::nchw8 ? 8 : layout == Layout::nchw4 ? 4 : 1;
-  int64_t span = !target.is_cuda() && random.one_in(4) ? 2 * block : block;
-  const auto next = [&](int64_t extent, bool may_flip) {
+  int64_t span = random.one_in(4) ? 2 * block : block;
+  const auto next = [&](int64_t extent) {
     const int64_t stride = span;
     span = span * extent + gap * random.between(0, 2);
-    return may_flip && random.one_in(6) ? -stride : stride;
+    return random.one_in(6) ? -stride : stride;
   };
   Nchw strides;
-  if (layout == Layout::nhwc) strides.c = next(extents.c, !target.is_cuda());
-  strides.w = next(extents.w, true);
-  strides.h = next(extents.h, true);
-  if (layout != Layout::nhwc) strides.c = next((extents.c + block - 1) / block, true);
-  strides.n = next(extents.n, true);
+  if (layout == Layout::nhwc) strides.c = next(extents.c);
+  strides.w = next(extents.w);
+  strides.h = next(extents.h);
+  if (layout != Layout::nhwc) strides.c = next((extents.c + block - 1) / block);
+  strides.n = next(extents.n);
   return strides;
 }
 
-/// What only the CPU has: groups, per-sample filters and 8-bit types.
-inline void add_cpu_features(Conv2d& conv, Random& random) {
+inline void add_groups_and_quantization(Conv2d& conv, Random& random) {
   if (random.one_in(3)) {
     conv.groups = random.between(2, random.pick({5, 40}));
-    const int64_t inputs = random.pick<int64_t>(
-        {1, 1, 1, 2, 3, 4, 8, conv.groups > 5 ? 5 : 16, conv.groups > 5 ? 6 : 20});
+    const auto inputs = random.pick<int64_t>({1, 1, 1, 2, 3, 4, 8, conv.groups > 5 ? 5 : 16,
+                                              conv.groups > 5 ? 6 : 20, conv.groups > 5 ? 1 : 64});
     conv.x.c = conv.groups * inputs;
     conv.k =
         conv.groups * (random.one_in(3) ? random.between(1, conv.groups > 5 ? 4 : 40) : inputs);
@@ -76,8 +76,7 @@ inline Conv2d random_conv2d(const Target& target, Random& random) {
   conv.flip = random.one_in(4);
   conv.w_layout = random.pick({WeightLayout::oihw, WeightLayout::ohwi});
   random.choose_epilogue(conv);
-  if (!target.is_cuda()) add_cpu_features(conv, random);
-  if (target.is_cuda() && random.one_in(6)) conv.align = random.pick({2, 4, 8});
+  add_groups_and_quantization(conv, random);
   if (random.one_in(4)) conv.x_strides = random_view(conv.x, conv.layout, target, random);
   if (random.one_in(4)) {
     const Nchw y{conv.x.n, conv.k, (conv.x.h + pads.h - reach.h) / conv.stride.h + 1,

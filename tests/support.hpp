@@ -30,6 +30,13 @@ inline Runtime diskless_runtime(std::optional<int> threads = {}) {
   return Runtime({.cache_dir = "", .threads = threads});
 }
 
+template <class Element>
+Buffer uploaded(const Target& target, const std::vector<Element>& values) {
+  const Buffer buffer(target, values.size() * sizeof(Element));
+  buffer.upload(values.data());
+  return buffer;
+}
+
 /// Expects `action` to throw a Failure about `field`, whose text contains `words`.
 template <class Failure>
 void expect_error(std::string_view field, std::string_view words,

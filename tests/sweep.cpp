@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <map>
 #include <optional>
 
 #include "src/verify/trial.hpp"
@@ -58,16 +59,28 @@ std::string failure_of(const Attempt& attempt, verify::Trial& trial) {
 
 Random::Random() : engine_(GTEST_FLAG_GET(random_seed)) {}
 
+std::string draw_plan(std::vector<PlanSummary>& plans, Random& random) {
+  std::map<std::string, std::vector<int64_t>> by_algorithm;
+  for (int64_t i = 0; i < std::ssize(plans); ++i) {
+    by_algorithm[plans[i].name.substr(0, plans[i].name.find(' '))].push_back(i);
+  }
+  const auto& indices =
+      std::next(by_algorithm.begin(), random.between(0, std::ssize(by_algorithm) - 1))->second;
+  const auto chosen = plans.begin() + indices[random.between(0, std::ssize(indices) - 1)];
+  std::string name = chosen->name;
+  plans.erase(chosen);
+  return name;
+}
+
 void Sweep::check(const std::vector<Problem>& problems, int other_plans) {
   std::vector<Attempt> attempts;
   for (const Problem& problem : problems) {
     SCOPED_TRACE(problem.line());
     std::vector<PlanSummary> left = plans(problem, target());
-    for (int i = 0; i <= other_plans && !left.empty(); ++i) {
-      const auto chosen = left.begin() + (i == 0 ? 0 : random.between(0, std::ssize(left) - 1));
-      attempts.push_back({&problem, chosen->name});
-      left.erase(chosen);
-    }
+    attempts.push_back({&problem, left.front().name});
+    left.erase(left.begin());
+    for (int i = 0; i < other_plans && !left.empty(); ++i)
+      attempts.push_back({&problem, draw_plan(left, random)});
   }
 
   const Runtime runtime = diskless_runtime();

@@ -32,7 +32,16 @@ class Random {
   }
 
   template <class Op>
+  void choose_gpu_floats(Op& op) {
+    op.dtype = pick({DType::f16, DType::f16, DType::bf16, DType::f32, DType::f32});
+    if (op.dtype == DType::f32 && one_in(3)) op.math = Math::tf32;
+    if (one_in(8)) op.out_dtype = pick({DType::f16, DType::bf16, DType::f32});
+    if (one_in(8)) op.align = pick({size_of(op.dtype), 4, 8});
+  }
+
+  template <class Op>
   void make_quantized(Op& op) {
+    op.math = Math::strict;
     op.dtype = pick({DType::s8, DType::u8});
     op.out_dtype = pick({DType::s8, DType::u8, DType::s32, DType::f32});
     if (op.out_dtype == DType::s32) op.act = std::min(op.act, Activation::relu);
@@ -42,12 +51,16 @@ class Random {
   std::mt19937_64 engine_;
 };
 
+/// Removes one of the plans and returns its name. Every algorithm among them is as likely.
+std::string draw_plan(std::vector<PlanSummary>& plans, Random& random);
+
 /// A suite whose tests run once for each target, and are skipped on those that are absent.
 class Sweep : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override { SKIP_IF_ABSENT(absence_of(target())); }
 
-  static constexpr int kEveryPlan = 1000;
+  /// A GPU has hundreds of plans for a problem, and each takes a compiler.
+  static int every_plan() { return target().is_cuda() ? 60 : 1000; }
 
   static Target target() { return GetParam(); }
 

@@ -114,6 +114,9 @@ class SHAPEJIT_API Kernel {
   /// Likewise, the a of a gemm with prepack=a or ab.
   Packed pack_a(const void* a, void* stream = nullptr) const;
 
+  /// Whether this kernel can use an operand that another one packed.
+  bool accepts(const Packed& packed) const noexcept;
+
   /// The bare function of a small CPU gemm, valid while any copy of this handle lives. Every f32 or
   /// f64 product with extents from 1 to 64 has one, unless it has a batch, a bias, a residual or
   /// prepacking. Throws UnsupportedProblem for a kernel that has none.
@@ -127,6 +130,8 @@ class SHAPEJIT_API Kernel {
   const Target& target() const noexcept;
   /// The algorithm and its parameters, for people to read.
   const std::string& plan() const noexcept;
+  /// Whether Runtime::tune chose the plan.
+  bool is_tuned() const noexcept;
   Origin origin() const noexcept { return origin_; }
 
  private:

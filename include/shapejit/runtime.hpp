@@ -35,6 +35,11 @@ struct RuntimeOptions {
   std::shared_ptr<Executor> executor{};
 };
 
+struct TuneOptions {
+  int candidates = 16;  ///< How many of the planner's best are tried.
+  double seconds = 30;  ///< After this long, no further candidate is compiled.
+};
+
 /// Turns problems into kernels, and owns the cache. Thread-safe; copies share the cache.
 class SHAPEJIT_API Runtime {
  public:
@@ -50,6 +55,13 @@ class SHAPEJIT_API Runtime {
   /// Makes sure that later processes need no compiler for this problem, and loads nothing.
   /// Returns compiled, disk or emitted; throws CacheError if the code could not be stored.
   Origin prewarm(const Problem& problem, const Target& target = {}) const;
+
+  /// Times the planner's best candidates on this machine, with operands of its own, and returns the
+  /// fastest whose result matches an f64 reference. That kernel takes the default's place in the
+  /// cache, where later calls and processes find it, this one too. Throws CacheError if there is a
+  /// disk cache and the winner could not be stored.
+  Kernel tune(const Problem& problem, const Target& target = {},
+              const TuneOptions& options = {}) const;
 
   /// Empty if there is no disk cache.
   const std::filesystem::path& cache_dir() const noexcept;

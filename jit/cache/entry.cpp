@@ -36,9 +36,9 @@ bool take_object(std::string_view& rest, std::string& object) {
 }  // namespace
 
 std::string encode(const Entry& entry) {
-  std::string body =
-      fmt::format("problem {}\ntarget {}\ngenerator {}\nplan {}\ncompiler {}\n", entry.key.problem,
-                  entry.key.target, entry.key.generator, entry.plan, entry.compiler);
+  std::string body = fmt::format(
+      "problem {}\ntarget {}\ngenerator {}\nplan {}\ntuned {:d}\ncompiler {}\n", entry.key.problem,
+      entry.key.target, entry.key.generator, entry.plan, entry.tuned, entry.compiler);
   for (const std::string& object : entry.objects) {
     body += fmt::format("object {}\n", object.size());
     body += object;
@@ -49,15 +49,17 @@ std::string encode(const Entry& entry) {
 std::optional<Entry> decode(std::string_view bytes) {
   std::string version;
   std::string checksum;
+  std::string tuned;
   Entry entry;
   const bool intact = take_line(bytes, "shapejit-entry", version) && version == kFormatVersion &&
                       take_line(bytes, "checksum", checksum) && checksum == digest(bytes) &&
                       take_line(bytes, "problem", entry.key.problem) &&
                       take_line(bytes, "target", entry.key.target) &&
                       take_line(bytes, "generator", entry.key.generator) &&
-                      take_line(bytes, "plan", entry.plan) &&
+                      take_line(bytes, "plan", entry.plan) && take_line(bytes, "tuned", tuned) &&
                       take_line(bytes, "compiler", entry.compiler);
   if (!intact) return std::nullopt;
+  entry.tuned = tuned == "1";
   while (!bytes.empty()) {
     if (!take_object(bytes, entry.objects.emplace_back())) return std::nullopt;
   }

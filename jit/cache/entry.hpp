@@ -22,6 +22,7 @@ struct Entry {
   std::string plan;
   std::string compiler;
   std::vector<std::string> objects;
+  bool tuned = false;  ///< The plan won a timing, and need not be the planner's first.
 
   bool operator==(const Entry&) const = default;
 };

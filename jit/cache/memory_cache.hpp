@@ -50,6 +50,15 @@ class MemoryCache {
     return value;
   }
 
+  /// Drops the key's value, unless it is still being built.
+  void forget(const std::string& key) {
+    std::list<Ready> evicted;
+    const std::scoped_lock lock(mutex_);
+    const auto found = slots_.find(key);
+    if (found != slots_.end() && found->second.place != ready_.end())
+      evict(found->second.place, evicted);
+  }
+
  private:
   struct Ready {
     std::string key;
@@ -61,7 +70,7 @@ class MemoryCache {
   };
 
   void admit(const std::string& key, const Pointer& value) {
-    std::list<Ready> evicted;  // Outlives the lock: unloading code can be slow.
+    std::list<Ready> evicted;
     const std::scoped_lock lock(mutex_);
     if (value->bytes() > limit_) {
       slots_.erase(key);
@@ -69,11 +78,14 @@ class MemoryCache {
     }
     slots_.at(key).place = ready_.insert(ready_.begin(), {key, value});
     bytes_ += value->bytes();
-    while (bytes_ > limit_) {
-      bytes_ -= ready_.back().value->bytes();
-      slots_.erase(ready_.back().key);
-      evicted.splice(evicted.end(), ready_, std::prev(ready_.end()));
-    }
+    while (bytes_ > limit_) evict(std::prev(ready_.end()), evicted);
+  }
+
+  /// `evicted` is to outlive the lock: unloading code can be slow.
+  void evict(typename std::list<Ready>::iterator place, std::list<Ready>& evicted) {
+    bytes_ -= place->value->bytes();
+    slots_.erase(place->key);
+    evicted.splice(evicted.end(), ready_, place);
   }
 
   std::size_t limit_;

@@ -93,7 +93,9 @@ std::string compile(const std::string& source, std::span<const EmbeddedFile> hea
 
   // wgmma exists only in sm_90a, which every sm_90 device runs.
   const std::string architecture = fmt::format("-arch=sm_{}{}", sm, sm == 90 ? "a" : "");
-  std::vector<const char*> flags = {architecture.c_str(), "-std=c++17", "--minimal"};
+  // Warning 177 is about unused variables, and no kernel uses all of its prelude.
+  std::vector<const char*> flags = {architecture.c_str(), "-std=c++17", "--minimal",
+                                    "--diag-suppress=177"};
   // Its own cache would start the CUDA driver, and keep a second copy of ours.
   if (version() >= std::pair(12, 9)) flags.push_back("--no-cache");
   if (listings != nullptr) flags.push_back("--ptxas-options=-v");

@@ -14,6 +14,7 @@ struct Device {
   std::string name;
   int sm;  ///< 90 for compute capability 9.0.
   std::size_t l2_bytes;
+  int multiprocessors;
 };
 
 /// Never empty: throws TargetUnavailable, saying what is missing.

@@ -46,6 +46,8 @@ struct Driver {
   SHAPEJIT_IMPORT(cuKernelGetFunction);
   SHAPEJIT_IMPORT(cuKernelSetAttribute);
   SHAPEJIT_IMPORT(cuLaunchKernelEx);
+  SHAPEJIT_IMPORT(cuTensorMapEncodeTiled);
+  SHAPEJIT_IMPORT(cuTensorMapEncodeIm2col);
   SHAPEJIT_IMPORT(cuStreamCreate);
   SHAPEJIT_IMPORT(cuStreamDestroy);
   SHAPEJIT_IMPORT(cuStreamSynchronize);

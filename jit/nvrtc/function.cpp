@@ -28,22 +28,30 @@ Function::~Function() {
   release_quietly(device_, [&](const Driver& api) { api.cuLibraryUnload(library_); });
 }
 
-void Function::launch(void** arguments, void* stream) const {
+void Function::launch(void* first_parameter, std::array<const void*, 2> mapped,
+                      void* stream) const {
   const ContextScope scope(device_);
+  std::array<CUtensorMap, 2> descriptors{};
+  for (std::size_t i = 0; i < mapped.size(); ++i) {
+    if (const auto& map = shape_.maps[i]) map->encode(mapped[i], &descriptors[i]);
+  }
+  // The driver reads as many as the kernel has.
+  std::array<void*, 3> arguments = {first_parameter, &descriptors.front(), &descriptors.back()};
   CUlaunchAttribute early_start{};
   early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early_start.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{.gridDimX = shape_.blocks,
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape_.blocks),
                               .gridDimY = 1,
                               .gridDimZ = 1,
-                              .blockDimX = shape_.threads,
+                              .blockDimX = static_cast<unsigned>(shape_.threads),
                               .blockDimY = 1,
                               .blockDimZ = 1,
-                              .sharedMemBytes = shape_.shared_bytes,
+                              .sharedMemBytes = static_cast<unsigned>(shape_.shared_bytes),
                               .hStream = static_cast<CUstream>(stream),
                               .attrs = &early_start,
                               .numAttrs = shape_.starts_early ? 1U : 0U};
-  SHAPEJIT_CU(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(kernel_), arguments, nullptr);
+  SHAPEJIT_CU(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(kernel_), arguments.data(),
+              nullptr);
 
   if (!captured_.load(std::memory_order_relaxed) && is_capturing(stream)) captured_ = true;
 }

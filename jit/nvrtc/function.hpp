@@ -1,7 +1,12 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <cstdint>
+#include <optional>
 #include <string>
+
+#include "jit/nvrtc/tensor_map.hpp"
 
 struct CUlib_st;
 struct CUkern_st;
@@ -10,12 +15,14 @@ namespace shapejit::cuda {
 
 /// All one-dimensional. A cluster's size is part of the compiled kernel.
 struct LaunchShape {
-  unsigned blocks;
-  unsigned threads;
-  unsigned shared_bytes;
+  std::int64_t blocks;
+  std::int64_t threads;
+  std::int64_t shared_bytes;
   /// The kernel may start before the stream's previous one ends, and itself waits for that one
   /// (griddepcontrol.wait) before it touches an operand. Needs sm_90.
-  bool starts_early;
+  bool starts_early = false;
+  /// A kernel that uses TMA takes two descriptors after its first parameter.
+  std::array<std::optional<TensorMap>, 2> maps{};
 };
 
 /// A cubin's entry point. The driver loads it into each context of the device that launches it.
@@ -26,8 +33,8 @@ class Function {
   Function(const Function&) = delete;
   Function& operator=(const Function&) = delete;
 
-  /// `arguments` points to each of the kernel's parameters.
-  void launch(void** arguments, void* stream) const;
+  /// `mapped` are the operands that the shape's tensor maps describe.
+  void launch(void* first_parameter, std::array<const void*, 2> mapped, void* stream) const;
 
  private:
   int device_;

@@ -27,7 +27,7 @@ std::function<double()> capture_timed_graph(int, const std::function<void(void*)
 Function::Function(int device, const std::string&, const char*, const LaunchShape& shape)
     : device_(device), shape_(shape) { refuse(); }
 Function::~Function() = default;
-void Function::launch(void**, void*) const { refuse(); }
+void Function::launch(void*, std::array<const void*, 2>, void*) const { refuse(); }
 // clang-format on
 // NOLINTEND(readability-named-parameter,readability-convert-member-functions-to-static)
 

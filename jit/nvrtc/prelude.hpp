@@ -19,9 +19,25 @@ class Prelude {
   Prelude& number(std::string_view name, std::int64_t value) { return add("int", name, value); }
   Prelude& flag(std::string_view name, bool value) { return add("bool", name, value); }
 
+  Prelude& factor(std::string_view name, double value) {
+    return add("float", name, fmt::format("{:a}f", static_cast<float>(value)));
+  }
+
+  /// The constants between these two are a struct's, so that a template can take them as a type.
+  Prelude& open_struct(std::string_view name) {
+    text_ += fmt::format("struct {} {{\n", name);
+    prefix_ = "  static ";
+    return *this;
+  }
+  Prelude& close_struct() {
+    text_ += "};\n";
+    prefix_ = "";
+    return *this;
+  }
+
   /// For the choices that `if constexpr` cannot make, such as a kernel's attributes.
-  Prelude& macro(std::string_view name, bool value) {
-    text_ += fmt::format("#define {} {:d}\n", name, value);
+  Prelude& macro(std::string_view name, int value) {
+    text_ += fmt::format("#define {} {}\n", name, value);
     return *this;
   }
 
@@ -32,11 +48,12 @@ class Prelude {
  private:
   template <class Value>
   Prelude& add(std::string_view type, std::string_view name, Value value) {
-    text_ += fmt::format("constexpr {} {} = {};\n", type, name, value);
+    text_ += fmt::format("{}constexpr {} {} = {};\n", prefix_, type, name, value);
     return *this;
   }
 
   std::string text_;
+  std::string_view prefix_;
 };
 
 }  // namespace shapejit::cuda

@@ -96,7 +96,7 @@ Xbyak::Address Assembler::pooled(const std::vector<std::uint32_t>& words) {
 }
 
 Xbyak::Address Assembler::constant(double value) {
-  const std::uint32_t single = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+  const auto single = std::bit_cast<std::uint32_t>(static_cast<float>(value));
   const auto pair =
       is_f64() ? std::bit_cast<std::array<std::uint32_t, 2>>(value) : std::array{single, single};
   std::vector<std::uint32_t> words(vector_bytes() / 4);

@@ -21,6 +21,7 @@ struct Arguments {
   std::string dump_dir;
   int jobs = 0;
   int plans = 0;
+  bool tune = false;
   bool json = false;
 
   /// The rows of all the sources, with the overrides applied.

@@ -57,6 +57,8 @@ int run(int argc, char** argv) {
   prewarm_command
       ->add_option("-j,--jobs", arguments.jobs, "Compilers at once (default: one per core)")
       ->check(positive);
+  prewarm_command->add_flag("--tune", arguments.tune,
+                            "Time the best plans on this machine, and store the fastest");
   prewarm_command->add_flag("--json", arguments.json, "Print the counts as JSON");
 
   auto* bench_command = command("bench", "Check each problem's result, then time it", bench);

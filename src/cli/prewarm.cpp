@@ -43,13 +43,20 @@ std::vector<Job> list_jobs(const Arguments& arguments) {
   return jobs;
 }
 
-void run_jobs(const Runtime& runtime, std::vector<Job>& jobs, int threads) {
+void run_jobs(const Runtime& runtime, std::vector<Job>& jobs, const Arguments& arguments) {
+  // Timings must not disturb each other. The tuner compiles its own candidates in parallel.
+  const int threads = arguments.tune       ? 1
+                      : arguments.jobs > 0 ? arguments.jobs
+                                           : omp_get_num_procs();
   Progress progress(jobs.size());
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
+#pragma omp parallel for schedule(dynamic) num_threads(threads) if (threads > 1)
   for (Job& job : jobs) {
     std::string complaint;
     try {
-      if (job.error.empty()) job.origin = runtime.prewarm(job.problem, job.target);
+      if (job.error.empty()) {
+        job.origin = arguments.tune ? runtime.tune(job.problem, job.target).origin()
+                                    : runtime.prewarm(job.problem, job.target);
+      }
     } catch (const std::exception& error) {
       job.error = error.what();
       complaint =
@@ -68,8 +75,11 @@ void run_jobs(const Runtime& runtime, std::vector<Job>& jobs, int threads) {
 int prewarm(const Arguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
   const Runtime runtime(arguments.runtime);
+  if (arguments.tune && runtime.cache_dir().empty()) {
+    throw CacheError("cache", "there is no folder to store the tuning in; set SHAPEJIT_CACHE_DIR");
+  }
   std::vector<Job> jobs = list_jobs(arguments);
-  run_jobs(runtime, jobs, arguments.jobs > 0 ? arguments.jobs : omp_get_num_procs());
+  run_jobs(runtime, jobs, arguments);
   const double seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 

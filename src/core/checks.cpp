@@ -55,6 +55,15 @@ void check_alignment(std::optional<int64_t> align, DType dtype) {
           *align);
 }
 
+void check_quantized(DType in, DType out, int64_t terms, std::string_view terms_field) {
+  require<UnsupportedProblem>(size_of(out) == 1 || size_of(out) == 4, "out_dtype",
+                              "{} gives s8, u8, s32 or f32", to_text(in));
+  constexpr int64_t kMostTerms = INT32_MAX / (255 * 128);
+  require<UnsupportedProblem>(terms <= kMostTerms, terms_field,
+                              "a sum of {} products may overflow s32; the most is {}", terms,
+                              kMostTerms);
+}
+
 void check_arithmetic_types(DType dtype, DType out_dtype, Math math) {
   check_enum("dtype", dtype);
   check_enum("out_dtype", out_dtype);

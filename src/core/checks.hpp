@@ -53,6 +53,9 @@ void check_enum(std::string_view field, Enum value) {
 
 void check_arithmetic_types(DType dtype, DType out_dtype, Math math);
 
+/// Throws UnsupportedProblem unless an 8-bit sum of this many terms fits s32, and can become `out`.
+void check_quantized(DType in, DType out, int64_t terms, std::string_view terms_field);
+
 template <class Op>
 void check_epilogue(const Op& op) {
   check_enum("act", op.act);

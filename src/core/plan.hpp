@@ -36,7 +36,8 @@ const Element* offset_by(const Element* operand, int64_t offset) {
 enum class Input : std::uint8_t { x, w };
 
 struct Packing {
-  int64_t source_bytes = 0;  ///< Only needed on CUDA.
+  /// Only needed on CUDA: the bytes that the source lies in, and how many precede its element 0.
+  int64_t source_bytes = 0, source_origin = 0;
   int64_t packed_bytes = 0;
   /// Kernels with the same format can share a packed operand. Empty if it is not packed.
   std::string format{};

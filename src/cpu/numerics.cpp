@@ -64,12 +64,7 @@ std::vector<Numerics> Numerics::options(DType in, DType out, int64_t terms,
                                 "must be the same as dtype, or dtype s8 or u8");
     return {{in, out, Multiply::floats}};
   }
-  require<UnsupportedProblem>(size_of(out) == 1 || size_of(out) == 4, "out_dtype",
-                              "{} gives s8, u8, s32 or f32", to_text(in));
-  constexpr int64_t kMostTerms = INT32_MAX / (255 * 128);
-  require<UnsupportedProblem>(terms <= kMostTerms, terms_field,
-                              "a sum of {} products may overflow s32; the most is {}", terms,
-                              kMostTerms);
+  check_quantized(in, out, terms, terms_field);
   std::vector<Numerics> ways = {{in, out, Multiply::word_pairs}};
   // Emitted code is never stored, so it may use what this CPU has beyond its target.
   if (isa == x86::Isa::avx512 && x86::host_has_vnni())

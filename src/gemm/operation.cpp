@@ -102,9 +102,8 @@ Signature Operation<Gemm>::signature(const Gemm& op) {
 
 template <>
 Plans Operation<Gemm>::plan(const Gemm& op, const Machine& machine) {
-  require<UnsupportedProblem>(!machine.is_cuda(), "operation", "gemm has no kernel for {}",
-                              machine.architecture.name());
-  return plan_on_cpu(gemm::Geometry(op), machine.isa());
+  const gemm::Geometry geometry(op);
+  return machine.is_cuda() ? plan_on_cuda(geometry, machine) : plan_on_cpu(geometry, machine.isa());
 }
 
 }  // namespace shapejit

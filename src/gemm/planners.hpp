@@ -1,11 +1,12 @@
 #pragma once
 
-#include "jit/x86/isa.hpp"
+#include "src/core/machine.hpp"
 #include "src/core/plan.hpp"
 #include "src/gemm/geometry.hpp"
 
 namespace shapejit::gemm {
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa);
+Plans plan_on_cuda(const Geometry& geometry, const Machine& machine);
 
 }  // namespace shapejit::gemm

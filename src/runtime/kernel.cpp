@@ -1,5 +1,6 @@
 #include "shapejit/kernel.hpp"
 
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -65,7 +66,8 @@ void check_quantization(const Signature& takes, const Quantization& given) {
   if (size_of(takes.out_dtype) != 1) return;
   check_zero("y_zero", given.y_zero, takes.out_dtype);
   if (takes.residual) check_zero("r_zero", given.r_zero, takes.out_dtype);
-  require<InvalidArgument>(given.y_scale > 0, "y_scale", "must be positive, got {}", given.y_scale);
+  require<InvalidArgument>(given.y_scale > 0 && std::isfinite(given.y_scale), "y_scale",
+                           "must be positive and finite, got {}", given.y_scale);
 }
 
 std::byte* aligned_scratch(const LoadedKernel& kernel, const Workspace& workspace) {
@@ -81,13 +83,14 @@ std::byte* aligned_scratch(const LoadedKernel& kernel, const Workspace& workspac
 
 }  // namespace
 
-LoadedKernel::LoadedKernel(const Request& loaded, const Plan& plan, const Code& code,
+LoadedKernel::LoadedKernel(const Request& loaded, const Plan& plan, const Code& code, bool by_tuner,
                            std::shared_ptr<Executor> team_executor, int executor_threads)
     : request(loaded),
       target(loaded.machine.target()),
       signature(loaded.signature()),
       alignment(loaded.alignment()),
       plan_name(plan.name()),
+      is_tuned(by_tuner),
       executable(plan.load(code, nullptr)),
       footprint(executable->footprint()),
       x_format(format_id(footprint.packed_x, loaded.machine)),
@@ -110,7 +113,7 @@ void Kernel::operator()(const Operands& operands, const CallOptions& options) co
   const std::uintptr_t in = kernel.alignment;
   // The wider elements of an 8-bit problem need their own alignment at least.
   const std::uintptr_t wide = std::max<std::uintptr_t>(in, quantized ? 4 : 1);
-  const std::uintptr_t out = size_of(takes.out_dtype) > 1 ? wide : in;
+  const std::uintptr_t out = std::max<std::uintptr_t>(in, std::min(size_of(takes.out_dtype), 8));
   check(kernel, {"x", !matrices, reads, in}, operands.x);
   check(kernel, {"w", takes.weights && !matrices, reads, in, kernel.w_format}, operands.w.data_,
         operands.w.format_);
@@ -166,8 +169,10 @@ Packed Kernel::pack_operand(bool is_a, const void* source, void* stream) const {
   if (machine.is_cuda()) {
     std::vector<std::byte> fetched(packing.source_bytes);
     std::vector<std::byte> staged(packing.packed_bytes);
-    cuda::copy(machine.device, fetched.data(), source, fetched.size(), stream);
-    kernel.executable->pack(which, fetched.data(), staged.data());
+    cuda::copy(machine.device, fetched.data(),
+               static_cast<const std::byte*>(source) - packing.source_origin, fetched.size(),
+               stream);
+    kernel.executable->pack(which, fetched.data() + packing.source_origin, staged.data());
     packed.upload(staged.data(), stream);
   } else {
     std::memset(packed.data(), 0, packed.size());
@@ -175,6 +180,11 @@ Packed Kernel::pack_operand(bool is_a, const void* source, void* stream) const {
                             static_cast<std::byte*>(packed.data()));
   }
   return {packed, is_a ? kernel.x_format : kernel.w_format};
+}
+
+bool Kernel::accepts(const Packed& packed) const noexcept {
+  return packed.format_ != 0 &&
+         (packed.format_ == loaded_->w_format || packed.format_ == loaded_->x_format);
 }
 
 GemmFunction Kernel::function() const {
@@ -194,6 +204,10 @@ const Problem& Kernel::problem() const noexcept {
 
 const Target& Kernel::target() const noexcept {
   return loaded_->target;
+}
+
+bool Kernel::is_tuned() const noexcept {
+  return loaded_->is_tuned;
 }
 
 const std::string& Kernel::plan() const noexcept {

@@ -10,7 +10,7 @@ namespace shapejit {
 
 /// What the handles of one kernel share. All that a call needs is worked out here, once.
 struct LoadedKernel {
-  LoadedKernel(const Request& loaded, const Plan& plan, const Code& code,
+  LoadedKernel(const Request& loaded, const Plan& plan, const Code& code, bool by_tuner,
                std::shared_ptr<Executor> team_executor, int executor_threads);
 
   /// What the memory cache charges for keeping it.
@@ -21,6 +21,7 @@ struct LoadedKernel {
   Signature signature;
   std::uintptr_t alignment;
   std::string plan_name;
+  bool is_tuned;
   std::unique_ptr<Executable> executable;
   Footprint footprint;
   std::uint64_t x_format, w_format;  ///< 0 for an operand that is not packed.

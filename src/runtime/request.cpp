@@ -1,6 +1,8 @@
 #include "src/runtime/request.hpp"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include "src/runtime/problem_access.hpp"
 
@@ -41,7 +43,12 @@ Plans Request::ranked_plans() const {
   }
   candidates = ProblemAccess::visit(
       problem, [&]<class Op>(const Op& op) { return Operation<Op>::plan(op, machine); });
-  std::ranges::stable_sort(candidates, {}, &Plan::estimated_seconds);
+  std::multimap<double, std::unique_ptr<Plan>> by_time;
+  for (auto& plan : candidates) {
+    const double seconds = plan->estimated_seconds();
+    by_time.emplace(seconds, std::move(plan));
+  }
+  std::ranges::move(by_time | std::views::values, candidates.begin());
   return candidates;
 }
 

@@ -1,6 +1,6 @@
 #include "shapejit/runtime.hpp"
 
-#include <system_error>
+#include <optional>
 
 #include "jit/cache/disk_cache.hpp"
 #include "jit/cache/memory_cache.hpp"
@@ -8,6 +8,7 @@
 #include "src/runtime/build_identity.hpp"
 #include "src/runtime/loaded_kernel.hpp"
 #include "src/runtime/settings.hpp"
+#include "src/tuner/tuner.hpp"
 
 namespace shapejit {
 namespace {
@@ -17,10 +18,21 @@ cache::Key key_of(const Request& request) {
           std::string(kGeneratorFingerprint)};
 }
 
+/// In memory, each device has its own kernel.
+std::string memory_key_of(const Request& located, const cache::Key& key) {
+  return fmt::format("{} @{}", key.problem, located.machine.target().name());
+}
+
 struct Obtained {
+  static Obtained by_building(const Plan& plan) {
+    return {&plan, plan.compile(nullptr),
+            plan.needs_compiler() ? Origin::compiled : Origin::emitted};
+  }
+
   const Plan* plan;
   Code code;
   Origin origin;
+  bool tuned = false;
   std::string store_failure{};
 };
 
@@ -32,35 +44,42 @@ struct RuntimeState {
         memory(settings.memory_limit),
         disk(settings.cache_dir, settings.trust_shared_cache) {}
 
+  std::optional<Obtained> find(const cache::Key& key, const Plans& candidates) const {
+    auto entry = disk.find(key);
+    const Plan* stored = entry ? find_plan(candidates, entry->plan) : nullptr;
+    if (stored == nullptr) return std::nullopt;
+    return Obtained{
+        stored, {entry->compiler, std::move(entry->objects)}, Origin::disk, entry->tuned};
+  }
+
+  void store(const cache::Key& key, const Obtained& obtained) const {
+    disk.store({key, obtained.plan->name(), obtained.code.compiler, obtained.code.objects,
+                obtained.tuned});
+  }
+
   /// The code of a request, by the cheapest way short of the memory cache.
   Obtained obtain(const cache::Key& key, const Plans& candidates, OnMiss on_miss) const {
-    const Plan& best = *candidates.front();
-    if (!best.needs_compiler()) return {&best, {}, Origin::emitted};
-
-    if (auto entry = disk.find(key)) {
-      if (const Plan* stored = find_plan(candidates, entry->plan)) {
-        return {stored, {entry->compiler, std::move(entry->objects)}, Origin::disk};
-      }
-    }
-    return build(key, best, on_miss);
+    if (auto stored = find(key, candidates)) return std::move(*stored);
+    return build(key, *candidates.front(), on_miss);
   }
 
   Obtained build(const cache::Key& key, const Plan& best, OnMiss on_miss) const {
+    if (!best.needs_compiler()) return Obtained::by_building(best);
     require<CacheMiss>(on_miss == OnMiss::compile, "",
                        "not in the cache, and compiling is off; prewarm this line for {}: {}",
                        key.target, key.problem);
-    Obtained fresh{&best, best.compile(nullptr), Origin::compiled};
+    Obtained fresh = Obtained::by_building(best);
     try {
-      disk.store({key, best.name(), fresh.code.compiler, fresh.code.objects});
+      store(key, fresh);
     } catch (const CacheError& error) {
       fresh.store_failure = error.message();
     }
     return fresh;
   }
 
-  std::shared_ptr<const LoadedKernel> load(const Request& request, const Plan& plan,
-                                           const Code& code) const {
-    return std::make_shared<LoadedKernel>(request, plan, code, settings.executor, settings.threads);
+  std::shared_ptr<const LoadedKernel> load(const Request& request, const Obtained& obtained) const {
+    return std::make_shared<LoadedKernel>(request, *obtained.plan, obtained.code, obtained.tuned,
+                                          settings.executor, settings.threads);
   }
 
   std::shared_ptr<const LoadedKernel> obtain_and_load(const Request& request, const cache::Key& key,
@@ -69,14 +88,14 @@ struct RuntimeState {
     Obtained obtained = obtain(key, candidates, settings.on_miss);
     origin = obtained.origin;
     try {
-      return load(request, *obtained.plan, obtained.code);
+      return load(request, obtained);
     } catch (const Error&) {
       // An intact entry may still be refused, as one from an NVRTC newer than the driver is.
       if (origin != Origin::disk || settings.on_miss == OnMiss::fail) throw;
     }
     obtained = build(key, *candidates.front(), OnMiss::compile);
     origin = obtained.origin;
-    return load(request, *obtained.plan, obtained.code);
+    return load(request, obtained);
   }
 
   Settings settings;
@@ -92,8 +111,7 @@ Kernel Runtime::compile(const Problem& problem, const Target& target) const {
   const cache::Key key = key_of(request);
   Origin origin = Origin::memory;
   auto loaded = state_->memory.get_or_build(
-      fmt::format("{} @{}", key.problem, request.machine.target().name()),
-      [&] { return state_->obtain_and_load(request, key, origin); });
+      memory_key_of(request, key), [&] { return state_->obtain_and_load(request, key, origin); });
   return {std::move(loaded), origin};
 }
 
@@ -104,8 +122,33 @@ Kernel Runtime::compile(const Problem& problem, const Target& target, std::strin
   const Plan* chosen = find_plan(candidates, plan);
   require<InvalidArgument>(chosen != nullptr, "plan", "{} is not among the problem's plans()",
                            quoted(plan));
-  return {state_->load(request, *chosen, chosen->compile(nullptr)),
-          chosen->needs_compiler() ? Origin::compiled : Origin::emitted};
+  const Obtained built = Obtained::by_building(*chosen);
+  return {state_->load(request, built), built.origin};
+}
+
+Kernel Runtime::tune(const Problem& problem, const Target& target,
+                     const TuneOptions& options) const {
+  Request request(problem, target);
+  request.machine.locate();
+  request.machine.check_present();
+  if (!request.signature().writes_output) return compile(problem, target);
+  const cache::Key key = key_of(request);
+  const Plans candidates = request.ranked_plans();
+
+  std::optional<Obtained> winner = state_->find(key, candidates);
+  if (!winner || !winner->tuned) {
+    const Built fastest = fastest_of(
+        request.problem, request.machine.target(), candidates, options, [&](const Plan& plan) {
+          const Obtained built = Obtained::by_building(plan);
+          return Built{&plan, built.code, {state_->load(request, built), built.origin}};
+        });
+    winner = {fastest.plan, fastest.code, fastest.kernel.origin(), true};
+    if (!cache_dir().empty()) state_->store(key, *winner);
+  }
+  auto loaded = state_->load(request, *winner);
+  state_->memory.forget(memory_key_of(request, key));
+  state_->memory.get_or_build(memory_key_of(request, key), [&] { return loaded; });
+  return {std::move(loaded), winner->origin};
 }
 
 Origin Runtime::prewarm(const Problem& problem, const Target& target) const {

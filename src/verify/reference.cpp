@@ -125,6 +125,7 @@ Reference convolution(const Conv2d& op) {
           .bias = op.bias,
           .residual = op.residual,
           .packs_w = !op.per_sample,
+          .tf32 = op.math == Math::tf32,
           .terms_per_output = terms,
           .compute = [=](const Inputs& in, const Coordinates& at, int64_t offset) {
             const int64_t k = y.channel(at);
@@ -156,6 +157,7 @@ Reference product(const Gemm& op) {
           .matrices = true,
           .packs_x = op.prepack == Prepack::a || op.prepack == Prepack::ab,
           .packs_w = op.prepack == Prepack::b || op.prepack == Prepack::ab,
+          .tf32 = op.math == Math::tf32,
           .terms_per_output = std::max<int64_t>(op.k, 1),
           .compute = [=](const Inputs& in, const Coordinates& at, int64_t offset) {
             Expected sum;

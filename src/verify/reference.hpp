@@ -38,6 +38,7 @@ struct Reference {
   bool reads_y = false;
   bool matrices = false;  ///< The operands are called a, b and c.
   bool packs_x = false, packs_w = false;
+  bool tf32 = false;
   int64_t terms_per_output = 1;
 
   /// Arithmetic: the output at these coordinates and this offset of y.

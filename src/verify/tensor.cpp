@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <future>
 #include <numeric>
 #include <thread>
 
@@ -54,17 +55,19 @@ int64_t Shape::seek(int64_t index, Coordinates& at) const {
 }
 
 // Plain threads rather than OpenMP's, which belong to the kernels under test.
-void Shape::in_parallel(int64_t count, int64_t work_per_element,
-                        const std::function<void(int64_t begin, int64_t end)>& work) {
+void in_parallel(int64_t count, int64_t work_per_item,
+                 const std::function<void(int64_t begin, int64_t end)>& work) {
   constexpr int64_t kWorkPerThread = 1 << 18;
   static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
-  const int64_t parts =
-      std::clamp<int64_t>(count / (kWorkPerThread / work_per_element + 1), 1, cores);
-  std::vector<std::jthread> helpers;
+  const int64_t parts = std::clamp<int64_t>(
+      count / (kWorkPerThread / std::max<int64_t>(work_per_item, 1) + 1), 1, cores);
+  std::vector<std::future<void>> helpers;
   for (int64_t part = 1; part < parts; ++part) {
-    helpers.emplace_back(work, count * part / parts, count * (part + 1) / parts);
+    helpers.push_back(
+        std::async(std::launch::async, work, count * part / parts, count * (part + 1) / parts));
   }
   work(0, count / parts);
+  for (auto& helper : helpers) helper.get();
 }
 
 Tensor::Tensor(const Shape& shape, DType dtype) : dtype_(dtype), size_(size_of(dtype)) {

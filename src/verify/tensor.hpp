@@ -23,6 +23,10 @@ constexpr std::uint64_t scramble(std::uint64_t counter) {
   return bits ^ (bits >> 31);
 }
 
+/// Shares `count` items among threads, if they are enough work.
+void in_parallel(int64_t count, int64_t work_per_item,
+                 const std::function<void(int64_t begin, int64_t end)>& work);
+
 /// The elements of an operand.
 struct Shape {
   std::vector<int64_t> extents{}, strides{};
@@ -61,8 +65,6 @@ struct Shape {
  private:
   /// Finds the element of this index, and returns its offset.
   int64_t seek(int64_t index, Coordinates& at) const;
-  static void in_parallel(int64_t count, int64_t work_per_element,
-                          const std::function<void(int64_t begin, int64_t end)>& work);
 };
 
 /// An operand in host memory, from its lowest address to its highest. Every byte starts as 0xFF,

@@ -10,6 +10,8 @@
 #include <limits>
 #include <mutex>
 
+#include "jit/nvrtc/device.hpp"
+
 namespace shapejit::verify {
 namespace {
 
@@ -66,6 +68,15 @@ Tolerance Tolerance::of(DType dtype, std::string_view plan) {
   return {1e-6, 0};
 }
 
+int sets_beyond_l2(const Problem& problem, const Target& target) {
+  if (!target.is_cuda()) return 1;
+  const Reference shapes = reference_of(problem);
+  const int64_t bytes =
+      (shapes.x.count() + shapes.w.count() + shapes.y.count()) * size_of(shapes.dtype);
+  const auto l2 = static_cast<int64_t>(cuda::devices()[device_of(target)].l2_bytes);
+  return static_cast<int>(std::clamp<int64_t>(2 * l2 / (bytes + 1) + 1, 2, 256));
+}
+
 Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& options)
     : problem_(problem),
       target_(target),
@@ -73,6 +84,7 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
       reference_(reference_of(problem)),
       inputs_(make_inputs(reference_, options)),
       output_(inputs_.y),
+      packed_w_(options.sets),
       sample_shift_(std::bit_width<std::uint64_t>(
           reference_.y.count() /
           std::max<int64_t>(options.most_terms / reference_.terms_per_output, 1))),
@@ -96,7 +108,8 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
 Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   const Placed placed = sets_.at(set);
   const Packed packed_x = reference_.packs_x ? kernel.pack_a(placed.x.pointer()) : Packed();
-  const Packed packed = reference_.packs_w ? kernel.pack(placed.w.pointer()) : Packed();
+  Packed& packed = packed_w_[set];
+  if (reference_.packs_w && !kernel.accepts(packed)) packed = kernel.pack(placed.w.pointer());
   const Operand weights = reference_.packs_w ? Operand(packed) : Operand(placed.w.pointer());
   Operands operands{.bias = placed.bias.pointer(),
                     .residual = placed.residual.pointer(),
@@ -116,6 +129,14 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   const Workspace workspace(scratch.pointer(), kernel.workspace_size());
   return [kernel, operands, workspace, keep = std::tuple(placed, packed_x, packed, scratch)](
              void* stream) { kernel(operands, {workspace, stream}); };
+}
+
+std::vector<Launch> Trial::bind_all(const Kernel& kernel) const {
+  std::vector<Launch> launches(sets_.size());
+  in_parallel(std::ssize(sets_), reference_.w.count(), [&](int64_t begin, int64_t end) {
+    for (int64_t set = begin; set < end; ++set) launches[set] = bind(kernel, set);
+  });
+  return launches;
 }
 
 double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
@@ -187,7 +208,10 @@ Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
 }
 
 Verdict Trial::check(const Kernel& kernel) {
-  Verdict verdict = check(bind(kernel), Tolerance::of(reference_.dtype, kernel.plan()));
+  // tf32 rounds both factors of each term to 11 bits.
+  const bool rounds = reference_.tf32 && target_.is_cuda();
+  Verdict verdict = check(
+      bind(kernel), rounds ? Tolerance{1e-3, 0} : Tolerance::of(reference_.dtype, kernel.plan()));
   if (!verdict.failure.empty()) verdict.failure += fmt::format(" ({})", kernel.plan());
   return verdict;
 }

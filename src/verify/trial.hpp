@@ -40,6 +40,9 @@ struct Verdict {
   double worst = 0;     ///< The largest error, as a share of its bound.
 };
 
+/// How many sets of operands a GPU must take in turn for none to stay in its L2; 1 on the CPU.
+int sets_beyond_l2(const Problem& problem, const Target& target);
+
 /// Queues one call on a stream.
 using Launch = std::function<void(void* stream)>;
 
@@ -52,8 +55,11 @@ class Trial {
 
   Trial(const Problem& problem, const Target& target, const TrialOptions& options = {});
 
-  /// Packs the weights and provides a poisoned workspace. The result keeps all it needs alive.
+  /// Packs the weights, unless the last kernel's will do, and provides a poisoned workspace. The
+  /// result keeps all it needs alive.
   Launch bind(const Kernel& kernel, std::size_t set = 0) const;
+  /// One for each set.
+  std::vector<Launch> bind_all(const Kernel& kernel) const;
 
   /// Poisons the first set's output, launches, and compares.
   Verdict check(const Launch& launch, const Tolerance& tolerance);
@@ -80,6 +86,7 @@ class Trial {
   Inputs inputs_;
   Tensor output_;
   std::vector<Placed> sets_;
+  mutable std::vector<Packed> packed_w_;
   int sample_shift_;  // The sample takes one output from each run of 2^shift.
   std::vector<std::optional<Expected>> expected_;
 };

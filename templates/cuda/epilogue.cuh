@@ -1,84 +1,137 @@
-// y = act(sum + bias + residual), in f32, for one chunk of 8 columns at a time.
+// From finished sums to y: y = act(alpha sum + beta y + bias + residual) in f32, or for 8-bit types
+// the formula of shapejit::Quantization, with each operation rounded once as on the CPU.
 #pragma once
 
-#include "tile.cuh"
+#include "activation.cuh"
+#include "operands.cuh"
 
-// In the order of shapejit::Activation.
-enum Activation { kNone, kRelu, kRelu6, kSigmoid, kHswish, kSilu, kGelu };
+constexpr bool kScaled = kQuantized && kOutType != kS32;
 
-// Unlike fmaxf and fminf, these keep a NaN.
-DEVICE float at_least(float value, float bound) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
-  return value;
-}
+// What the outputs of one channel have in common.
+struct Channel {
+  Sum bias;
+  float scale;
+};
 
-DEVICE float at_most(float value, float bound) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
-  return value;
-}
-
-DEVICE float sigmoid(float v) {
-  return __fdividef(1, 1 + __expf(-v));
-}
-
-DEVICE float activate(float v) {
-  if constexpr (kActivation == kRelu) return at_least(v, 0);
-  if constexpr (kActivation == kRelu6) return at_most(at_least(v, 0), 6);
-  if constexpr (kActivation == kSigmoid) return sigmoid(v);
-  if constexpr (kActivation == kHswish) return v * __saturatef(v * (1.f / 6) + 0.5f);
-  if constexpr (kActivation == kSilu) return v * sigmoid(v);
-  if constexpr (kActivation == kGelu) return 0.5f * v * (1 + erff(v * 0.70710678f));
-  return v;
-}
-
-// Puts the tile's bias in shared memory, where the main loop's first barrier publishes it.
-DEVICE void stage_bias(u32 shared, const Half* bias, Index first_column) {
-  if constexpr (kBias) {
-    // Not a loop that counts up from threadIdx.x: ptxas 13.0 has been seen to take that counter for
-    // the thread's index in the code that follows.
-#pragma unroll
-    for (int first = 0; first < kTileN; first += kThreads) {
-      const int column = first + threadIdx.x;
-      if (column >= kTileN) break;
-      const bool inside = kColumns % kTileN == 0 || first_column + column < kColumns;
-      store_shared(shared + kBiasOffset + column * sizeof(float),
-                   inside ? to_float(bias[first_column + column]) : 0.f);
-    }
-  }
-}
-
-// `y` and `residual` point to the chunk, of which `columns_left` or more columns exist.
-DEVICE void store_chunk(float (&sums)[kChunk], u32 staged_bias, const Half* residual, Half* y,
-                        Index columns_left) {
-  if constexpr (kBias) {
-    float bias[kChunk];
-    load_shared(bias, staged_bias);
-    load_shared(bias + 4, staged_bias + 16);
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) sums[i] += bias[i];
+// A Channel on its way from memory. Nothing waits for the loads until arrived().
+struct FetchedChannel {
+  FetchedChannel() = default;
+  // A channel past the last gets the last one's values.
+  DEVICE FetchedChannel(const Operands& op, Index channel) {
+    channel = channel < kOutChannels ? channel : kOutChannels - 1;
+    if constexpr (kBias) bias = op.bias[channel];
+    if constexpr (kScaled) w_scale = op.quantization.w_scale[channel];
   }
 
-  if constexpr (kWholeChunks) {
-    u32 pairs[4] = {};
-    if constexpr (kResidual) {
-      const uint4 loaded = *reinterpret_cast<const uint4*>(residual);
-      pairs[0] = loaded.x, pairs[1] = loaded.y, pairs[2] = loaded.z, pairs[3] = loaded.w;
-    }
+  // The products took x as it is, so its zero point times the sum of the filter comes off here.
+  DEVICE Channel arrived(const Operands& op, int filter_sum = 0) const {
+    Channel channel{value_of<kBiasType>(bias), __fmul_rn(op.quantization.x_scale, w_scale)};
+    if constexpr (kQuantized) channel.bias = bias - op.quantization.x_zero * u32(filter_sum);
+    return channel;
+  }
+
+  u32 bias = 0;
+  float w_scale = 0;
+};
+
+// saturate(round_half_even(value / y_scale) + y_zero), in the result's low byte. With the rounded
+// reciprocal at hand, a product and two FMAs give the correctly rounded quotient (Markstein's
+// division). Both sides are first scaled by a power of two that brings the divisor near 1, so that
+// the remainder cannot underflow.
+class Quantizer {
+ public:
+  DEVICE explicit Quantizer(const Quantization& q)
+      : power_(__uint_as_float(0x7F000000 - min(bits_of(q.y_scale) & 0x7F800000, 0x7E800000U))),
+        divisor_(q.y_scale * power_),
+        reciprocal_(__frcp_rn(divisor_)),
+        least_((kLeast - q.y_zero) * divisor_),
+        most_((kLeast + 255 - q.y_zero) * divisor_),
+        zero_(q.y_zero) {}
+
+  DEVICE int operator()(float value) const {
+    // Adding it leaves an integer, rounded to even, in the low bits.
+    constexpr float kRounder = 0x1.8p23f;
+    const float dividend = fminf(fmaxf(value * power_, least_), most_);
+    const float rough = __fmul_rn(dividend, reciprocal_);
+    const float quotient = fmaf(fmaf(-rough, divisor_, dividend), reciprocal_, rough);
+    return bits_of(__fadd_rn(quotient, kRounder)) + zero_;
+  }
+
+ private:
+  static constexpr int kLeast = kOutType == kS8 ? -128 : 0;
+
+  float power_, divisor_, reciprocal_, least_, most_;
+  int zero_;
+};
+
+// How many outputs there are from a column of a group on. The last group also has the zeros that
+// fill y's last block of channels.
+DEVICE Index columns_left(Index group, Index column) {
+  return Y::kChannels - column + (kOutPadding > 0 && group == kGroups - 1 ? kOutPadding : 0);
+}
+
+// Up to kCount neighbouring channels of one row of y. The residual may be y, so no load can pass a
+// store: making several Outputs before storing any lets their loads overlap.
+template <int kCount>
+class Outputs {
+ public:
+  Outputs() = default;
+  DEVICE Outputs(const Operands& op, Index row_offset, Index channel, Index count)
+      : row_offset_(row_offset), channel_(channel), count_(count) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if constexpr (kResidual) {
-        sums[2 * i] += to_float(static_cast<Half>(pairs[i]));
-        sums[2 * i + 1] += to_float(static_cast<Half>(pairs[i] >> 16));
+    for (int i = 0; i < kCount; i += kAccess) {
+      if (i >= count) break;
+      if constexpr (kResidual) residual_[i / kAccess].load(op.residual + offset(i));
+      if constexpr (kBeta != 0) old_[i / kAccess].load(op.y + offset(i));
+    }
+  }
+
+  DEVICE void store(const Operands& op, const Quantizer& quantize, const Sum* sums,
+                    const Channel* channels) const {
+#pragma unroll
+    for (int first = 0; first < kCount; first += kAccess) {
+      if (first >= count_) break;
+      Value<kOutType> values[kAccess];
+#pragma unroll
+      for (int i = first; i < first + kAccess; ++i) {
+        const bool is_padding = kOutPadding > 0 && channel_ + i >= kOutChannels;
+        values[i - first] = is_padding ? 0 : result(op, quantize, sums[i], channels[i], i);
       }
-      pairs[i] = to_half_pair(activate(sums[2 * i]), activate(sums[2 * i + 1]));
-    }
-    *reinterpret_cast<uint4*>(y) = {pairs[0], pairs[1], pairs[2], pairs[3]};
-  } else {
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      if (i >= columns_left) break;
-      if constexpr (kResidual) sums[i] += to_float(residual[i]);
-      y[i] = static_cast<Half>(to_half_pair(activate(sums[i]), 0));
+      Piece::of(values).store(op.y + offset(first));
     }
   }
-}
+
+ private:
+  static constexpr int kAccess = smaller(Y::kAccess, kCount);
+  using Piece = Vector<kOutType, kAccess>;
+
+  DEVICE Index offset(int i) const { return row_offset_ + channel_offset<Y>(channel_ + i); }
+
+  DEVICE Value<kOutType> result(const Operands& op, const Quantizer& quantize, Sum sum,
+                                const Channel& channel, int i) const {
+    const Value<kOutType> residual = kResidual ? residual_[i / kAccess][i % kAccess] : 0;
+    if constexpr (!kQuantized) {
+      float value = kAlpha * sum;
+      if constexpr (kBeta != 0) value += kBeta * old_[i / kAccess][i % kAccess];
+      if constexpr (kBias) value += channel.bias;
+      if constexpr (kResidual) value += residual;
+      return activate(value);
+    } else if constexpr (kOutType == kS32) {
+      return activate(int(u32(sum) + u32(channel.bias) + u32(residual)));
+    } else {
+      const Quantization& q = op.quantization;
+      float value = __fmul_rn(channel.scale, int(u32(sum) + u32(channel.bias)));
+      if constexpr (kResidual) {
+        value = __fadd_rn(value,
+                          kOutType == kF32 ? residual : __fmul_rn(q.r_scale, residual - q.r_zero));
+      }
+      if constexpr (kOutType == kF32)
+        return activate(value);
+      else
+        return quantize(activate(value));
+    }
+  }
+
+  Index row_offset_, channel_, count_;
+  Piece residual_[kCount / kAccess], old_[kCount / kAccess];
+};

@@ -1,81 +1,57 @@
-// One stage's product with wgmma, for sm_90a. Each warpgroup (four warps) takes 64 rows of each
-// band and all the columns. The product runs in the background until wait_for_wgmma.
+// One stage's product with wgmma, for sm_90a. Each warpgroup takes 64 rows of each band and all the
+// columns. The product runs in the background until wait_for_wgmmas.
 #pragma once
 
+#include "ptx_wgmma.cuh"
 #include "tile.cuh"
 
-// An asm statement must name each accumulator register.
-// clang-format off
-#define REGISTERS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define REGISTERS_32 REGISTERS_16 \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define REGISTERS_64 REGISTERS_32 \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define REGISTERS_128 REGISTERS_64 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
-#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
-#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
-#define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
+// The matrix descriptor of swizzled lines, in units of 16 bytes: their address, the distance from
+// 8 lines to the next and, which only a transposed operand uses, from 64 columns to the next.
+class Descriptor {
+ public:
+  DEVICE explicit Descriptor(u32 address) : low_(kNextColumns | (address & 0x3FFFF) / 16) {}
 
-#define WGMMA_OF_TYPE(type, columns, count, descriptors)                                   \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type       \
-               " {" REGISTERS_##count "}, " descriptors ", 1, 1, 1, 0, 0;"                 \
-               : SUMS_##count(0) : "l"(a), "l"(b))
-#define WGMMA(columns, count, descriptors)                                                 \
-  if constexpr (2 * kCount == columns) {                                                   \
-    if constexpr (kBf16) WGMMA_OF_TYPE("bf16", columns, count, descriptors);               \
-    else WGMMA_OF_TYPE("f16", columns, count, descriptors);                                \
-  }
+  DEVICE u64 after(u32 units) const { return kSwizzle128 | kEightLines | (low_ + units); }
 
-template <int kCount>
-DEVICE void wgmma(float (&sums)[kCount], u64 a, u64 b) {
-  WGMMA(32, 16, "%16, %17")
-  WGMMA(64, 32, "%32, %33")
-  WGMMA(128, 64, "%64, %65")
-  WGMMA(256, 128, "%128, %129")
-}  // clang-format on
+ private:
+  static constexpr u64 kSwizzle128 = u64{1} << 62;
+  static constexpr u64 kEightLines = u64{8 * kLineBytes / 16} << 32;
+  static constexpr u32 kNextColumns = 64 * kLineBytes / 16 << 16;
 
-// The matrix descriptor of swizzled rows: their address, and 1024 bytes from one 8 rows to the
-// next.
-DEVICE u64 describe_rows(u32 address) {
-  constexpr u64 kSwizzle128 = u64{1} << 62;
-  constexpr u64 kRowGroupStride = u64{8 * kRowBytes / 16} << 32;
-  constexpr u64 kLeadingStride = u64{1} << 16;  // Unused with this swizzle.
-  return kSwizzle128 | kRowGroupStride | kLeadingStride | ((address & 0x3FFFF) / 16);
-}
+  u32 low_;
+};
 
-// Keeps the compiler from moving uses of the accumulators across this point.
 DEVICE void pin(Accumulators& sums) {
 #pragma unroll
-  for (auto& band : sums.values) {
-#pragma unroll
-    for (float& value : band) asm volatile("" : "+f"(value)::"memory");
-  }
+  for (auto& band : sums.values) pin(band);
 }
 
-DEVICE void multiply_with_wgmma(Accumulators& sums, u32 stage) {
-  // The shuffle tells the compiler that the value is the same across the warp.
-  const u32 warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
-  const u64 a = describe_rows(stage + warpgroup * 64 * kRowBytes);
-  const u64 b = describe_rows(stage + kBytesOfA);
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+class WgmmaMultiplier {
+ public:
+  // The shuffle tells the compiler that the warpgroup is the same across the warp.
+  DEVICE WgmmaMultiplier()
+      : a_(shared_memory() + __shfl_sync(~0U, threadIdx.x / 128, 0) * 64 * kLineBytes),
+        b_(shared_memory() + kBytesOfA) {}
+
+  DEVICE void operator()(Accumulators& sums, Slot slot) const {
+    // A quarter of a step is two pieces of each line, or 16 transposed lines.
+    constexpr int kQuarterOfA = kTransposedA ? kLineBytes : 2;
+    constexpr int kQuarterOfB = kTransposedB ? kLineBytes : 2;
+    const u32 stage = slot.index * (kStageBytes / 16);
+    begin_wgmmas();
 #pragma unroll
-  for (int piece = 0; piece < 8; piece += 2) {
+    for (int quarter = 0; quarter < 4; ++quarter) {
 #pragma unroll
-    for (int band = 0; band < kBands; ++band) {
-      wgmma(sums.values[band], a + band * kWarpsM * kRowBytes + piece, b + piece);
+      for (int band = 0; band < kBands; ++band) {
+        wgmma<kTransposedA, kTransposedB>(
+            sums.values[band],
+            a_.after(stage + band * kWarpsM * kLineBytes + quarter * kQuarterOfA),
+            b_.after(stage + quarter * kQuarterOfB));
+      }
     }
+    commit_wgmmas();
   }
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
 
-template <int kStagesLeft>
-DEVICE void wait_for_wgmma() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStagesLeft) : "memory");
-}
+ private:
+  Descriptor a_, b_;
+};

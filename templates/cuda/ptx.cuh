@@ -4,28 +4,42 @@
 
 #define DEVICE __device__ __forceinline__
 
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-DEVICE u32 shared_address(const void* pointer) {
-  return static_cast<u32>(__cvta_generic_to_shared(pointer));
+// The block's dynamic shared memory, aligned as the 128-byte swizzle needs.
+DEVICE u32 shared_memory() {
+  extern __shared__ __align__(1024) char memory[];
+  return static_cast<u32>(__cvta_generic_to_shared(memory));
 }
 
-DEVICE void store_shared(u32 to, float value) {
-  asm volatile("st.shared.f32 [%0], %1;" ::"r"(to), "f"(value) : "memory");
+template <int kWords>
+DEVICE void store_shared(u32 to, const u32 (&words)[kWords]) {
+  if constexpr (kWords == 1) {
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(words[0]) : "memory");
+  } else if constexpr (kWords == 2) {
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(words[0]), "r"(words[1])
+                 : "memory");
+  } else {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3])
+                 : "memory");
+  }
 }
 
-DEVICE void store_shared(u32 to, uint4 value) {
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(value.x), "r"(value.y),
-               "r"(value.z), "r"(value.w)
-               : "memory");
-}
-
-DEVICE void load_shared(float* four, u32 from) {
-  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(four[0]), "=f"(four[1]), "=f"(four[2]), "=f"(four[3])
-               : "r"(from));
+template <int kWords>
+DEVICE void load_shared(u32* words, u32 from) {
+  if constexpr (kWords == 1) {
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(words[0]) : "r"(from));
+  } else if constexpr (kWords == 2) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "r"(from));
+  } else {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(from));
+  }
 }
 
 // Copies from global to shared memory in the background. If not `valid`, reads nothing and writes
@@ -50,7 +64,14 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kGroupsLeft) : "memory");
 }
 
+// A barrier among the block's first kCount threads.
+template <int kCount>
+DEVICE void sync_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kCount) : "memory");
+}
+
 // Under programmatic dependent launch, a grid starts while the stream's previous one still runs.
+// Until this call it may read only packed weights, which never change.
 DEVICE void wait_for_previous_grid() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -63,62 +84,41 @@ DEVICE void let_next_grid_start() {
 #endif
 }
 
-// The rest needs sm_90.
-
-// Orders this thread's shared-memory writes before accesses by wgmma and the copy engine.
-DEVICE void fence_async_proxy() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+// Unlike fmaxf and fminf, these keep a NaN.
+DEVICE float at_least(float value, float bound) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
+  return value;
 }
 
-DEVICE void init_mbarrier(u32 barrier) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+DEVICE float at_most(float value, float bound) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
+  return value;
 }
 
-// One thread has the copy engine move a contiguous block; its arrival completes the barrier's
-// phase.
-DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
-               : "memory");
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(to),
-      "l"(from), "r"(bytes), "r"(barrier)
-      : "memory");
+DEVICE float f16_to_float(u16 bits) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+  return wide;
 }
 
-DEVICE void wait_for_mbarrier(u32 barrier, u32 parity) {
-  asm volatile(
-      "{\n"
-      ".reg .pred done;\n"
-      "retry:\n"
-      "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-      "@!done bra retry;\n"
-      "}" ::"r"(barrier),
-      "r"(parity)
-      : "memory");
+// Rounds to nearest even; `low` gets the lower address.
+template <bool kAsBf16>
+DEVICE u32 to_half_pair(float low, float high) {
+  u32 pair;
+  if constexpr (kAsBf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
 }
 
-DEVICE void announce_to_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+DEVICE u32 round_to_tf32(u32 bits) {
+  asm("cvt.rna.tf32.f32 %0, %0;" : "+r"(bits));
+  return bits;
 }
 
-// Like announce_to_cluster, and makes this thread's writes visible to those that then wait.
-DEVICE void publish_to_cluster() {
-  asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
-}
-
-DEVICE void wait_for_cluster() {
-  asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");
-}
-
-// Stores to the shared memory of block `rank` of the cluster.
-DEVICE void store_to_peer(u32 rank, u32 to, const float* four) {
-  asm volatile(
-      "{\n"
-      ".reg .b32 remote;\n"
-      "mapa.shared::cluster.u32 remote, %0, %1;\n"
-      "st.shared::cluster.v4.f32 [remote], {%2, %3, %4, %5};\n"
-      "}" ::"r"(to),
-      "r"(rank), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
-      : "memory");
+DEVICE int add_signed_bytes(int sum, u32 bytes) {
+  asm("dp4a.s32.s32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(bytes));
+  return sum;
 }

@@ -212,16 +212,17 @@ Vector load_contiguous(Assembler& a, const Pointer& from, int columns) {
 std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixView& view, int rows,
                               int columns) {
   std::vector<Vector> loaded;
-  for (int row = 0; row < rows; row = static_cast<int>(loaded.size())) {
-    const int count = std::min(square_side(a), rows - row);
-    if (!moves_transposed(a, view, row, count)) {
-      loaded.push_back(load(a, from, words_of_row(a, view, row, columns)));
+  for (int first_row = 0; first_row < rows; first_row = static_cast<int>(loaded.size())) {
+    const int count = std::min(square_side(a), rows - first_row);
+    if (!moves_transposed(a, view, first_row, count)) {
+      loaded.push_back(load(a, from, words_of_row(a, view, first_row, columns)));
       continue;
     }
     std::vector<Vector> square;
     for (int i = 0; i < square_side(a); ++i) {
-      square.push_back(i < columns ? load(a, from, words_of_square(a, view, row, count, i, columns))
-                                   : a.zeros());
+      square.push_back(i < columns
+                           ? load(a, from, words_of_square(a, view, first_row, count, i, columns))
+                           : a.zeros());
     }
     transpose(a, square);
     std::move(square.begin(), square.begin() + count, std::back_inserter(loaded));
@@ -239,21 +240,21 @@ void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const
     store(a, value, to, where);
   };
   const int total = static_cast<int>(rows.size());
-  for (int row = 0; row < total;) {
-    const int count = std::min(square_side(a), total - row);
-    if (!moves_transposed(a, view, row, count)) {
-      finish(std::move(rows[row]), words_of_row(a, view, row, columns));
-      ++row;
+  for (int first_row = 0; first_row < total;) {
+    const int count = std::min(square_side(a), total - first_row);
+    if (!moves_transposed(a, view, first_row, count)) {
+      finish(std::move(rows[first_row]), words_of_row(a, view, first_row, columns));
+      ++first_row;
       continue;
     }
     std::vector<Vector> square;
     for (int i = 0; i < square_side(a); ++i)
-      square.push_back(i < count ? std::move(rows[row + i]) : a.zeros());
+      square.push_back(i < count ? std::move(rows[first_row + i]) : a.zeros());
     transpose(a, square);
     for (int i = 0; i < std::min(square_side(a), columns); ++i) {
-      finish(std::move(square[i]), words_of_square(a, view, row, count, i, columns));
+      finish(std::move(square[i]), words_of_square(a, view, first_row, count, i, columns));
     }
-    row += count;
+    first_row += count;
   }
 }
 
@@ -261,9 +262,9 @@ void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, in
                    int64_t columns) {
   constexpr int64_t kCacheLine = 64;
   std::vector<int64_t> lines;
-  for (int64_t row = 0; row < rows; ++row) {
+  for (int64_t first_row = 0; first_row < rows; ++first_row) {
     for (int64_t column = 0; column < columns; column += view.column_stride == 1 ? 4 : view.block) {
-      const int64_t line = view.bytes_to(row, column) & -kCacheLine;
+      const int64_t line = view.bytes_to(first_row, column) & -kCacheLine;
       if (std::ranges::find(lines, line) == lines.end())
         a.prefetcht0(a.at(from + lines.emplace_back(line)));
     }

@@ -1,0 +1,46 @@
+#include "src/gpu/product.hpp"
+
+#include <algorithm>
+
+namespace shapejit::gpu {
+
+int64_t Product::out_access() const {
+  View stored = y;
+  if (groups == 1) stored.extents.c = columns();
+  return stored.access_along_channels();
+}
+
+double Product::memory_bytes() const {
+  const double pixels = std::min(real(a.extents.n * a.extents.h * a.extents.w),
+                                 real(a.rows()) * real(a.window.taps()));
+  const double inputs = pixels * real(a.extents.c) * real(a.sample_stride != 0 ? samples : 1);
+  const double weights =
+      real(b.rows() * b.window.taps() * b.extents.c) * real(b.sample_stride != 0 ? samples : 1);
+  const double passes = 1 + (arithmetic.residual ? 1 : 0) + (arithmetic.beta != 0 ? 1 : 0);
+  const double outputs = real(y.rows() * y.extents.c) * real(samples) * passes;
+  return real(groups) *
+         ((inputs + weights) * real(a.element_bytes) + outputs * real(y.element_bytes));
+}
+
+cuda::Prelude Product::prelude(int64_t tap_depth, int64_t packed_bytes) const {
+  const double reach = std::max({a.reach(samples, groups), b.reach(samples, groups),
+                                 y.reach(samples, groups), real(packed_bytes)});
+  cuda::Prelude text(reach > real(kMaxExtent));
+  text.macro("ELEMENT_TYPE", static_cast<int>(arithmetic.in))
+      .number("kOutType", static_cast<int>(arithmetic.out))
+      .flag("kTf32", arithmetic.tf32)
+      .flag("kBias", arithmetic.bias)
+      .flag("kResidual", arithmetic.residual)
+      .number("kActivation", static_cast<int>(arithmetic.act))
+      .factor("kAlpha", arithmetic.alpha)
+      .factor("kBeta", arithmetic.beta)
+      .index("kSamples", samples)
+      .index("kGroups", groups)
+      .index("kOutChannels", out_channels())
+      .number("kOutPadding", out_padding())
+      .index("kTapDepth", tap_depth)
+      .flag("kPacked", !packed_b.empty());
+  return text;
+}
+
+}  // namespace shapejit::gpu

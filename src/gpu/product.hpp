@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "src/gpu/architecture.hpp"
+#include "src/gpu/view.hpp"
+
+namespace shapejit::gpu {
+
+/// Products take the reduction in steps of one line of shared memory.
+constexpr int64_t kLineBytes = 128;
+
+/// The types, and what happens to a sum on its way to the output.
+struct Arithmetic {
+  /// Throws UnsupportedProblem for types that no template takes.
+  template <class Op>
+  static Arithmetic of(const Op& op) {
+    const Arithmetic arithmetic{
+        op.dtype, op.out_dtype.value_or(op.dtype), op.math == Math::tf32, op.bias, op.residual,
+        op.act};
+    require<UnsupportedProblem>(op.dtype != DType::f64, "dtype", "CUDA has no kernel for f64");
+    require<UnsupportedProblem>(op.out_dtype != DType::f64, "out_dtype",
+                                "CUDA has no kernel for f64");
+    return arithmetic;
+  }
+
+  int64_t element_bytes() const { return size_of(in); }
+  int64_t step_depth() const { return kLineBytes / element_bytes(); }
+  bool is_quantized() const { return element_bytes() == 1; }
+  /// Strict f32, which tensor cores cannot do.
+  bool needs_fma() const { return in == DType::f32 && !tf32; }
+
+  DType in, out;
+  bool tf32, bias, residual;
+  Activation act;
+  double alpha = 1, beta = 0;
+};
+
+/// What a convolution or a GEMM amounts to: y = a b' for each group of each sample, where the rows
+/// of b are the filters.
+struct Product {
+  /// Of one group, with the zeros that fill y's last block of channels.
+  int64_t columns() const { return y.extents.c + out_padding(); }
+  int64_t out_channels() const { return groups * y.extents.c; }
+  int64_t out_padding() const { return round_up(out_channels(), y.block) - out_channels(); }
+  int64_t parts() const { return samples * groups; }
+  /// The places that each tap has in the reduction, unless a plan pads them further.
+  int64_t tap_depth() const { return std::max<int64_t>(a.extents.c, 1); }
+  int64_t steps(int64_t tap_depth) const {
+    return ceil_div(a.window.taps() * tap_depth, arithmetic.step_depth());
+  }
+  /// How many neighbouring channels of y one store can take.
+  int64_t out_access() const;
+  /// What must come from memory or go to it.
+  double memory_bytes() const;
+
+  /// Starts a kernel's source with what operands.cuh and epilogue.cuh read, except for the views.
+  /// `packed_bytes` counts towards the choice of the index's width.
+  cuda::Prelude prelude(int64_t tap_depth, int64_t packed_bytes) const;
+
+  Architecture gpu;
+  int device;  ///< -1 if this machine has no such GPU.
+  Arithmetic arithmetic;
+  View a, b, y;
+  int64_t samples = 1, groups = 1;
+  /// Names the weights, if they are packed from `b`; empty if kernels read `b` in place.
+  std::string packed_b{};
+  /// If `a` is a packed copy, what it is made from.
+  std::optional<View> source_of_a{};
+};
+
+}  // namespace shapejit::gpu

@@ -1,0 +1,76 @@
+#include "src/gpu/template_plan.hpp"
+
+#include "jit/nvrtc/compiler.hpp"
+#include "jit/nvrtc/device.hpp"
+#include "templates/embedded.hpp"
+
+namespace shapejit::gpu {
+namespace {
+
+/// As in templates/cuda/operands.cuh.
+struct KernelOperands {
+  const std::byte *a, *b, *bias, *residual;
+  std::byte* y;
+  Quantization quantization;
+};
+
+class Launcher final : public Executable {
+ public:
+  /// `function` is null if this machine has no such GPU.
+  Launcher(std::unique_ptr<cuda::Function> function, std::size_t cubin_bytes, Packer a, Packer b)
+      : function_(std::move(function)),
+        cubin_bytes_(cubin_bytes),
+        a_(std::move(a)),
+        b_(std::move(b)) {}
+
+  Footprint footprint() const override {
+    // The driver keeps a copy of the cubin, and the device another.
+    return {.code_bytes = 2 * cubin_bytes_, .packed_w = b_.packing, .packed_x = a_.packing};
+  }
+
+  void pack(Input which, const std::byte* source, std::byte* packed) const override {
+    (which == Input::x ? a_ : b_).fill(source, packed);
+  }
+
+  void run(const Call& call) const override {
+    KernelOperands operands{call.x, call.w, call.bias, call.residual, call.y, *call.quantization};
+    function_->launch(&operands, {call.x, call.w}, call.stream);
+  }
+
+ private:
+  std::unique_ptr<cuda::Function> function_;
+  std::size_t cubin_bytes_;
+  Packer a_, b_;
+};
+
+}  // namespace
+
+double TemplatePlan::estimated_seconds() const {
+  return estimate(product(), demand()).seconds;
+}
+
+std::string TemplatePlan::reason() const {
+  const Demand asked = demand();
+  return fmt::format("{} tiles, {} to an SM at once, bound by {}", asked.tiles, asked.resident,
+                     estimate(product(), asked).limit);
+}
+
+Code TemplatePlan::compile(Listings* listings) const {
+  const std::string source = prelude().including(fmt::format("{}.cu", template_name()));
+  return {cuda::compiler_version(),
+          {cuda::compile(source, templates::cuda_sources(), product().gpu.sm, listings)}};
+}
+
+std::unique_ptr<Executable> TemplatePlan::load(const Code& code, Listings* /*listings*/) const {
+  std::unique_ptr<cuda::Function> function;
+  if (const int device = product().device; device >= 0) {
+    cuda::LaunchShape shape = launch_shape(cuda::devices()[device].multiprocessors);
+    shape.starts_early = product().gpu.is_hopper_or_later();
+    function = std::make_unique<cuda::Function>(
+        device, code.object(0), fmt::format("shapejit_{}", template_name()).c_str(), shape);
+  }
+  return std::make_unique<Launcher>(std::move(function), code.object(0).size(),
+                                    packer_of_a(product()), packer_of_b(product(), weight_order()));
+}
+
+}  // namespace shapejit::gpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "jit/nvrtc/function.hpp"
+#include "src/gpu/cost_model.hpp"
+#include "src/gpu/packing.hpp"
+
+namespace shapejit::gpu {
+
+using SharedProduct = std::shared_ptr<const Product>;
+
+/// A plan that is one launch of a template in templates/cuda/.
+class TemplatePlan : public Plan {
+ public:
+  explicit TemplatePlan(SharedProduct product) : product_(std::move(product)) {}
+
+  double estimated_seconds() const final;
+  std::string reason() const final;
+  bool needs_compiler() const final { return true; }
+  Code compile(Listings* listings) const final;
+  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const final;
+
+ protected:
+  const Product& product() const { return *product_; }
+
+ private:
+  /// The file is NAME.cu, and its kernel shapejit_NAME.
+  virtual std::string_view template_name() const = 0;
+  virtual cuda::Prelude prelude() const = 0;
+  virtual Demand demand() const = 0;
+  virtual WeightOrder weight_order() const = 0;
+  /// Only a kernel whose blocks take tile after tile depends on the device's multiprocessors.
+  virtual cuda::LaunchShape launch_shape(int64_t multiprocessors) const = 0;
+
+  SharedProduct product_;
+};
+
+/// Adds the plans of gathered_product.cu and streamed_product.cu.
+void add_tiled_plans(const SharedProduct& product, Plans& plans);
+
+/// Adds those of skinny_product.cu, if the product has at most 16 rows and aligned operands.
+void add_skinny_plans(const SharedProduct& product, Plans& plans);
+
+}  // namespace shapejit::gpu

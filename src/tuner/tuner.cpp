@@ -1,0 +1,81 @@
+#include "src/tuner/tuner.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <map>
+#include <set>
+#include <thread>
+
+#include "src/core/checks.hpp"
+#include "src/verify/timing.hpp"
+
+namespace shapejit {
+namespace {
+
+/// The best plan of each algorithm, in case the model misjudges a whole one, and then the best of
+/// the rest.
+std::vector<const Plan*> shortlist(const Plans& ranked, int count) {
+  constexpr double kHopeless = 3;
+  const double slowest = kHopeless * ranked.front()->estimated_seconds();
+  std::vector<const Plan*> chosen;
+  std::vector<const Plan*> rest;
+  std::set<std::string> algorithms;
+  for (const auto& plan : ranked) {
+    if (plan->estimated_seconds() > slowest) break;
+    const std::string name = plan->name();
+    (algorithms.insert(name.substr(0, name.find(' '))).second ? chosen : rest)
+        .push_back(plan.get());
+  }
+  chosen.insert(chosen.end(), rest.begin(), rest.end());
+  chosen.resize(std::min<std::size_t>(chosen.size(), count));
+  return chosen;
+}
+
+/// A round of builds that has begun is finished, so there is always one.
+std::vector<Built> build_within(double seconds, const std::vector<const Plan*>& plans,
+                                const std::function<Built(const Plan&)>& build) {
+  const auto start = std::chrono::steady_clock::now();
+  const std::size_t threads = std::max(std::thread::hardware_concurrency(), 1U);
+  std::vector<Built> built;
+  do {
+    std::vector<std::future<Built>> round;
+    for (std::size_t i = built.size(); i < plans.size() && round.size() < threads; ++i) {
+      round.push_back(std::async(std::launch::async, build, std::cref(*plans[i])));
+    }
+    for (auto& result : round) built.push_back(result.get());
+  } while (built.size() < plans.size() &&
+           std::chrono::steady_clock::now() - start < std::chrono::duration<double>(seconds));
+  return built;
+}
+
+}  // namespace
+
+Built fastest_of(const Problem& problem, const Target& target, const Plans& ranked,
+                 const TuneOptions& options, const std::function<Built(const Plan&)>& build) {
+  require<InvalidArgument>(options.candidates >= 1, "candidates", "must be at least 1, got {}",
+                           options.candidates);
+  const std::vector<Built> built =
+      build_within(options.seconds, shortlist(ranked, options.candidates), build);
+
+  // In a network a layer finds little of its own in L2.
+  verify::Trial trial(problem, target,
+                      {.most_terms = 1 << 24, .sets = verify::sets_beyond_l2(problem, target)});
+  std::vector<verify::Timer> timers;
+  timers.reserve(built.size());
+  for (const Built& candidate : built)
+    timers.push_back(verify::make_timer(target, trial.bind_all(candidate.kernel)));
+  constexpr int kRounds = 5;
+  const std::vector<double> seconds = verify::median_seconds(timers, kRounds);
+
+  std::multimap<double, const Built*> by_time;
+  for (std::size_t i = 0; i < built.size(); ++i) by_time.emplace(seconds[i], &built[i]);
+  std::string failure;
+  for (const auto& [time, candidate] : by_time) {
+    failure = trial.check(candidate->kernel).failure;
+    if (failure.empty()) return *candidate;
+  }
+  throw CompileError("", "every plan that was tried gave a wrong result, such as " + failure);
+}
+
+}  // namespace shapejit

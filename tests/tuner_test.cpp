@@ -1,0 +1,58 @@
+#include "src/verify/trial.hpp"
+#include "tests/sweep.hpp"
+
+namespace shapejit::test {
+namespace {
+
+constexpr const char* kLayer = "conv2d x=1x32x14x14 k=48 kernel=3x3 pad=1 layout=nhwc bias=1";
+
+class Tuner : public Sweep {};
+RUN_ON_ALL_TARGETS(Tuner);
+
+TEST_P(Tuner, TheWinnerIsRightAndReplacesTheDefault) {
+  const TempDir folder;
+  const Runtime runtime({.cache_dir = folder.path()});
+  const Kernel before = runtime.compile(kLayer, target());
+  const Kernel winner = runtime.tune(kLayer, target(), {.candidates = 4});
+  EXPECT_FALSE(before.is_tuned());
+  EXPECT_TRUE(winner.is_tuned());
+  verify::Trial trial(kLayer, target());
+  EXPECT_EQ(trial.check(before).failure, "");
+  EXPECT_EQ(trial.check(winner).failure, "");
+
+  const Runtime later({.cache_dir = folder.path(), .on_miss = OnMiss::fail});
+  for (const Kernel& kernel :
+       {runtime.compile(kLayer, target()), later.compile(kLayer, target())}) {
+    EXPECT_TRUE(kernel.is_tuned());
+    EXPECT_EQ(kernel.plan(), winner.plan());
+  }
+}
+
+TEST_P(Tuner, AStoredWinnerIsNotTimedAgain) {
+  const TempDir folder;
+  Runtime({.cache_dir = folder.path()}).tune(kLayer, target(), {.candidates = 2});
+  const auto written = last_write_time(folder.files().at(0));
+  const Runtime later({.cache_dir = folder.path()});
+  EXPECT_EQ(later.tune(kLayer, target()).origin(), Origin::disk);
+  EXPECT_EQ(later.prewarm(kLayer, target()), Origin::disk);
+  EXPECT_EQ(last_write_time(folder.files().at(0)), written);
+}
+
+TEST_P(Tuner, WorksWithNoDiskCacheNoTimeOrNoOutput) {
+  const Runtime runtime = diskless_runtime();
+  EXPECT_EQ(runtime.tune(kLayer, target(), {.candidates = 1, .seconds = 0}).plan(),
+            plans(kLayer, target()).front().name);
+  EXPECT_TRUE(runtime.compile(kLayer, target()).is_tuned());
+  EXPECT_EQ(runtime.tune("gemm m=0 n=4 k=4", target()).plan(), "nothing");
+  expect_error<InvalidArgument>("candidates", "at least 1", [&] {
+    runtime.tune("gemm m=4 n=4 k=4", target(), {.candidates = 0});
+  });
+}
+
+TEST(TunerTarget, MustBePresent) {
+  const char* absent = absence_of("cuda:sm_89").empty() ? "cuda:sm_80" : "cuda:sm_89";
+  EXPECT_THROW(diskless_runtime().tune(kLayer, absent), TargetUnavailable);
+}
+
+}  // namespace
+}  // namespace shapejit::test
