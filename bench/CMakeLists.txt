@@ -36,3 +36,9 @@ endif()
 
 add_executable(shapejit-latency latency.cpp)
 target_link_libraries(shapejit-latency PRIVATE shapejit fmt::fmt)
+
+if(SHAPEJIT_CUDA)
+  add_executable(shapejit-launch-cost launch_cost.cpp)
+  target_include_directories(shapejit-launch-cost SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(shapejit-launch-cost PRIVATE shapejit_verify)
+endif()

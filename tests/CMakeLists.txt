@@ -2,7 +2,11 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+if(NOT SHAPEJIT_CUDA)
+  list(FILTER test_sources EXCLUDE REGEX "cuda_context_test.cpp$")
+endif()
 add_executable(shapejit-tests ${test_sources})
+target_include_directories(shapejit-tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(shapejit-tests PRIVATE
   shapejit_verify shapejit_templates GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json
   OpenMP::OpenMP_CXX)

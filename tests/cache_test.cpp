@@ -95,7 +95,8 @@ cache::Entry sample_entry() {
 
 TEST(EntryFormat, IsTheDocumentedOne) {
   const std::string body =
-      "problem gemm m=1 n=1 k=1\ntarget cpu:avx2\ngenerator f00d\nplan some plan\ncompiler LLVM "
+      "problem gemm m=1 n=1 k=1\ntarget cpu:avx2\ngenerator f00d\nplan some plan\ntuned "
+      "0\ncompiler LLVM "
       "19\n"
       "object 4\na\n\0bobject 0\n"s;
   const std::string file = "shapejit-entry 1\nchecksum " + cache::digest(body) + "\n" + body;

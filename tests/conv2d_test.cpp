@@ -96,6 +96,21 @@ TEST_P(Conv2dSweep, MoreGroupsThanSixteenBitsCount) {
          "conv2d x=1x65535x2x2 k=65535 kernel=2 groups=65535 layout=nchw4 dtype=s8"});
 }
 
+class GpuConv2dSweep : public Sweep {};
+RUN_ON_GPU(GpuConv2dSweep);
+
+// Blocks then take several tiles each, and windows run from one image into the next.
+TEST_P(GpuConv2dSweep, MoreTilesThanMultiprocessors) {
+  check(
+      {"conv2d x=40x128x31x29 k=136 kernel=3x2 pad=1,0,2,1 layout=nhwc dtype=u8 bias=1 residual=1",
+       "conv2d x=30x128x45x41 k=192 kernel=3 stride=2x1 dilation=1x2 pad=1 groups=2 layout=nhwc "
+       "dtype=bf16",
+       "conv2d x=24x3x150x130 k=40 kernel=5 stride=2 pad=2 dtype=f16 bias=1",
+       "conv2d x=16x192x50x47 k=192 kernel=3 pad=1 groups=12 layout=nhwc dtype=s8 bias=1",
+       "conv2d x=20x64x30x30 k=96 kernel=3 pad=1 layout=nchw4 dtype=s8 per_sample=1"},
+      7);
+}
+
 class WinogradSweep : public Conv2dSweep {};
 RUN_ON_CPUS(WinogradSweep);
 

@@ -1,4 +1,4 @@
-// What the CUDA engine must do besides getting the numbers right, which conv2d_test.cpp checks.
+// What the CUDA engine must do besides getting the numbers right, which the sweeps check.
 #include <algorithm>
 #include <thread>
 
@@ -6,6 +6,7 @@
 #include "jit/nvrtc/graph.hpp"
 #include "src/verify/timing.hpp"
 #include "tests/random_conv2d.hpp"
+#include "tests/random_gemm.hpp"
 
 namespace shapejit::test {
 namespace {
@@ -26,29 +27,53 @@ INSTANTIATE_TEST_SUITE_P(For, CudaCompile,
                          testing::Values("cuda:sm_80", "cuda:sm_89", "cuda:sm_90", "cuda:sm_120"),
                          name_of_target);
 
-TEST_P(CudaCompile, DefaultPlansOfRealLayersUseTensorCoresAndNeverSpill) {
-  for (const char* batch : {"batch=1", "batch=32"}) {
-    for (const auto& row :
-         read_manifest("bench/workloads/resnet50.txt",
-                       {batch, "dtype=f16", "layout=nhwc", "bias=1", "act=relu"})) {
-      SCOPED_TRACE(row.problem.line());
-      const auto stages = listings(row.problem, GetParam());
-      EXPECT_THAT(listing(stages, "kernel.ptx"),
-                  testing::AnyOf(HasSubstr("mma.sync"), HasSubstr("wgmma.mma")));
-      const std::string log = listing(stages, "kernel.log");
+TEST_P(CudaCompile, DefaultPlansOfRealLayersNeverSpill) {
+  struct Sample {
+    const char* manifest;
+    std::vector<std::string> overrides;
+    std::size_t one_row_in;
+  };
+  const Sample samples[] = {{"resnet50", {"dtype=f16"}, 2},
+                            {"resnet50", {"dtype=f16", "batch=32"}, 2},
+                            {"resnet50", {"dtype=s8", "batch=32"}, 4},
+                            {"resnet50", {"batch=32"}, 6},
+                            {"mobilenet_v2", {"dtype=f16", "batch=32"}, 7},
+                            {"resnext", {"dtype=f16", "batch=32"}, 5},
+                            {"per_sample", {"layout=nchw4"}, 6},
+                            {"gemm_transformer", {"dtype=bf16"}, 3},
+                            {"gemm_transformer", {}, 5}};
+  for (const Sample& sample : samples) {
+    std::vector<std::string> overrides = {"layout=nhwc", "bias=1", "act=relu"};
+    overrides.insert(overrides.end(), sample.overrides.begin(), sample.overrides.end());
+    const auto rows =
+        read_manifest(fmt::format("bench/workloads/{}.txt", sample.manifest), overrides);
+    for (std::size_t i = 0; i < rows.size(); i += sample.one_row_in) {
+      SCOPED_TRACE(rows[i].problem.line());
+      const std::string log = listing(listings(rows[i].problem, GetParam()), "kernel.log");
       EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
       EXPECT_THAT(log, testing::Not(testing::ContainsRegex("warning|Performance Loss")));
     }
   }
 }
 
+TEST_P(CudaCompile, OnlyStrictF32StaysOffTheTensorCores) {
+  const auto ptx = [&](const std::string& fields) {
+    return listing(listings("gemm m=256 n=256 k=256 " + fields, GetParam()), "kernel.ptx");
+  };
+  const auto tensor_cores = testing::AnyOf(HasSubstr("mma.sync"), HasSubstr("wgmma.mma"));
+  for (const char* fields : {"dtype=f16", "dtype=u8", "math=tf32"})
+    EXPECT_THAT(ptx(fields), tensor_cores);
+  EXPECT_THAT(ptx("dtype=f32"), testing::Not(tensor_cores));
+}
+
 TEST_P(CudaCompile, RandomProblemsAndPlans) {
   Random random;
   const Runtime runtime = diskless_runtime();
-  for (int i = 0; i < 25; ++i) {
-    const Problem problem = random_conv2d(GetParam(), random);
-    const auto candidates = plans(problem, GetParam());
-    const std::string& plan = candidates[random.between(0, std::ssize(candidates) - 1)].name;
+  for (int i = 0; i < 30; ++i) {
+    const Problem problem =
+        i % 3 == 0 ? Problem(random_gemm(GetParam(), random)) : random_conv2d(GetParam(), random);
+    std::vector<PlanSummary> candidates = plans(problem, GetParam());
+    const std::string plan = draw_plan(candidates, random);
     EXPECT_NO_THROW(runtime.compile(problem, GetParam(), plan)) << problem.line() << "  # " << plan;
   }
 }
@@ -63,6 +88,7 @@ TEST_P(CudaCompile, IndicesAreWideOnlyWhenAnOffsetNeedsIt) {
   EXPECT_EQ(index_type("x=16x64x1024x1024 k=64 kernel=3x3 pad=1"), "using Index = int;");
   EXPECT_EQ(index_type("x=32x64x1024x1024 k=8 kernel=3x3 pad=1"), "using Index = long long;");
   EXPECT_EQ(index_type("x=32x8x1024x1024 k=64 kernel=1x1"), "using Index = long long;");
+  EXPECT_EQ(index_type("x=1x1x1x2147483647 k=1 kernel=1x3"), "using Index = long long;");
 }
 
 TEST(CudaCompiler, AFailureCarriesTheLog) {
@@ -77,7 +103,7 @@ TEST(WithoutGpu, AnArchitectureCompilesAndTheCallSaysWhatIsMissing) {
   SKIP_IF_ABSENT(absence_of_nvrtc());
   const char* target = absence_of("cuda:sm_89").empty() ? "cuda:sm_80" : "cuda:sm_89";
   const Kernel kernel = diskless_runtime().compile(kLayer, target);
-  EXPECT_THAT(kernel.plan(), HasSubstr("implicit_gemm"));
+  EXPECT_THAT(kernel.plan(), HasSubstr("mma tile="));
   expect_error<TargetUnavailable>("target", "GPU", [&] { kernel({}); });
 }
 
@@ -189,10 +215,15 @@ TEST_F(OnGpu, AMisalignedOperandIsRefusedBeforeTheLaunch) {
 
 TEST_F(OnGpu, OffsetsPast31Bits) {
   const Problem problem =
-      "conv2d x=2x64x9x9 k=64 kernel=3x3 pad=1 layout=nhwc dtype=f16 x_strides=2200000000x1x576x64";
-  EXPECT_EQ(
-      verify::Trial(problem, "cuda").check(diskless_runtime().compile(problem, "cuda")).failure,
-      "");
+      "conv2d x=2x16x9x9 k=16 kernel=3x3 pad=1 layout=nhwc dtype=s8 x_strides=2200000000x1x144x16";
+  verify::Trial trial(problem, "cuda");
+  Random random;
+  std::vector<PlanSummary> left = plans(problem, "cuda");
+  for (int i = 0; i < 8; ++i) {
+    EXPECT_EQ(
+        trial.check(diskless_runtime().compile(problem, "cuda", draw_plan(left, random))).failure,
+        "");
+  }
 }
 
 }  // namespace

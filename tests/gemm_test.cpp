@@ -12,6 +12,9 @@ RUN_ON_ALL_TARGETS(GemmSweep);
 class CpuGemmSweep : public Sweep {};
 RUN_ON_CPUS(CpuGemmSweep);
 
+class GpuGemmSweep : public Sweep {};
+RUN_ON_GPU(GpuGemmSweep);
+
 TEST_P(GemmSweep, RandomProblems) {
   const int count = target().is_cuda() ? 150 : 2000;
   std::vector<Problem> problems;
@@ -36,10 +39,19 @@ TEST_P(GemmSweep, MoreMatricesThanAGridAxisHolds) {
   check({"gemm m=2 n=3 k=4 batch=65535", "gemm m=1 n=16 k=16 batch=65537 tb=1 dtype=s8"}, 2);
 }
 
+// Blocks then take several tiles each.
+TEST_P(GpuGemmSweep, MoreTilesThanMultiprocessors) {
+  check({"gemm m=4000 n=3000 k=200 dtype=f16 bias=1 residual=1",
+         "gemm m=1000 n=520 k=400 batch=20 tb=1 dtype=u8 bias=1",
+         "gemm m=3000 n=2100 k=72 prepack=b math=tf32 beta=1"},
+        9);
+}
+
 TEST_P(CpuGemmSweep, LargeProducts) {
   check({"gemm m=1100 n=200 k=1300 tb=1 bias=1 act=gelu", "gemm m=35 n=700 k=2048 prepack=b beta=1",
          "gemm m=300 n=130 k=900 ta=1 prepack=a dtype=f64 residual=1 act=silu",
-         "gemm m=700 n=150 k=3001 dtype=s8 bias=1"},
+         "gemm m=700 n=150 k=3001 dtype=s8 bias=1", "gemm m=3 n=700 k=1100 prepack=b",
+         "gemm m=1 n=3000 k=1301 prepack=b dtype=u8"},
         every_plan());
 }
 

@@ -168,9 +168,10 @@ TEST(UnsupportedProblems, NameTheField) {
       {conv_with("algo=winograd6 stride=2"), "cpu:avx2", "algo"},
       {conv_with("dtype=s8"), "cpu:avx2", "layout"},
       {"gemm m=1 n=1 k=70000 dtype=u8", "cpu:avx2", "k"},
-      {conv_with("layout=nhwc"), "cuda:sm_90", "dtype"},
-      {conv_with("dtype=f16"), "cuda:sm_90", "layout"},
-      {conv_with("dtype=f16 layout=nhwc groups=2"), "cuda:sm_90", "groups"},
+      {conv_with("dtype=f64"), "cuda:sm_90", "dtype"},
+      {conv_with("algo=winograd4"), "cuda:sm_90", "algo"},
+      {"gemm m=1 n=1 k=70000 dtype=u8", "cuda:sm_90", "k"},
+      {"gemm m=1 n=1 k=1 dtype=u8 out_dtype=f16", "cuda:sm_90", "out_dtype"},
       {"local2d x=1x1x4x4 k=1 kernel=3", "cpu:avx2", "operation"},
   };
   for (const auto& [line, target, field] : cases) {

@@ -1,6 +1,8 @@
 // Values of 8-bit problems worked out by hand; the sweeps cover their shapes.
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "tests/sweep.hpp"
 
@@ -97,6 +99,35 @@ TEST_P(Quantized, GivesTheBitsOfTheFormulaInF32) {
     const float value = q.x_scale * w_scale * static_cast<float>((x[i] - q.x_zero) * 50) +
                         q.r_scale * static_cast<float>(residual[i] - q.r_zero);
     ASSERT_EQ(y[i], std::min(std::nearbyint(std::max(value, 0.0F) / q.y_scale) + 7, 255.0F)) << i;
+  }
+}
+
+// The kernels divide by way of a reciprocal.
+TEST_P(Quantized, DividesLikeF32ByAnyScale) {
+  std::vector<std::int8_t> x(256);
+  std::iota(x.begin(), x.end(), -128);
+  const Kernel kernel = diskless_runtime().compile("gemm m=256 n=1 k=1 dtype=s8", target());
+  const Buffer a = uploaded(target(), x);
+  const Buffer b = uploaded(target(), std::vector<std::int8_t>{1});
+  const Buffer half = uploaded(target(), std::vector{0.5F});
+  const Buffer c(target(), x.size());
+  const Buffer workspace = kernel.make_workspace();
+  std::vector<std::int8_t> y(x.size());
+  for (int i = 0; i < 2000; ++i) {
+    // With equal scales, every other quotient is a tie or just beside one.
+    const auto scale =
+        std::bit_cast<float>(static_cast<std::int32_t>(random.between(2, 0x7BFFFFFF)));
+    kernel({.a = a.data(),
+            .b = b.data(),
+            .c = c.data(),
+            .quantization = {.x_scale = scale,
+                             .w_scale = static_cast<const float*>(half.data()),
+                             .y_scale = scale}},
+           {workspace});
+    c.download(y.data());
+    for (std::size_t j = 0; j < x.size(); ++j) {
+      ASSERT_EQ(y[j], std::nearbyint(scale * 0.5F * static_cast<float>(x[j]) / scale)) << scale;
+    }
   }
 }
 

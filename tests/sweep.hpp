@@ -74,6 +74,8 @@ std::string name_of_target(const testing::TestParamInfo<const char*>& info);
 
 #define RUN_ON_CPUS(Suite) \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu:avx2", "cpu:avx512"), name_of_target)
+#define RUN_ON_GPU(Suite) \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cuda"), name_of_target)
 #define RUN_ON_ALL_TARGETS(Suite)                                                        \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu:avx2", "cpu:avx512", "cuda"), \
                            name_of_target)

@@ -68,6 +68,12 @@ TEST_F(Tool, PrewarmedNetworksRunOnTheGpuWithNoCompiler) {
   expect_main_job_works(fmt::format("--target cuda {}", kOnTensorCores), "disk");
 }
 
+TEST_F(Tool, TuningIsStoredForLaterProcesses) {
+  const std::string line = "'conv2d x=1x16x20x20 k=32 kernel=3 pad=1'";
+  ASSERT_EQ(run(fmt::format("prewarm {} --tune", line)).status, 0);
+  EXPECT_THAT(run(fmt::format("bench {} --json", line)).out, HasSubstr("\"disk\""));
+}
+
 TEST_F(Tool, PrewarmsForGpusItDoesNotHaveAndOnlyOnce) {
   SKIP_IF_ABSENT(absence_of_nvrtc());
   const auto command = fmt::format("prewarm {} {} --target cuda:sm_80 --target cuda:sm_90 --json",

@@ -14,10 +14,19 @@ constexpr double kMultipliesPerCycle = 2;
 constexpr double kLoadsPerCycle = 1.5;
 constexpr double kMultiplyLatency = 4;
 constexpr double kL2BytesPerCycle = 26;
-constexpr double kL3BytesPerCycle = 20;
-constexpr double kMemoryBytesPerCycle = 9;
-/// The part of the last-level cache that one core can count on.
-constexpr double kL3Bytes = 16 << 20;
+/// What one core gets from beyond its L2.
+struct Uncore {
+  double l3_bytes_per_cycle, memory_bytes_per_cycle;
+  double l3_bytes;  ///< The part of it that the core can count on.
+  double exposed;   ///< The share of the lesser of fetching and arithmetic that is not hidden.
+};
+
+/// Measured on Zen 5, and on Ice Lake for the mesh that joins the cores of Intel's servers.
+const Uncore& uncore() {
+  static const bool mesh = x86::host_has(x86::Isa::avx512) && __builtin_cpu_is("intel");
+  static const Uncore host = mesh ? Uncore{7, 3.8, 10 << 20, 0.55} : Uncore{20, 9, 16 << 20, 0.3};
+  return host;
+}
 
 /// The sum over a partition's parts of cost(size).
 template <class Cost>
@@ -67,8 +76,10 @@ double fetch_cycles(double bytes, double set_bytes) {
   const auto missed = [&](double cache_bytes) {
     return std::clamp(set_bytes / cache_bytes - 0.5, 0.0, 1.0);
   };
-  return bytes * (missed(real(l2_bytes())) / kL3BytesPerCycle +
-                  missed(kL3Bytes) * (1 / kMemoryBytesPerCycle - 1 / kL3BytesPerCycle));
+  const Uncore& host = uncore();
+  return bytes *
+         (missed(real(l2_bytes())) / host.l3_bytes_per_cycle +
+          missed(host.l3_bytes) * (1 / host.memory_bytes_per_cycle - 1 / host.l3_bytes_per_cycle));
 }
 
 double product_cycles(const ProductShape& shape, const x86::VectorType& vectors) {
@@ -90,11 +101,11 @@ double product_cycles(const ProductShape& shape, const x86::VectorType& vectors)
 }
 
 double EmittedPlan::estimated_seconds() const {
-  constexpr double kExposed = 0.3;
   const auto [less, more] = std::minmax(cycles_.arithmetic, cycles_.fetching);
   // A plan serves every thread count, so of two that are close, the one with more to share wins.
   constexpr double kIndivisible = 0.1;
-  return (cycles_.moving + more + kExposed * less) * (1 + kIndivisible / real(items_)) / kHertz;
+  return (cycles_.moving + more + uncore().exposed * less) * (1 + kIndivisible / real(items_)) /
+         kHertz;
 }
 
 std::string EmittedPlan::reason() const {

@@ -1,5 +1,5 @@
 // One core, as the CPU planners see it. The figures steer the choice of a plan and never its
-// correctness. Rates are per cycle, measured on Zen 5.
+// correctness. Rates are per cycle, and those inside the core were measured on Zen 5.
 #pragma once
 
 #include <string>

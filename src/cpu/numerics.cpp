@@ -1,6 +1,7 @@
 #include "src/cpu/numerics.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 
@@ -19,12 +20,13 @@ To converted(From value) {
   return static_cast<To>(value);
 }
 
-template <class From, class To, int kColumns>
-[[gnu::always_inline]] inline void convert_short_rows(const From* __restrict from, int64_t rows,
+template <class From, class To, int kColumns, int kPadded>
+[[gnu::always_inline]] inline void convert_short_rows(const From* __restrict from, Axis rows,
                                                       To* __restrict to) {
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int c = 0; c < 4; ++c)
-      to[4 * row + c] = c < kColumns ? converted<From, To>(from[kColumns * row + c]) : To{};
+  for (int64_t row = 0; row < rows.extent; ++row) {
+    for (int c = 0; c < kPadded; ++c)
+      to[kPadded * row + c] =
+          c < kColumns ? converted<From, To>(from[rows.stride * row + c]) : To{};
   }
 }
 
@@ -36,8 +38,12 @@ template <class From, class To>
   auto* __restrict to = reinterpret_cast<To*>(target);
   if (columns.extent == 1) columns.stride = 1;
   if (columns.stride == 1 && columns.extent == 3 && rows.stride == 3 && to_row_stride == 4) {
-    convert_short_rows<From, To, 3>(from, rows.extent,
-                                    to);  // An RGB image, whose pixels fill a lane.
+    // An RGB image, whose pixels fill a lane.
+    convert_short_rows<From, To, 3, 4>(from, {rows.extent, 3}, to);
+    return;
+  }
+  if (columns.stride == 1 && columns.extent == 8 && rows.stride != 8 && to_row_stride == 8) {
+    convert_short_rows<From, To, 8, 8>(from, rows, to);  // Blocks of channels, with a stride.
     return;
   }
   if (columns.stride == 1 && rows.stride == columns.extent && to_row_stride == columns.extent) {
@@ -85,9 +91,14 @@ void Numerics::prepare(const Quantization& given, x86::Requantization& scalars) 
   std::ranges::fill(scalars.x_scale, given.x_scale);
   std::ranges::fill(scalars.r_zero, given.r_zero);
   std::ranges::fill(scalars.r_scale, given.r_scale);
-  std::ranges::fill(scalars.y_scale, given.y_scale);
-  std::ranges::fill(scalars.least, static_cast<float>(int64_t{least} - given.y_zero));
-  std::ranges::fill(scalars.most, static_cast<float>(int64_t{least} + 255 - given.y_zero));
+  const float power = std::ldexp(1.0F, -std::clamp(std::ilogb(given.y_scale), -126, 126));
+  const float divisor = given.y_scale * power;
+  std::ranges::fill(scalars.power, power);
+  std::ranges::fill(scalars.divisor, divisor);
+  std::ranges::fill(scalars.reciprocal, 1 / divisor);
+  std::ranges::fill(scalars.least, static_cast<float>(int64_t{least} - given.y_zero) * divisor);
+  std::ranges::fill(scalars.most,
+                    static_cast<float>(int64_t{least} + 255 - given.y_zero) * divisor);
   std::ranges::fill(scalars.y_zero, given.y_zero);
 }
 

@@ -6,11 +6,11 @@
 namespace shapejit::gpu {
 namespace {
 
-constexpr double kOverlap = 1.38;
-constexpr double kL2BytesPerCycle = 134;
-constexpr double kPerOutput = 0.0208;
-constexpr double kPerQuantizedOutput = 0.0987;
-constexpr double kPerStore = 0.157;
+constexpr double kOverlap = 1.26;
+constexpr double kL2BytesPerCycle = 170;
+constexpr double kPerOutput = 0.0111;
+constexpr double kPerQuantizedOutput = 0.0835;
+constexpr double kPerStore = 0.296;
 
 }  // namespace
 

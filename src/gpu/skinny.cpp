@@ -8,14 +8,14 @@ namespace {
 
 constexpr int64_t kMostRows = 16;
 
-constexpr double kStart = 1520;
-constexpr double kBlockLatency = 263;
-constexpr double kBatchLatency = 1220;
-constexpr double kPerWarp = 6.43;
-constexpr double kPerLineRead = 0.872;
-constexpr double kPerFmaRow = 5.55;
-constexpr double kFmaFactor = 1.74;
-constexpr double kMemoryFactor = 0.77;
+constexpr double kStart = 1840;
+constexpr double kBlockLatency = 101;
+constexpr double kBatchLatency = 999;
+constexpr double kPerWarp = 2.63;
+constexpr double kPerLineRead = 1.32;
+constexpr double kPerFmaRow = 6.7;
+constexpr double kFmaFactor = 1.04;
+constexpr double kMemoryFactor = 0.768;
 
 class SkinnyPlan final : public TemplatePlan {
  public:

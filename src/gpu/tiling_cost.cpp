@@ -7,31 +7,31 @@ namespace shapejit::gpu {
 namespace {
 
 // For each Method.
-constexpr double kStart[] = {1830, 1830, 1530, 923, 2380};
-constexpr double kTileLatency[] = {142, 142, 583, 1140, 53.5};
-constexpr double kStepLatency[] = {506, 506, 50.6, 69.7, 32.5};
-constexpr double kLoadLatency[] = {130, 130, 516, 767, 630};
-constexpr double kPerStep[] = {7.38, 7.38, 18.2, 3.4, 4.39};
-constexpr double kProductFactor[] = {1.11, 1.3, 0.805, 0.426, 0.727};
+constexpr double kStart[] = {1830, 1300, 1920, 1290, 2620};
+constexpr double kTileLatency[] = {117, 121, 269, 935, 22.9};
+constexpr double kStepLatency[] = {492, 327, 36.6, 75.8, 34.1};
+constexpr double kLoadLatency[] = {90.6, 417, 391, 675, 601};
+constexpr double kPerStep[] = {5.16, 7.01, 9.01, 2.82, 3.83};
+constexpr double kProductFactor[] = {1.1, 1.21, 0.297, 0.555, 0.685};
 /// The share of a step's product that one block cannot hide behind its own loads.
-constexpr double kExposed[] = {0.363, 0.363, 0.564, 0.837, 0.241};
-constexpr double kPerAccumulator[] = {34.6, 34.6, 8.24, 9.71, 2.37};
-constexpr double kMemoryFactor[] = {0.545, 0.545, 0.668, 0.862, 0.801};
+constexpr double kExposed[] = {0.385, 0.192, 0.896, 0.515, 0.205};
+constexpr double kPerAccumulator[] = {39.8, 80.3, 8.19, 8.29, 0.637};
+constexpr double kMemoryFactor[] = {0.442, 0.364, 0.561, 0.719, 0.77};
 
-constexpr double kLoadOverlap = 1.3;
-constexpr double kPerFmaLoad = 0.241;
-constexpr double kPerMmaLoad = 0.25;
-constexpr double kGatherBytesPerCycle = 126;
-constexpr double kBulkBytesPerCycle = 541;
-constexpr double kNarrowAccessFactor = 1.44;
-constexpr double kElementAccessFactor = 0.477;
-constexpr double kBoundsCheckFactor = 2.4;
-constexpr double kWindowsFactor = 3.32;
-constexpr double kClusterLatency = 593;
-constexpr double kPerClusterBlock = 108;
-constexpr double kPerPartialSum = 0.247;
-constexpr double kPerShuffledOutput = 0.0399;
-constexpr double kQuantizedLatencyFactor = 0.908;
+constexpr double kLoadOverlap = 1.19;
+constexpr double kPerFmaLoad = 0.177;
+constexpr double kPerMmaLoad = 1.9;
+constexpr double kGatherBytesPerCycle = 199;
+constexpr double kBulkBytesPerCycle = 999;
+constexpr double kNarrowAccessFactor = 1.84;
+constexpr double kElementAccessFactor = 0.747;
+constexpr double kBoundsCheckFactor = 2.21;
+constexpr double kWindowsFactor = 3.51;
+constexpr double kClusterLatency = 270;
+constexpr double kPerClusterBlock = 151;
+constexpr double kPerPartialSum = 0.255;
+constexpr double kPerShuffledOutput = 0.0409;
+constexpr double kQuantizedLatencyFactor = 1.32;
 
 double product_cycles(const Product& product, const Tiling& tiling) {
   const double rows = real(tiling.tile_m);

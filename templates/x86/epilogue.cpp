@@ -51,7 +51,7 @@ void scale_sums(Assembler& a, const std::vector<Vector>& sums, const Destination
   }
 }
 
-/// Each operation of the formula is rounded on its own, with a true division, so that any f32
+/// Each operation of the formula is rounded on its own, so that any f32
 /// evaluation of it gives the same bits.
 void quantize_row(Assembler& a, const Epilogue& epilogue, const Vector& value,
                   const Destination& to, int columns) {
@@ -64,11 +64,16 @@ void quantize_row(Assembler& a, const Epilogue& epilogue, const Vector& value,
     a.vaddps(value, value, residual);
   }
   activate(a, value, epilogue.act);
-  a.vdivps(value, value, SCALAR(y_scale));
+  a.vmulps(value, value, SCALAR(power));
   a.vminps(value, value, SCALAR(most));
   // After these, nothing is below zero, which is in range.
   const bool non_negative = epilogue.act == Activation::relu || epilogue.act == Activation::relu6;
   if (!non_negative) a.vmaxps(value, value, SCALAR(least));
+  // Markstein's division gives the same bits as vdivps, several times faster on Intel's cores.
+  const Vector rough = a.vector();
+  a.vmulps(rough, value, SCALAR(reciprocal));
+  a.vfnmadd231ps(value, rough, SCALAR(divisor));
+  a.vfmadd132ps(value, rough, SCALAR(reciprocal));
   a.vcvtps2dq(value, value);
   a.vpaddd(value, value, SCALAR(y_zero));
   store_bytes(a, value, to.out, to.view, columns);

@@ -26,8 +26,9 @@ struct alignas(64) Requantization {
   float x_scale[16];
   std::int32_t r_zero[16];
   float r_scale[16];
-  float y_scale[16];
-  float least[16], most[16];  ///< The output's range, less its zero point.
+  /// y_scale times `power`, a power of two, is `divisor`: so near 1 that no remainder underflows.
+  float power[16], divisor[16], reciprocal[16];
+  float least[16], most[16];  ///< The output's range, less its zero point, times the divisor.
   std::int32_t y_zero[16];
   const float* w_scale;  ///< Of the first column.
 };

@@ -67,7 +67,8 @@ class ProductEmitter {
   }
 
   /// With very few rows B is a plain stream, which the hardware fetches better unaided.
-  bool prefetches_b() const { return p_.prefetch_b && p_.lines * p_.rows > 3; }
+  bool streams_b() const { return p_.prefetch_b && p_.lines * p_.rows <= 3; }
+  bool prefetches_b() const { return p_.prefetch_b && !streams_b(); }
   bool b_is_transposed() const { return p_.b.column_stride != 1; }
   int vectors_for(int64_t columns) const { return static_cast<int>(ceil_div(columns, a_.lanes())); }
   int columns_in(const Tile& tile, int vector) const {
@@ -143,7 +144,28 @@ class ProductEmitter {
     return p_.a.bytes_to(0, step * depth_per_step(p_.multiply));
   }
 
+  /// Prefetchers keep only a few lines in flight for one stream, so parts of the reduction that lie
+  /// pages apart take turns.
+  void reduce_in_streams(const Tile& tile, const Pointer& a, const Pointer& b) {
+    constexpr int64_t kStreams = 8;
+    const int64_t part = p_.steps / kStreams / kUnrolledSteps * kUnrolledSteps;
+    const int vectors = vectors_for(tile.columns);
+    const auto multiply_from = [&](int64_t first, int64_t steps) {
+      multiply_steps(tile, a + a_bytes_to(first), b + p_.b.bytes_to(first, 0), steps, vectors);
+    };
+    over_depth(tile, part, [&](int64_t steps) {
+      for (int64_t i = 0; i < steps * kStreams; ++i)
+        multiply_from(i % kStreams * part + i / kStreams, 1);
+    });
+    over_depth(tile, p_.steps - kStreams * part,
+               [&](int64_t steps) { multiply_from(kStreams * part, steps); });
+  }
+
   void reduce_over_depth(const Tile& tile, const Pointer& a, const Pointer& b) {
+    if (streams_b()) {
+      reduce_in_streams(tile, a, b);
+      return;
+    }
     over_depth(tile, p_.steps, [&](int64_t steps) {
       b_is_transposed() ? multiply_transposed(tile, a, b, steps)
                         : multiply_steps(tile, a, b, steps, vectors_for(tile.columns));

@@ -262,9 +262,9 @@ void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, in
                    int64_t columns) {
   constexpr int64_t kCacheLine = 64;
   std::vector<int64_t> lines;
-  for (int64_t first_row = 0; first_row < rows; ++first_row) {
+  for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += view.column_stride == 1 ? 4 : view.block) {
-      const int64_t line = view.bytes_to(first_row, column) & -kCacheLine;
+      const int64_t line = view.bytes_to(row, column) & -kCacheLine;
       if (std::ranges::find(lines, line) == lines.end())
         a.prefetcht0(a.at(from + lines.emplace_back(line)));
     }

@@ -155,6 +155,8 @@ class Direct final : public Executable {
             .prefetch_b = b_.bundles.count() * b_.bundle_bytes() > cpu::l2_bytes() / 2,
             .c = y,
             .c_line_bytes = geometry.y.strides.h * out_bytes_,
+            .prefetch_c =
+                conv.layout == Layout::nhwc && geometry.y.span() * out_bytes_ > cpu::l2_bytes(),
             .epilogue = stages_.epilogue(channels, b_.numerics.epilogue(conv))};
   }
 
@@ -211,19 +213,23 @@ class Direct final : public Executable {
     const int64_t count = channels_in(patch.bundle, patch.channels);
     const Axis channels =
         x.layout == Layout::nhwc ? Axis{count, x.strides.c} : Axis{input_.block, 1};
-    const int64_t run = columns_.sparse ? 1 : columns_.extent;
+    // The pixels of a run are evenly spaced, `step` apart.
+    const int64_t run = columns_.sparse && columns_.taps > 1 ? 1 : columns_.extent;
+    const int64_t step = columns_.sparse && run > 1 ? columns_.source_stride : 1;
     const int64_t pixel = input_.strides.w;
     const int64_t pixel_bytes = pixel * b_.numerics.operand_bytes();
-    // A run of neighbouring pixels, from (h, w) on.
+    // A run from (h, w) on.
     const auto stage_run = [&](int64_t c, int64_t h, int64_t w, std::byte* to) {
-      const int64_t begin = h >= 0 && h < x.extents.h ? std::clamp<int64_t>(-w, 0, run) : run;
-      const int64_t end = std::clamp<int64_t>(x.extents.w - w, begin, run);
+      const int64_t begin =
+          h >= 0 && h < x.extents.h ? std::clamp<int64_t>(ceil_div(-w, step), 0, run) : run;
+      const int64_t end = std::clamp<int64_t>(ceil_div(x.extents.w - w, step), begin, run);
       if (begin > 0) b_.numerics.fill_with_zero(to, begin * pixel, scalars);
       if (end < run)
         b_.numerics.fill_with_zero(to + end * pixel_bytes, (run - end) * pixel, scalars);
       if (begin == end) return;
-      b_.numerics.convert(images + x.offset(patch.n, c, h, w + begin) * in_bytes_,
-                          {end - begin, x.strides.w}, channels, to + begin * pixel_bytes, pixel);
+      b_.numerics.convert(images + x.offset(patch.n, c, h, w + begin * step) * in_bytes_,
+                          {end - begin, end - begin > 1 ? step * x.strides.w : x.strides.w},
+                          channels, to + begin * pixel_bytes, pixel);
     };
     std::byte* to = scratch;
     for (int64_t c = first; c < first + count; c += channels.extent) {

@@ -33,8 +33,11 @@ bool needs_staging(const DirectBlocking& b) {
   // An integer step reads four neighbouring channels.
   const bool whole_steps = b.numerics.is_float() || geometry.x.block > 1 ||
                            (geometry.x.strides.c == 1 && geometry.conv.x.c % 4 == 0);
+  // With a stride, a 1x1 convolution of nchw8 uses half of each cache line, once for each panel.
+  const bool rereads_half_lines = geometry.window.taps() == 1 && geometry.conv.stride.w > 1 &&
+                                  geometry.x.block == 8 && geometry.group_outputs() >= 128;
   return geometry.window.overhangs(geometry.conv.x) || !b.numerics.takes_input_as_is() ||
-         !whole_steps || !b.aligned(geometry.group_inputs());
+         !whole_steps || rereads_half_lines || !b.aligned(geometry.group_inputs());
 }
 
 void add_patch_sizes(DirectBlocking b, Plans& plans) {
@@ -88,13 +91,16 @@ cpu::Cycles DirectBlocking::estimate() const {
   const double in_use = patch + 2 * panel + partial_sums;
   const double rereads =
       cpu::fetch_cycles(panel_count * (patch + panel * tiles) + partial_sums, in_use);
+  // Prefetchers do worse on a part of each pixel.
+  const bool has_gaps = geometry.conv.layout == Layout::nhwc && filters.count() > 1;
   // Planar outputs are transposed on their way in and out.
   const double accumulating = partial_sums / (geometry.conv.layout == Layout::nchw ? 12 : 128);
-  return {calls * cpu::product_cycles(shape, vectors),
-          real(items() * channels.count()) * kPerItem +
-              calls * (accumulating + (staged ? patch / kStagedBytesPerCycle : 0)),
-          real(patches()) * cpu::fetch_cycles(weights, weights + patch) + calls * rereads +
-              cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry))};
+  return {
+      calls * cpu::product_cycles(shape, vectors),
+      real(items() * channels.count()) * kPerItem +
+          calls * (accumulating + (staged ? patch / kStagedBytesPerCycle : 0)),
+      real(patches()) * cpu::fetch_cycles(weights, weights + patch) + calls * rereads +
+          cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry)) * (has_gaps ? 1.1 : 1)};
 }
 
 void add_direct_plans(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa,
@@ -103,8 +109,9 @@ void add_direct_plans(const Geometry& geometry, const cpu::Numerics& numerics, x
   const int64_t bundle = groups_per_bundle(geometry, numerics, vectors.lanes());
   const int64_t filters = bundle * geometry.group_outputs();
   const int64_t filter_vectors = ceil_div(filters, vectors.lanes());
-  const int widest =
-      static_cast<int>(std::min<int64_t>(filter_vectors, isa == x86::Isa::avx512 ? 4 : 3));
+  const int widest = static_cast<int>(std::min<int64_t>(filter_vectors, isa == x86::Isa::avx2 ? 3
+                                                                        : filter_vectors <= 6 ? 6
+                                                                                              : 4));
   for (int panel_vectors = std::min(widest, 2); panel_vectors <= widest; ++panel_vectors) {
     const int64_t block =
         bundle > 1 ? filters : round_up(48, int64_t{panel_vectors} * vectors.lanes());

@@ -23,9 +23,16 @@ struct LanewiseBlocking {
 
   cpu::Cycles estimate() const {
     constexpr double kPerCall = 30;
+    constexpr double kPerVectorFromL2 = 3.5;
     const double outputs = real(geometry.pixels() * ceil_div(geometry.conv.k, vectors.lanes()));
-    return {outputs * real(geometry.reduction() + 1) / 2, real(items()) * kPerCall,
-            cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry))};
+    const Conv2d& conv = geometry.conv;
+    const bool leaves_l1 = conv.kernel.h * conv.x.w * channels.part * kFloatBytes > cpu::l1_bytes();
+    // Prefetchers do worse on a part of each pixel.
+    const bool has_gaps = conv.layout == Layout::nhwc && channels.count() > 1;
+    return {
+        outputs * real(geometry.reduction() + 1) / 2,
+        real(items()) * kPerCall + (leaves_l1 ? outputs * kPerVectorFromL2 : 0),
+        cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry)) * (has_gaps ? 1.35 : 1)};
   }
 
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
@@ -170,6 +177,10 @@ void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
   const int64_t chunk = std::max<int64_t>(kRowFloats / conv.x.w / unit, 1) * unit;
   plans.push_back(
       cpu::plan_of(LanewiseBlocking{geometry, vectors, {conv.k, std::min(chunk, conv.k)}}));
+  const bool comes_from_afar = image_bytes(geometry) > real(cpu::l2_bytes());
+  if (conv.layout == Layout::nhwc && chunk < conv.k && comes_from_afar) {
+    plans.push_back(cpu::plan_of(LanewiseBlocking{geometry, vectors, {conv.k, conv.k}}));
+  }
 }
 
 }  // namespace shapejit::conv2d

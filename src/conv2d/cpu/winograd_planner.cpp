@@ -49,7 +49,8 @@ cpu::Cycles WinogradBlocking::estimate() const {
   const double images = cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry));
   return {blocks * products,
           blocks * (transformed * kPerTransformedVector + 0.3 * spilled) + 0.3 * images,
-          real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
+          0.7 * images +
+              real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
               blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
 }
 

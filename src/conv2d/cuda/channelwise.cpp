@@ -12,18 +12,18 @@ using gpu::View;
 
 constexpr int64_t kThreads = 128;
 
-constexpr double kStart = 1980;
-constexpr double kBlockLatency = 182;
-constexpr double kLoadLatency = 220;
-constexpr double kPerInstruction = 1.36;
-constexpr double kPerThread = 43.9;
-constexpr double kPerLoad = 2.48;
-constexpr double kPerLoadedByte = 1.29;
-constexpr double kIntegerFactor = 2;
-constexpr double kIssueFactor = 0.594;
-constexpr double kOutputFactor = 0.29;
+constexpr double kStart = 2370;
+constexpr double kBlockLatency = 61.6;
+constexpr double kLoadLatency = 113;
+constexpr double kPerInstruction = 0.996;
+constexpr double kPerThread = 25;
+constexpr double kPerLoad = 4.96;
+constexpr double kPerLoadedByte = 1.53;
+constexpr double kIntegerFactor = 4.73;
+constexpr double kIssueFactor = 0.476;
+constexpr double kOutputFactor = 0.106;
 constexpr double kRereadShare = 0.3;
-constexpr double kMemoryFactor = 0.856;
+constexpr double kMemoryFactor = 0.878;
 
 bool is_depthwise(const Product& product) {
   return product.b.extents.c == 1 && product.y.extents.c == 1;

@@ -12,19 +12,19 @@ using gpu::Product;
 /// Beyond this, a pixel fills most of an implicit GEMM's step.
 constexpr int64_t kMostGroupBytes = 64;
 
-constexpr double kStart = 1050;
-constexpr double kPerFilterByte = 0.00834;
-constexpr double kTileLatency = 1150;
-constexpr double kElementsLatency = 565;
-constexpr double kProductLatency = 23.9;
-constexpr double kMmaLatency = 2.44;
-constexpr double kOutputLatency = 21.3;
-constexpr double kMmaFactor = 0.35;
+constexpr double kStart = 1750;
+constexpr double kPerFilterByte = 0.00513;
+constexpr double kTileLatency = 686;
+constexpr double kElementsLatency = 218;
+constexpr double kProductLatency = 30.7;
+constexpr double kMmaLatency = 3.15;
+constexpr double kOutputLatency = 14.8;
+constexpr double kMmaFactor = 0.263;
 constexpr double kPerSharedLoad = 1.05;
-constexpr double kPerAsyncUnit = 0.0983;
-constexpr double kPerElement = 0.1;
-constexpr double kOutputFactor = 1.27;
-constexpr double kMemoryFactor = 0.399;
+constexpr double kPerAsyncUnit = 0.264;
+constexpr double kPerElement = 0.18;
+constexpr double kOutputFactor = 0.823;
+constexpr double kMemoryFactor = 0.563;
 
 /// How the filters are packed, which all the plans of a layer share.
 struct Filters {
