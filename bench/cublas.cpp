@@ -42,10 +42,11 @@ struct Matmul {
             (gemm.bias || gemm.act == Activation::relu ? 0 : CUBLASLT_EPILOGUE_DEFAULT));
     const auto describe = [&](cublasLtMatrixLayoutOpaque_t& layout, DType dtype, std::int64_t rows,
                               std::int64_t columns, bool transposed) {
-      if (transposed) std::swap(rows, columns);
+      const std::int64_t leading = transposed ? rows : columns;
       const auto batch = static_cast<int>(gemm.batch);
       const std::int64_t stride = rows * columns;
-      check(cublasLtMatrixLayoutInit(&layout, type_of(dtype), columns, rows, columns));
+      check(cublasLtMatrixLayoutInit(&layout, type_of(dtype), leading, transposed ? columns : rows,
+                                     leading));
       check(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
                                              sizeof(batch)));
       check(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,

@@ -235,7 +235,7 @@ class Cudnn final : public Peer {
     const auto* conv = problem.as<Conv2d>();
     return conv != nullptr && !conv->per_sample && conv->act <= Activation::relu &&
            !conv->out_dtype && conv->dtype != DType::u8 &&
-           !(conv->dtype == DType::s8 && conv->residual) && (!second_ || stand_in_for(problem));
+           (conv->dtype != DType::s8 || !conv->residual) && (!second_ || stand_in_for(problem));
   }
 
   /// Its f32 kernels are mostly for nchw, and its 8-bit ones need channels in fours or sixteens.

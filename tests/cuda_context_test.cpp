@@ -39,14 +39,16 @@ class CallersCuda : public testing::Test {
 
 TEST_F(CallersCuda, OneHandleServesEachContextAndOutlivesIt) {
   const auto first = make_context();
-  std::optional<Kernel> kernel;
+  const Kernel kernel = [] {
+    const auto gone = make_context();
+    return diskless_runtime().compile(kProduct, "cuda");
+  }();
   for (int round = 0; round < 2; ++round) {
     const auto second = make_context();
-    if (!kernel) kernel = diskless_runtime().compile(kProduct, "cuda");
-    EXPECT_EQ(verify::Trial(kProduct, "cuda").check(*kernel).failure, "");
+    EXPECT_EQ(verify::Trial(kProduct, "cuda").check(kernel).failure, "");
     EXPECT_EQ(current_context(), second.get());
   }
-  EXPECT_EQ(verify::Trial(kProduct, "cuda").check(*kernel).failure, "");
+  EXPECT_EQ(verify::Trial(kProduct, "cuda").check(kernel).failure, "");
   EXPECT_EQ(current_context(), first.get());
 }
 

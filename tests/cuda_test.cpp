@@ -91,6 +91,15 @@ TEST_P(CudaCompile, IndicesAreWideOnlyWhenAnOffsetNeedsIt) {
   EXPECT_EQ(index_type("x=1x1x1x2147483647 k=1 kernel=1x3"), "using Index = long long;");
 }
 
+TEST(CudaPlanner, RefusesOffsetsPast64Bits) {
+  expect_error<UnsupportedProblem>("x_strides", "64 bits", [] {
+    plans(
+        "conv2d x=1x64x2x1 k=64 kernel=1x1 pad=1073741822x0 stride=1073741822x1 "
+        "x_strides=0x1x17179869184x64 layout=nhwc",
+        "cuda:sm_90");
+  });
+}
+
 TEST(CudaCompiler, AFailureCarriesTheLog) {
   SKIP_IF_ABSENT(absence_of_nvrtc());
   expect_error<CompileError>("", "no_such_name",
@@ -192,6 +201,15 @@ TEST_F(OnGpu, EachLayerOfAChainSeesThePreviousOutput) {
   x.download(host.data());
   constexpr std::uint16_t k512 = 0x6000;
   EXPECT_EQ(std::ranges::count(host, k512), kElements);
+}
+
+// The zeros of nchw4's last block take the second kernel one more tile of filters.
+TEST_F(OnGpu, WeightsPackedForAnotherLayoutAreRightOrRefused) {
+  const std::string layer = "conv2d x=8x8x56x56 k=126 groups=2 kernel=3x3 pad=1 dtype=s8 layout=";
+  const std::vector<std::int8_t> weights(std::size_t{126} * 4 * 9);
+  const Packed packed = diskless_runtime().compile(layer + "nhwc", "cuda").pack(weights.data());
+  const Kernel other = diskless_runtime().compile(layer + "nchw4", "cuda");
+  EXPECT_EQ(other.accepts(packed), other.pack(weights.data()).size() == packed.size());
 }
 
 TEST_F(OnGpu, AThreadWithNoContextCanCall) {

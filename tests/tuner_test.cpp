@@ -49,6 +49,12 @@ TEST_P(Tuner, WorksWithNoDiskCacheNoTimeOrNoOutput) {
   });
 }
 
+TEST_P(Tuner, AnOutputThatOverflowsIsNotWrong) {
+  const char* line = target().is_cuda() ? "gemm m=64 n=64 k=64 dtype=f16 alpha=100000"
+                                        : "gemm m=64 n=64 k=64 alpha=3e38";
+  EXPECT_TRUE(diskless_runtime().tune(line, target(), {.candidates = 2}).is_tuned());
+}
+
 TEST(TunerTarget, MustBePresent) {
   const char* absent = absence_of("cuda:sm_89").empty() ? "cuda:sm_80" : "cuda:sm_89";
   EXPECT_THROW(diskless_runtime().tune(kLayer, absent), TargetUnavailable);

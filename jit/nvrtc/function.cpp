@@ -53,7 +53,10 @@ void Function::launch(void* first_parameter, std::array<const void*, 2> mapped,
   SHAPEJIT_CU(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(kernel_), arguments.data(),
               nullptr);
 
-  if (!captured_.load(std::memory_order_relaxed) && is_capturing(stream)) captured_ = true;
+  if (!captured_.load(std::memory_order_relaxed) && is_capturing(stream) &&
+      !ShortLivedGraphs::are_promised()) {
+    captured_ = true;
+  }
 }
 
 }  // namespace shapejit::cuda

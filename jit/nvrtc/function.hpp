@@ -25,6 +25,20 @@ struct LaunchShape {
   std::array<std::optional<TensorMap>, 2> maps{};
 };
 
+/// While one lives, graphs captured on its thread are known to die before their kernels.
+class ShortLivedGraphs {
+ public:
+  ShortLivedGraphs() { ++scopes_; }
+  ~ShortLivedGraphs() { --scopes_; }
+  ShortLivedGraphs(const ShortLivedGraphs&) = delete;
+  ShortLivedGraphs& operator=(const ShortLivedGraphs&) = delete;
+
+  static bool are_promised() { return scopes_ > 0; }
+
+ private:
+  static inline thread_local int scopes_ = 0;
+};
+
 /// A cubin's entry point. The driver loads it into each context of the device that launches it.
 class Function {
  public:

@@ -4,7 +4,8 @@
 
 namespace shapejit::cuda {
 
-void TensorMap::encode(const void* operand, CUtensorMap* descriptor) const {
+void TensorMap::encode(const void* operand, void* descriptor) const {
+  auto* const map = static_cast<CUtensorMap*>(descriptor);
   const CUtensorMapDataType type = rounds_to_tf32       ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                                    : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
                                                         : CU_TENSOR_MAP_DATA_TYPE_UINT8;
@@ -13,17 +14,16 @@ void TensorMap::encode(const void* operand, CUtensorMap* descriptor) const {
   if (windows) {
     const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(windows->steps[0]),
                                            static_cast<unsigned>(windows->steps[1]), 1};
-    SHAPEJIT_CU(cuTensorMapEncodeIm2col, descriptor, type, 4, address, extents.data(),
-                strides.data(), windows->first.data(), windows->last.data(), line, lines,
-                steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+    SHAPEJIT_CU(cuTensorMapEncodeIm2col, map, type, 4, address, extents.data(), strides.data(),
+                windows->first.data(), windows->last.data(), line, lines, steps.data(),
+                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
     const std::array<unsigned, 4> box = {line, lines, 1, 1};
     const std::array<unsigned, 4> steps = {1, 1, 1, 1};
-    SHAPEJIT_CU(cuTensorMapEncodeTiled, descriptor, type, 4, address, extents.data(),
-                strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    SHAPEJIT_CU(cuTensorMapEncodeTiled, map, type, 4, address, extents.data(), strides.data(),
+                box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
 }
 

@@ -4,8 +4,6 @@
 #include <cstdint>
 #include <optional>
 
-struct CUtensorMap_st;
-
 namespace shapejit::cuda {
 
 /// How TMA reads an operand of four axes, the innermost first. A copy fills swizzled lines of 128
@@ -18,8 +16,8 @@ struct TensorMap {
     std::array<int, 2> steps;
   };
 
-  /// Fills in the descriptor that a kernel takes, for an operand at this address. Needs a context.
-  void encode(const void* operand, CUtensorMap_st* descriptor) const;
+  /// Fills in the CUtensorMap that a kernel takes, for an operand at this address. Needs a context.
+  void encode(const void* operand, void* descriptor) const;
 
   int element_bytes;
   bool rounds_to_tf32;

@@ -59,7 +59,8 @@ Packer packer_of_b(const Product& product, WeightOrder order) {
   const int64_t samples = distinct_samples(product.b, product);
   Packing packing = source_of(product.b, samples, product.groups);
   packing.packed_bytes = order.bytes;
-  packing.format = fmt::format("{} {} tf32={}", product.packed_b, order.name, order.rounds_to_tf32);
+  packing.format = fmt::format("{} {} bytes={} tf32={}", product.packed_b, order.name, order.bytes,
+                               order.rounds_to_tf32);
   return {packing, [b = product.b, order = std::move(order), samples, groups = product.groups](
                        const std::byte* source, std::byte* packed) {
             const auto pack = b.element_bytes == 1   ? pack_filter<std::int8_t>

@@ -22,10 +22,12 @@ double Product::memory_bytes() const {
          ((inputs + weights) * real(a.element_bytes) + outputs * real(y.element_bytes));
 }
 
+double Product::reach() const {
+  return std::max({a.reach(samples, groups), b.reach(samples, groups), y.reach(samples, groups)});
+}
+
 cuda::Prelude Product::prelude(int64_t tap_depth, int64_t packed_bytes) const {
-  const double reach = std::max({a.reach(samples, groups), b.reach(samples, groups),
-                                 y.reach(samples, groups), real(packed_bytes)});
-  cuda::Prelude text(reach > real(kMaxExtent));
+  cuda::Prelude text(std::max(reach(), real(packed_bytes)) > real(kMaxExtent));
   text.macro("ELEMENT_TYPE", static_cast<int>(arithmetic.in))
       .number("kOutType", static_cast<int>(arithmetic.out))
       .flag("kTf32", arithmetic.tf32)

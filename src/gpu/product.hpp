@@ -52,6 +52,8 @@ struct Product {
   }
   /// How many neighbouring channels of y one store can take.
   int64_t out_access() const;
+  /// A bound on the offsets and coordinates of all three views.
+  double reach() const;
   /// What must come from memory or go to it.
   double memory_bytes() const;
 

@@ -140,7 +140,7 @@ void add_depths(const Product& product, Tiling tiling, std::vector<Tiling>& tili
 int64_t Tiling::shared_bytes() const {
   constexpr int64_t kWarpChunk = 256;
   // An inbox of its own saves a barrier, and a large one would cost stages.
-  constexpr int64_t kLargestOwnInbox = 20 * 1024;
+  constexpr int64_t kLargestOwnInbox = 20 << 10;
   const int64_t ring = stages * (tile_m + tile_n) * kLineBytes;
   const int64_t inbox =
       split > 1 ? round_up(tile_m * tile_n / kWarpChunk, split) * kWarpChunk * 4 : 0;

@@ -46,7 +46,8 @@ struct RuntimeState {
 
   std::optional<Obtained> find(const cache::Key& key, const Plans& candidates) const {
     auto entry = disk.find(key);
-    const Plan* stored = entry ? find_plan(candidates, entry->plan) : nullptr;
+    if (!entry) return std::nullopt;
+    const Plan* stored = find_plan(candidates, entry->plan);
     if (stored == nullptr) return std::nullopt;
     return Obtained{
         stored, {entry->compiler, std::move(entry->objects)}, Origin::disk, entry->tuned};
@@ -135,20 +136,33 @@ Kernel Runtime::tune(const Problem& problem, const Target& target,
   const cache::Key key = key_of(request);
   const Plans candidates = request.ranked_plans();
 
-  std::optional<Obtained> winner = state_->find(key, candidates);
-  if (!winner || !winner->tuned) {
-    const Built fastest = fastest_of(
-        request.problem, request.machine.target(), candidates, options, [&](const Plan& plan) {
-          const Obtained built = Obtained::by_building(plan);
-          return Built{&plan, built.code, {state_->load(request, built), built.origin}};
-        });
-    winner = {fastest.plan, fastest.code, fastest.kernel.origin(), true};
-    if (!cache_dir().empty()) state_->store(key, *winner);
+  const auto adopt = [&](const Obtained& winner) -> Kernel {
+    auto loaded = state_->load(request, winner);
+    const std::string name = memory_key_of(request, key);
+    const auto keep = [&] { return loaded; };
+    // A build of the default that is under way must end first, or it would take the winner's place.
+    state_->memory.get_or_build(name, keep);
+    state_->memory.forget(name);
+    state_->memory.get_or_build(name, keep);
+    return {std::move(loaded), winner.origin};
+  };
+
+  if (const auto stored = state_->find(key, candidates); stored && stored->tuned) {
+    try {
+      return adopt(*stored);
+    } catch (const Error&) {
+      if (state_->settings.on_miss == OnMiss::fail) throw;
+    }
   }
-  auto loaded = state_->load(request, *winner);
-  state_->memory.forget(memory_key_of(request, key));
-  state_->memory.get_or_build(memory_key_of(request, key), [&] { return loaded; });
-  return {std::move(loaded), winner->origin};
+  const Built fastest = fastest_of(
+      request.problem, request.machine.target(), candidates, options, [&](const Plan& plan) {
+        const Obtained built = Obtained::by_building(plan);
+        return Built{&plan, built.code, {state_->load(request, built), built.origin}};
+      });
+  const Obtained winner{fastest.plan, fastest.code, fastest.kernel.origin(), true};
+  Kernel kernel = adopt(winner);
+  if (!cache_dir().empty()) state_->store(key, winner);
+  return kernel;
 }
 
 Origin Runtime::prewarm(const Problem& problem, const Target& target) const {

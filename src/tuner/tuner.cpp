@@ -7,6 +7,7 @@
 #include <set>
 #include <thread>
 
+#include "jit/nvrtc/function.hpp"
 #include "src/core/checks.hpp"
 #include "src/verify/timing.hpp"
 
@@ -32,20 +33,30 @@ std::vector<const Plan*> shortlist(const Plans& ranked, int count) {
   return chosen;
 }
 
-/// A round of builds that has begun is finished, so there is always one.
+/// A round of builds that has begun is finished, so there is always one. A plan that fails to build
+/// is left out, unless all do.
 std::vector<Built> build_within(double seconds, const std::vector<const Plan*>& plans,
                                 const std::function<Built(const Plan&)>& build) {
   const auto start = std::chrono::steady_clock::now();
   const std::size_t threads = std::max(std::thread::hardware_concurrency(), 1U);
   std::vector<Built> built;
+  std::exception_ptr failure;
+  std::size_t next = 0;
   do {
     std::vector<std::future<Built>> round;
-    for (std::size_t i = built.size(); i < plans.size() && round.size() < threads; ++i) {
-      round.push_back(std::async(std::launch::async, build, std::cref(*plans[i])));
+    while (next < plans.size() && round.size() < threads) {
+      round.push_back(std::async(std::launch::async, build, std::cref(*plans[next++])));
     }
-    for (auto& result : round) built.push_back(result.get());
-  } while (built.size() < plans.size() &&
+    for (auto& result : round) {
+      try {
+        built.push_back(result.get());
+      } catch (const Error&) {
+        failure = std::current_exception();
+      }
+    }
+  } while (next < plans.size() &&
            std::chrono::steady_clock::now() - start < std::chrono::duration<double>(seconds));
+  if (built.empty()) std::rethrow_exception(failure);
   return built;
 }
 
@@ -61,10 +72,15 @@ Built fastest_of(const Problem& problem, const Target& target, const Plans& rank
   // In a network a layer finds little of its own in L2.
   verify::Trial trial(problem, target,
                       {.most_terms = 1 << 24, .sets = verify::sets_beyond_l2(problem, target)});
+  // A long launch times well enough alone.
+  constexpr double kLongLaunch = 500e-6;
+  const auto effort = ranked.front()->estimated_seconds() > kLongLaunch ? verify::Effort::rough
+                                                                        : verify::Effort::precise;
+  const cuda::ShortLivedGraphs promise;
   std::vector<verify::Timer> timers;
   timers.reserve(built.size());
   for (const Built& candidate : built)
-    timers.push_back(verify::make_timer(target, trial.bind_all(candidate.kernel)));
+    timers.push_back(verify::make_timer(target, trial.bind_all(candidate.kernel), effort));
   constexpr int kRounds = 5;
   const std::vector<double> seconds = verify::median_seconds(timers, kRounds);
 

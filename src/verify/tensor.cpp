@@ -45,6 +45,14 @@ int64_t Shape::count() const {
   return std::accumulate(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
 }
 
+int64_t Shape::span() const {
+  if (count() == 0) return 0;
+  int64_t elements = 1;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis)
+    elements += (extents[axis] - 1) * std::abs(strides[axis]);
+  return elements;
+}
+
 int64_t Shape::seek(int64_t index, Coordinates& at) const {
   int64_t offset = 0;
   for (std::size_t axis = extents.size(); axis-- > 0 && index > 0; index /= extents[axis]) {
@@ -72,13 +80,13 @@ void in_parallel(int64_t count, int64_t work_per_item,
 
 Tensor::Tensor(const Shape& shape, DType dtype) : dtype_(dtype), size_(size_of(dtype)) {
   if (shape.count() == 0) return;
-  int64_t span = size_;
+
   for (std::size_t axis = 0; axis < shape.extents.size(); ++axis) {
     const int64_t reach = (shape.extents[axis] - 1) * shape.strides[axis] * size_;
-    span += std::abs(reach);
+
     if (reach < 0) origin -= reach;
   }
-  bytes.assign(span, kPoison);
+  bytes.assign(shape.span() * size_, kPoison);
 }
 
 Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, bool any_bits) {

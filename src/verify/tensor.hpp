@@ -38,6 +38,8 @@ struct Shape {
   static Shape none() { return dense({0}); }
 
   int64_t count() const;
+  /// Elements from the lowest address to just past the highest.
+  int64_t span() const;
   int64_t channel(const Coordinates& at) const { return at[1] * extents[4] + at[4]; }
   bool is_padding(const Coordinates& at) const { return channels >= 0 && channel(at) >= channels; }
 

@@ -50,6 +50,11 @@ Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
   return inputs;
 }
 
+double largest(DType dtype) {
+  if (dtype == DType::f16) return 65504;
+  return dtype == DType::f64 ? std::numeric_limits<double>::max() : 3.38e38;
+}
+
 double unit_roundoff(DType dtype) {
   if (dtype == DType::f16) return 0x1p-11;
   if (dtype == DType::bf16) return 0x1p-8;
@@ -74,7 +79,11 @@ int sets_beyond_l2(const Problem& problem, const Target& target) {
   const int64_t bytes =
       (shapes.x.count() + shapes.w.count() + shapes.y.count()) * size_of(shapes.dtype);
   const auto l2 = static_cast<int64_t>(cuda::devices()[device_of(target)].l2_bytes);
-  return static_cast<int>(std::clamp<int64_t>(2 * l2 / (bytes + 1) + 1, 2, 256));
+  // A set takes the whole span of each view, however few its elements.
+  const int64_t room =
+      (shapes.x.span() + shapes.w.span() + shapes.y.span()) * size_of(shapes.dtype);
+  const int64_t most = std::clamp<int64_t>((int64_t{2} << 30) / (room + 1), 1, 256);
+  return static_cast<int>(std::min(std::max<int64_t>(2 * l2 / (bytes + 1) + 1, 2), most));
 }
 
 Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& options)
@@ -150,7 +159,12 @@ double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
     return std::memcmp(got, inputs_.x.element(reference_.source(at)), size) == 0 ? 0 : kWrong;
 
   const double value = output_.at(offset);
-  if (!std::isfinite(value)) return kWrong;
+  if (std::isnan(value)) return kWrong;
+  if (std::isinf(value)) {
+    const double exact = reference_.compute(inputs_, at, offset).value;
+    return exact * value > 0 && std::abs(exact) > 0.999 * largest(reference_.out_dtype) ? 0
+                                                                                        : kWrong;
+  }
   const int64_t run = index >> sample_shift_;
   if (((index ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) != 0)
     return 0;

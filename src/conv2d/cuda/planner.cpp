@@ -62,6 +62,9 @@ Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
                    .groups = conv.groups,
                    .packed_b = conv.per_sample ? "" : geometry.packed_format("cuda")});
 
+  require<UnsupportedProblem>(product->reach() < 0x1p62, "x_strides",
+                              "with this pad, stride and dilation, offsets would pass 64 bits");
+
   Plans plans;
   add_channelwise_plans(product, plans);
   add_few_channels_plans(product, plans);
