@@ -1,4 +1,7 @@
 // The sweeps are only worth something if the checker can fail.
+#include <cmath>
+#include <cstring>
+
 #include "src/verify/trial.hpp"
 #include "tests/support.hpp"
 
@@ -14,6 +17,14 @@ std::string failure_after(const Problem& problem, const std::function<void(float
     tamper(static_cast<float*>(trial.sets().front().y.pointer()));
   };
   return trial.check(tampered, verify::Tolerance::of(DType::f32, kernel.plan())).failure;
+}
+
+TEST(Checker, TellsAnInfiniteHalfFromPoison) {
+  verify::Tensor halves(verify::Shape::dense({2}), DType::f16);
+  constexpr std::uint16_t kMinusInfinity = 0xFC00;
+  std::memcpy(halves.element(0), &kMinusInfinity, sizeof(kMinusInfinity));
+  EXPECT_EQ(halves.at(0), -INFINITY);
+  EXPECT_TRUE(std::isnan(halves.at(1)));
 }
 
 TEST(Checker, CatchesEachKindOfFaultAndPrintsTheLine) {

@@ -89,9 +89,10 @@ class Tensor {
     if (dtype_ == DType::s32) return read<std::int32_t>(offset);
     const std::uint32_t bits = read<std::uint16_t>(offset);
     if (dtype_ == DType::bf16) return std::bit_cast<float>(bits << 16);
-    if ((bits & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(~0U);
+    const std::uint32_t shifted = (bits & 0x8000U) << 16 | (bits & 0x7FFFU) << 13;
+    if ((bits & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(shifted | 0x7F800000U);
     // An f16's exponent and fraction, shifted into an f32, make its value times 2^-112.
-    return std::bit_cast<float>((bits & 0x8000U) << 16 | (bits & 0x7FFFU) << 13) * 0x1p112;
+    return std::bit_cast<float>(shifted) * 0x1p112;
   }
 
   const std::byte* element(int64_t offset) const { return bytes.data() + origin + offset * size_; }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "src/gemm/cpu/blocking.hpp"
 #include "src/gemm/planners.hpp"
@@ -43,8 +44,9 @@ std::vector<Source> sources(bool prepacked, bool readable_in_place) {
   return {Source::scratch};
 }
 
+/// A block of the reduction is `deeper` times what keeps B's panel in L1.
 Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa, Source a,
-                 Source b) {
+                 Source b, int64_t deeper) {
   const Gemm& gemm = geometry.gemm;
   const x86::VectorType vectors(isa, numerics.lane_bytes());
   // A packed B depends on n alone, so that kernels of another m can use it.
@@ -62,7 +64,8 @@ Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::I
                          (transposes || gemm.m <= Blocking::kStripRows);
   const int64_t l1_depth =
       std::min<int64_t>(cpu::l1_bytes() * 2 / 3 / (panel * vectors.lane_bytes), 384);
-  int64_t most_depth = b == Source::in_place ? 32 : l1_depth / vectors.lanes() * vectors.lanes();
+  int64_t most_depth =
+      b == Source::in_place ? 32 : l1_depth / vectors.lanes() * vectors.lanes() * deeper;
   // Packing a transposed B for few rows is mostly fetching it, which goes best in long runs.
   if (transposes || (b == Source::scratch && geometry.b.column_stride != 1 && gemm.m <= 256))
     most_depth = 1024;
@@ -131,7 +134,10 @@ cpu::Cycles Blocking::estimate() const {
   }
   // A small product must be one call, whatever the model's error.
   if (is_small(gemm) && !is_one_call()) moving += 2 * products;
-  return {batch * products, batch * moving,
+  const bool panel_leaves_l1 =
+      b != Source::in_place && rows.size(0) > kStripRows &&
+      depth.size(0) / numerics.depth() * panels().row_bytes() > cpu::l1_bytes();
+  return {batch * products * (panel_leaves_l1 ? 1.04 : 1), batch * moving,
           batch * cpu::fetch_cycles(real(rows.count()) * b_bytes + real(depth.count()) * c_bytes,
                                     all_bytes)};
 }
@@ -154,8 +160,15 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
         (numerics.takes_input_as_is() && geometry.a.column_stride == 1 && gemm.k % 4 == 0);
     for (const Source a : sources(a_prepacked, a_readable)) {
       for (const Source b : sources(b_prepacked, numerics.is_float())) {
-        const Blocking blocking = blocked(geometry, numerics, isa, a, b);
-        if (!blocking.is_one_call() || plans.empty()) plans.push_back(cpu::plan_of(blocking));
+        // Each block of the reduction is a pass over C, which costs once C has left L2.
+        int64_t previous = 0;
+        for (const int64_t deeper : {1, 2, 4, 6}) {
+          const Blocking blocking = blocked(geometry, numerics, isa, a, b, deeper);
+          const bool is_new = blocking.depth.part != std::exchange(previous, blocking.depth.part);
+          if (is_new && (!blocking.is_one_call() || plans.empty()))
+            plans.push_back(cpu::plan_of(blocking));
+          if (gemm.m * gemm.n * numerics.lane_bytes() < cpu::l2_bytes() / 2) break;
+        }
       }
     }
   }
