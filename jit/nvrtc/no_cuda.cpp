@@ -14,7 +14,7 @@ namespace {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-named-parameter,readability-convert-member-functions-to-static)
+// NOLINTBEGIN(readability-*)
 // clang-format off
 std::string compiler_version() { refuse(); }
 std::string compile(const std::string&, std::span<const EmbeddedFile>, int, Listings*) { refuse(); }
@@ -26,9 +26,9 @@ void copy(int, void*, const void*, std::size_t, void*) { refuse(); }
 std::function<double()> capture_timed_graph(int, const std::function<void(void*)>&) { refuse(); }
 Function::Function(int device, const std::string&, const char*, const LaunchShape& shape)
     : device_(device), shape_(shape) { refuse(); }
-Function::~Function() = default;
+Function::~Function() {}  // NOLINT(modernize-use-equals-default): the real one is not trivial.
 void Function::launch(void*, std::array<const void*, 2>, void*) const { refuse(); }
 // clang-format on
-// NOLINTEND(readability-named-parameter,readability-convert-member-functions-to-static)
+// NOLINTEND(readability-*)
 
 }  // namespace shapejit::cuda

@@ -60,8 +60,9 @@ INLINE void transpose_block(const T* x, T* y) {
     Row rows[kGroup];
 #pragma unroll
     for (int along = 0; along < kSide; ++along) {
-      __builtin_memcpy(reinterpret_cast<char*>(&rows[along % kGroup]) + along / kGroup * 16,
-                       x_at(x, along, across), 16);
+      __builtin_memcpy(
+          reinterpret_cast<char*>(&rows[along % kGroup]) + along / kGroup * int64_t{16},
+          x_at(x, along, across), 16);
     }
 #pragma unroll
     for (int round = 1; round < kGroup; round *= 2) {
