@@ -14,7 +14,7 @@ namespace {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-*)
+// NOLINTBEGIN(readability-named-parameter,readability-convert-member-functions-to-static)
 // clang-format off
 std::string compiler_version() { refuse(); }
 std::string compile(const std::string&, std::span<const EmbeddedFile>, int, Listings*) { refuse(); }
@@ -29,6 +29,6 @@ Function::Function(int device, const std::string&, const char*, const LaunchShap
 Function::~Function() {}  // NOLINT(modernize-use-equals-default): the real one is not trivial.
 void Function::launch(void*, std::array<const void*, 2>, void*) const { refuse(); }
 // clang-format on
-// NOLINTEND(readability-*)
+// NOLINTEND(readability-named-parameter,readability-convert-member-functions-to-static)
 
 }  // namespace shapejit::cuda

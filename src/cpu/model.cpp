@@ -14,6 +14,7 @@ constexpr double kMultipliesPerCycle = 2;
 constexpr double kLoadsPerCycle = 1.5;
 constexpr double kMultiplyLatency = 4;
 constexpr double kL2BytesPerCycle = 26;
+
 /// What one core gets from beyond its L2.
 struct Uncore {
   double l3_bytes_per_cycle, memory_bytes_per_cycle;

@@ -80,10 +80,8 @@ void in_parallel(int64_t count, int64_t work_per_item,
 
 Tensor::Tensor(const Shape& shape, DType dtype) : dtype_(dtype), size_(size_of(dtype)) {
   if (shape.count() == 0) return;
-
   for (std::size_t axis = 0; axis < shape.extents.size(); ++axis) {
     const int64_t reach = (shape.extents[axis] - 1) * shape.strides[axis] * size_;
-
     if (reach < 0) origin -= reach;
   }
   bytes.assign(shape.span() * size_, kPoison);

@@ -51,8 +51,8 @@ void scale_sums(Assembler& a, const std::vector<Vector>& sums, const Destination
   }
 }
 
-/// Each operation of the formula is rounded on its own, so that any f32
-/// evaluation of it gives the same bits.
+/// Each operation of the formula is rounded on its own, so that any f32 evaluation of it gives the
+/// same bits.
 void quantize_row(Assembler& a, const Epilogue& epilogue, const Vector& value,
                   const Destination& to, int columns) {
   if (epilogue.residual) {
