@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "bench/cudnn_builder.hpp"
 #include "bench/peer.hpp"
@@ -154,19 +155,35 @@ class Layer {
   Descriptor last_;
 };
 
+Descriptor engine_of(const Descriptor& configuration) {
+  return parts_of(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR)
+      .at(0);
+}
+
 bool rounds_to_tf32(const Descriptor& configuration) {
-  const Descriptor engine = Builder(CUDNN_BACKEND_ENGINE_DESCRIPTOR).unfinished();
-  void* raw = engine.get();
-  std::int64_t count = 0;
-  check(cudnnBackendGetAttribute(configuration.get(), CUDNN_ATTR_ENGINECFG_ENGINE,
-                                 CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &raw));
-  std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
-  check(cudnnBackendGetAttribute(raw, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                                 notes.size(), &count, notes.data()));
-  return std::any_of(notes.begin(), notes.begin() + count, [](cudnnBackendNumericalNote_t note) {
-    return note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE ||
-           note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS;
-  });
+  return std::ranges::any_of(values_of<cudnnBackendNumericalNote_t>(
+                                 engine_of(configuration), CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                 CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT),
+                             [](cudnnBackendNumericalNote_t note) {
+                               return note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE ||
+                                      note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS;
+                             });
+}
+
+/// The engine's number, and then each knob and its value.
+Numbers identity_of(const Descriptor& configuration) {
+  Numbers identity = values_of<std::int64_t>(engine_of(configuration),
+                                             CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64);
+  for (const Descriptor& knob :
+       parts_of(configuration, CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
+                CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, CUDNN_KNOB_TYPE_COUNTS)) {
+    identity.push_back(values_of<cudnnBackendKnobType_t>(knob, CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE,
+                                                         CUDNN_TYPE_KNOB_TYPE)
+                           .at(0));
+    identity.push_back(
+        values_of<std::int64_t>(knob, CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64).at(0));
+  }
+  return identity;
 }
 
 std::vector<Descriptor> ranked_engines(const Descriptor& graph, cudnnBackendHeurMode_t mode,
@@ -178,16 +195,8 @@ std::vector<Descriptor> ranked_engines(const Descriptor& graph, cudnnBackendHeur
   if (!heuristic) return {};
   // Most of those for f32 use tf32.
   const std::int64_t asked = kEnginesPerHeuristic * (strict_f32 ? 16 : 1);
-  std::vector<Descriptor> engines;
-  std::vector<void*> raw;
-  for (int i = 0; i < asked; ++i) {
-    raw.push_back(
-        engines.emplace_back(Builder(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).unfinished()).get());
-  }
-  std::int64_t count = 0;
-  cudnnBackendGetAttribute(heuristic.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                           CUDNN_TYPE_BACKEND_DESCRIPTOR, asked, &count, raw.data());
-  engines.resize(std::min(count, asked));
+  std::vector<Descriptor> engines =
+      parts_of(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, asked);
   if (strict_f32) std::erase_if(engines, rounds_to_tf32);
   engines.resize(std::min(std::ssize(engines), kEnginesPerHeuristic));
   return engines;
@@ -291,10 +300,12 @@ class Cudnn final : public Peer {
     const bool strict_f32 =
         conv.dtype == DType::f32 && conv.math == Math::strict && form != Form::epilogue;
     std::vector<Descriptor> configurations;
+    std::set<Numbers> seen;
     for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
       if (mode == CUDNN_HEUR_MODE_FALLBACK && !configurations.empty()) break;
-      const auto some = ranked_engines(graph, mode, strict_f32);
-      configurations.insert(configurations.end(), some.begin(), some.end());
+      for (const Descriptor& configuration : ranked_engines(graph, mode, strict_f32)) {
+        if (seen.insert(identity_of(configuration)).second) configurations.push_back(configuration);
+      }
     }
     // Some engines take a second to compile.
     std::vector<Engine> engines(configurations.size(), {nullptr, graph, layer.operands});
@@ -334,10 +345,10 @@ class Cudnn final : public Peer {
                                                     const std::pair<Buffer, Buffer>& folded) const {
     std::int64_t bytes = 0;
     for (const Engine& engine : steps) {
-      std::int64_t own = 0;
-      check(cudnnBackendGetAttribute(engine.plan.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
-                                     CUDNN_TYPE_INT64, 1, nullptr, &own));
-      bytes = std::max(bytes, own);
+      bytes = std::max(
+          bytes, values_of<std::int64_t>(engine.plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                                         CUDNN_TYPE_INT64)
+                     .at(0));
     }
     return [&trial, steps, folded, handle = handles_[0], bytes,
             workspace = Buffer()](std::size_t set) mutable {

@@ -4,6 +4,7 @@
 #include <cudnn.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <stdexcept>
@@ -63,5 +64,29 @@ class Builder {
   };
   std::shared_ptr<Node> node_;
 };
+
+/// Up to `most` values of an attribute.
+template <class Value>
+std::vector<Value> values_of(const Descriptor& owner, cudnnBackendAttributeName_t name,
+                             cudnnBackendAttributeType_t type, std::int64_t most = 1) {
+  std::vector<Value> values(most);
+  std::int64_t count = 0;
+  check(cudnnBackendGetAttribute(owner.get(), name, type, most, &count, values.data()));
+  values.resize(std::min(count, most));
+  return values;
+}
+
+/// Up to `most` of the descriptors that an attribute holds; none if cuDNN does not tell.
+inline std::vector<Descriptor> parts_of(const Descriptor& owner, cudnnBackendAttributeName_t name,
+                                        cudnnBackendDescriptorType_t type, std::int64_t most = 1) {
+  std::vector<Descriptor> parts(most);
+  std::vector<void*> raw(most);
+  for (std::int64_t i = 0; i < most; ++i) raw[i] = (parts[i] = Builder(type).unfinished()).get();
+  std::int64_t count = 0;
+  cudnnBackendGetAttribute(owner.get(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, &count,
+                           raw.data());
+  parts.resize(std::min(count, most));
+  return parts;
+}
 
 }  // namespace shapejit::bench::cudnn

@@ -56,14 +56,15 @@ TEST_P(CudaCompile, DefaultPlansOfRealLayersNeverSpill) {
   }
 }
 
-TEST_P(CudaCompile, OnlyStrictF32StaysOffTheTensorCores) {
+TEST_P(CudaCompile, F32IsRoundedToTf32OnlyOnRequest) {
   const auto ptx = [&](const std::string& fields) {
     return listing(listings("gemm m=256 n=256 k=256 " + fields, GetParam()), "kernel.ptx");
   };
   const auto tensor_cores = testing::AnyOf(HasSubstr("mma.sync"), HasSubstr("wgmma.mma"));
   for (const char* fields : {"dtype=f16", "dtype=u8", "math=tf32"})
     EXPECT_THAT(ptx(fields), tensor_cores);
-  EXPECT_THAT(ptx("dtype=f32"), testing::Not(tensor_cores));
+  EXPECT_THAT(ptx("math=tf32"), HasSubstr(".tf32"));
+  EXPECT_THAT(ptx("dtype=f32"), testing::Not(HasSubstr(".tf32")));
 }
 
 TEST_P(CudaCompile, RandomProblemsAndPlans) {

@@ -19,11 +19,13 @@ Device query(int ordinal) {
   };
   std::array<char, 256> name{};
   SHAPEJIT_CU(cuDeviceGetName, name.data(), name.size(), handle);
-  return {handle, name.data(),
+  return {handle,
+          name.data(),
           10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           static_cast<std::size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)),
-          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          attribute(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)};
 }
 
 /// Never reused within a process; 0 for an address that is not allocated.

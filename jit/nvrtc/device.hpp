@@ -15,6 +15,7 @@ struct Device {
   int sm;  ///< 90 for compute capability 9.0.
   std::size_t l2_bytes;
   int multiprocessors;
+  int f32_per_f64;  ///< The ratio of their rates.
 };
 
 /// Never empty: throws TargetUnavailable, saying what is missing.

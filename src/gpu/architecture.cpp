@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "jit/nvrtc/device.hpp"
+
 namespace shapejit::gpu {
 namespace {
 
@@ -9,7 +11,11 @@ constexpr int64_t kKilobyte = 1024;
 
 }  // namespace
 
-Architecture::Architecture(int sm_version) : sm(sm_version), fmas_per_cycle(sm == 80 ? 64 : 128) {
+Architecture::Architecture(const Machine& machine)
+    : sm(machine.sm()),
+      has_fast_f64(sm == 90 &&
+                   (machine.device < 0 || cuda::devices()[machine.device].f32_per_f64 <= 2)),
+      fmas_per_cycle(sm == 80 ? 64 : 128) {
   const auto set = [&](int64_t count, int64_t shared_kb, int64_t resident, double gigahertz,
                        double macs, double terabytes) {
     multiprocessors = count;

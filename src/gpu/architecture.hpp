@@ -1,13 +1,14 @@
 #pragma once
 
 #include "jit/arithmetic.hpp"
+#include "src/core/machine.hpp"
 
 namespace shapejit::gpu {
 
 /// An architecture's figures, from its largest common card. Only the limits on shared memory must
 /// hold for every card; the others steer the choice of plan.
 struct Architecture {
-  explicit Architecture(int sm_version);
+  explicit Architecture(const Machine& machine);
 
   bool has_wgmma() const { return sm == 90; }
   /// Clusters and programmatic dependent launch.
@@ -18,6 +19,9 @@ struct Architecture {
                           int64_t block_shared_bytes) const;
 
   int sm;
+  /// Whether its f64 tensor cores keep up with its f32 pipes. Some cards of sm_90 have them cut
+  /// down.
+  bool has_fast_f64;
   int64_t multiprocessors;
   int64_t shared_bytes;  ///< Per multiprocessor, of which each block loses 1 KB to the system.
   int64_t threads;       ///< Per multiprocessor.

@@ -121,7 +121,7 @@ int64_t PackedLines::start_of(const Filter& filter) const {
 int64_t PackedLines::place(const Filter& filter, int64_t position) const {
   const int64_t byte = position * arithmetic_.element_bytes();
   const int64_t column = filter.column;
-  const bool transposed = arithmetic_.needs_fma();
+  const bool transposed = arithmetic_.is_strict_f32();
   const int64_t line =
       column / 32 * 32 +
       (transposed ? position % 32 : column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2);

@@ -28,8 +28,7 @@ struct Arithmetic {
   int64_t element_bytes() const { return size_of(in); }
   int64_t step_depth() const { return kLineBytes / element_bytes(); }
   bool is_quantized() const { return element_bytes() == 1; }
-  /// Strict f32, which tensor cores cannot do.
-  bool needs_fma() const { return in == DType::f32 && !tf32; }
+  bool is_strict_f32() const { return in == DType::f32 && !tf32; }
 
   DType in, out;
   bool tf32, bias, residual;

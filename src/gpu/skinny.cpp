@@ -46,7 +46,7 @@ class SkinnyPlan final : public TemplatePlan {
   int64_t shared_bytes() const { return warps_ * rows() * 8 * octets_ * 4; }
   int64_t resident() const {
     const int64_t sums =
-        product().arithmetic.needs_fma() ? rows() * (octets_ + 4) : 8 * octets_ + 16 * batch_;
+        product().arithmetic.is_strict_f32() ? rows() * (octets_ + 4) : 8 * octets_ + 16 * batch_;
     return product().gpu.resident_blocks(32 * warps_, 48 + 8 * batch_ * octets_ + sums,
                                          shared_bytes());
   }
@@ -77,7 +77,7 @@ class SkinnyPlan final : public TemplatePlan {
     const double lines = columns + real(rows());
     const double fmas =
         real(rows()) * (kPerFmaRow + kFmaFactor * columns * 32 / product().gpu.fmas_per_cycle);
-    const double step = kPerLineRead * lines + (product().arithmetic.needs_fma() ? fmas : 0);
+    const double step = kPerLineRead * lines + (product().arithmetic.is_strict_f32() ? fmas : 0);
     return {.tiles = blocks(),
             .resident = resident(),
             .start = kStart,
@@ -99,7 +99,7 @@ void add_skinny_plans(const SharedProduct& product, Plans& plans) {
   if (product->a.rows() > kMostRows || product->a.access_along_channels() != widest) return;
   const bool packed = !product->packed_b.empty();
   const bool transposed =
-      product->arithmetic.needs_fma() && (packed || product->b.access_along_rows() == widest);
+      product->arithmetic.is_strict_f32() && (packed || product->b.access_along_rows() == widest);
   if (!packed && !transposed && product->b.access_along_channels() != widest) return;
   for (int64_t octets = transposed ? 4 : 1; octets <= 4; octets *= 2) {
     for (const int64_t warps : {2, 4, 8, 16}) {

@@ -55,8 +55,15 @@ std::string TemplatePlan::reason() const {
                      estimate(product(), asked).limit);
 }
 
+bool TemplatePlan::leaves_room() const {
+  const Demand asked = demand();
+  return !product().packed_b.empty() &&
+         2 * asked.tiles <= product().gpu.multiprocessors * std::min<int64_t>(asked.resident, 2);
+}
+
 Code TemplatePlan::compile(Listings* listings) const {
-  const std::string source = prelude().including(fmt::format("{}.cu", template_name()));
+  const std::string source =
+      prelude().flag("kLeavesRoom", leaves_room()).including(fmt::format("{}.cu", template_name()));
   return {cuda::compiler_version(),
           {cuda::compile(source, templates::cuda_sources(), product().gpu.sm, listings)}};
 }

@@ -33,6 +33,9 @@ class TemplatePlan : public Plan {
   /// Only a kernel whose blocks take tile after tile depends on the device's multiprocessors.
   virtual cuda::LaunchShape launch_shape(int64_t multiprocessors) const = 0;
 
+  /// Whether the next layer, if it is like this one, can fetch its weights while this one runs.
+  bool leaves_room() const;
+
   SharedProduct product_;
 };
 

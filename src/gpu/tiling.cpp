@@ -13,11 +13,15 @@ struct Shape {
   int64_t tile_m, tile_n, warps_m, warps_n;
 };
 
-// In both, a warp has a multiple of 16 rows and of 32 columns.
+// In these three, a warp has a multiple of 16 rows and of 32 columns.
 constexpr Shape kFmaShapes[] = {
     {16, 64, 1, 2},  {16, 128, 1, 4},  {32, 32, 1, 1},   {32, 32, 2, 1},  {32, 64, 1, 2},
     {32, 128, 1, 4}, {64, 32, 2, 1},   {64, 64, 2, 2},   {64, 128, 1, 4}, {128, 32, 4, 1},
     {128, 64, 2, 2}, {128, 128, 2, 4}, {128, 128, 2, 2}, {128, 256, 2, 4}};
+constexpr Shape kMma64Shapes[] = {
+    {16, 64, 1, 2},  {16, 128, 1, 4}, {32, 32, 2, 1},  {32, 64, 2, 2},  {32, 128, 1, 4},
+    {64, 32, 4, 1},  {64, 64, 2, 2},  {64, 64, 4, 2},  {96, 64, 2, 2},  {128, 32, 4, 1},
+    {128, 64, 4, 2}, {128, 64, 2, 2}, {64, 128, 2, 4}, {128, 128, 2, 4}};
 constexpr Shape kMmaShapes[] = {{32, 32, 2, 1},  {32, 64, 2, 2},  {64, 32, 4, 1},
                                 {64, 64, 2, 2},  {128, 32, 4, 1}, {128, 64, 4, 2},
                                 {64, 128, 2, 4}, {128, 128, 2, 4}};
@@ -30,14 +34,18 @@ constexpr Shape kWgmmaShapes[] = {
 
 std::span<const Shape> shapes_of(Method method) {
   if (uses_fma(method)) return kFmaShapes;
+  if (method == Method::mma64) return kMma64Shapes;
   if (method == Method::mma) return kMmaShapes;
   return kWgmmaShapes;
 }
 
 std::vector<Method> methods_for(const Product& product) {
-  if (product.arithmetic.needs_fma()) {
-    const bool has_rows = product.packed_b.empty() && product.b.access_along_channels() > 1;
-    return has_rows ? std::vector{Method::fma, Method::fma_rows} : std::vector{Method::fma};
+  if (product.arithmetic.is_strict_f32()) {
+    std::vector methods = {Method::fma};
+    if (product.packed_b.empty() && product.b.access_along_channels() > 1)
+      methods.push_back(Method::fma_rows);
+    if (product.gpu.has_fast_f64) methods.push_back(Method::mma64);
+    return methods;
   }
   if (!product.gpu.has_wgmma()) return {Method::mma};
   // cp.async cannot round to tf32, and wgmma would truncate.
@@ -45,11 +53,12 @@ std::vector<Method> methods_for(const Product& product) {
   return {Method::mma, Method::wgmma, Method::streamed};
 }
 
-/// Tensor cores take only halves transposed.
-Loading loading_of(const View& view, bool for_fma_columns) {
+Loading loading_of(const View& view, Method method, bool must_transpose) {
+  // Tensor cores take only halves transposed, and mma64 has loads of its own.
+  const bool may_transpose = view.element_bytes == 2 || method == Method::mma64;
   const int64_t along_rows = view.access_along_rows();
   const int64_t along_channels = view.access_along_channels();
-  if (for_fma_columns || (view.element_bytes == 2 && along_rows > along_channels)) {
+  if (must_transpose || (may_transpose && along_rows > along_channels)) {
     return {true, along_rows};
   }
   return {false, along_channels};
@@ -66,7 +75,9 @@ int64_t gather_registers(const View& view, const Loading& loading, int64_t lines
 
 /// An upper bound, found by compiling the shapes above for every architecture.
 int64_t registers_per_thread(const Product& product, const Tiling& tiling) {
-  int64_t registers = tiling.tile_m * tiling.tile_n / tiling.threads() + 32;
+  const int64_t sums = tiling.tile_m * tiling.tile_n / tiling.threads();
+  int64_t registers = sums + 32;
+  if (tiling.method == Method::mma64) registers += sums + tiling.tile_m / tiling.warps_m / 2 + 16;
 
   if (product.arithmetic.is_quantized() || product.arithmetic.residual)
     registers += registers < 96 ? 16 : 8;
@@ -83,11 +94,10 @@ int64_t registers_per_thread(const Product& product, const Tiling& tiling) {
 
 /// Decides how the operands are loaded. False if the method cannot load them.
 bool choose_loading(const Product& product, Tiling& tiling) {
-  const bool wants_columns = tiling.method == Method::fma;
   const bool packed = !product.packed_b.empty();
-  tiling.a = loading_of(product.a, false);
-  tiling.b = packed ? Loading{wants_columns, product.b.widest_access()}
-                    : loading_of(product.b, wants_columns);
+  tiling.a = loading_of(product.a, tiling.method, false);
+  tiling.b = packed ? Loading{product.arithmetic.is_strict_f32(), product.b.widest_access()}
+                    : loading_of(product.b, tiling.method, tiling.method == Method::fma);
   tiling.tap_depth = product.tap_depth();
   if (tiling.method == Method::streamed) {
     if (!packed && !matrix_map(product, product.b, tiling.b.transposed, 1)) return false;
@@ -131,7 +141,7 @@ void add_depths(const Product& product, Tiling tiling, std::vector<Tiling>& tili
     tiling.resident = product.gpu.resident_blocks(
         tiling.launched_threads(), registers_per_thread(product, tiling), tiling.shared_bytes());
     if (!starves && tiling.resident > 0) tilings.push_back(tiling);
-    if (tiling.stages == most || (uses_fma(tiling.method) && depth == 4)) break;
+    if (tiling.stages == most || (tiling.method < Method::mma && depth == 4)) break;
   }
 }
 
@@ -149,7 +159,7 @@ int64_t Tiling::shared_bytes() const {
 }
 
 std::string Tiling::name() const {
-  constexpr std::string_view kNames[] = {"fma", "fma_rows", "mma", "wgmma", "tma"};
+  constexpr std::string_view kNames[] = {"fma", "fma_rows", "mma64", "mma", "wgmma", "tma"};
   return fmt::format("{} tile={}x{} warps={} stages={} split={}", kNames[static_cast<int>(method)],
                      tile_m, tile_n, warps_m * warps_n, stages, split);
 }

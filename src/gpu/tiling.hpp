@@ -10,9 +10,10 @@ namespace shapejit::gpu {
 
 /// How a stage is multiplied. All but the last are gathered_product.cu, whose threads load their
 /// own stages; `streamed` is streamed_product.cu, with TMA and wgmma.
-enum class Method : std::uint8_t { fma, fma_rows, mma, wgmma, streamed };
+enum class Method : std::uint8_t { fma, fma_rows, mma64, mma, wgmma, streamed };
 
-/// `fma` has B transposed in shared memory, and `fma_rows` as it is.
+/// `fma` has B transposed in shared memory, and `fma_rows` as it is. `mma64` takes f32 through
+/// the f64 tensor cores.
 constexpr bool uses_fma(Method method) {
   return method <= Method::fma_rows;
 }

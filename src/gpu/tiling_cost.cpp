@@ -7,19 +7,20 @@ namespace shapejit::gpu {
 namespace {
 
 // For each Method.
-constexpr double kStart[] = {1830, 1300, 1920, 1290, 2620};
-constexpr double kTileLatency[] = {117, 121, 269, 935, 22.9};
-constexpr double kStepLatency[] = {492, 327, 36.6, 75.8, 34.1};
-constexpr double kLoadLatency[] = {90.6, 417, 391, 675, 601};
-constexpr double kPerStep[] = {5.16, 7.01, 9.01, 2.82, 3.83};
-constexpr double kProductFactor[] = {1.1, 1.21, 0.297, 0.555, 0.685};
+constexpr double kStart[] = {1830, 1300, 1600, 1920, 1290, 2620};
+constexpr double kTileLatency[] = {117, 121, 200, 269, 935, 22.9};
+constexpr double kStepLatency[] = {492, 327, 200, 36.6, 75.8, 34.1};
+constexpr double kLoadLatency[] = {90.6, 417, 400, 391, 675, 601};
+constexpr double kPerStep[] = {5.16, 7.01, 6, 9.01, 2.82, 3.83};
+constexpr double kProductFactor[] = {1.1, 1.21, 0.85, 0.297, 0.555, 0.685};
 /// The share of a step's product that one block cannot hide behind its own loads.
-constexpr double kExposed[] = {0.385, 0.192, 0.896, 0.515, 0.205};
-constexpr double kPerAccumulator[] = {39.8, 80.3, 8.19, 8.29, 0.637};
-constexpr double kMemoryFactor[] = {0.442, 0.364, 0.561, 0.719, 0.77};
+constexpr double kExposed[] = {0.385, 0.192, 0.3, 0.896, 0.515, 0.205};
+constexpr double kPerAccumulator[] = {39.8, 80.3, 20, 8.19, 8.29, 0.637};
+constexpr double kMemoryFactor[] = {0.442, 0.364, 0.5, 0.561, 0.719, 0.77};
 
 constexpr double kLoadOverlap = 1.19;
 constexpr double kPerFmaLoad = 0.177;
+constexpr double kPerWidenedLine = 0.1;
 constexpr double kPerMmaLoad = 1.9;
 constexpr double kGatherBytesPerCycle = 199;
 constexpr double kBulkBytesPerCycle = 999;
@@ -38,8 +39,9 @@ double product_cycles(const Product& product, const Tiling& tiling) {
   const double columns = real(tiling.tile_n);
   // Each warp reads its own rows and columns from shared memory.
   const double lines_read = rows * real(tiling.warps_n) + columns * real(tiling.warps_m);
-  if (uses_fma(tiling.method)) {
-    return rows * columns * 32 / product.gpu.fmas_per_cycle + kPerFmaLoad * lines_read;
+  if (tiling.method < Method::mma) {
+    return rows * columns * 32 / product.gpu.fmas_per_cycle +
+           (uses_fma(tiling.method) ? kPerFmaLoad : kPerWidenedLine) * lines_read;
   }
   // A step of any type takes as long as 64 halves.
   if (tiling.method == Method::mma) {
@@ -76,7 +78,7 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
   const bool is_split = tiling.split > 1;
   const double multiply = kProductFactor[method] * product_cycles(product, tiling);
 
-  const bool shuffles = !uses_fma(tiling.method) && product.packed_b.empty() &&
+  const bool shuffles = tiling.method >= Method::mma && product.packed_b.empty() &&
                         (tiling.b.transposed || tiling.method == Method::streamed);
   const double per_output = cycles_per_output(product, std::min<int64_t>(product.out_access(), 8)) +
                             (shuffles ? kPerShuffledOutput : 0);

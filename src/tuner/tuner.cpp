@@ -72,15 +72,11 @@ Built fastest_of(const Problem& problem, const Target& target, const Plans& rank
   // In a network a layer finds little of its own in L2.
   verify::Trial trial(problem, target,
                       {.most_terms = 1 << 24, .sets = verify::sets_beyond_l2(problem, target)});
-  // A long launch times well enough alone.
-  constexpr double kLongLaunch = 500e-6;
-  const auto effort = ranked.front()->estimated_seconds() > kLongLaunch ? verify::Effort::rough
-                                                                        : verify::Effort::precise;
   const cuda::ShortLivedGraphs promise;
   std::vector<verify::Timer> timers;
   timers.reserve(built.size());
   for (const Built& candidate : built)
-    timers.push_back(verify::make_timer(target, trial.bind_all(candidate.kernel), effort));
+    timers.push_back(verify::make_timer(target, trial.bind_all(candidate.kernel)));
   constexpr int kRounds = 5;
   const std::vector<double> seconds = verify::median_seconds(timers, kRounds);
 

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <chrono>
 
+#include "jit/arithmetic.hpp"
 #include "jit/nvrtc/graph.hpp"
 
 namespace shapejit::verify {
 namespace {
+
+constexpr double kEnoughSeconds = 2e-3;
 
 void launch_rounds(const std::vector<Launch>& launches, int64_t rounds, void* stream) {
   for (int64_t round = 0; round < rounds; ++round) {
@@ -20,24 +23,28 @@ double wall_seconds(const std::vector<Launch>& launches, int64_t rounds) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+Timer graph_timer(const Target& target, const std::vector<Launch>& launches, int64_t rounds) {
+  const auto replay = cuda::capture_timed_graph(
+      device_of(target), [&](void* stream) { launch_rounds(launches, rounds, stream); });
+  return
+      [replay, launches, total = real(rounds * std::ssize(launches))] { return replay() / total; };
+}
+
 }  // namespace
 
 Timer make_timer(const Target& target, const std::vector<Launch>& launches, Effort effort) {
   const auto count = std::ssize(launches);
   if (target.is_cuda()) {
-    // Enough to dwarf the few microseconds between a graph and its events.
-    constexpr int64_t kLeastLaunches = 50;
-    const int64_t rounds = effort == Effort::rough ? 2 : (kLeastLaunches + count - 1) / count;
-    const auto replay = cuda::capture_timed_graph(
-        device_of(target), [&](void* stream) { launch_rounds(launches, rounds, stream); });
-    return [replay, launches, total = static_cast<double>(rounds * count)] {
-      return replay() / total;
-    };
+    if (effort == Effort::rough) return graph_timer(target, launches, 2);
+    // Either dwarfs the few microseconds between a graph and its events.
+    constexpr double kEnoughLaunches = 50;
+    Timer once = graph_timer(target, launches, 1);
+    const auto wanted = static_cast<int64_t>(std::min(kEnoughLaunches, kEnoughSeconds / once()));
+    return wanted <= count ? once : graph_timer(target, launches, ceil_div(wanted, count));
   }
-  constexpr double kLeastSeconds = 2e-3;
   launch_rounds(launches, 1, nullptr);
   int64_t rounds = 1;
-  while (effort == Effort::precise && wall_seconds(launches, rounds) < kLeastSeconds) rounds *= 2;
+  while (effort == Effort::precise && wall_seconds(launches, rounds) < kEnoughSeconds) rounds *= 2;
   return [launches, rounds, total = static_cast<double>(rounds * count)] {
     launch_rounds(launches, 1, nullptr);
     return wall_seconds(launches, rounds) / total;

@@ -114,11 +114,17 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
   }
 }
 
+Packed Trial::packed_weights(const Kernel& kernel, std::size_t set) const {
+  for (const Packed& packed : packed_w_[set]) {
+    if (kernel.accepts(packed)) return packed;
+  }
+  return packed_w_[set].emplace_back(kernel.pack(sets_[set].w.pointer()));
+}
+
 Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   const Placed placed = sets_.at(set);
   const Packed packed_x = reference_.packs_x ? kernel.pack_a(placed.x.pointer()) : Packed();
-  Packed& packed = packed_w_[set];
-  if (reference_.packs_w && !kernel.accepts(packed)) packed = kernel.pack(placed.w.pointer());
+  const Packed packed = reference_.packs_w ? packed_weights(kernel, set) : Packed();
   const Operand weights = reference_.packs_w ? Operand(packed) : Operand(placed.w.pointer());
   Operands operands{.bias = placed.bias.pointer(),
                     .residual = placed.residual.pointer(),

@@ -55,7 +55,7 @@ class Trial {
 
   Trial(const Problem& problem, const Target& target, const TrialOptions& options = {});
 
-  /// Packs the weights, unless the last kernel's will do, and provides a poisoned workspace. The
+  /// Packs the weights, unless an earlier kernel's will do, and provides a poisoned workspace. The
   /// result keeps all it needs alive.
   Launch bind(const Kernel& kernel, std::size_t set = 0) const;
   /// One for each set.
@@ -77,6 +77,7 @@ class Trial {
   /// The element's error as a share of its bound; infinite if it is wrong in some other way.
   double error_share(const Coordinates& at, int64_t offset, int64_t index,
                      const Tolerance& tolerance);
+  Packed packed_weights(const Kernel& kernel, std::size_t set) const;
   std::string describe(const Coordinates& at, int64_t offset) const;
 
   Problem problem_;
@@ -86,7 +87,7 @@ class Trial {
   Inputs inputs_;
   Tensor output_;
   std::vector<Placed> sets_;
-  mutable std::vector<Packed> packed_w_;
+  mutable std::vector<std::vector<Packed>> packed_w_;  // For each set, in each format so far.
   int sample_shift_;  // The sample takes one output from each run of 2^shift.
   std::vector<std::optional<Expected>> expected_;
 };

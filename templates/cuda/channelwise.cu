@@ -17,15 +17,10 @@ constexpr int kInputs = kDepthwise ? kLanes : 1;
 
 struct Work {
   DEVICE explicit Work(Count number) {
-    const auto next = [&](Count extent) {
-      const Count digit = number % extent;
-      number /= extent;
-      return Index(digit);
-    };
-    if constexpr (Y::kStrideC == 1) channel = next(kVectors) * kLanes;
-    w = next(kTilesW) * kTileW;
-    h = next(kTilesH) * kTileH;
-    if constexpr (Y::kStrideC != 1) channel = next(kVectors) * kLanes;
+    if constexpr (Y::kStrideC == 1) channel = take_digit(number, kVectors) * kLanes;
+    w = take_digit(number, kTilesW) * kTileW;
+    h = take_digit(number, kTilesH) * kTileH;
+    if constexpr (Y::kStrideC != 1) channel = take_digit(number, kVectors) * kLanes;
     image = number;
   }
 
@@ -115,7 +110,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const Count number = Count(blockIdx.x) * kThreads + threadIdx.x;
   if (kWork % kThreads != 0 && number >= kWork) return;
   const Work work(number);
-  wait_for_previous_grid();
+  follow_previous_grid();
   FetchedChannel fetched[kLanes];
 #pragma unroll
   for (int lane = 0; lane < kLanes; ++lane) fetched[lane] = FetchedChannel(op, work.channel + lane);

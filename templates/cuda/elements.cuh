@@ -1,7 +1,7 @@
 // The element types, and short vectors of them in registers.
 #pragma once
 
-#include "ptx.cuh"
+#include "basics.cuh"
 
 // In the order of shapejit::DType.
 enum Type { kF64, kF32, kF16, kBf16, kS8, kU8, kS32 };
@@ -9,25 +9,6 @@ enum Type { kF64, kF32, kF16, kBf16, kS8, kU8, kS32 };
 DEVICE constexpr int size_of(int type) {
   return type == kF16 || type == kBf16 ? 2 : type == kS8 || type == kU8 ? 1 : 4;
 }
-
-DEVICE constexpr int ceil_div(int value, int divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
-DEVICE constexpr int smaller(int a, int b) {
-  return a < b ? a : b;
-}
-
-template <bool kFirst, class First, class Second>
-struct Choice {
-  using Chosen = First;
-};
-template <class First, class Second>
-struct Choice<false, First, Second> {
-  using Chosen = Second;
-};
-template <bool kFirst, class First, class Second>
-using Either = typename Choice<kFirst, First, Second>::Chosen;
 
 // An element in memory, and in arithmetic.
 template <int kOf>
@@ -41,9 +22,6 @@ constexpr bool kQuantized = kElementBytes == 1;
 constexpr int kWeightType = kQuantized ? kS8 : kType;
 using Element = Bits<kType>;
 using Sum = Value<kType>;
-
-// An Index that is not negative: division by a constant is cheaper without a sign.
-using Count = Either<sizeof(Index) == 8, u64, u32>;
 
 DEVICE u32 bits_of(float value) {
   return __float_as_uint(value);

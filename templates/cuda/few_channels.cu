@@ -189,7 +189,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const Index group = first_group + slab_group;
 
   load_filters(op.b + filter_set * (kPatchOffset / kElementBytes));
-  wait_for_previous_grid();
+  follow_previous_grid();
   u32 tile = blockIdx.x / kFilterSets;
   load_patch(op, Corner(tile), first_group);
 

@@ -8,6 +8,7 @@
 #include "gather.cuh"
 #include "multiply_fma.cuh"
 #include "multiply_mma.cuh"
+#include "multiply_mma64.cuh"
 #include "multiply_wgmma.cuh"
 
 // The stage being multiplied cannot be refilled; with wgmma, neither can the one before it.
@@ -39,7 +40,7 @@ class Loader {
 #pragma unroll
       for (u32 step = 0; step < kLookahead; ++step) load_b(step, Slot{step});
     }
-    wait_for_previous_grid();
+    follow_previous_grid();
 #pragma unroll
     for (int step = 0; step < kLookahead; ++step) {
       if constexpr (!kPacked) load_b(step, next_);
@@ -106,9 +107,10 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
 
   const WgmmaMultiplier multiply_with_wgmma;
   Accumulators sums;
+  WideAccumulators wide_sums;
   Slot slot;
   if constexpr (kMethod == kWgmma) pin(sums);
-  constexpr int kUnroll = kBlockSteps <= 4 && !kUsesFma ? kBlockSteps : 1;
+  constexpr int kUnroll = kBlockSteps <= 4 && kMethod >= kMma ? kBlockSteps : 1;
 #pragma unroll kUnroll
   for (u32 step = 0; step < kBlockSteps; ++step, slot.advance()) {
     wait_until_loaded(slot);
@@ -116,6 +118,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
     loader.refill(step + kLookahead);
     channels.observe(op, slot.stage());
     if constexpr (kUsesFma) multiply_with_fma(sums, slot.stage());
+    if constexpr (kMethod == kMma64) wide_sums.multiply(slot.stage());
     if constexpr (kMethod == kMma) multiply_with_mma(sums, slot.stage());
     if constexpr (kMethod == kWgmma) wait_for_wgmmas<1>();
   }
@@ -124,5 +127,6 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
     pin(sums);
   }
   let_next_grid_start();
+  if constexpr (kMethod == kMma64) wide_sums.round_to(sums);
   finish(op, tile, channels, sums);
 }

@@ -6,13 +6,13 @@
 
 // Loads the fragments of 16 rows of A or columns of B. This lane points into the matrix that starts
 // at row or column `first`, and at this 16-byte piece of the reduction.
-template <bool kTransposed, bool kRounded>
+template <bool kTransposed, bool kAsTheyAre>
 DEVICE void load_fragments(u32 (&words)[4], u32 lines, u32 first, u32 piece) {
   const u32 line = threadIdx.x % 8;
   load_matrices<kTransposed>(
       words, lines + (kTransposed ? swizzled(first / 64 * 64 + piece * 8 + line, first % 64 * 2)
                                   : first * kLineBytes + swizzled(line, piece * 16)));
-  if constexpr (!kRounded) {
+  if constexpr (!kAsTheyAre) {
 #pragma unroll
     for (u32& word : words) word = mma_operand(word);
   }

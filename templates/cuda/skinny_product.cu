@@ -155,7 +155,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     for (int i = 0; i < 2 * kBatch; ++i) load_b(b[i], op, part, first_line, HalfStep(batch, i));
   };
   if constexpr (kPacked) load_batch(0);
-  wait_for_previous_grid();
+  follow_previous_grid();
   if constexpr (!kPacked) load_batch(0);
   const FetchedChannel fetched(op, channel);
 

@@ -91,7 +91,7 @@ DEVICE void produce(const Operands& op, const TensorMap& a_map, const TensorMap&
     if (turn == 0) {
 #pragma unroll
       for (u32 i = 0; int(i) < kEarlySteps; ++i) load_b(op, b_map, tile, first_step + i, Slot{i});
-      wait_for_previous_grid();
+      follow_previous_grid();
 #pragma unroll
       for (; step < kEarlySteps; ++step, slot.advance()) rows.load(a_map, first_step + step, slot);
     }
@@ -128,7 +128,7 @@ DEVICE void consume(const Operands& op) {
   const WgmmaMultiplier multiply;
   const bool speaks_for_warp = threadIdx.x % 32 == 0;
   open_inbox_at_start();
-  wait_for_previous_grid();
+  follow_previous_grid();
   Slot slot;
   for_each_tile([&](const Tile& tile, u32 turn, bool is_last) {
     TileChannels channels(op, tile);

@@ -8,7 +8,7 @@
 #include "lines.cuh"
 
 // In the order of gpu::Method.
-enum Method { kFma, kFmaRows, kMma, kWgmma, kStreamed };
+enum Method { kFma, kFmaRows, kMma64, kMma, kWgmma, kStreamed };
 constexpr bool kUsesFma = kMethod <= kFmaRows;
 
 constexpr int kWarps = kWarpsM * kWarpsN;
@@ -56,15 +56,10 @@ struct Slot {
 // a panel, then the groups, the rows, the panels and the samples.
 struct Tile {
   DEVICE explicit Tile(u32 number) {
-    const auto next = [&](u32 extent) {
-      const u32 digit = number % extent;
-      number /= extent;
-      return Index(digit);
-    };
-    first_column = next(kPanelTiles) * kTileN;
-    part.group = next(kGroups);
-    first_row = next(kRowTiles) * kTileM;
-    first_column += next(kColumnTiles / kPanelTiles) * (kPanelTiles * kTileN);
+    first_column = take_digit(number, kPanelTiles) * kTileN;
+    part.group = take_digit(number, kGroups);
+    first_row = take_digit(number, kRowTiles) * kTileM;
+    first_column += take_digit(number, kColumnTiles / kPanelTiles) * (kPanelTiles * kTileN);
     part.sample = kSamples > 1 ? number : 0;
   }
 
@@ -101,7 +96,7 @@ struct Accumulators {
   DEVICE void read_chunk(int chunk, Sum (&sums)[kChunk]) {
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) sums[i] = at(chunk, i);
-    if constexpr (!kPermuted && !kUsesFma) {
+    if constexpr (!kPermuted && kMethod >= kMma) {
       // Four lanes transpose their four pairs of columns.
 #pragma unroll
       for (int bit = 1; bit <= 2; ++bit) {

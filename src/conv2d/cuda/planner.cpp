@@ -52,7 +52,7 @@ Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
     check_quantized(conv.dtype, arithmetic.out, geometry.reduction(), "kernel");
   const int64_t alignment = conv.align.value_or(default_alignment(conv.dtype, machine));
   const auto product = std::make_shared<const gpu::Product>(
-      gpu::Product{.gpu = gpu::Architecture(machine.sm()),
+      gpu::Product{.gpu = gpu::Architecture(machine),
                    .device = machine.device,
                    .arithmetic = arithmetic,
                    .a = view_of_input(geometry, alignment),

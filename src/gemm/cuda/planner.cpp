@@ -33,7 +33,7 @@ Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
   if (arithmetic.is_quantized()) check_quantized(gemm.dtype, arithmetic.out, gemm.k, "k");
   const int64_t alignment = gemm.align.value_or(default_alignment(gemm.dtype, machine));
   const auto product = std::make_shared<gpu::Product>(gpu::Product{
-      .gpu = gpu::Architecture(machine.sm()),
+      .gpu = gpu::Architecture(machine),
       .device = machine.device,
       .arithmetic = arithmetic,
       .a = view_of(a, {gemm.m, a.row_stride}, {gemm.k, a.column_stride}, gemm.dtype, alignment),
