@@ -7,6 +7,8 @@
 #include "src/verify/timing.hpp"
 #include "tests/random_conv2d.hpp"
 #include "tests/random_gemm.hpp"
+#include "tests/random_local2d.hpp"
+#include "tests/random_transpose.hpp"
 
 namespace shapejit::test {
 namespace {
@@ -41,7 +43,10 @@ TEST_P(CudaCompile, DefaultPlansOfRealLayersNeverSpill) {
                             {"resnext", {"dtype=f16", "batch=32"}, 5},
                             {"per_sample", {"layout=nchw4"}, 6},
                             {"gemm_transformer", {"dtype=bf16"}, 3},
-                            {"gemm_transformer", {}, 5}};
+                            {"gemm_transformer", {}, 5},
+                            {"local", {}, 3},
+                            {"local", {"dtype=f16"}, 5},
+                            {"transpose_models", {"dtype=u8"}, 4}};
   for (const Sample& sample : samples) {
     std::vector<std::string> overrides = {"layout=nhwc", "bias=1", "act=relu"};
     overrides.insert(overrides.end(), sample.overrides.begin(), sample.overrides.end());
@@ -70,9 +75,11 @@ TEST_P(CudaCompile, F32IsRoundedToTf32OnlyOnRequest) {
 TEST_P(CudaCompile, RandomProblemsAndPlans) {
   Random random;
   const Runtime runtime = diskless_runtime();
-  for (int i = 0; i < 30; ++i) {
-    const Problem problem =
-        i % 3 == 0 ? Problem(random_gemm(GetParam(), random)) : random_conv2d(GetParam(), random);
+  for (int i = 0; i < 50; ++i) {
+    const Problem problem = i % 5 == 0   ? Problem(random_gemm(GetParam(), random))
+                            : i % 5 == 1 ? random_transpose(random)
+                            : i % 5 == 2 ? random_local2d(GetParam(), random)
+                                         : random_conv2d(GetParam(), random);
     std::vector<PlanSummary> candidates = plans(problem, GetParam());
     const std::string plan = draw_plan(candidates, random);
     EXPECT_NO_THROW(runtime.compile(problem, GetParam(), plan)) << problem.line() << "  # " << plan;

@@ -25,6 +25,8 @@ TEST(ProblemLine, PrintsAsItWasWritten) {
            "gemm m=128 n=768 k=768 tb=1 prepack=b bias=1 act=gelu",
            "gemm m=1 n=2 k=3 ta=1 lda=7 alpha=0.1 beta=-1e-30 batch=4 stride_b=0 math=tf32",
            "local2d x=64x32x25x25 k=32 kernel=5x5 groups=2",
+           "local2d_backward_data x=64x32x25x25 k=32 kernel=5x5 flip=1",
+           "local2d_backward_weights x=2x1x4x4 k=1 kernel=1x1 y_strides=0x1x4x1",
            "transpose shape=1x3x224x224 perm=0,2,3,1 dtype=s8",
            "transpose shape=1x3x4x5 from=nhwc to=nchw8",
            "transpose shape=",
@@ -113,7 +115,7 @@ TEST(Normalization, EachFieldMakesAnotherProblem) {
 TEST(InvalidProblems, NameTheFieldAndTheCause) {
   const std::tuple<std::string, const char*, const char*> cases[] = {
       {"", "operation", "empty"},
-      {"conv3d k=1", "operation", "conv2d gemm local2d transpose"},
+      {"conv3d k=1", "operation", "conv2d gemm local2d local2d_backward_data"},
       {"conv2d x=1x1x1x1 kernel=1", "k", "missing"},
       {"conv2d x=1x3x4 k=1 kernel=1", "x", "NxCxHxW"},
       {"conv2d x=1x0x4x4 k=1 kernel=1", "x", "at least 1"},
@@ -145,6 +147,8 @@ TEST(InvalidProblems, NameTheFieldAndTheCause) {
       {"gemm m=2 n=2 k=2 alpha=nan", "alpha", "finite"},
       {"gemm m=2 n=2 k=2 batch=2 stride_c=0", "stride_c", "overlaps"},
       {"local2d x=1x1x4x4 k=1 kernel=5", "kernel", "padded image"},
+      {"local2d_backward_data x=2x1x4x4 k=1 kernel=1 x_strides=0x1x4x1", "x_strides", "overlaps"},
+      {"local2d_backward_weights x=1x1x4x4 k=1 kernel=1 bias=1", "bias", "no such field"},
       {"transpose shape=2x3 perm=0,0", "perm", "once"},
       {"transpose shape=2x3 perm=0,1,2", "perm", "2 axes"},
       {"transpose shape=2x3 x_strides=1", "x_strides", "2 strides"},
@@ -172,7 +176,9 @@ TEST(UnsupportedProblems, NameTheField) {
       {conv_with("algo=winograd4"), "cuda:sm_90", "algo"},
       {"gemm m=1 n=1 k=70000 dtype=u8", "cuda:sm_90", "k"},
       {"gemm m=1 n=1 k=1 dtype=u8 out_dtype=f16", "cuda:sm_90", "out_dtype"},
-      {"local2d x=1x1x4x4 k=1 kernel=3", "cpu:avx2", "operation"},
+      {"local2d x=1x1x4x4 k=1 kernel=3 dtype=f16", "cpu:avx2", "dtype"},
+      {"local2d x=1x1x4x4 k=1 kernel=3 dtype=s8", "cuda:sm_90", "dtype"},
+      {"local2d_backward_data x=1x1x4x4 k=1 kernel=3 dtype=f16", "cuda:sm_90", "dtype"},
   };
   for (const auto& [line, target, field] : cases) {
     expect_error<UnsupportedProblem>(field, "", [text = line, on = target] { plans(text, on); });

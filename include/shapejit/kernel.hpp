@@ -58,9 +58,11 @@ struct Quantization {
   std::int32_t y_zero = 0;
 };
 
-/// A gemm takes a, b and c; the other operations take x, w and y.
+/// A gemm takes a, b and c; a gradient dy, w and dx, or x, dy and dw; any other operation x, w and
+/// y.
 struct Operands {
   const void* x = nullptr;
+  const void* dy = nullptr;
   Operand w{};
   Operand a{};
   Operand b{};
@@ -68,6 +70,8 @@ struct Operands {
   const void* residual = nullptr;  ///< Laid out like the output, which it may be.
   void* y = nullptr;
   void* c = nullptr;
+  void* dx = nullptr;
+  void* dw = nullptr;
   Quantization quantization{};
 };
 

@@ -102,7 +102,8 @@ struct Gemm {
   std::optional<std::int64_t> align{};
 };
 
-/// A convolution whose filters differ at every output position, on nchw data.
+/// A convolution whose filters differ at every output position, on nchw data. The weights are
+/// (G, OH, OW, C/G, R, S, K/G), and are never packed.
 struct Local2d {
   Nchw x{};
   std::int64_t k = 0;
@@ -121,6 +122,30 @@ struct Local2d {
   Math math = Math::strict;
   std::optional<std::int64_t> align{};
 };
+
+enum class Gradient : std::uint8_t { data, weights };
+
+/// A gradient of the Local2d with these members, given dy, the gradient before its epilogue.
+/// `x_strides` are also those of dx, and `y_strides` those of dy.
+template <Gradient>
+struct Local2dBackward {
+  Nchw x{};
+  std::int64_t k = 0;
+  Size2d kernel{};
+  Size2d stride = 1;
+  Padding pad{};
+  std::int64_t groups = 1;
+  bool flip = false;
+  std::optional<Nchw> x_strides{};
+  std::optional<Nchw> y_strides{};
+  DType dtype = DType::f32;
+  std::optional<std::int64_t> align{};
+};
+
+/// dx, from dy and w.
+using Local2dBackwardData = Local2dBackward<Gradient::data>;
+/// dw, from x and dy.
+using Local2dBackwardWeights = Local2dBackward<Gradient::weights>;
 
 /// y = numpy.transpose(x, perm) or, with `from` and `to`, a change of layout of NxCxHxW images.
 struct Transpose {

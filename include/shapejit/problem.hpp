@@ -15,6 +15,8 @@ class SHAPEJIT_API Problem {
   Problem(const Conv2d& conv);
   Problem(const Gemm& gemm);
   Problem(const Local2d& local);
+  Problem(const Local2dBackwardData& gradient);
+  Problem(const Local2dBackwardWeights& gradient);
   Problem(const Transpose& transpose);
   /// From a line such as "conv2d x=1x64x56x56 k=64 kernel=3x3 pad=1".
   Problem(std::string_view line);
@@ -35,7 +37,8 @@ class SHAPEJIT_API Problem {
 
  private:
   friend struct ProblemAccess;
-  std::variant<Conv2d, Gemm, Local2d, Transpose> operation_;
+  std::variant<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose>
+      operation_;
 };
 
 }  // namespace shapejit

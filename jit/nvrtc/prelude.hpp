@@ -1,10 +1,12 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace shapejit::cuda {
 
@@ -21,6 +23,13 @@ class Prelude {
 
   Prelude& factor(std::string_view name, double value) {
     return add("float", name, fmt::format("{:a}f", static_cast<float>(value)));
+  }
+
+  /// Constants that a template takes as a parameter pack.
+  Prelude& list(std::string_view name, const std::vector<std::int64_t>& values) {
+    if (!std::exchange(has_lists_, true)) text_ += "template <Index...>\nstruct List {};\n";
+    text_ += fmt::format("using {} = List<{}>;\n", name, fmt::join(values, ", "));
+    return *this;
   }
 
   /// The constants between these two are a struct's, so that a template can take them as a type.
@@ -54,6 +63,7 @@ class Prelude {
 
   std::string text_;
   std::string_view prefix_;
+  bool has_lists_ = false;
 };
 
 }  // namespace shapejit::cuda

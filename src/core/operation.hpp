@@ -8,11 +8,14 @@
 
 namespace shapejit {
 
+/// What the two inputs and the output are called.
+enum class Naming : std::uint8_t { x_w_y, a_b_c, dy_w_dx, x_dy_dw };
+
 /// Which operands a problem takes.
 struct Signature {
   bool is_quantized() const { return weights && size_of(dtype) == 1; }
 
-  bool matrices = false;  ///< They are called a, b and c, not x, w and y.
+  Naming naming = Naming::x_w_y;
   bool weights = false;
   bool bias = false;
   bool residual = false;
@@ -64,6 +67,8 @@ SHAPEJIT_DECLARE_OPERATION(Conv2d);
 SHAPEJIT_DECLARE_OPERATION(Gemm);
 SHAPEJIT_DECLARE_OPERATION(Local2d);
 SHAPEJIT_DECLARE_OPERATION(Transpose);
+extern template struct Operation<Local2dBackwardData>;
+extern template struct Operation<Local2dBackwardWeights>;
 
 /// The bytes that a problem's operands are aligned to when it does not say.
 inline std::int64_t default_alignment(DType dtype, const Machine& machine) {

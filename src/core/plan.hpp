@@ -14,7 +14,7 @@
 
 namespace shapejit {
 
-/// The operands of a call, already checked. A gemm's a, b and c arrive as x, w and y.
+/// The operands of a call, already checked. Whatever their Naming, they arrive as x, w and y.
 struct Call {
   const std::byte* x;
   const std::byte* w;

@@ -94,7 +94,7 @@ Gemm Operation<Gemm>::normalize(Gemm op) {
 template <>
 Signature Operation<Gemm>::signature(const Gemm& op) {
   Signature signature = arithmetic_signature(op);
-  signature.matrices = true;
+  signature.naming = Naming::a_b_c;
   signature.reads_inputs = op.k > 0;
   signature.writes_output = op.m > 0 && op.n > 0 && op.batch > 0;
   return signature;

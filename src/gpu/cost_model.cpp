@@ -25,17 +25,16 @@ double cycles_per_output(const Product& product, int64_t access) {
   return (quantizes ? kPerQuantizedOutput : kPerOutput) + kPerStore / real(access);
 }
 
-Estimate estimate(const Product& product, const Demand& demand) {
-  const Architecture& gpu = product.gpu;
+Estimate estimate(const Architecture& gpu, double memory_bytes, const Demand& demand) {
   // A cluster stays within one group of about 16 SMs, which leaves a few of them idle.
   const int64_t sms = demand.cluster > 2 ? gpu.multiprocessors * 10 / 11 : gpu.multiprocessors;
   const int64_t tiles_per_wave =
       sms * (16 * demand.resident / demand.cluster) * demand.cluster / 16;
   const double busy = real(ceil_div(demand.tiles, sms)) * demand.busy;
   const double latency = real(ceil_div(demand.tiles, tiles_per_wave)) * demand.latency;
-  const double memory = std::max(
-      demand.memory_factor * product.memory_bytes() / gpu.memory_bytes_per_second * gpu.hertz,
-      real(demand.tiles) * demand.l2_bytes / real(gpu.multiprocessors) / kL2BytesPerCycle);
+  const double memory =
+      std::max(demand.memory_factor * memory_bytes / gpu.memory_bytes_per_second * gpu.hertz,
+               real(demand.tiles) * demand.l2_bytes / real(gpu.multiprocessors) / kL2BytesPerCycle);
   const char* limit = memory > std::max(busy, latency) ? "memory"
                       : busy > latency                 ? "the SM's pipes"
                                                        : "latency";

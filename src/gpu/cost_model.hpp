@@ -28,7 +28,8 @@ struct Estimate {
   const char* limit;  ///< What the time mostly goes to.
 };
 
-Estimate estimate(const Product& product, const Demand& demand);
+/// `memory_bytes` must come from memory or go to it.
+Estimate estimate(const Architecture& gpu, double memory_bytes, const Demand& demand);
 
 /// The time of things that overlap, but not perfectly: a norm between their sum and their maximum.
 double overlapped(double power, std::initializer_list<double> times);

@@ -21,7 +21,7 @@ struct Filter {
 /// A layout of packed weights, in bytes.
 struct WeightOrder {
   std::string name;
-  int64_t bytes;
+  int64_t bytes = 0;
   /// Where a filter's weight for one tap and channel goes.
   std::function<int64_t(const Filter&, int64_t tap, int64_t channel)> place;
   /// Where the s32 sum of an 8-bit filter goes. Null if the template takes none.

@@ -2,7 +2,7 @@
 
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/device.hpp"
-#include "templates/embedded.hpp"
+#include "src/gpu/templates.hpp"
 
 namespace shapejit::gpu {
 namespace {
@@ -17,15 +17,14 @@ struct KernelOperands {
 class Launcher final : public Executable {
  public:
   /// `function` is null if this machine has no such GPU.
-  Launcher(std::unique_ptr<cuda::Function> function, std::size_t cubin_bytes, Packer a, Packer b)
+  Launcher(std::unique_ptr<cuda::Function> function, std::size_t code_bytes, Packer a, Packer b)
       : function_(std::move(function)),
-        cubin_bytes_(cubin_bytes),
+        code_bytes_(code_bytes),
         a_(std::move(a)),
         b_(std::move(b)) {}
 
   Footprint footprint() const override {
-    // The driver keeps a copy of the cubin, and the device another.
-    return {.code_bytes = 2 * cubin_bytes_, .packed_w = b_.packing, .packed_x = a_.packing};
+    return {.code_bytes = code_bytes_, .packed_w = b_.packing, .packed_x = a_.packing};
   }
 
   void pack(Input which, const std::byte* source, std::byte* packed) const override {
@@ -39,20 +38,20 @@ class Launcher final : public Executable {
 
  private:
   std::unique_ptr<cuda::Function> function_;
-  std::size_t cubin_bytes_;
+  std::size_t code_bytes_;
   Packer a_, b_;
 };
 
 }  // namespace
 
 double TemplatePlan::estimated_seconds() const {
-  return estimate(product(), demand()).seconds;
+  return estimate(product().gpu, product().memory_bytes(), demand()).seconds;
 }
 
 std::string TemplatePlan::reason() const {
   const Demand asked = demand();
   return fmt::format("{} tiles, {} to an SM at once, bound by {}", asked.tiles, asked.resident,
-                     estimate(product(), asked).limit);
+                     estimate(product().gpu, product().memory_bytes(), asked).limit);
 }
 
 bool TemplatePlan::leaves_room() const {
@@ -62,21 +61,18 @@ bool TemplatePlan::leaves_room() const {
 }
 
 Code TemplatePlan::compile(Listings* listings) const {
-  const std::string source =
-      prelude().flag("kLeavesRoom", leaves_room()).including(fmt::format("{}.cu", template_name()));
   return {cuda::compiler_version(),
-          {cuda::compile(source, templates::cuda_sources(), product().gpu.sm, listings)}};
+          {compile_template(template_name(), prelude(), leaves_room(), product().gpu, listings)}};
 }
 
 std::unique_ptr<Executable> TemplatePlan::load(const Code& code, Listings* /*listings*/) const {
   std::unique_ptr<cuda::Function> function;
   if (const int device = product().device; device >= 0) {
-    cuda::LaunchShape shape = launch_shape(cuda::devices()[device].multiprocessors);
-    shape.starts_early = product().gpu.is_hopper_or_later();
-    function = std::make_unique<cuda::Function>(
-        device, code.object(0), fmt::format("shapejit_{}", template_name()).c_str(), shape);
+    function =
+        load_template(template_name(), code.object(0),
+                      launch_shape(cuda::devices()[device].multiprocessors), product().gpu, device);
   }
-  return std::make_unique<Launcher>(std::move(function), code.object(0).size(),
+  return std::make_unique<Launcher>(std::move(function), loaded_bytes(code.object(0)),
                                     packer_of_a(product()), packer_of_b(product(), weight_order()));
 }
 

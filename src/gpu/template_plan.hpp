@@ -29,7 +29,8 @@ class TemplatePlan : public Plan {
   virtual std::string_view template_name() const = 0;
   virtual cuda::Prelude prelude() const = 0;
   virtual Demand demand() const = 0;
-  virtual WeightOrder weight_order() const = 0;
+  /// Unused unless the weights are packed.
+  virtual WeightOrder weight_order() const { return {}; }
   /// Only a kernel whose blocks take tile after tile depends on the device's multiprocessors.
   virtual cuda::LaunchShape launch_shape(int64_t multiprocessors) const = 0;
 

@@ -1,13 +1,57 @@
+// A locally connected layer and its two gradients, which share their fields and their checks.
 #include "src/core/operation.hpp"
 
-#include "src/core/images.hpp"
+#include "src/local2d/planners.hpp"
 
 namespace shapejit {
 namespace {
 
-Window window_of(const Local2d& op) {
+using local2d::Geometry;
+using local2d::Pass;
+
+template <class Op>
+Fields<Op> layer_fields() {
+  return {
+      required_field<&Op::x>("x"),
+      required_field<&Op::k>("k"),
+      required_field<&Op::kernel>("kernel", write_kernel),
+      field<&Op::stride>("stride"),
+      field<&Op::pad>("pad"),
+      field<&Op::groups>("groups"),
+      field<&Op::flip>("flip"),
+      field<&Op::x_strides>("x_strides"),
+      field<&Op::y_strides>("y_strides"),
+  };
+}
+
+template <class Op>
+Window window_of(const Op& op) {
   return {op.kernel, op.stride, 1, op.pad};
 }
+
+template <class Op>
+Op with_normal_layer(Op op) {
+  const Window window = window_of(op);
+  op.x_strides = normalized_strides({op.x, Layout::nchw, op.x_strides});
+  op.y_strides = normalized_strides({window.output(op.x, op.k), Layout::nchw, op.y_strides});
+  if (window.taps() == 1) op.flip = false;
+  return op;
+}
+
+template <class Op>
+void check_layer(const Op& op, const std::optional<Nchw>& output_strides) {
+  check_sliding(op.x, op.k, op.groups, window_of(op), Layout::nchw, op.x_strides, output_strides);
+  const Nchw y = window_of(op).output(op.x, op.k);
+  check_size("kernel", {y.h, y.w, op.x.c / op.groups, op.kernel.h, op.kernel.w, op.k});
+}
+
+Plans plans_for(const Geometry& geometry, const Machine& machine) {
+  if (machine.is_cuda()) return local2d::plan_on_cuda(geometry, machine);
+  return local2d::plan_on_cpu(geometry, machine.isa());
+}
+
+template <class Op>
+constexpr bool kIsOfData = std::is_same_v<Op, Local2dBackwardData>;
 
 }  // namespace
 
@@ -18,36 +62,20 @@ std::string_view Operation<Local2d>::name() {
 
 template <>
 const Fields<Local2d>& Operation<Local2d>::fields() {
-  static const auto* const all = new auto(with_epilogue_fields<Local2d>({
-      required_field<&Local2d::x>("x"),
-      required_field<&Local2d::k>("k"),
-      required_field<&Local2d::kernel>("kernel", write_kernel),
-      field<&Local2d::stride>("stride"),
-      field<&Local2d::pad>("pad"),
-      field<&Local2d::groups>("groups"),
-      field<&Local2d::flip>("flip"),
-      field<&Local2d::x_strides>("x_strides"),
-      field<&Local2d::y_strides>("y_strides"),
-  }));
+  static const auto* const all = new auto(with_epilogue_fields(layer_fields<Local2d>()));
   return *all;
 }
 
 template <>
 void Operation<Local2d>::validate(const Local2d& op) {
   check_epilogue(op);
-  check_sliding(op.x, op.k, op.groups, window_of(op), Layout::nchw, op.x_strides, op.y_strides);
-  const Nchw y = window_of(op).output(op.x, op.k);
-  check_size("kernel", {y.h, y.w, op.x.c / op.groups, op.kernel.h, op.kernel.w, op.k});
+  check_layer(op, op.y_strides);
 }
 
 template <>
 Local2d Operation<Local2d>::normalize(Local2d op) {
-  const Window window = window_of(op);
-  op.x_strides = normalized_strides({op.x, Layout::nchw, op.x_strides});
-  op.y_strides = normalized_strides({window.output(op.x, op.k), Layout::nchw, op.y_strides});
-  if (window.taps() == 1) op.flip = false;
   normalize_epilogue(op);
-  return op;
+  return with_normal_layer(op);
 }
 
 template <>
@@ -58,9 +86,72 @@ Signature Operation<Local2d>::signature(const Local2d& op) {
 }
 
 template <>
-Plans Operation<Local2d>::plan(const Local2d& /*op*/, const Machine& machine) {
-  throw UnsupportedProblem(
-      "operation", fmt::format("local2d has no kernel for {}", machine.architecture.name()));
+Plans Operation<Local2d>::plan(const Local2d& op, const Machine& machine) {
+  return plans_for(Geometry(op), machine);
 }
+
+// The members of both gradients.
+
+template <class Op>
+std::string_view Operation<Op>::name() {
+  return kIsOfData<Op> ? "local2d_backward_data" : "local2d_backward_weights";
+}
+
+template <class Op>
+const Fields<Op>& Operation<Op>::fields() {
+  static const auto* const all = [] {
+    auto* fields = new auto(layer_fields<Op>());
+    fields->insert(fields->end(), {field<&Op::dtype>("dtype"), field<&Op::align>("align")});
+    return fields;
+  }();
+  return *all;
+}
+
+template <class Op>
+void Operation<Op>::validate(const Op& op) {
+  check_enum("dtype", op.dtype);
+  check_alignment(op.align, op.dtype);
+  check_layer(op, std::nullopt);
+  check_input_view("y_strides",
+                   Images(window_of(op).output(op.x, op.k), Layout::nchw, op.y_strides).axes());
+  if (kIsOfData<Op>)
+    check_output_view("x_strides", Images(op.x, Layout::nchw, op.x_strides).axes());
+}
+
+template <class Op>
+Op Operation<Op>::normalize(Op op) {
+  return with_normal_layer(op);
+}
+
+template <class Op>
+Signature Operation<Op>::signature(const Op& op) {
+  return {.naming = kIsOfData<Op> ? Naming::dy_w_dx : Naming::x_dy_dw,
+          .weights = kIsOfData<Op>,
+          .dtype = op.dtype,
+          .out_dtype = op.dtype,
+          .reads_inputs = op.x.n > 0,
+          .writes_output = op.x.n > 0 || !kIsOfData<Op>};
+}
+
+template <class Op>
+Plans Operation<Op>::plan(const Op& op, const Machine& machine) {
+  require<UnsupportedProblem>(op.dtype == DType::f32, "dtype", "{} takes only f32, not {}", name(),
+                              to_text(op.dtype));
+  const Local2d layer{.x = op.x,
+                      .k = op.k,
+                      .kernel = op.kernel,
+                      .stride = op.stride,
+                      .pad = op.pad,
+                      .groups = op.groups,
+                      .flip = op.flip,
+                      .x_strides = op.x_strides,
+                      .y_strides = op.y_strides,
+                      .align = op.align};
+  return plans_for(Geometry(layer, kIsOfData<Op> ? Pass::backward_data : Pass::backward_weights),
+                   machine);
+}
+
+template struct Operation<Local2dBackwardData>;
+template struct Operation<Local2dBackwardWeights>;
 
 }  // namespace shapejit

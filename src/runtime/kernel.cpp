@@ -107,38 +107,54 @@ void Kernel::operator()(const Operands& operands, const CallOptions& options) co
   if (!takes.writes_output) return;
   if (!kernel.request.machine.absence.empty()) kernel.request.machine.check_present();
 
-  const bool matrices = takes.matrices;
+  const bool images = takes.naming == Naming::x_w_y;
+  const bool matrices = takes.naming == Naming::a_b_c;
+  const bool gives_dx = takes.naming == Naming::dy_w_dx;
+  const bool gives_dw = takes.naming == Naming::x_dy_dw;
   const bool reads = takes.reads_inputs;
   const bool quantized = takes.is_quantized();
   const std::uintptr_t in = kernel.alignment;
   // The wider elements of an 8-bit problem need their own alignment at least.
   const std::uintptr_t wide = std::max<std::uintptr_t>(in, quantized ? 4 : 1);
   const std::uintptr_t out = std::max<std::uintptr_t>(in, std::min(size_of(takes.out_dtype), 8));
-  check(kernel, {"x", !matrices, reads, in}, operands.x);
+  check(kernel, {"x", images || gives_dw, reads, in}, operands.x);
+  check(kernel, {"dy", gives_dx || gives_dw, reads, in}, operands.dy);
   check(kernel, {"w", takes.weights && !matrices, reads, in, kernel.w_format}, operands.w.data_,
         operands.w.format_);
   check(kernel, {"a", matrices, reads, in, kernel.x_format}, operands.a.data_, operands.a.format_);
   check(kernel, {"b", matrices, reads, in, kernel.w_format}, operands.b.data_, operands.b.format_);
   check(kernel, {"bias", takes.bias, true, wide}, operands.bias);
   check(kernel, {"residual", takes.residual, true, out}, operands.residual);
-  check(kernel, {"y", !matrices, true, out}, operands.y);
+  check(kernel, {"y", images, true, out}, operands.y);
   check(kernel, {"c", matrices, true, out}, operands.c);
+  check(kernel, {"dx", gives_dx, true, out}, operands.dx);
+  check(kernel, {"dw", gives_dw, true, out}, operands.dw);
   check(kernel, {"w_scale", quantized, takes.out_dtype != DType::s32, wide},
         operands.quantization.w_scale);
   if (quantized) check_quantization(takes, operands.quantization);
 
   const auto bytes = [](const void* pointer) { return static_cast<const std::byte*>(pointer); };
-  const Call call{.x = bytes(matrices ? operands.a.data_ : operands.x),
-                  .w = bytes(matrices ? operands.b.data_ : operands.w.data_),
+  const Call call{.x = bytes(matrices   ? operands.a.data_
+                             : gives_dx ? operands.dy
+                                        : operands.x),
+                  .w = bytes(matrices   ? operands.b.data_
+                             : gives_dw ? operands.dy
+                                        : operands.w.data_),
                   .bias = bytes(operands.bias),
                   .residual = bytes(operands.residual),
-                  .y = static_cast<std::byte*>(matrices ? operands.c : operands.y),
+                  .y = static_cast<std::byte*>(matrices   ? operands.c
+                                               : images   ? operands.y
+                                               : gives_dx ? operands.dx
+                                                          : operands.dw),
                   .quantization = &operands.quantization,
                   .stream = options.stream,
                   .team = {kernel.executor.get(), kernel.threads,
                            aligned_scratch(kernel, options.workspace), kernel.scratch_stride}};
   if (call.y == call.x || call.y == call.w) {
-    throw InvalidArgument(matrices ? "c" : "y",
+    throw InvalidArgument(matrices   ? "c"
+                          : images   ? "y"
+                          : gives_dx ? "dx"
+                                     : "dw",
                           "is also an input; only the residual may be the output");
   }
   kernel.executable->run(call);

@@ -25,6 +25,8 @@ Problem parsed(std::string_view line) {
 Problem::Problem(const Conv2d& conv) : operation_(validated(conv)) {}
 Problem::Problem(const Gemm& gemm) : operation_(validated(gemm)) {}
 Problem::Problem(const Local2d& local) : operation_(validated(local)) {}
+Problem::Problem(const Local2dBackwardData& gradient) : operation_(validated(gradient)) {}
+Problem::Problem(const Local2dBackwardWeights& gradient) : operation_(validated(gradient)) {}
 Problem::Problem(const Transpose& transpose) : operation_(validated(transpose)) {}
 Problem::Problem(std::string_view line) : Problem(parsed(line)) {}
 

@@ -127,7 +127,8 @@ Transpose Operation<Transpose>::normalize(Transpose op) {
   const auto align = op.align;
   if (is_empty(op)) {
     op = {.shape = {0}};
-  } else if (const auto moves = transpose::moves_of(op); moves.size() == 1) {
+  } else if (const auto moves = transpose::moves_of(op);
+             moves.size() == 1 && !moves.front().is_padded()) {
     // Putting the axes in order can make neighbours of two that then merge.
     op = problem_of(transpose::moves_of(problem_of(moves.front().axes)).front().axes);
   }
@@ -143,8 +144,7 @@ Signature Operation<Transpose>::signature(const Transpose& op) {
 
 template <>
 Plans Operation<Transpose>::plan(const Transpose& op, const Machine& machine) {
-  require<UnsupportedProblem>(!machine.is_cuda(), "operation", "transpose has no kernel for {}",
-                              machine.architecture.name());
+  if (machine.is_cuda()) return transpose::plan_on_cuda(op, machine);
   return transpose::plan_on_cpu(op, machine.isa());
 }
 

@@ -2,10 +2,12 @@
 
 #include "jit/x86/isa.hpp"
 #include "shapejit/operations.hpp"
+#include "src/core/machine.hpp"
 #include "src/core/plan.hpp"
 
 namespace shapejit::transpose {
 
 Plans plan_on_cpu(const Transpose& op, x86::Isa isa);
+Plans plan_on_cuda(const Transpose& op, const Machine& machine);
 
 }  // namespace shapejit::transpose

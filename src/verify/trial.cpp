@@ -134,6 +134,10 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
     operands.a = reference_.packs_x ? Operand(packed_x) : Operand(placed.x.pointer());
     operands.b = weights;
     operands.c = placed.y.pointer();
+  } else if (problem_.as<Local2dBackwardData>() != nullptr) {
+    operands = {.dy = placed.x.pointer(), .w = weights, .dx = placed.y.pointer()};
+  } else if (problem_.as<Local2dBackwardWeights>() != nullptr) {
+    operands = {.x = placed.x.pointer(), .dy = placed.w.pointer(), .dw = placed.y.pointer()};
   } else {
     operands.x = placed.x.pointer();
     operands.w = weights;

@@ -40,10 +40,10 @@ TransposeNest::Axis take_fastest(std::vector<MoveAxis>& axes, int64_t MoveAxis::
   return taken;
 }
 
-Part arrange(Move move, int64_t element_bytes) {
+Part arrange(Move move, int64_t element_bytes, bool zeros) {
   TransposeNest nest;
   nest.along = take_fastest(move.axes, &MoveAxis::y_stride);
-  const bool copies_rows = nest.along.x_stride == 1 || move.zeros;
+  const bool copies_rows = nest.along.x_stride == 1 || zeros;
   nest.across = take_fastest(move.axes, copies_rows ? &MoveAxis::y_stride : &MoveAxis::x_stride);
 
   // Square where both axes are long; where one is short, the other gets its share.
@@ -61,7 +61,7 @@ Part arrange(Move move, int64_t element_bytes) {
     nest.outer[nest.outer_rank] = take_fastest(move.axes, &MoveAxis::y_stride);
     items *= nest.outer[nest.outer_rank++].extent;
   }
-  return {nest, items, move.x_offset * element_bytes, move.y_offset * element_bytes, move.zeros};
+  return {nest, items, move.x_offset * element_bytes, move.y_offset * element_bytes, zeros};
 }
 
 class TiledTranspose final : public Executable {
@@ -99,7 +99,13 @@ class TiledTranspose final : public Executable {
 class TiledPlan final : public Plan {
  public:
   TiledPlan(const Transpose& op, x86::Isa isa) : isa_(isa), element_bytes_(size_of(op.dtype)) {
-    for (const Move& move : moves_of(op)) parts_.push_back(arrange(move, element_bytes_));
+    for (Move move : moves_of(op)) {
+      parts_.push_back(arrange(move, element_bytes_, false));
+      if (!move.is_padded()) continue;
+      move.y_offset += std::exchange(move.axes.back().extent, move.axes.back().padding);
+      for (MoveAxis& axis : move.axes) axis.x_stride = 0;
+      parts_.push_back(arrange(move, element_bytes_, true));
+    }
     bytes_ = 2 * real(element_bytes_);
     for (const int64_t extent : op.shape) bytes_ *= real(extent);
   }

@@ -1,0 +1,23 @@
+#include "src/gpu/templates.hpp"
+
+#include "jit/nvrtc/compiler.hpp"
+#include "templates/embedded.hpp"
+
+namespace shapejit::gpu {
+
+std::string compile_template(std::string_view name, cuda::Prelude prelude, bool leaves_room,
+                             const Architecture& gpu, Listings* listings) {
+  const std::string source =
+      prelude.flag("kLeavesRoom", leaves_room).including(fmt::format("{}.cu", name));
+  return cuda::compile(source, templates::cuda_sources(), gpu.sm, listings);
+}
+
+std::unique_ptr<cuda::Function> load_template(std::string_view name, const std::string& cubin,
+                                              cuda::LaunchShape shape, const Architecture& gpu,
+                                              int device) {
+  shape.starts_early = gpu.is_hopper_or_later();
+  return std::make_unique<cuda::Function>(device, cubin, fmt::format("shapejit_{}", name).c_str(),
+                                          shape);
+}
+
+}  // namespace shapejit::gpu

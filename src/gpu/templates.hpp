@@ -1,0 +1,27 @@
+// Compiles and loads the kernel shapejit_NAME of templates/cuda/NAME.cu.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "jit/listing.hpp"
+#include "jit/nvrtc/function.hpp"
+#include "jit/nvrtc/prelude.hpp"
+#include "src/gpu/architecture.hpp"
+
+namespace shapejit::gpu {
+
+/// Returns the cubin. templates/cuda/basics.cuh says what `leaves_room` does.
+std::string compile_template(std::string_view name, cuda::Prelude prelude, bool leaves_room,
+                             const Architecture& gpu, Listings* listings);
+
+std::unique_ptr<cuda::Function> load_template(std::string_view name, const std::string& cubin,
+                                              cuda::LaunchShape shape, const Architecture& gpu,
+                                              int device);
+
+/// The driver keeps a copy of a cubin, and the device another.
+inline std::size_t loaded_bytes(const std::string& cubin) {
+  return 2 * cubin.size();
+}
+
+}  // namespace shapejit::gpu

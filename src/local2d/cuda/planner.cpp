@@ -1,0 +1,148 @@
+// Specializes templates/cuda/local_product.cu and local_weights.cu.
+#include <numeric>
+
+#include "src/core/operation.hpp"
+#include "src/gpu/template_plan.hpp"
+#include "src/local2d/cuda/tiling.hpp"
+#include "src/local2d/planners.hpp"
+
+namespace shapejit::local2d {
+namespace {
+
+using gpu::View;
+
+/// The views tell the epilogue where y is, and the cost model how much memory moves.
+gpu::Product product_of(const Geometry& geometry, const Machine& machine) {
+  const Local2d& layer = geometry.layer;
+  const auto arithmetic = gpu::Arithmetic::of(layer);
+  const int64_t alignment = layer.align.value_or(default_alignment(layer.dtype, machine));
+  const auto view_of = [&](const Images& images, DType dtype) {
+    const auto [n, c, h, w] = images.extents;
+    View view({n, c / layer.groups, h, w}, images.strides, dtype, alignment);
+    if (layer.groups > 1) view.group_stride = view.extents.c * images.strides.c;
+    return view;
+  };
+  View x = view_of(geometry.x, layer.dtype);
+  const View y = view_of(geometry.y, arithmetic.out);
+  const int64_t filters = geometry.group_outputs();
+  const int64_t group_weights = geometry.weights() / layer.groups;
+  View w({group_weights / filters, filters, 1, 1}, {filters, 1}, layer.dtype, alignment);
+  if (layer.groups > 1) w.group_stride = group_weights;
+
+  gpu::Product product{gpu::Architecture(machine), machine.device, arithmetic, x, w, y};
+  product.groups = layer.groups;
+  if (geometry.pass == Pass::backward_data) {
+    std::swap(product.a, product.y);
+  } else {
+    product.a.window = geometry.window;
+  }
+  if (geometry.pass == Pass::backward_weights) std::swap(product.b, product.y);
+  return product;
+}
+
+class LocalPlan final : public gpu::TemplatePlan {
+ public:
+  LocalPlan(const gpu::SharedProduct& shared, std::shared_ptr<const Geometry> geometry,
+            const Tiling& tiling)
+      : TemplatePlan(shared), geometry_(std::move(geometry)), tiling_(tiling) {}
+
+  std::string name() const override { return tiling_.name(); }
+
+ private:
+  bool is(Pass pass) const { return geometry_->pass == pass; }
+
+  /// The weights that one access takes.
+  int64_t access() const {
+    if (is(Pass::backward_data)) return 1;
+    const View& weights = is(Pass::forward) ? product().b : product().y;
+    return std::gcd(weights.access_along_channels(), tiling_.tile_k);
+  }
+
+  std::string_view template_name() const override {
+    return is(Pass::backward_weights) ? "local_weights" : "local_product";
+  }
+  gpu::Demand demand() const override { return demand_of(tiling_, access(), product().gpu); }
+  cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {
+    return {tiling_.blocks(), tiling_.threads(), tiling_.shared_bytes()};
+  }
+
+  cuda::Prelude prelude() const override {
+    const Window& window = geometry_->window;
+    const Work& work = tiling_.work;
+    cuda::Prelude text = product().prelude(1, reach_of_invalid_taps());
+    product().a.specialize(text, "A", 1);
+    product().b.specialize(text, "B", 1);
+    product().y.specialize(text, "Y", 1);
+    return text.flag("kBackward", is(Pass::backward_data))
+        .flag("kFlip", geometry_->layer.flip)
+        .index("kImages", work.images)
+        .index("kGroupInputs", geometry_->group_inputs())
+        .index("kGroupOutputs", geometry_->group_outputs())
+        .index("kOutH", geometry_->y.extents.h)
+        .index("kOutW", geometry_->y.extents.w)
+        .index("kKernelH", window.kernel.h)
+        .index("kKernelW", window.kernel.w)
+        .index("kStrideH", window.stride.h)
+        .index("kStrideW", window.stride.w)
+        .index("kPadTop", window.pad.top)
+        .index("kPadLeft", window.pad.left)
+        .index("kTapsH", work.taps.h)
+        .index("kTapsW", work.taps.w)
+        .index("kPhases", work.phases)
+        .number("kPatchStep", work.patch_step)
+        .flag("kTensorCores", tiling_.tensor_cores)
+        .number("kTileN", tiling_.tile_n)
+        .number("kTileK", tiling_.tile_k)
+        .number("kPositions", tiling_.positions)
+        .number("kWarpsD", tiling_.warps_d)
+        .number("kChunkC", tiling_.chunk_c)
+        .number("kChunkH", tiling_.chunk_taps.h)
+        .number("kChunkW", tiling_.chunk_taps.w)
+        .number("kPaddedDepth", tiling_.padded_depth())
+        .number("kPixelBytes", tiling_.pixel_bytes())
+        .number("kFilterRowBytes", tiling_.filter_row_bytes())
+        .number("kAccess", access())
+        .index("kImageTiles", tiling_.image_tiles())
+        .index("kFilterTiles", tiling_.filter_tiles())
+        .index("kColumnTiles", tiling_.column_tiles())
+        .index("kChunks", tiling_.chunks())
+        .index("kSteps", tiling_.steps())
+        .number("kStages", tiling_.stages)
+        .number("kSharedBytes", tiling_.shared_bytes())
+        .number("kBlocksPerSm", tiling_.resident);
+  }
+
+  /// Kernels form, and never follow, the offsets of positions around the weights.
+  int64_t reach_of_invalid_taps() const {
+    const Window& window = geometry_->window;
+    const Nchw& x = geometry_->x.extents;
+    const double side = real(std::max(x.h + window.pad.top, x.w + window.pad.left) +
+                             std::max(window.stride.h, window.stride.w) * 8);
+    const double row =
+        real(geometry_->weights()) / real(geometry_->y.extents.h * geometry_->layer.groups);
+    return static_cast<int64_t>(std::min(real(geometry_->weights()) + row * (side + 256), 0x1p62));
+  }
+
+  std::shared_ptr<const Geometry> geometry_;
+  Tiling tiling_;
+};
+
+}  // namespace
+
+Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
+  require<UnsupportedProblem>(size_of(geometry.layer.dtype) > 1, "dtype",
+                              "local2d on CUDA takes f32, f16 or bf16, not {}",
+                              to_text(geometry.layer.dtype));
+  const auto product = std::make_shared<const gpu::Product>(product_of(geometry, machine));
+  require<UnsupportedProblem>(product->reach() < 0x1p62, "x_strides",
+                              "with this pad and stride, offsets would pass 64 bits");
+  const auto shared = std::make_shared<const Geometry>(geometry);
+  Plans plans;
+  for (const Tiling& tiling : candidate_tilings(Work(geometry), product->gpu))
+    plans.push_back(std::make_unique<LocalPlan>(product, shared, tiling));
+  require<UnsupportedProblem>(!plans.empty(), "x",
+                              "the output needs more blocks than one launch has; split the batch");
+  return plans;
+}
+
+}  // namespace shapejit::local2d

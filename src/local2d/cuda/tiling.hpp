@@ -1,0 +1,60 @@
+// The host's side of templates/cuda/local_stages.cuh: the ways to cut a layer into blocks.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "src/gpu/cost_model.hpp"
+#include "src/local2d/geometry.hpp"
+
+namespace shapejit::local2d {
+
+/// A pass as its kernel sees it. For the input's gradient, channels and filters have swapped.
+struct Work {
+  explicit Work(const Geometry& geometry);
+
+  Pass pass;
+  int64_t element_bytes;
+  int64_t groups, images, channels, filters;
+  Size2d taps;
+  int64_t rows, columns;  ///< Of positions, and the columns in each phase.
+  int64_t phases = 1;
+  int64_t patch_step = 1;  ///< From one position's window to the next.
+};
+
+struct Tiling {
+  int64_t threads() const { return 32 * positions * warps_d; }
+  int64_t depth() const { return chunk_c * chunk_taps.h * chunk_taps.w; }
+  int64_t padded_depth() const;
+  int64_t patch_pixels() const;
+  int64_t pixel_bytes() const;
+  int64_t filter_row_bytes() const;
+  int64_t stage_bytes() const;
+  int64_t shared_bytes() const;
+
+  int64_t image_tiles() const { return ceil_div(work.images, tile_n); }
+  int64_t filter_tiles() const { return ceil_div(work.filters, tile_k); }
+  int64_t column_tiles() const { return ceil_div(work.columns, positions); }
+  int64_t chunks() const;
+  int64_t steps() const { return work.pass == Pass::backward_weights ? image_tiles() : chunks(); }
+  int64_t blocks() const;
+  int64_t registers() const;
+  std::string name() const;
+
+  Work work;
+  bool tensor_cores;
+  int64_t tile_n, tile_k;
+  int64_t positions = 1;
+  int64_t warps_d = 1;  ///< Warps that share a position's chunk.
+  int64_t chunk_c = 1;
+  Size2d chunk_taps = 1;
+  int64_t stages = 1;
+  int64_t resident = 0;
+};
+
+std::vector<Tiling> candidate_tilings(const Work& work, const gpu::Architecture& gpu);
+
+/// `access` is how many weights move at once.
+gpu::Demand demand_of(const Tiling& tiling, int64_t access, const gpu::Architecture& gpu);
+
+}  // namespace shapejit::local2d

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "src/core/machine.hpp"
+#include "src/core/plan.hpp"
+#include "src/local2d/geometry.hpp"
+
+namespace shapejit::local2d {
+
+Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa);
+Plans plan_on_cuda(const Geometry& geometry, const Machine& machine);
+
+}  // namespace shapejit::local2d

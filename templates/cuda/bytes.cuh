@@ -1,0 +1,52 @@
+// Up to 16 bytes that move as one, in global or shared memory.
+#pragma once
+
+#include "basics.cuh"
+
+template <int kCount, int kAlignedTo = kCount>
+struct alignas(smaller(kCount, kAlignedTo)) Bytes {
+  Either<kCount == 1, u8, Either<kCount == 2, u16, u32>> words[ceil_div(kCount, 4)];
+};
+
+template <class Value>
+DEVICE Value& in_shared(u32 address) {
+  return *static_cast<Value*>(__cvta_shared_to_generic(address));
+}
+
+// Copies kCount runs of kBytes to shared memory, shared out among a block's threads. locate(i)
+// gives run i's Transfer. Runs too short for cp.async go through registers, some at a time.
+struct Transfer {
+  u32 to;
+  const void* from;
+  bool valid = true;  // If not, zeros are written.
+};
+
+template <int kBytes, u32 kCount, u32 kThreads, class Locate>
+DEVICE void copy_to_shared(const Locate& locate) {
+  constexpr u32 kPasses = ceil_div(kCount, kThreads);
+  constexpr u32 kBatch = ceil_div(kPasses, ceil_div(kPasses, 16));
+#pragma unroll 1
+  for (u32 first = 0; first < kPasses; first += kBatch) {
+    Bytes<kBytes> held[kBatch];
+    u32 places[kBatch];
+    const auto exists = [&](u32 i) {
+      return (kPasses == kBatch && (i + 1) * kThreads <= kCount) ||
+             (first + i) * kThreads + threadIdx.x < kCount;
+    };
+#pragma unroll
+    for (u32 i = 0; i < kBatch; ++i) {
+      if (!exists(i)) continue;
+      const Transfer run = locate((first + i) * kThreads + threadIdx.x);
+      places[i] = run.to;
+      if constexpr (kBytes >= 4) {
+        copy_async<kBytes>(run.to, run.from, run.valid);
+      } else {
+        held[i] = run.valid ? *static_cast<const Bytes<kBytes>*>(run.from) : Bytes<kBytes>{};
+      }
+    }
+#pragma unroll
+    for (u32 i = 0; i < kBatch; ++i) {
+      if (kBytes < 4 && exists(i)) in_shared<Bytes<kBytes>>(places[i]) = held[i];
+    }
+  }
+}

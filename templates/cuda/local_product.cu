@@ -1,0 +1,147 @@
+// A locally connected layer, or the gradient of its input: at each position, a small product of its
+// own filters with the batch. The weights pass through shared memory once for each tile of images.
+//
+// The gradient is a layer from dy to dx, with the roles of channels and filters swapped. A block's
+// pixels are then a stride apart, so that they all have the same taps: every stride-th one, in
+// reverse.
+//
+// The constants come from src/local2d/cuda/planner.cpp.
+#include "epilogue.cuh"
+#include "local_multiply.cuh"
+
+constexpr u32 kFilterBytes = kPaddedDepth * kFilterRowBytes;  // Of one position.
+constexpr u32 kStageBytes = Inputs::kBytes + kPositions * kFilterBytes;
+constexpr Index kOutputStep = kBackward ? kStrideW : 1;
+
+struct Block {
+  DEVICE explicit Block(u32 number) {
+    filter = take_digit(number, kFilterTiles) * kTileK;
+    image = take_digit(number, kImageTiles) * kTileN;
+    w = take_digit(number, kPhases);
+    w += take_digit(number, kColumnTiles) * kPositions * kOutputStep;
+    h = take_digit(number, Y::kHeight);
+    group = number;
+    if constexpr (kBackward) {
+      top = Index(Count(h + kPadTop) / kStrideH) - (kTapsH - 1);
+      left = Index(Count(w + kPadLeft) / kStrideW) - (kTapsW - 1);
+      first_r = Index(Count(h + kPadTop) % kStrideH) + (kTapsH - 1) * kStrideH;
+      first_s = Index(Count(w + kPadLeft) % kStrideW) + (kTapsW - 1) * kStrideW;
+    } else {
+      top = h * kStrideH - kPadTop;
+      left = w * kStrideW - kPadLeft;
+    }
+  }
+
+  // Where the stride does not divide the kernel, some pixels have one tap fewer.
+  DEVICE bool lacks(Spot tap) const {
+    return kBackward && ((kKernelH % kStrideH != 0 && tap.i == 0 && first_r >= kKernelH) ||
+                         (kKernelW % kStrideW != 0 && tap.j == 0 && first_s >= kKernelW));
+  }
+
+  Index group, filter, image, h, w;  // Of its first output.
+  Index top, left;                   // Of that output's window.
+  Index first_r, first_s;            // The gradient's first tap.
+};
+
+// Units follow the weights' memory: filters first, or for the gradient what are now channels.
+DEVICE void load_filters(const Operands& op, const Block& block, Spot chunk, u32 to) {
+  constexpr u32 kVectors = kTileK / kAccess;
+  copy_to_shared<kAccess * kElementBytes, kPositions * kDepth * kVectors, kThreads>([&](u32 unit) {
+    u32 depth = kBackward ? take_digit(unit, kChunkC) * kChunkTaps : 0;
+    const u32 filter = take_digit(unit, kVectors) * kAccess;
+    depth += take_digit(unit, kBackward ? kChunkTaps : kDepth);
+    const Index position = unit;
+    const Spot spot = chunk + depth;
+    const Index k = block.filter + Index(filter);
+    const Index h = kBackward ? block.top + spot.i : block.h;
+    const Index w = position + (kBackward ? block.left + spot.j : block.w);
+    const bool valid = (A::kChannels % kChunkC == 0 || spot.c < A::kChannels) &&
+                       (Y::kChannels % kTileK == 0 || k < Y::kChannels) &&
+                       (kBackward ? Count(h) < kOutH && Count(w) < kOutW && !block.lacks(spot)
+                                  : kOutW % kPositions == 0 || w < kOutW);
+    const Index offset =
+        kBackward ? weight_offset(block.group, h, w, k, block.first_r - spot.i * kStrideH,
+                                  block.first_s - spot.j * kStrideW, spot.c)
+        : kChunkTaps == kTapsH * kTapsW && !kFlip
+            ? weight_offset(block.group, h, w, chunk.c, 0, depth, k)
+            : weight_offset(block.group, h, w, spot.c, spot.i, spot.j, k);
+    return Transfer{
+        u32(to + position * kFilterBytes + depth * kFilterRowBytes + filter * kElementBytes),
+        op.b + offset, valid};
+  });
+}
+
+DEVICE void clear_padded_depth() {
+  constexpr u32 kWords = (kPaddedDepth - kDepth) * kFilterRowBytes / 4;
+#pragma unroll 1
+  for (u32 first = 0; first < kWords; first += 32 * kWarpsD) {
+    const u32 word = first + share_of_warp() * 32 + threadIdx.x % 32;
+#pragma unroll
+    for (u32 stage = 0; stage < kStages && word < kWords; ++stage) {
+      in_shared<u32>(shared_memory() + stage * kStageBytes + Inputs::kBytes +
+                     position_of_warp() * kFilterBytes + kDepth * kFilterRowBytes + word * 4) = 0;
+    }
+  }
+}
+
+// The sums meet in shared memory, where the warps' shares are added in order, and leave with the
+// positions as neighbours. The odd pitches spread both sides over the banks.
+DEVICE void finish(const Operands& op, const Block& block, Sums& sums) {
+  constexpr u32 kPerFilter = kTileN | 1;
+  constexpr u32 kPerWarp = kTileK * kPerFilter | 1;
+  static_assert(kPerWarp * 4 * kPositions * kWarpsD <= kSharedBytes);
+  const auto sum_at = [](u32 warp, u32 filter, u32 image) -> float& {
+    return in_shared<float>(shared_memory() + (warp * kPerWarp + filter * kPerFilter + image) * 4);
+  };
+  __syncthreads();
+  sums.for_each(
+      [&](u32 filter, u32 image, float sum) { sum_at(threadIdx.x / 32, filter, image) = sum; });
+  __syncthreads();
+
+  const Quantizer unused(op.quantization);
+  constexpr u32 kOutputs = kPositions * kTileK * kTileN;
+#pragma unroll 4
+  for (u32 first = 0; first < kOutputs; first += kThreads) {
+    u32 image = first + threadIdx.x;
+    const u32 position = take_digit(image, kPositions);
+    const u32 filter = take_digit(image, kTileK);
+    const Index n = block.image + Index(image);
+    const Index k = block.filter + Index(filter);
+    const Index w = block.w + Index(position) * kOutputStep;
+    if (image >= kTileN || n >= kImages || k >= Y::kChannels || w >= Y::kWidth) continue;
+    const Index channel = block.group * Y::kChannels + k;
+    const Channel constants = FetchedChannel(op, channel).arrived(op);
+    const Outputs<1> output(op, n * Y::kStrideN + block.h * Y::kStrideH + w * Y::kStrideW, channel,
+                            1);
+    float sum = 0;
+#pragma unroll
+    for (u32 share = 0; share < kWarpsD; ++share)
+      sum += sum_at(share * kPositions + position, filter, image);
+    output.store(op, unused, &sum, &constants);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    shapejit_local_product(const __grid_constant__ Operands op) {
+  __builtin_assume(threadIdx.x < kThreads);
+  const Block block(blockIdx.x);
+  clear_padded_depth();
+  follow_previous_grid();
+  Sums sums;
+  run_steps<kStageBytes>(
+      [&](Index step, u32 stage) {
+        const Spot chunk = Spot::of_chunk(step);
+        load_filters(op, block, chunk, stage + Inputs::kBytes);
+        Inputs::load(stage, op.a + block.group * A::kGroupStride, block.image,
+                     {chunk.c, block.top + chunk.i, block.left + chunk.j});
+      },
+      [&](Index step, u32 stage) {
+        const Spot chunk = Spot::of_chunk(step);
+        sums.add(stage + Inputs::kBytes + position_of_warp() * kFilterBytes, [&](u32 depth) {
+          const bool is_zero =
+              (kPaddedDepth > kDepth && depth >= kDepth) || block.lacks(chunk + depth);
+          return stage + (is_zero ? Inputs::kPixels : pixel_at(depth)) * kPixelBytes;
+        });
+      });
+  finish(op, block, sums);
+}
