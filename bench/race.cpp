@@ -7,7 +7,7 @@
 #include <optional>
 #include <stdexcept>
 
-#include "bench/fma_peak.hpp"
+#include "bench/roofline.hpp"
 
 #include "src/verify/timing.hpp"
 
@@ -129,19 +129,12 @@ Result race(const Runtime& runtime, const Problem& problem,
     tuned = {"shapejit tuned", winner.plan(), 0};
     timers.push_back(checked_timer(trial, winner));
   }
-  const verify::Reference& shapes = trial.reference();
-  double loops_at_peak = 0;
-  if (!rules.target.is_cuda() && shapes.compute && !shapes.is_quantized()) {
-    const FmaLoop loop = make_fma_loop(rules.target);
-    timers.push_back(verify::make_timer(rules.target, {loop.launch}));
-    loops_at_peak =
-        static_cast<double>(shapes.y.count() * shapes.terms_per_output * size_of(shapes.dtype)) /
-        sizeof(float) / loop.products;
-  }
+  const verify::Timer roofline = make_roofline(trial);
+  if (roofline) timers.push_back(roofline);
   const std::vector<double> seconds = verify::median_seconds(timers, rules.rounds);
   for (std::size_t i = 0; i < finishes.size(); ++i) finishes[i].seconds = seconds[i];
   if (tuned) tuned->seconds = seconds[finishes.size()];
-  return {finishes, tuned, loops_at_peak * seconds.back()};
+  return {finishes, tuned, roofline ? seconds.back() : 0};
 }
 
 }  // namespace shapejit::bench

@@ -18,9 +18,7 @@ struct Finish {
 struct Result {
   std::vector<Finish> finishes;  ///< Our default plan first.
   std::optional<Finish> tuned{};
-  /// For floats on the CPU: the time of the direct method's products at one core's FMA peak. Else
-  /// 0.
-  double peak_seconds = 0;
+  double roofline_seconds = 0;  ///< 0 if none is known.
 };
 
 struct RaceRules {

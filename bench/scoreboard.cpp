@@ -7,15 +7,15 @@
 namespace shapejit::bench {
 namespace {
 
-std::string ratio_at_peak(double peer_seconds, double peak_seconds) {
-  return peak_seconds > 0 ? fmt::format("{:.2f}", peer_seconds / peak_seconds) : "-";
+std::string ratio_text(double seconds, double our_seconds) {
+  return seconds > 0 ? fmt::format("{:.2f}", seconds / our_seconds) : "-";
 }
 
 }  // namespace
 
 Scoreboard::Scoreboard(std::string title) : title_(std::move(title)) {
   fmt::print("\n{}\n{:<26} {:>5} {:>10} {:>10} {:>6} {:>8}  default plan | best peer\n", title_,
-             "row", "count", "ours, us", "peer, us", "ratio", "at peak");
+             "row", "count", "ours, us", "peer, us", "ratio", "roofline");
 }
 
 void Scoreboard::add(const ManifestRow& row, const Result& result) {
@@ -27,25 +27,27 @@ void Scoreboard::add(const ManifestRow& row, const Result& result) {
     json["times"][finish.library] = {{"seconds", finish.seconds}, {"way", finish.way}};
   }
   const Finish& ours = finishes.front();
-  fmt::print("{:<26} {:>5} {:>10.5g} ", name, row.count, ours.seconds * 1e6);
   const auto best =
       std::ranges::min_element(finishes.begin() + 1, finishes.end(), {}, &Finish::seconds);
-  if (best == finishes.end()) {
-    fmt::print("{:>10} {:>6} {:>8}  {} | none\n", "-", "-", "-", ours.way);
-    return;
+  const Finish peer = best != finishes.end() ? *best : Finish{"none", "", 0};
+  const double floor = result.roofline_seconds;
+  fmt::print("{:<26} {:>5} {:>10.5g} {:>10.5g} {:>6} {:>8}  {} | {} {}\n", name, row.count,
+             ours.seconds * 1e6, peer.seconds * 1e6, ratio_text(peer.seconds, ours.seconds),
+             ratio_text(floor, ours.seconds), ours.way, peer.library, peer.way);
+  if (peer.seconds > 0) {
+    json["ratio"] = peer.seconds / ours.seconds;
+    default_.add(name, row.count, ours.seconds, peer.seconds);
   }
-  const double ratio = best->seconds / ours.seconds;
-  json["ratio"] = ratio;
-  if (result.peak_seconds > 0) json["peak_seconds"] = result.peak_seconds;
-  fmt::print("{:>10.5g} {:>6.2f} {:>8}  {} | {} {}\n", best->seconds * 1e6, ratio,
-             ratio_at_peak(best->seconds, result.peak_seconds), ours.way, best->library, best->way);
-  default_.add(name, row.count, ours.seconds, best->seconds);
-  at_peak_ += static_cast<double>(row.count) * result.peak_seconds;
+  if (floor > 0) {
+    json["roofline_seconds"] = floor;
+    roofline_.add(name, row.count, ours.seconds, floor);
+  }
   if (const auto& tuned = result.tuned) {
     json["tuned"] = {{"seconds", tuned->seconds}, {"way", tuned->way}};
-    fmt::print("{:>32} {:>10.5g} {:>17.2f} {:>8}  {}\n", "tuned", tuned->seconds * 1e6,
-               best->seconds / tuned->seconds, "", tuned->way);
-    tuned_.add(name, row.count, tuned->seconds, best->seconds);
+    fmt::print("{:>32} {:>10.5g} {:>17} {:>8}  {}\n", "tuned", tuned->seconds * 1e6,
+               ratio_text(peer.seconds, tuned->seconds), ratio_text(floor, tuned->seconds),
+               tuned->way);
+    if (peer.seconds > 0) tuned_.add(name, row.count, tuned->seconds, peer.seconds);
   }
   std::fflush(stdout);
 }
@@ -62,21 +64,21 @@ void Scoreboard::Tally::add(const std::string& name, std::int64_t count, double 
   }
 }
 
-cli::Json Scoreboard::Tally::report(std::string_view label, double peak_seconds) const {
+cli::Json Scoreboard::Tally::report(std::string_view label) const {
   const double geomean = std::exp(log_ratios / rows);
   fmt::print(
-      "{:<32} {:>10.6g} {:>10.6g} {:>6.2f} {:>8}  {} rows; geometric mean {:.2f}; worst {:.2f} "
+      "{:<32} {:>10.6g} {:>10.6g} {:>6.2f}  {} rows; geometric mean {:.2f}; worst {:.2f} "
       "({})\n",
-      label, ours * 1e6, theirs * 1e6, theirs / ours, ratio_at_peak(theirs, peak_seconds), rows,
-      geomean, worst_ratio, worst_name);
+      label, ours * 1e6, theirs * 1e6, theirs / ours, rows, geomean, worst_ratio, worst_name);
   return {
       {"ratio_of_sums", theirs / ours}, {"geometric_mean", geomean}, {"worst_ratio", worst_ratio}};
 }
 
 cli::Json Scoreboard::finish() const {
   cli::Json json = {{"manifest", title_}, {"rows_compared", default_.rows}};
-  if (default_.rows > 0) json.update(default_.report("sum by count", at_peak_));
-  if (tuned_.rows > 0) json["tuned"] = tuned_.report("sum by count, tuned", at_peak_);
+  if (default_.rows > 0) json.update(default_.report("sum by count"));
+  if (tuned_.rows > 0) json["tuned"] = tuned_.report("sum by count, tuned");
+  if (roofline_.rows > 0) json["roofline"] = roofline_.report("sum by count, to the roofline");
   json["rows"] = rows_;
   return json;
 }

@@ -9,7 +9,7 @@
 namespace shapejit::bench {
 
 /// One manifest's results, printed as a table row by row. A ratio is the best peer's time over
-/// ours. "At peak" is the ratio that the direct method would reach at one core's FMA peak.
+/// ours. The roofline column is the least possible time over ours.
 class Scoreboard {
  public:
   explicit Scoreboard(std::string title);
@@ -20,10 +20,10 @@ class Scoreboard {
   cli::Json finish() const;
 
  private:
-  /// The rows that a peer could do, for our default plans or for the tuned ones.
+  /// The rows that have a time to compare with.
   struct Tally {
     void add(const std::string& name, std::int64_t count, double our_seconds, double peer_seconds);
-    cli::Json report(std::string_view label, double peak_seconds) const;
+    cli::Json report(std::string_view label) const;
 
     int rows = 0;
     double ours = 0, theirs = 0, log_ratios = 0;
@@ -34,7 +34,7 @@ class Scoreboard {
   std::string title_;
   cli::Json rows_ = cli::Json::array();
   Tally default_, tuned_;
-  double at_peak_ = 0;
+  Tally roofline_;
 };
 
 }  // namespace shapejit::bench

@@ -72,10 +72,10 @@ DEVICE void load_filters(const Operands& op, const Block& block, Spot chunk, u32
 }
 
 DEVICE void clear_padded_depth() {
-  constexpr u32 kWords = (kPaddedDepth - kDepth) * kFilterRowBytes / 4;
+  constexpr int kWords = (kPaddedDepth - kDepth) * kFilterRowBytes / 4;
 #pragma unroll 1
-  for (u32 first = 0; first < kWords; first += 32 * kWarpsD) {
-    const u32 word = first + share_of_warp() * 32 + threadIdx.x % 32;
+  for (int first = 0; first < kWords; first += 32 * kWarpsD) {
+    const int word = first + share_of_warp() * 32 + threadIdx.x % 32;
 #pragma unroll
     for (u32 stage = 0; stage < kStages && word < kWords; ++stage) {
       in_shared<u32>(shared_memory() + stage * kStageBytes + Inputs::kBytes +
