@@ -10,7 +10,8 @@ namespace shapejit::templates {
 /// Every file of templates/cuda.
 std::span<const EmbeddedFile> cuda_sources();
 
-/// templates/cpu/transpose.cpp as unoptimized LLVM bitcode; one file.
+/// The sources of templates/cpu as unoptimized LLVM bitcode; one file each.
 std::span<const EmbeddedFile> transpose_bitcode();
+std::span<const EmbeddedFile> local2d_bitcode();
 
 }  // namespace shapejit::templates

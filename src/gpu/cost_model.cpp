@@ -6,11 +6,11 @@
 namespace shapejit::gpu {
 namespace {
 
-constexpr double kOverlap = 1.26;
-constexpr double kL2BytesPerCycle = 170;
-constexpr double kPerOutput = 0.0111;
-constexpr double kPerQuantizedOutput = 0.0835;
-constexpr double kPerStore = 0.296;
+constexpr double kOverlap = 1.22;
+constexpr double kL2BytesPerCycle = 313;
+constexpr double kPerOutput = 0.0156;
+constexpr double kPerQuantizedOutput = 0.0765;
+constexpr double kPerStore = 0.216;
 
 }  // namespace
 

@@ -8,14 +8,14 @@ namespace {
 
 constexpr int64_t kMostRows = 16;
 
-constexpr double kStart = 1840;
-constexpr double kBlockLatency = 101;
-constexpr double kBatchLatency = 999;
-constexpr double kPerWarp = 2.63;
-constexpr double kPerLineRead = 1.32;
-constexpr double kPerFmaRow = 6.7;
-constexpr double kFmaFactor = 1.04;
-constexpr double kMemoryFactor = 0.768;
+constexpr double kStart = 1780;
+constexpr double kBlockLatency = 47.2;
+constexpr double kBatchLatency = 912;
+constexpr double kPerWarp = 0.98;
+constexpr double kPerLineRead = 1.39;
+constexpr double kPerFmaRow = 8.9;
+constexpr double kFmaFactor = 0.578;
+constexpr double kMemoryFactor = 0.81;
 
 class SkinnyPlan final : public TemplatePlan {
  public:

@@ -7,32 +7,34 @@ namespace shapejit::gpu {
 namespace {
 
 // For each Method.
-constexpr double kStart[] = {1830, 1300, 1600, 1920, 1290, 2620};
-constexpr double kTileLatency[] = {117, 121, 200, 269, 935, 22.9};
-constexpr double kStepLatency[] = {492, 327, 200, 36.6, 75.8, 34.1};
-constexpr double kLoadLatency[] = {90.6, 417, 400, 391, 675, 601};
-constexpr double kPerStep[] = {5.16, 7.01, 6, 9.01, 2.82, 3.83};
-constexpr double kProductFactor[] = {1.1, 1.21, 0.85, 0.297, 0.555, 0.685};
+constexpr double kStart[] = {1900, 2150, 2090, 1920, 1510, 2240};
+constexpr double kTileLatency[] = {89, 96.8, 43.1, 35, 552, 4.64};
+constexpr double kStepLatency[] = {453, 383, 267, 12.7, 36.5, 8.36};
+constexpr double kLoadLatency[] = {168, 281, 179, 323, 481, 504};
+constexpr double kPerStep[] = {22.7, 10.5, 0.651, 14.4, 1.49, 28.4};
+constexpr double kProductFactor[] = {1.13, 1.26, 0.863, 0.259, 0.644, 0.622};
 /// The share of a step's product that one block cannot hide behind its own loads.
-constexpr double kExposed[] = {0.385, 0.192, 0.3, 0.896, 0.515, 0.205};
-constexpr double kPerAccumulator[] = {39.8, 80.3, 20, 8.19, 8.29, 0.637};
-constexpr double kMemoryFactor[] = {0.442, 0.364, 0.5, 0.561, 0.719, 0.77};
+constexpr double kExposed[] = {0.324, 0.292, 0.303, 0.901, 0.468, 0.36};
+constexpr double kPerAccumulator[] = {32.2, 33, 32.3, 11.1, 10.5, 0.11};
+constexpr double kMemoryFactor[] = {0.513, 0.375, 0.511, 0.559, 0.666, 0.766};
 
-constexpr double kLoadOverlap = 1.19;
-constexpr double kPerFmaLoad = 0.177;
-constexpr double kPerWidenedLine = 0.1;
-constexpr double kPerMmaLoad = 1.9;
-constexpr double kGatherBytesPerCycle = 199;
-constexpr double kBulkBytesPerCycle = 999;
-constexpr double kNarrowAccessFactor = 1.84;
-constexpr double kElementAccessFactor = 0.747;
-constexpr double kBoundsCheckFactor = 2.21;
-constexpr double kWindowsFactor = 3.51;
-constexpr double kClusterLatency = 270;
-constexpr double kPerClusterBlock = 151;
-constexpr double kPerPartialSum = 0.255;
-constexpr double kPerShuffledOutput = 0.0409;
-constexpr double kQuantizedLatencyFactor = 1.32;
+constexpr double kLoadOverlap = 1.84;
+constexpr double kPerFmaLoad = 0.188;
+constexpr double kPerWidenedLine = 0.00978;
+constexpr double kPerMmaLoad = 2.41;
+constexpr double kGatherBytesPerCycle = 91.2;
+constexpr double kBulkBytesPerCycle = 214;
+constexpr double kNarrowAccessFactor = 0.897;
+constexpr double kElementAccessFactor = 0.736;
+constexpr double kBoundsCheckFactor = 1.63;
+constexpr double kWindowsFactor = 1.4;
+constexpr double kClusterLatency = 401;
+constexpr double kPerClusterBlock = 119;
+constexpr double kPerPartialSum = 0.227;
+constexpr double kPerShuffledOutput = 0.0455;
+constexpr double kPerNarrowStore = 4.73;
+constexpr double kPerEpilogueOutput = 0.407;
+constexpr double kQuantizedLatencyFactor = 0.693;
 
 double product_cycles(const Product& product, const Tiling& tiling) {
   const double rows = real(tiling.tile_m);
@@ -95,7 +97,7 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
   const double step =
       kLoadLatency[method] / real(lookahead) + kStepLatency[method] + kExposed[method] * alone;
   const double epilogue = kPerAccumulator[method] * outputs / real(tiling.threads()) *
-                          (product.arithmetic.is_quantized() ? kQuantizedLatencyFactor : 1);
+                          (product.arithmetic.is_quantized() ? kQuantizedLatencyFactor : 1) + kPerNarrowStore * outputs / real(tiling.threads()) * (product.out_access() < 8 ? 1 / real(product.out_access()) : 0) + kPerEpilogueOutput * outputs * per_output;
   const int64_t lines = std::min(tiling.tile_m, product.a.rows()) + tiling.tile_n;
   return {
       .tiles = tiling.tiles * tiling.split,

@@ -1,26 +1,39 @@
 // The contract between transpose.cpp and its planner.
 #pragma once
 
-#include <cstdint>
+#include "templates/cpu/axis.hpp"
 
 namespace shapejit {
 
-/// A loop nest that copies x to y. Strides count elements.
-///
-/// Two axes make up a tile: `along`, on which y's stride is smallest, and `across`, on which x's
-/// is. If that is the same axis, `across` is the next one of y. A work item is one tile at one
-/// index of the outer axes; tiles along y count fastest.
+/// Copies x to y, one tile to a work item. Lists of axes have the innermost first.
 struct TransposeNest {
-  static constexpr int kMostOuterAxes = 16;
+  static constexpr int kMostAxes = 16;
+  /// A streamed tile passes through the stack, and stays in L1.
+  static constexpr int kBufferBytes = 32 << 10;
 
-  struct Axis {
-    std::int64_t extent = 1, x_stride = 0, y_stride = 0;
+  struct Loops {
+    std::int64_t rank = 0, count = 1;
+    MovedAxis axes[kMostAxes];
   };
 
-  Axis along, across;
-  std::int64_t tile_along = 1, tile_across = 1;
-  std::int64_t outer_rank = 0;
-  Axis outer[kMostOuterAxes];  ///< Innermost first.
+  /// One side of a tile, as runs of neighbouring elements.
+  struct Runs {
+    std::int64_t length = 1;
+    Loops starts;
+  };
+
+  /// The whole axes, and a tile's length on each. The last tile overlaps its neighbour.
+  Loops whole;
+  std::int64_t tile[kMostAxes] = {};
+
+  /// A tile is planes of these two axes, as plane.hpp takes them. If it is streamed, their y is the
+  /// buffer.
+  MovedAxis along, across;
+  std::int64_t padding = 0;
+  Loops planes;
+
+  std::int64_t streamed = 0;
+  Runs x_runs, y_runs;
 };
 
 /// Runs the items from `begin` to `end`. The entry point for N-byte elements is transpose_N.

@@ -13,7 +13,7 @@ DEVICE Value& in_shared(u32 address) {
   return *static_cast<Value*>(__cvta_shared_to_generic(address));
 }
 
-// Copies kCount runs of kBytes to shared memory, shared out among a block's threads. locate(i)
+// Copies kCount runs of kBytes to shared memory, shared out among kThreads threads. locate(i)
 // gives run i's Transfer. Runs too short for cp.async go through registers, some at a time.
 struct Transfer {
   u32 to;
@@ -22,7 +22,7 @@ struct Transfer {
 };
 
 template <int kBytes, u32 kCount, u32 kThreads, class Locate>
-DEVICE void copy_to_shared(const Locate& locate) {
+DEVICE void copy_to_shared(u32 thread, const Locate& locate) {
   constexpr u32 kPasses = ceil_div(kCount, kThreads);
   constexpr u32 kBatch = ceil_div(kPasses, ceil_div(kPasses, 16));
 #pragma unroll 1
@@ -31,12 +31,12 @@ DEVICE void copy_to_shared(const Locate& locate) {
     u32 places[kBatch];
     const auto exists = [&](u32 i) {
       return (kPasses == kBatch && (i + 1) * kThreads <= kCount) ||
-             (first + i) * kThreads + threadIdx.x < kCount;
+             (first + i) * kThreads + thread < kCount;
     };
 #pragma unroll
     for (u32 i = 0; i < kBatch; ++i) {
       if (!exists(i)) continue;
-      const Transfer run = locate((first + i) * kThreads + threadIdx.x);
+      const Transfer run = locate((first + i) * kThreads + thread);
       places[i] = run.to;
       if constexpr (kBytes >= 4) {
         copy_async<kBytes>(run.to, run.from, run.valid);

@@ -105,7 +105,8 @@ DEVICE void add_channel(Sum (&sums)[kTileH][kTileW][kLanes], const Operands& op,
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
+// With no count of blocks, ptxas saves registers by moving each load down to its use.
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     shapejit_channelwise(const __grid_constant__ Operands op) {
   const Count number = Count(blockIdx.x) * kThreads + threadIdx.x;
   if (kWork % kThreads != 0 && number >= kWork) return;

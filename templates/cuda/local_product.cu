@@ -46,29 +46,30 @@ struct Block {
 // Units follow the weights' memory: filters first, or for the gradient what are now channels.
 DEVICE void load_filters(const Operands& op, const Block& block, Spot chunk, u32 to) {
   constexpr u32 kVectors = kTileK / kAccess;
-  copy_to_shared<kAccess * kElementBytes, kPositions * kDepth * kVectors, kThreads>([&](u32 unit) {
-    u32 depth = kBackward ? take_digit(unit, kChunkC) * kChunkTaps : 0;
-    const u32 filter = take_digit(unit, kVectors) * kAccess;
-    depth += take_digit(unit, kBackward ? kChunkTaps : kDepth);
-    const Index position = unit;
-    const Spot spot = chunk + depth;
-    const Index k = block.filter + Index(filter);
-    const Index h = kBackward ? block.top + spot.i : block.h;
-    const Index w = position + (kBackward ? block.left + spot.j : block.w);
-    const bool valid = (A::kChannels % kChunkC == 0 || spot.c < A::kChannels) &&
-                       (Y::kChannels % kTileK == 0 || k < Y::kChannels) &&
-                       (kBackward ? Count(h) < kOutH && Count(w) < kOutW && !block.lacks(spot)
-                                  : kOutW % kPositions == 0 || w < kOutW);
-    const Index offset =
-        kBackward ? weight_offset(block.group, h, w, k, block.first_r - spot.i * kStrideH,
-                                  block.first_s - spot.j * kStrideW, spot.c)
-        : kChunkTaps == kTapsH * kTapsW && !kFlip
-            ? weight_offset(block.group, h, w, chunk.c, 0, depth, k)
-            : weight_offset(block.group, h, w, spot.c, spot.i, spot.j, k);
-    return Transfer{
-        u32(to + position * kFilterBytes + depth * kFilterRowBytes + filter * kElementBytes),
-        op.b + offset, valid};
-  });
+  copy_to_shared<kAccess * kElementBytes, kPositions * kDepth * kVectors, kLoaders>(
+      loader(), [&](u32 unit) {
+        u32 depth = kBackward ? take_digit(unit, kChunkC) * kChunkTaps : 0;
+        const u32 filter = take_digit(unit, kVectors) * kAccess;
+        depth += take_digit(unit, kBackward ? kChunkTaps : kDepth);
+        const Index position = unit;
+        const Spot spot = chunk + depth;
+        const Index k = block.filter + Index(filter);
+        const Index h = kBackward ? block.top + spot.i : block.h;
+        const Index w = position + (kBackward ? block.left + spot.j : block.w);
+        const bool valid = (A::kChannels % kChunkC == 0 || spot.c < A::kChannels) &&
+                           (Y::kChannels % kTileK == 0 || k < Y::kChannels) &&
+                           (kBackward ? Count(h) < kOutH && Count(w) < kOutW && !block.lacks(spot)
+                                      : kOutW % kPositions == 0 || w < kOutW);
+        const Index offset =
+            kBackward ? weight_offset(block.group, h, w, k, block.first_r - spot.i * kStrideH,
+                                      block.first_s - spot.j * kStrideW, spot.c)
+            : kChunkTaps == kTapsH * kTapsW && !kFlip
+                ? weight_offset(block.group, h, w, chunk.c, 0, depth, k)
+                : weight_offset(block.group, h, w, spot.c, spot.i, spot.j, k);
+        return Transfer{
+            u32(to + position * kFilterBytes + depth * kFilterRowBytes + filter * kElementBytes),
+            op.b + offset, valid};
+      });
 }
 
 DEVICE void clear_padded_depth() {
@@ -93,10 +94,10 @@ DEVICE void finish(const Operands& op, const Block& block, Sums& sums) {
   const auto sum_at = [](u32 warp, u32 filter, u32 image) -> float& {
     return in_shared<float>(shared_memory() + (warp * kPerWarp + filter * kPerFilter + image) * 4);
   };
-  __syncthreads();
+  sync_first_threads<kThreads>();
   sums.for_each(
       [&](u32 filter, u32 image, float sum) { sum_at(threadIdx.x / 32, filter, image) = sum; });
-  __syncthreads();
+  sync_first_threads<kThreads>();
 
   const Quantizer unused(op.quantization);
   constexpr u32 kOutputs = kPositions * kTileK * kTileN;
@@ -121,14 +122,14 @@ DEVICE void finish(const Operands& op, const Block& block, Sums& sums) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+extern "C" __global__ void __launch_bounds__(kLaunchedThreads, kBlocksPerSm)
     shapejit_local_product(const __grid_constant__ Operands op) {
-  __builtin_assume(threadIdx.x < kThreads);
+  __builtin_assume(threadIdx.x < kLaunchedThreads);
   const Block block(blockIdx.x);
-  clear_padded_depth();
+  if (threadIdx.x < kThreads) clear_padded_depth();
   follow_previous_grid();
   Sums sums;
-  run_steps<kStageBytes>(
+  const bool has_sums = run_steps<kStageBytes>(
       [&](Index step, u32 stage) {
         const Spot chunk = Spot::of_chunk(step);
         load_filters(op, block, chunk, stage + Inputs::kBytes);
@@ -143,5 +144,5 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
           return stage + (is_zero ? Inputs::kPixels : pixel_at(depth)) * kPixelBytes;
         });
       });
-  finish(op, block, sums);
+  if (has_sums) finish(op, block, sums);
 }

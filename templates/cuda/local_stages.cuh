@@ -10,9 +10,16 @@
 #include "operands.cuh"
 
 constexpr int kThreads = 32 * kPositions * kWarpsD;
+// With kLoaderWarps, those load and the others only multiply. Else all the threads do both in turn.
+constexpr int kLaunchedThreads = kThreads + 32 * kLoaderWarps;
+constexpr int kLoaders = kLoaderWarps > 0 ? 32 * kLoaderWarps : kThreads;
 constexpr u32 kChunkTaps = kChunkH * kChunkW;
 constexpr u32 kDepth = kChunkC * kChunkTaps;
 constexpr u32 kPatchW = (kPositions - 1) * kPatchStep + kChunkW;
+
+DEVICE u32 loader() {
+  return threadIdx.x - (kLaunchedThreads - kLoaders);
+}
 
 DEVICE u32 position_of_warp() {
   return threadIdx.x / 32 % kPositions;
@@ -61,8 +68,8 @@ struct Patch {
     constexpr u32 kUnits = ceil_div(kPixels + 1, 8) * 8 * kImageLanes;
     constexpr int kUnroll = kElementBytes < 4 ? ceil_div(8, kEach) : 1;
 #pragma unroll kUnroll
-    for (u32 first = 0; first < kUnits; first += kThreads) {
-      const u32 unit = first + threadIdx.x;
+    for (u32 first = 0; first < kUnits; first += kLoaders) {
+      const u32 unit = first + loader();
       const u32 pixel = unit / (8 * kImageLanes) * 8 + unit % 8;
       if (pixel > kPixels) continue;
       const u32 image = unit / 8 % kImageLanes;
@@ -113,21 +120,27 @@ DEVICE void read_floats(float* values, u32 from) {
   }
 }
 
-// Loads run ahead of the products through a ring of stages, with one barrier to a step.
+// Loads run ahead of the products through a ring of stages, with one barrier to a step. Returns
+// false to a warp that only loads.
 template <u32 kStageBytes, class Load, class Multiply>
-DEVICE void run_steps(const Load& load, const Multiply& multiply) {
+DEVICE bool run_steps(const Load& load, const Multiply& multiply) {
   constexpr int kLookahead = kStages >= kSteps ? kStages : kStages - 1;
   static_assert(kLookahead >= 1 && kStages * kStageBytes <= kSharedBytes);
   const auto stage = [](Count step) { return shared_memory() + u32(step % kStages) * kStageBytes; };
+  const auto run = [&](bool loads, bool multiplies) {
 #pragma unroll 1
-  for (Index step = -kLookahead; step < kSteps; ++step) {
-    if (step >= 0) {
-      wait_for_copies<kLookahead - 1>();
-      __syncthreads();
+    for (Index step = loads ? -kLookahead : 0; step < kSteps; ++step) {
+      if (step >= 0) {
+        if (loads) wait_for_copies<kLookahead - 1>();
+        sync_all_threads();
+      }
+      if (loads && step + kLookahead < kSteps) load(step + kLookahead, stage(step + kLookahead));
+      if (loads) commit_copies();
+      if (multiplies && step >= 0) multiply(step, stage(step));
     }
-    if (step + kLookahead < kSteps) load(step + kLookahead, stage(step + kLookahead));
-    commit_copies();
-    if (step >= 0) multiply(step, stage(step));
-  }
-  let_next_grid_start();
+    let_next_grid_start();
+    return multiplies;
+  };
+  if constexpr (kLoaderWarps == 0) return run(true, true);
+  return threadIdx.x >= kThreads ? run(true, false) : run(false, true);
 }

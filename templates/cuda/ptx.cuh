@@ -64,6 +64,11 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kGroupsLeft) : "memory");
 }
 
+// Unlike __syncthreads, warps may reach it at different places in the code.
+DEVICE void sync_all_threads() {
+  asm volatile("bar.sync 0;" ::: "memory");
+}
+
 // A barrier among the block's first kCount threads.
 template <int kCount>
 DEVICE void sync_first_threads() {

@@ -46,7 +46,7 @@ DEVICE u32 place_of(u32 element) {
 }
 
 DEVICE void stage(const Element* x) {
-  copy_to_shared<kLoadCount * kElementBytes, kLoads, kThreads>([&](u32 load) {
+  copy_to_shared<kLoadCount * kElementBytes, kLoads, kThreads>(threadIdx.x, [&](u32 load) {
     return Transfer{place_of(load * kLoadCount), x + walk(load, LoadExtents{}, LoadStrides{})};
   });
   commit_copies();

@@ -12,18 +12,18 @@ using gpu::View;
 
 constexpr int64_t kThreads = 128;
 
-constexpr double kStart = 2370;
-constexpr double kBlockLatency = 61.6;
-constexpr double kLoadLatency = 113;
-constexpr double kPerInstruction = 0.996;
-constexpr double kPerThread = 25;
-constexpr double kPerLoad = 4.96;
-constexpr double kPerLoadedByte = 1.53;
-constexpr double kIntegerFactor = 4.73;
-constexpr double kIssueFactor = 0.476;
-constexpr double kOutputFactor = 0.106;
+constexpr double kStart = 1910;
+constexpr double kBlockLatency = 5.51;
+constexpr double kLoadLatency = 428;
+constexpr double kPerInstruction = 0.888;
+constexpr double kPerThread = 2.8;
+constexpr double kPerLoad = 1.07;
+constexpr double kPerLoadedByte = 0.528;
+constexpr double kIntegerFactor = 2.72;
+constexpr double kIssueFactor = 0.948;
+constexpr double kOutputFactor = 0.0738;
 constexpr double kRereadShare = 0.3;
-constexpr double kMemoryFactor = 0.878;
+constexpr double kMemoryFactor = 0.816;
 
 bool is_depthwise(const Product& product) {
   return product.b.extents.c == 1 && product.y.extents.c == 1;
@@ -89,6 +89,12 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
   }
   bool is_unrolled() const { return unrolled_registers() <= 220; }
 
+  int64_t resident() const {
+    const double registers = is_unrolled() ? 28 + unrolled_registers() : real(80 + 2 * sums());
+    return product().gpu.resident_blocks(
+        kThreads, std::min<int64_t>(static_cast<int64_t>(registers), 255), 0);
+  }
+
   std::string_view template_name() const override { return "channelwise"; }
 
   gpu::WeightOrder weight_order() const override {
@@ -125,6 +131,7 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
         .index("kTilesW", tiles().w)
         .index("kWork", work())
         .number("kThreads", kThreads)
+        .number("kBlocksPerSm", std::min(resident(), ceil_div(blocks(), whole.gpu.multiprocessors)))
         .flag("kUnrolled", is_unrolled());
   }
 
@@ -145,9 +152,9 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
         kPerThread + channels * (fmas + (size < 4 ? values : 0) + kPerLoad * (pixels + taps) +
                                  kPerLoadedByte * values * size);
     const int64_t access = std::min(lanes_, access_across_groups(whole, whole.y));
-    const double registers = is_unrolled() ? 24 + 0.8 * unrolled_registers() : real(48 + sums());
+
     return {.tiles = blocks(),
-            .resident = whole.gpu.resident_blocks(kThreads, static_cast<int64_t>(registers), 0),
+            .resident = resident(),
             .start = kStart,
             .busy = kThreads * (kIssueFactor * instructions / whole.gpu.fmas_per_cycle +
                                 kOutputFactor * real(sums()) * cycles_per_output(whole, access)),

@@ -12,19 +12,19 @@ using gpu::Product;
 /// Beyond this, a pixel fills most of an implicit GEMM's step.
 constexpr int64_t kMostGroupBytes = 64;
 
-constexpr double kStart = 1750;
-constexpr double kPerFilterByte = 0.00513;
-constexpr double kTileLatency = 686;
-constexpr double kElementsLatency = 218;
-constexpr double kProductLatency = 30.7;
-constexpr double kMmaLatency = 3.15;
-constexpr double kOutputLatency = 14.8;
-constexpr double kMmaFactor = 0.263;
-constexpr double kPerSharedLoad = 1.05;
-constexpr double kPerAsyncUnit = 0.264;
-constexpr double kPerElement = 0.18;
-constexpr double kOutputFactor = 0.823;
-constexpr double kMemoryFactor = 0.563;
+constexpr double kStart = 1940;
+constexpr double kPerFilterByte = 0.00375;
+constexpr double kTileLatency = 143;
+constexpr double kElementsLatency = 72.4;
+constexpr double kProductLatency = 62.3;
+constexpr double kMmaLatency = 0.369;
+constexpr double kOutputLatency = 28.4;
+constexpr double kMmaFactor = 0.0381;
+constexpr double kPerSharedLoad = 1.3;
+constexpr double kPerAsyncUnit = 0.339;
+constexpr double kPerElement = 0.515;
+constexpr double kOutputFactor = 0.887;
+constexpr double kMemoryFactor = 0.518;
 
 /// How the filters are packed, which all the plans of a layer share.
 struct Filters {

@@ -63,7 +63,7 @@ class LocalPlan final : public gpu::TemplatePlan {
   }
   gpu::Demand demand() const override { return demand_of(tiling_, access(), product().gpu); }
   cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {
-    return {tiling_.blocks(), tiling_.threads(), tiling_.shared_bytes()};
+    return {tiling_.blocks(), tiling_.launched_threads(), tiling_.shared_bytes()};
   }
 
   cuda::Prelude prelude() const override {
@@ -95,6 +95,7 @@ class LocalPlan final : public gpu::TemplatePlan {
         .number("kTileK", tiling_.tile_k)
         .number("kPositions", tiling_.positions)
         .number("kWarpsD", tiling_.warps_d)
+        .number("kLoaderWarps", tiling_.loader_warps)
         .number("kChunkC", tiling_.chunk_c)
         .number("kChunkH", tiling_.chunk_taps.h)
         .number("kChunkW", tiling_.chunk_taps.w)

@@ -49,14 +49,15 @@ void fit_chunk(Tiling& tiling, int64_t budget) {
 
 void add_chunks(const Tiling& shape, const gpu::Architecture& gpu, std::vector<Tiling>& tilings) {
   std::string last;
-  for (const auto& [kilobytes, stages] : {std::pair{12, 4}, {24, 3}, {48, 2}, {100, 2}}) {
+  for (const auto& [kilobytes, stages] :
+       {std::pair{8, 4}, {14, 4}, {14, 2}, {22, 3}, {34, 3}, {50, 2}, {100, 2}}) {
     Tiling tiling = shape;
     fit_chunk(tiling, int64_t{kilobytes} << 10);
     tiling.stages = std::clamp<int64_t>(tiling.steps(), 1, stages);
     tiling.resident =
-        gpu.resident_blocks(tiling.threads(), tiling.registers(), tiling.shared_bytes());
-    if (tiling.resident > 0 && tiling.blocks() <= kMaxExtent &&
-        std::exchange(last, tiling.name()) != tiling.name()) {
+        gpu.resident_blocks(tiling.launched_threads(), tiling.registers(), tiling.shared_bytes());
+    if (tiling.resident > 0 && (tiling.loader_warps == 0 || tiling.steps() > 2) &&
+        tiling.blocks() <= kMaxExtent && std::exchange(last, tiling.name()) != tiling.name()) {
       tilings.push_back(tiling);
     }
   }
@@ -68,7 +69,11 @@ void add_warps(Tiling tiling, const gpu::Architecture& gpu, std::vector<Tiling>&
        std::set{int64_t{1}, even_part(columns, 2), even_part(columns, 4), even_part(columns, 8)}) {
     tiling.positions = positions;
     for (tiling.warps_d = 1; tiling.threads() <= 512; tiling.warps_d *= 2) {
-      if (tiling.threads() >= 128) add_chunks(tiling, gpu, tilings);
+      tiling.loader_warps = 0;
+      if (tiling.threads() >= 96) add_chunks(tiling, gpu, tilings);
+      // With few images, there is little to multiply while loading.
+      tiling.loader_warps = tiling.threads() > 128 ? 4 : 2;
+      if (tiling.threads() >= 64 && tiling.tile_n >= 16) add_chunks(tiling, gpu, tilings);
     }
   }
 }
@@ -98,7 +103,8 @@ Work::Work(const Geometry& geometry)
 }
 
 int64_t Tiling::padded_depth() const {
-  if (work.pass == Pass::backward_weights) return round_up(depth(), row_step(*this));
+  if (work.pass == Pass::backward_weights)
+    return round_up(depth(), row_step(*this) * (tensor_cores ? 2 : 1));
   const int64_t at_once = tensor_cores ? 32 / work.element_bytes
                                        : 128 * std::min<int64_t>(tile_n, 8) / (tile_k * tile_n);
   return round_up(depth(), at_once * warps_d);
@@ -140,31 +146,34 @@ int64_t Tiling::blocks() const {
 }
 
 int64_t Tiling::registers() const {
-  if (work.pass == Pass::backward_weights) return 56 + 6 * padded_depth() / row_step(*this);
+  if (work.pass == Pass::backward_weights)
+    return 56 + (tensor_cores ? 10 : 6) * padded_depth() / row_step(*this);
   const int64_t sums = tensor_cores ? tile_n * tile_k / 32 * (work.element_bytes / 2)
                                     : 4 * std::min<int64_t>(tile_n, 8);
-  return 64 + sums * 3 / 2;
+  return 64 + sums * (tensor_cores ? 7 : 6) / 4;
 }
 
 std::string Tiling::name() const {
-  return fmt::format("{} tile={}x{}x{} warps={} chunk={}x{}x{} stages={}",
+  return fmt::format("{} tile={}x{}x{} warps={}{} chunk={}x{}x{} stages={}",
                      !tensor_cores             ? "fma"
                      : work.element_bytes == 4 ? "mma64"
                                                : "mma",
-                     positions, tile_n, tile_k, positions * warps_d, chunk_c, chunk_taps.h,
-                     chunk_taps.w, stages);
+                     positions, tile_n, tile_k, positions * warps_d,
+                     loader_warps > 0 ? fmt::format("+{}", loader_warps) : "", chunk_c,
+                     chunk_taps.h, chunk_taps.w, stages);
 }
 
 std::vector<Tiling> candidate_tilings(const Work& work, const gpu::Architecture& gpu) {
   const bool of_weights = work.pass == Pass::backward_weights;
-  const bool has_tensor_cores = !of_weights && (work.element_bytes == 2 || gpu.has_fast_f64);
+  const bool has_tensor_cores = work.element_bytes == 2 || gpu.has_fast_f64;
   std::vector<Tiling> tilings;
   for (const bool tensor_cores : {false, true}) {
     if (tensor_cores && !has_tensor_cores) break;
     for (const int64_t tile_n :
          tile_sides(work.images, tensor_cores ? 8 : 1, of_weights ? 32 : 64)) {
       for (const int64_t tile_k :
-           tile_sides(work.filters, tensor_cores ? 16 : 16 / work.element_bytes, 64)) {
+           tile_sides(work.filters, tensor_cores ? 16 : 16 / work.element_bytes,
+                      of_weights && tensor_cores ? 16 : 64)) {
         // A warp's sums must fit its registers.
         if (of_weights || tile_n * tile_k <= 1024)
           add_warps({work, tensor_cores, tile_n, tile_k}, gpu, tilings);

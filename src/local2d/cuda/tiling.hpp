@@ -24,6 +24,7 @@ struct Work {
 
 struct Tiling {
   int64_t threads() const { return 32 * positions * warps_d; }
+  int64_t launched_threads() const { return threads() + 32 * loader_warps; }
   int64_t depth() const { return chunk_c * chunk_taps.h * chunk_taps.w; }
   int64_t padded_depth() const;
   int64_t patch_pixels() const;
@@ -46,6 +47,7 @@ struct Tiling {
   int64_t tile_n, tile_k;
   int64_t positions = 1;
   int64_t warps_d = 1;  ///< Warps that share a position's chunk.
+  int64_t loader_warps = 0;
   int64_t chunk_c = 1;
   Size2d chunk_taps = 1;
   int64_t stages = 1;

@@ -2,74 +2,70 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <cstdlib>
+#include <set>
 
 #include "jit/orc/linker.hpp"
-#include "jit/orc/specializer.hpp"
 #include "src/cpu/model.hpp"
-#include "src/transpose/moves.hpp"
+#include "src/cpu/specialize.hpp"
+#include "src/transpose/box.hpp"
 #include "src/transpose/planners.hpp"
 #include "templates/cpu/transpose_nest.hpp"
-#include "templates/embedded.hpp"
 
 namespace shapejit::transpose {
 namespace {
 
-/// A tile of x and one of y fit L1 together.
-constexpr int64_t kTileBytes = 16384;
-/// The largest register block of the template.
-constexpr int64_t kLeastTileSide = 16;
+constexpr int64_t kLineBytes = 64;
 
-struct Part {
-  TransposeNest nest;
-  int64_t items;
-  int64_t x_bytes, y_bytes;
-  bool zeros;
-};
-
-/// Removes and returns the axis with the smallest of some stride, or a unit axis if none is left.
-TransposeNest::Axis take_fastest(std::vector<MoveAxis>& axes, int64_t MoveAxis::* stride) {
-  if (axes.empty()) return {};
-  const auto fastest = std::ranges::min_element(axes, {}, [&](const MoveAxis& axis) {
-    return axis.*stride == 0 ? INT64_MAX : std::abs(axis.*stride);
-  });
-  const TransposeNest::Axis taken{fastest->extent, fastest->x_stride, fastest->y_stride};
-  axes.erase(fastest);
-  return taken;
+void append(TransposeNest::Loops& loops, const MovedAxis& axis) {
+  if (axis.extent == 1) return;
+  loops.axes[loops.rank++] = axis;
+  loops.count *= axis.extent;
 }
 
-Part arrange(Move move, int64_t element_bytes, bool zeros) {
-  TransposeNest nest;
-  nest.along = take_fastest(move.axes, &MoveAxis::y_stride);
-  const bool copies_rows = nest.along.x_stride == 1 || zeros;
-  nest.across = take_fastest(move.axes, copies_rows ? &MoveAxis::y_stride : &MoveAxis::x_stride);
-
-  // Square where both axes are long; where one is short, the other gets its share.
-  const int64_t elements = kTileBytes / element_bytes;
-  const auto side =
-      static_cast<int64_t>(std::uint64_t{1} << (std::bit_width<std::uint64_t>(elements) / 2));
-  const auto fit = [&](int64_t extent, int64_t other_side) {
-    return std::min(extent, round_up(ceil_div(elements, other_side), kLeastTileSide));
-  };
-  nest.tile_along = fit(nest.along.extent, copies_rows ? 1 : std::min(nest.across.extent, side));
-  nest.tile_across = fit(nest.across.extent, nest.tile_along);
-
-  int64_t items = nest.along.extent / nest.tile_along * (nest.across.extent / nest.tile_across);
-  while (!move.axes.empty()) {
-    nest.outer[nest.outer_rank] = take_fastest(move.axes, &MoveAxis::y_stride);
-    items *= nest.outer[nest.outer_rank++].extent;
+TransposeNest::Runs runs_of(const Box& box, Side side) {
+  TransposeNest::Runs runs{box.run(side), {}};
+  for (std::size_t rank = box.axes_of_run(side); rank < box.axes.size(); ++rank) {
+    const BoxAxis& axis = box.axes[box.order(side)[rank]];
+    append(runs.starts, {axis.tile, axis.x_stride, axis.y_stride});
   }
-  return {nest, items, move.x_offset * element_bytes, move.y_offset * element_bytes, zeros};
+  return runs;
+}
+
+TransposeNest nest_of(const Box& box, bool streamed, int order) {
+  TransposeNest nest;
+  for (const std::size_t i : box.order(order ? Side::x : Side::y)) {
+    const BoxAxis& axis = box.axes[i];
+    if (axis.tiles() == 1) continue;
+    nest.tile[nest.whole.rank] = axis.tile;
+    nest.whole.axes[nest.whole.rank++] = {axis.extent, axis.x_stride, axis.y_stride};
+  }
+  const std::size_t across = std::max<std::size_t>(box.order(Side::x).front(), 1);
+  int64_t in_buffer = 1;
+  for (std::size_t i = 0; i < box.axes.size(); ++i) {
+    const BoxAxis& axis = box.axes[i];
+    const MovedAxis loop{axis.tile, axis.x_stride, streamed ? in_buffer : axis.y_stride};
+    in_buffer *= axis.length(Side::y);
+    if (i == 0 || i == across) {
+      (i == 0 ? nest.along : nest.across) = loop;
+    } else {
+      append(nest.planes, loop);
+    }
+  }
+  nest.padding = box.axes.front().padding;
+  nest.streamed = streamed ? 1 : 0;
+  nest.x_runs = runs_of(box, Side::x);
+  nest.y_runs = runs_of(box, Side::y);
+  return nest;
 }
 
 class TiledTranspose final : public Executable {
  public:
-  TiledTranspose(std::vector<Part> parts, const Code& code, int threads)
-      : parts_(std::move(parts)), threads_(threads) {
-    for (std::size_t i = 0; i < parts_.size(); ++i) {
-      code_bytes_ += objects_.emplace_back(orc::link(code.object(i))).code.size();
+  TiledTranspose(const std::vector<Box>& boxes, const Code& code, int threads) : threads_(threads) {
+    for (std::size_t i = 0; i < boxes.size(); ++i) {
+      const Box& box = boxes[i];
+      parts_.push_back({orc::link(code.object(i)), box.tiles(), box.x_offset * box.element_bytes,
+                        box.y_offset * box.element_bytes});
+      code_bytes_ += parts_.back().object.code.size();
     }
   }
 
@@ -78,82 +74,108 @@ class TiledTranspose final : public Executable {
   }
 
   void run(const Call& call) const override {
-    alignas(16) static constexpr std::array<std::byte, 16> kZero{};
-    for (std::size_t i = 0; i < parts_.size(); ++i) {
-      const Part& part = parts_[i];
-      const std::byte* x = part.zeros ? kZero.data() : call.x + part.x_bytes;
-      std::byte* y = call.y + part.y_bytes;
+    for (const Part& part : parts_) {
       call.team.share(part.items, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-        objects_[i].entry<TransposeFunction>()(x, y, begin, end);
+        part.object.entry<TransposeFunction>()(call.x + part.x_bytes, call.y + part.y_bytes, begin,
+                                               end);
       });
     }
   }
 
  private:
+  struct Part {
+    orc::LinkedObject object;
+    int64_t items, x_bytes, y_bytes;
+  };
+
   std::vector<Part> parts_;
-  std::vector<orc::LinkedObject> objects_;
   std::size_t code_bytes_ = 0;
   int threads_;
 };
 
 class TiledPlan final : public Plan {
  public:
-  TiledPlan(const Transpose& op, x86::Isa isa) : isa_(isa), element_bytes_(size_of(op.dtype)) {
-    for (Move move : moves_of(op)) {
-      parts_.push_back(arrange(move, element_bytes_, false));
-      if (!move.is_padded()) continue;
-      move.y_offset += std::exchange(move.axes.back().extent, move.axes.back().padding);
-      for (MoveAxis& axis : move.axes) axis.x_stride = 0;
-      parts_.push_back(arrange(move, element_bytes_, true));
-    }
-    bytes_ = 2 * real(element_bytes_);
-    for (const int64_t extent : op.shape) bytes_ *= real(extent);
-  }
+  TiledPlan(std::vector<Box> boxes, bool streamed, x86::Isa isa, int order)
+      : boxes_(std::move(boxes)), streamed_(streamed), isa_(isa), order_(order) {}
 
   std::string name() const override {
-    const TransposeNest& nest = parts_.front().nest;
-    return fmt::format("tiled tile={}x{} moves={}", nest.tile_across, nest.tile_along,
-                       parts_.size());
+    return fmt::format("{} tile={} order={}", streamed_ ? "streamed" : "tiled",
+                       boxes_.front().name(), order_);
+  }
+
+  bool fits() const {
+    const Box& main = boxes_.front();
+    return main.bytes(Side::y) <= TransposeNest::kBufferBytes && (!streamed_ || can_stream(main));
   }
 
   double estimated_seconds() const override {
-    constexpr double kL2BytesPerCycle = 32;
-    return (bytes_ / kL2BytesPerCycle + cpu::fetch_cycles(bytes_, bytes_)) / cpu::kHertz;
+    const Box& main = boxes_.front();
+    return real(main.tiles()) * real(main.bytes(Side::y)) *
+           (1 + 64 / real(main.run(Side::x) * main.element_bytes) +
+            64 / real(main.run(Side::y) * main.element_bytes)) /
+           1e10;
   }
 
   std::string reason() const override {
-    return fmt::format("{:.0f} bytes read and written", bytes_);
+    const Box& main = boxes_.front();
+    return fmt::format("{} tiles, with runs of {} and {} bytes", main.tiles(),
+                       main.run(Side::x) * main.element_bytes,
+                       main.run(Side::y) * main.element_bytes);
   }
   bool needs_compiler() const override { return true; }
 
   Code compile(Listings* listings) const override {
     Code code{orc::compiler_version(), {}};
-    for (const Part& part : parts_) {
-      const auto words = std::bit_cast<std::array<int64_t, sizeof(TransposeNest) / 8>>(part.nest);
-      const orc::Instance instance{templates::transpose_bitcode().front().content,
-                                   fmt::format("transpose_{}", element_bytes_), "nest", words};
-      code.objects.push_back(orc::specialize(instance, isa_, listings));
+    for (const Box& box : boxes_) {
+      code.objects.push_back(cpu::specialize(
+          templates::transpose_bitcode(), fmt::format("transpose_{}", box.element_bytes), "nest",
+          nest_of(box, streamed_ && can_stream(box), order_), isa_, listings));
     }
     return code;
   }
 
   std::unique_ptr<Executable> load(const Code& code, Listings* /*listings*/) const override {
     return std::make_unique<TiledTranspose>(
-        parts_, code, useful_threads(estimated_seconds(), parts_.front().items));
+        boxes_, code, useful_threads(estimated_seconds(), boxes_.front().tiles()));
   }
 
  private:
+  static bool can_stream(const Box& box) {
+    return box.bytes(Side::y) <= TransposeNest::kBufferBytes &&
+           box.run(Side::y) * box.element_bytes >= kLineBytes;
+  }
+
+  std::vector<Box> boxes_;
+  bool streamed_;
   x86::Isa isa_;
-  int64_t element_bytes_;
-  std::vector<Part> parts_;
-  double bytes_;
+  int order_;
 };
 
 }  // namespace
 
 Plans plan_on_cpu(const Transpose& op, x86::Isa isa) {
+  std::vector<Move> moves = moves_of(op);
+  // A short axis that stays innermost is best moved as one element. x86 needs no alignment for it.
+  for (Move& move : moves) {
+    if (const Move wide = with_widest_elements(move, 16); wide.axes.size() < move.axes.size())
+      move = wide;
+  }
+
   Plans plans;
-  plans.push_back(std::make_unique<TiledPlan>(op, isa));
+  std::set<std::string> names;
+  constexpr int64_t kRunBytes[] = {64, 128, 256, 512, 1024, 4096, 16384};
+  for (const int64_t x_run : kRunBytes) {
+    for (const int64_t y_run : kRunBytes) {
+      std::vector<Box> boxes;
+      boxes.reserve(moves.size());
+      for (const Move& move : moves) boxes.emplace_back(move, move.element_bytes, x_run, y_run);
+      for (const bool streamed : {false, true})
+        for (int order : {0, 1}) {
+          auto plan = std::make_unique<TiledPlan>(boxes, streamed, isa, order);
+          if (plan->fits() && names.insert(plan->name()).second) plans.push_back(std::move(plan));
+        }
+    }
+  }
   return plans;
 }
 

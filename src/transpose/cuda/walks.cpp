@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 namespace shapejit::transpose {
@@ -9,6 +10,7 @@ namespace {
 
 constexpr int64_t kLanes = 32;
 constexpr int64_t kLineBytes = 128;
+constexpr int64_t kSectorBytes = 32;
 /// Beyond any tile.
 constexpr int64_t kNoSwizzle = 1 << 20;
 
@@ -31,15 +33,25 @@ double mean_over_warps(const Walk& walk, const Measure& measure) {
   return sum / real(ceil_div(count, kLanes));
 }
 
-/// Cuts a digit after `low` values, and brings a later one into the cut.
-Walk interposed(Walk walk, std::size_t cut, int64_t low, std::size_t later) {
-  const Digit moved = walk[later];
-  const Digit whole = walk[cut];
-  walk.erase(walk.begin() + static_cast<std::ptrdiff_t>(later));
-  walk[cut].extent = low;
-  walk.insert(
-      walk.begin() + static_cast<std::ptrdiff_t>(cut) + 1,
-      {moved, {whole.extent / low, whole.source * low, whole.target * low, whole.position * low}});
+/// The digit's first `low` values, and the rest.
+std::array<Digit, 2> cut(const Digit& digit, int64_t low) {
+  return {{{low, digit.source, digit.target, digit.position},
+           {digit.extent / low, digit.source * low, digit.target * low, digit.position * low}}};
+}
+
+/// Cuts a digit after `low` values, and brings enough of a later one into the cut to fill a warp.
+Walk interposed(Walk walk, std::size_t first, int64_t low, std::size_t later) {
+  const auto at = [&](std::size_t index) {
+    return walk.begin() + static_cast<std::ptrdiff_t>(index);
+  };
+  int64_t across =
+      std::min(ceil_div(kLanes, count_of({at(0), at(first)}) * low), walk[later].extent);
+  while (walk[later].extent % across != 0) ++across;
+  const auto [along_low, along_high] = cut(walk[first], low);
+  const auto [across_low, across_high] = cut(walk[later], across);
+  walk[first] = along_low;
+  walk[later] = across_high;
+  walk.insert(at(first + 1), {across_low, along_high});
   return walk;
 }
 
@@ -109,41 +121,59 @@ double Walks::passes_per_read() const {
   });
 }
 
-double Walks::lines_per_store() const {
-  return mean_over_warps(units, [&](int64_t first, int64_t end) {
+double Walks::cycles_per_store() const {
+  // Measured on an H200, a store of part of a sector costs far more than a conflict.
+  constexpr double kPerLine = 3;
+  constexpr double kPerPartOfSector = 12;
+
+  const double in_memory = mean_over_warps(units, [&](int64_t first, int64_t end) {
+    std::map<int64_t, int64_t> in_sector;
     std::set<int64_t> lines;
-    for (int64_t unit = first; unit < end; ++unit)
-      lines.insert(offset_at(units, unit, &Digit::target) * element_bytes / kLineBytes);
-    return real(std::ssize(lines));
+    for (int64_t unit = first; unit < end; ++unit) {
+      const int64_t byte = offset_at(units, unit, &Digit::target) * element_bytes;
+      in_sector[byte / kSectorBytes] += store.count * element_bytes;
+      lines.insert(byte / kLineBytes);
+    }
+    const auto parts = std::ranges::count_if(
+        in_sector, [](const auto& sector) { return sector.second < kSectorBytes; });
+    return kPerLine * real(std::ssize(lines)) + kPerPartOfSector * real(parts);
   });
+  return in_memory +
+         passes_per_read() * real(store.count * ceil_div(element_bytes, 4)) / real(pack);
 }
 
 void Walks::spread_over_banks() {
+  Walks start = *this;
+  start.try_orders(*this);
+  if (start.pack == 1) return;
+  // With no packing, neighbouring lanes can store neighbouring short rows.
+  start.units[start.across_] = {start.units[start.across_].extent * start.pack, 1,
+                                start.pack_stride};
+  start.pack = 1;
+  start.try_orders(*this);
+}
+
+void Walks::try_orders(Walks& best) const {
   // A few lanes go along y, and the next ones along x.
   std::vector<Walk> orders = {units};
   int64_t lanes = 1;
-  for (std::size_t cut = 0; cut < across_; lanes *= units[cut++].extent) {
-    for (int64_t low = 2; low <= units[cut].extent && lanes * low <= kLanes; ++low) {
-      if (units[cut].extent % low == 0) orders.push_back(interposed(units, cut, low, across_));
+  for (std::size_t first = 0; first < across_; lanes *= units[first++].extent) {
+    for (int64_t low = 2; low <= units[first].extent && lanes * low <= kLanes; ++low) {
+      if (units[first].extent % low == 0) orders.push_back(interposed(units, first, low, across_));
     }
   }
   const int64_t between_lanes = round_up(store.count * run[0].source * element_bytes, kLineBytes);
 
-  // A line of global memory takes the load/store unit about as long as two passes.
-  const auto cycles = [](const Walks& walks) {
-    return walks.passes_per_read() * real(walks.store.count * ceil_div(walks.element_bytes, 4)) +
-           2 * walks.lines_per_store() * real(walks.pack);
-  };
-  double least = cycles(*this);
+  double least = best.cycles_per_store();
   Walks trial = *this;
   for (const Walk& order : orders) {
     for (const int64_t swizzle :
          {kNoSwizzle, between_lanes, kLineBytes, 2 * kLineBytes, 4 * kLineBytes, 8 * kLineBytes}) {
       trial.units = order;
       trial.swizzle_bytes = swizzle;
-      if (const double cost = cycles(trial); cost < least) {
+      if (const double cost = trial.cycles_per_store(); cost < least) {
         least = cost;
-        *this = trial;
+        best = trial;
       }
     }
   }

@@ -1,7 +1,7 @@
 // How the threads of templates/cuda/transpose.cu go through a box.
 #pragma once
 
-#include "src/transpose/cuda/box.hpp"
+#include "src/transpose/box.hpp"
 
 namespace shapejit::transpose {
 
@@ -20,7 +20,7 @@ struct Walks {
   /// In y's order, and not swizzled.
   Walks(const Box& box, bool staged);
 
-  /// Tries other orders of the units, and swizzles, for the fewest bank conflicts.
+  /// Tries other orders of the units, and swizzles, for few bank conflicts and whole stores.
   void spread_over_banks();
   /// The mean passes through shared memory that a warp's read takes; 1 if there is no conflict.
   double passes_per_read() const;
@@ -32,7 +32,8 @@ struct Walks {
   Walk loads, units, run;
 
  private:
-  double lines_per_store() const;
+  double cycles_per_store() const;
+  void try_orders(Walks& best) const;
 
   std::size_t across_ = 0;  // The digit of the units that follows x's innermost axis, if any.
 };

@@ -1,4 +1,4 @@
-// The tile of templates/cuda/transpose.cu: a box over the axes of a move.
+// A tile of a transpose, on either target: a box over the axes of a move.
 #pragma once
 
 #include <string>
@@ -33,10 +33,12 @@ class Box {
   const std::vector<std::size_t>& order(Side side) const {
     return side == Side::x ? x_order_ : y_order_;
   }
-  int64_t elements(Side side) const;
+  int64_t bytes(Side side) const;
   int64_t tiles() const;
   /// The elements that lie side by side.
   int64_t run(Side side) const;
+  /// How many of the side's first axes make up a run.
+  std::size_t axes_of_run(Side side) const;
   /// The bytes, a power of two up to 128, that the start of every run is a multiple of.
   int64_t run_alignment(Side side) const;
   Access access(Side side) const;
@@ -49,7 +51,7 @@ class Box {
 
  private:
   void grow(Side side, int64_t run_bytes);
-  std::size_t axes_of_run(Side side) const;
+
   /// What divides every offset at which the side's first `count` axes start anew.
   int64_t step_beyond(Side side, std::size_t count) const;
 

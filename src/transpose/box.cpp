@@ -1,4 +1,4 @@
-#include "src/transpose/cuda/box.hpp"
+#include "src/transpose/box.hpp"
 
 #include <fmt/format.h>
 
@@ -47,22 +47,22 @@ Box::Box(const Move& move, int64_t pointer_alignment, int64_t x_run_bytes, int64
 }
 
 void Box::grow(Side side, int64_t run_bytes) {
-  int64_t bytes = element_bytes;
+  int64_t so_far = element_bytes;
   for (const std::size_t i : order(side)) {
     BoxAxis& axis = axes[i];
-    const int64_t wanted = (run_bytes + bytes / 2) / bytes;
+    const int64_t wanted = (run_bytes + so_far / 2) / so_far;
     if (wanted > axis.tile) {
       axis.tile = std::max(axis.tile, axis.extent <= wanted * 3 / 2
                                           ? axis.extent
-                                          : length_near(wanted, axis.extent, bytes));
+                                          : length_near(wanted, axis.extent, so_far));
     }
     if (axis.tile < axis.extent) return;
-    bytes *= axis.length(side);
+    so_far *= axis.length(side);
   }
 }
 
-int64_t Box::elements(Side side) const {
-  int64_t count = 1;
+int64_t Box::bytes(Side side) const {
+  int64_t count = element_bytes;
   for (const BoxAxis& axis : axes) count *= axis.length(side);
   return count;
 }

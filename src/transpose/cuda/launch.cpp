@@ -1,0 +1,81 @@
+#include "src/transpose/cuda/launch.hpp"
+
+#include <algorithm>
+
+#include "src/core/checks.hpp"
+
+namespace shapejit::transpose {
+namespace {
+
+template <class Items, class Get>
+std::vector<int64_t> each(const Items& items, const Get& get) {
+  std::vector<int64_t> values(items.size());
+  std::ranges::transform(items, values.begin(), get);
+  return values;
+}
+
+}  // namespace
+
+bool Launch::fits() const {
+  constexpr int64_t kMostTileBytes = 48 << 10;
+  return box.bytes(Side::y) <= kMostTileBytes && box.tiles() <= kMaxExtent &&
+         (!throttled || box.tiles() > 16 * gpu.multiprocessors) &&
+         (!staged || box.element_bytes <= box.alignment);
+}
+
+cuda::LaunchShape Launch::shape() const {
+  const int64_t units = count_of(walks.units);
+  const int64_t most_threads = units * walks.pack >= 1024 || box.tiles() < 512 ? 256 : 128;
+  int64_t shared = staged ? round_up(box.bytes(Side::x), 128) : 0;
+  // Unused shared memory keeps more blocks off an SM than it takes to keep memory busy. They would
+  // only make its accesses less orderly.
+  constexpr int64_t kEnoughInFlight = 56 << 10;
+  const int64_t enough = std::max<int64_t>(ceil_div(kEnoughInFlight, box.bytes(Side::x)), 3);
+  if (throttled) shared = std::max(shared, gpu.shared_bytes / enough / 1024 * 1024 - 1024);
+  return {box.tiles(), round_up(even_part(units, most_threads), 32), shared};
+}
+
+cuda::Prelude Launch::prelude() const {
+  double reach = real(std::max(box.x_offset, box.y_offset));
+  for (const BoxAxis& axis : box.axes) {
+    reach += real(axis.extent + axis.padding) *
+             real(std::max(std::abs(axis.x_stride), std::abs(axis.y_stride)));
+  }
+  Walks spread = walks;
+  if (staged) spread.spread_over_banks();
+
+  cuda::Prelude text(reach > real(kMaxExtent));
+  return text.number("kElementBytes", box.element_bytes)
+      .number("kAlignment", box.alignment)
+      .number("kThreads", shape().threads)
+
+      .flag("kStaged", staged)
+      .index("kOffsetOfX", box.x_offset)
+      .index("kOffsetOfY", box.y_offset)
+
+      .list("Tiles", each(box.axes, &BoxAxis::tiles))
+      .list("Steps", each(box.axes, &BoxAxis::tile))
+      .list("LastSteps",
+            each(box.axes, [](const BoxAxis& axis) { return axis.extent - axis.tile; }))
+      .list("StridesOfX", each(box.axes, &BoxAxis::x_stride))
+      .list("StridesOfY", each(box.axes, &BoxAxis::y_stride))
+      .number("kLoadCount", spread.load.count)
+      .number("kLoads", count_of(spread.loads))
+      .list("LoadExtents", each(spread.loads, &Digit::extent))
+      .list("LoadStrides", each(spread.loads, &Digit::source))
+      .number("kSwizzleBytes", spread.swizzle_bytes)
+      .number("kStoreCount", spread.store.count)
+      .number("kPack", spread.pack)
+      .index("kPackStride", spread.pack_stride)
+      .number("kUnits", count_of(spread.units))
+      .list("UnitExtents", each(spread.units, &Digit::extent))
+      .list("UnitSources", each(spread.units, &Digit::source))
+      .list("UnitTargets", each(spread.units, &Digit::target))
+      .list("UnitPositions", each(spread.units, &Digit::position))
+      .list("RunExtents", each(spread.run, &Digit::extent))
+      .list("RunSources", each(spread.run, &Digit::source))
+      .number("kUnpadded", box.axes[0].tile)
+      .number("kPadding", box.axes[0].padding);
+}
+
+}  // namespace shapejit::transpose

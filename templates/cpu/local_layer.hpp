@@ -1,0 +1,50 @@
+// The contract between local2d.cpp and its planner.
+#pragma once
+
+#include <cstdint>
+
+namespace shapejit {
+
+/// A locally connected layer, and how one of its passes is cut up. Strides and sizes count floats.
+///
+/// A work item is a tile of the pass's pixels, for one block of images of one group. They are y's
+/// pixels, except that the gradient of the data goes by x's.
+struct LocalLayer {
+  struct Images {
+    std::int64_t channels;  ///< Of one group.
+    std::int64_t height, width;
+    std::int64_t stride_n, stride_c, stride_h, stride_w;
+  };
+
+  std::int64_t images;
+  Images x, y;
+  std::int64_t kernel_h, kernel_w, stride_h, stride_w, pad_top, pad_left;
+  std::int64_t flip, bias, residual;
+
+  std::int64_t tile_h, tile_w;
+  std::int64_t block_images;  ///< A whole number of `abreast`.
+
+  /// The registers hold `rows` by `vectors` sums. The vectors span `width` floats, so the last may
+  /// overlap the one before it.
+  std::int64_t rows, vectors, width;
+
+  /// A patch of x or dx is [images / abreast][channel][patch_h][patch_w][abreast]. It starts the
+  /// scratch memory, and y's or dy's values for one row of the tile follow it.
+  std::int64_t abreast, patch_h, patch_w;
+  std::int64_t channel_floats, patch_floats;
+};
+
+/// The operands are named as in the forward pass, whichever of them is the gradient.
+struct LocalOperands {
+  float *x, *w, *y;
+  const float *bias, *residual;
+  /// Applies the activation to one image block's sums at one position; null if there is none.
+  void (*activate)(float* sums);
+};
+
+/// Runs the items from `begin` to `end`. With vectors of N floats, the entry points are forward_N,
+/// backward_data_N and backward_weights_N.
+using LocalFunction = void(const LocalOperands& operands, std::int64_t begin, std::int64_t end,
+                           float* scratch);
+
+}  // namespace shapejit

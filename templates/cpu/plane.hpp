@@ -1,0 +1,108 @@
+// Copies a small strided matrix, in registers where that transposes it. Callers pass constants, so
+// only one of its ways remains in a kernel.
+//
+// Square blocks are transposed whole, and a ragged edge is covered by a block that overlaps its
+// neighbour. An axis too short for a block, such as three channels, is unrolled instead, and the
+// other axis vectorized as interleaved accesses.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "templates/cpu/axis.hpp"
+
+#define INLINE [[gnu::always_inline]] inline
+
+namespace shapejit {
+
+using std::int64_t;
+
+/// Interleaves the low or high halves of each 16 bytes, which is one x86 instruction.
+template <int kHalf, class Row, std::size_t... kLane>
+INLINE Row interleave(Row a, Row b, std::index_sequence<kLane...> /*lanes*/) {
+  constexpr int kGroup = 16 / sizeof(a[0]);
+  return __builtin_shufflevector(a, b,
+                                 (kLane / kGroup * kGroup + kHalf * kGroup / 2 +
+                                  kLane % kGroup / 2 + kLane % 2 * sizeof...(kLane))...);
+}
+
+/// Moves kAlong rows of 16 bytes. The loads put each in the half of the register where it ends up,
+/// so no shuffle crosses halves. Then log2(n) rounds of interleaving transpose each n x n square.
+template <int kAlong, class T>
+INLINE void transpose_block(const T* x, int64_t x_stride, T* y, int64_t y_stride) {
+  constexpr int kGroup = 16 / sizeof(T);
+  using Row [[gnu::vector_size(kAlong * sizeof(T))]] = T;
+  constexpr auto kLanes = std::make_index_sequence<kAlong>();
+  Row rows[kGroup];
+#pragma unroll
+  for (int i = 0; i < kAlong; ++i) {
+    __builtin_memcpy(reinterpret_cast<char*>(&rows[i % kGroup]) + i / kGroup * int64_t{16},
+                     x + i * x_stride, 16);
+  }
+#pragma unroll
+  for (int round = 1; round < kGroup; round *= 2) {
+    Row next[kGroup];
+#pragma unroll
+    for (int i = 0; i < kGroup / 2; ++i) {
+      next[2 * i] = interleave<0>(rows[i], rows[i + kGroup / 2], kLanes);
+      next[2 * i + 1] = interleave<1>(rows[i], rows[i + kGroup / 2], kLanes);
+    }
+    __builtin_memcpy(rows, next, sizeof(rows));
+  }
+#pragma unroll
+  for (int i = 0; i < kGroup; ++i) __builtin_memcpy(y + i * y_stride, &rows[i], sizeof(Row));
+}
+
+template <int kAlong, class T>
+INLINE void move_blocks(const T* x, T* y, const MovedAxis& along, const MovedAxis& across) {
+  constexpr int64_t kAcross = 16 / sizeof(T);
+#pragma nounroll
+  for (int64_t next_j = 0; next_j < across.extent; next_j += kAcross) {
+    const int64_t j = across.extent % kAcross == 0 || next_j + kAcross <= across.extent
+                          ? next_j
+                          : across.extent - kAcross;
+#pragma nounroll
+    for (int64_t next_i = 0; next_i < along.extent; next_i += kAlong) {
+      const int64_t i = along.extent % kAlong == 0 || next_i + kAlong <= along.extent
+                            ? next_i
+                            : along.extent - kAlong;
+      transpose_block<kAlong>(x + i * along.x_stride + j, along.x_stride,
+                              y + i + j * across.y_stride, across.y_stride);
+    }
+  }
+}
+
+/// y's stride is smallest `along`, after which `padding` zeros follow, and x's is smallest
+/// `across`.
+template <class T>
+INLINE void move_plane(const T* __restrict x, T* __restrict y, const MovedAxis& along,
+                       const MovedAxis& across, int64_t padding = 0) {
+  const bool transposes = along.y_stride == 1 && across.x_stride == 1 && along.x_stride != 1;
+  if constexpr (sizeof(T) < 16) {
+    constexpr int kGroup = 16 / sizeof(T);
+    if (transposes && padding == 0 && along.extent >= kGroup && across.extent >= kGroup) {
+      along.extent >= 2 * kGroup && sizeof(T) > 1 ? move_blocks<2 * kGroup>(x, y, along, across)
+                                                  : move_blocks<kGroup>(x, y, along, across);
+      return;
+    }
+  }
+  const auto move = [&](int64_t i, int64_t j) {
+    y[i * along.y_stride + j * across.y_stride] =
+        i < along.extent ? x[i * along.x_stride + j * across.x_stride] : T{};
+  };
+  // Unrolling the long axis early would leave no loop to vectorize.
+  if (transposes && across.extent < along.extent) {
+#pragma nounroll
+    for (int64_t i = 0; i < along.extent + padding; ++i) {
+      for (int64_t j = 0; j < across.extent; ++j) move(i, j);
+    }
+  } else {
+#pragma nounroll
+    for (int64_t j = 0; j < across.extent; ++j) {
+      for (int64_t i = 0; i < along.extent + padding; ++i) move(i, j);
+    }
+  }
+}
+
+}  // namespace shapejit
