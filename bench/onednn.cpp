@@ -60,7 +60,7 @@ class OneDnn final : public Peer {
     if (const auto* conv = trial.problem().as<Conv2d>()) return convolutions(trial, *conv);
     if (shapes.dtype != DType::f32) return {};
     if (const auto* gemm = trial.problem().as<Gemm>()) return products(trial, *gemm);
-    return reorders(trial);
+    return trial.problem().as<Transpose>() != nullptr ? reorders(trial) : std::vector<Contender>();
   }
 
  private:

@@ -44,6 +44,17 @@ TEST_P(TransposeSweep, BetweenEveryTwoLayouts) {
   check(problems);
 }
 
+// On the CPU these are streamed. A guard page after y leaves it at any alignment.
+TEST_P(TransposeSweep, LargeOutputs) {
+  check({"transpose shape=1031x1109", "transpose shape=2048x2064 dtype=u8",
+         "transpose shape=15x33x15x16x21 perm=3,0,2,4,1 dtype=f16",
+         "transpose shape=130x100x23 perm=1,0,2 dtype=c128",
+         "transpose shape=800x700 x_strides=-701,1 y_strides=-803,1 dtype=f64",
+         "transpose shape=4200001 dtype=u8", "transpose shape=8x3x224x224 from=nchw to=nchw4",
+         "transpose shape=8x13x99x101 from=nchw4 to=nchw8"},
+        4);
+}
+
 TEST_P(TransposeSweep, ExtremeRanksAndExtents) {
   check({"transpose shape=", "transpose shape=7", "transpose shape=1x1x1", "transpose shape=3x0x2",
          "transpose shape=2097153x2 dtype=u8", Transpose{.shape = std::vector<int64_t>(16, 2)}});
@@ -61,6 +72,10 @@ TEST(Transpose, HugeShapesCompileWithoutAllocating) {
   for (const char* line :
        {"transpose shape=5800x5800x64 perm=2,1,0 dtype=u8", "transpose shape=2147483647x3"}) {
     EXPECT_EQ(diskless_runtime().compile(line).workspace_size(), 0) << line;
+    if (!absence_of_nvrtc().empty()) continue;
+    EXPECT_THAT(listings(line, "cuda:sm_90").front().content,
+                testing::StartsWith("using Index = long long;"))
+        << line;
   }
 }
 

@@ -97,7 +97,10 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
   const double step =
       kLoadLatency[method] / real(lookahead) + kStepLatency[method] + kExposed[method] * alone;
   const double epilogue = kPerAccumulator[method] * outputs / real(tiling.threads()) *
-                          (product.arithmetic.is_quantized() ? kQuantizedLatencyFactor : 1) + kPerNarrowStore * outputs / real(tiling.threads()) * (product.out_access() < 8 ? 1 / real(product.out_access()) : 0) + kPerEpilogueOutput * outputs * per_output;
+                              (product.arithmetic.is_quantized() ? kQuantizedLatencyFactor : 1) +
+                          kPerNarrowStore * outputs / real(tiling.threads()) *
+                              (product.out_access() < 8 ? 1 / real(product.out_access()) : 0) +
+                          kPerEpilogueOutput * outputs * per_output;
   const int64_t lines = std::min(tiling.tile_m, product.a.rows()) + tiling.tile_n;
   return {
       .tiles = tiling.tiles * tiling.split,

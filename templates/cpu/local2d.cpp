@@ -41,14 +41,54 @@ class Sums {
     });
   }
 
+  /// Like add() with one vector and neighbouring factors, in half the loads: each broadcast is of
+  /// two factors, and meets the vector's even lanes and then its odd ones. Comes between two calls
+  /// of swap_pairs().
+  INLINE void add_pairs(const float* factors, const float* vector) {
+    Vector even = vector_at(vector), odd = even;
+    swap_lanes(even, odd, kIndices);
+#pragma unroll
+    for (int64_t row = 0; row < layer.rows; row += 2) {
+      Vector pair;
+      repeat_pair(pair, factors + row, kIndices);
+      sums_[row] += pair * even;
+      sums_[row + 1] += pair * odd;
+    }
+  }
+
+  INLINE void swap_pairs() {
+#pragma unroll
+    for (int64_t row = 0; row < layer.rows; row += 2)
+      swap_lanes(sums_[row], sums_[row + 1], kIndices);
+  }
+
  private:
+  static constexpr auto kIndices = std::make_index_sequence<kLanes>();
   using Vector [[gnu::vector_size(kLanes * sizeof(float))]] = float;
 
   using Unaligned [[gnu::aligned(4)]] = Vector;
 
-  INLINE static const Unaligned& vector_at(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }
+  INLINE static const Unaligned& vector_at(const float* from) {
+    return *reinterpret_cast<const Unaligned*>(from);
+  }
 
-template <class Visit>
+  /// Swaps a's odd lanes with b's even ones.
+  template <std::size_t... kLane>
+  INLINE static void swap_lanes(Vector& a, Vector& b, std::index_sequence<kLane...> /*lanes*/) {
+    const Vector evens = __builtin_shufflevector(a, b, (kLane / 2 * 2 + kLane % 2 * kLanes)...);
+    b = __builtin_shufflevector(a, b, ((kLane | 1) + kLane % 2 * kLanes)...);
+    a = evens;
+  }
+
+  template <std::size_t... kLane>
+  INLINE static void repeat_pair(Vector& to, const float* from,
+                                 std::index_sequence<kLane...> /*lanes*/) {
+    float two [[gnu::vector_size(8)]];
+    __builtin_memcpy(&two, from, sizeof(two));
+    to = __builtin_shufflevector(two, two, (kLane % 2)...);
+  }
+
+  template <class Visit>
   INLINE void for_each(const Visit& visit) {
 #pragma unroll
     for (int64_t i = 0; i < layer.rows * layer.vectors; ++i) [[clang::always_inline]]
@@ -58,6 +98,13 @@ template <class Visit>
 
   Vector sums_[32];
 };
+
+/// Hides how a pointer was made. LLVM would address by base and index, which costs each FMA a
+/// second slot on Intel.
+INLINE const float* in_register(const float* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
 
 struct Span {
   INLINE int64_t size() const { return end - begin; }
@@ -178,6 +225,7 @@ template <int kLanes>
 INLINE void multiply_position(const float* window, const float* weights, const float* next_weights,
                               const float* bias, int64_t images, float* outputs) {
   const int64_t filters = layer.y.channels;
+  const bool in_pairs = kLanes > 1 && layer.vectors == 1 && layer.rows % 2 == 0;
   Prefetcher next(next_weights, layer.block_images / layer.rows *
                                     ((filters + layer.width - 1) / layer.width) * layer.x.channels *
                                     taps());
@@ -188,17 +236,22 @@ INLINE void multiply_position(const float* window, const float* weights, const f
     for (int64_t k = 0; k < filters; k += layer.width) {
       Sums<kLanes> sums;
       layer.bias != 0 ? sums.load(bias + first_of_tile(k), 0) : sums.clear();
+      if (in_pairs) sums.swap_pairs();
       const float* row = weights + first_of_tile(k);
 #pragma nounroll
       for (int64_t c = 0; c < layer.x.channels; ++c) {
 #pragma nounroll
         for (int64_t r = 0; r < layer.kernel_h; ++r) {
+          const float* pixels = in_register(window + c * layer.channel_floats + tap_offset(r, 0));
           for (int64_t s = 0; s < layer.kernel_w; ++s, row += filters) {
+            const float* pixel = pixels + (tap_offset(0, s) - tap_offset(0, 0));
             next.step();
-            sums.add(window + c * layer.channel_floats + tap_offset(r, s), 1, row);
+            if (layer.rows > 4) __builtin_prefetch(pixel + layer.channel_floats);
+            in_pairs ? sums.add_pairs(pixel, row) : sums.add(pixel, 1, row);
           }
         }
       }
+      if (in_pairs) sums.swap_pairs();
       sums.store(outputs + n * filters + first_of_tile(k), filters);
     }
   }

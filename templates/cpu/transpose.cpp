@@ -81,6 +81,10 @@ class Prefetcher {
   const char *line_, *end_;
 };
 
+INLINE void prefetch_if_split(const void* edge) {
+  if (!__builtin_is_aligned(edge, kLineBytes)) __builtin_prefetch(edge, 1, 2);
+}
+
 /// Only whole lines can be streamed. The ends of a run are stored as usual.
 template <class T>
 INLINE void stream_run(const char* from, char* to, Prefetcher<T>& next) {
@@ -101,20 +105,18 @@ INLINE void stream_run(const char* from, char* to, Prefetcher<T>& next) {
 }
 
 template <class T>
-INLINE void stream_tile(const T* x, T* y, const T* next_x) {
+INLINE void stream_tile(const T* x, T* y, const T* next_x, const T* next_y) {
   alignas(kLineBytes) T buffer[TransposeNest::kBufferBytes / sizeof(T)];
   const TransposeNest::Runs& runs = nest.y_runs;
-#pragma nounroll
-  for (int64_t run = 0; run < runs.starts.count; ++run) {
-    const T* end = y + offsets_at(runs.starts, run).y + runs.length;
-    if (!__builtin_is_aligned(end, kLineBytes)) __builtin_prefetch(end, 1, 2);
-  }
   move_tile(x, buffer);
   Prefetcher next(next_x);
 #pragma nounroll
   for (int64_t run = 0; run < runs.starts.count; ++run) {
+    const int64_t start = offsets_at(runs.starts, run).y;
+    prefetch_if_split(next_y + start);
+    prefetch_if_split(next_y + start + runs.length);
     stream_run(reinterpret_cast<const char*>(buffer + run * runs.length),
-               reinterpret_cast<char*>(y + offsets_at(runs.starts, run).y), next);
+               reinterpret_cast<char*>(y + start), next);
   }
   next.finish();
 }
@@ -125,7 +127,8 @@ INLINE void run(const T* x, T* y, int64_t begin, int64_t end) {
   for (int64_t item = begin; item < end; ++item) {
     const Offsets at = corner_of(item);
     if (nest.streamed != 0) {
-      stream_tile(x + at.x, y + at.y, x + corner_of(item + 1).x);
+      const Offsets next = corner_of(item + 1);
+      stream_tile(x + at.x, y + at.y, x + next.x, y + next.y);
     } else {
       move_tile(x + at.x, y + at.y);
     }

@@ -10,7 +10,7 @@ namespace {
 
 /// The rows of a patch that one row of positions reads should stay in the smallest L2 that is
 /// common.
-constexpr int64_t kBandFloats = 96 << 10;
+constexpr int64_t kBandFloats = 128 << 10;
 constexpr int64_t kPatchFloats = 512 << 10;
 
 LocalLayer layer_of(const Geometry& geometry) {
@@ -83,7 +83,10 @@ void fit_registers(Blocking& blocking, int64_t most_vectors, int64_t most_images
   const int64_t most_rows =
       std::min<int64_t>(((is_wide ? 31 : 15) - layer.vectors) / layer.vectors, 16);
   if (blocking.pass == Pass::forward) {
-    layer.rows = layer.abreast = even_part(block, most_rows);
+    // One vector takes images in pairs, and two more registers.
+    layer.rows = layer.vectors == 1 && block > 3 ? round_up(even_part(block, is_wide ? 16 : 12), 2)
+                                                 : even_part(block, most_rows);
+    layer.abreast = layer.rows;
   } else {
     for (layer.rows = most_rows; layer.x.channels % layer.rows != 0;) --layer.rows;
     layer.abreast = blocking.pass == Pass::backward_data ? round_up(block, layer.width) : block;
@@ -109,8 +112,8 @@ int64_t Blocking::scratch_floats() const {
 
 double Blocking::cycles() const {
   constexpr double kMultiplyLatency = 4;
-  constexpr double kPerLoad = 0.55;
-  constexpr double kPerCopiedFloat = 0.6;
+  constexpr double kPerLoad = 0.3;
+  constexpr double kPerCopiedFloat = 1.2;
   // A plan serves every thread count, so of two that are close, the one with more to share wins.
   constexpr double kIndivisible = 0.2;
   const double blocks = real(ceil_div(layer.images, layer.block_images));
@@ -123,8 +126,10 @@ double Blocking::cycles() const {
           : real(round_up(layer.y.channels, layer.width)) / real(layer.y.channels);
   const double steps =
       weights * padding * blocks * real(layer.block_images) / real(layer.rows * layer.width);
-  const double step = std::max({kMultiplyLatency, real(layer.rows * layer.vectors) / 2,
-                                kPerLoad * real(layer.rows + layer.vectors + 1)});
+  const int64_t broadcasts =
+      pass == Pass::forward && layer.vectors == 1 ? ceil_div(layer.rows, 2) : layer.rows;
+  const double step = std::max(kMultiplyLatency, real(layer.rows * layer.vectors) / 2 +
+                                                     kPerLoad * real(broadcasts + layer.vectors));
   const double copied =
       real(items()) * real(layer.patch_floats) + positions * real(layer.images * layer.y.channels);
   const auto [less, more] =

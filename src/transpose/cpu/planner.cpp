@@ -31,9 +31,10 @@ TransposeNest::Runs runs_of(const Box& box, Side side) {
   return runs;
 }
 
-TransposeNest nest_of(const Box& box, bool streamed, int order) {
+TransposeNest nest_of(const Box& box, bool streamed) {
   TransposeNest nest;
-  for (const std::size_t i : box.order(order ? Side::x : Side::y)) {
+  // Streaming stores may go anywhere, which leaves the order to the loads.
+  for (const std::size_t i : box.order(streamed ? Side::x : Side::y)) {
     const BoxAxis& axis = box.axes[i];
     if (axis.tiles() == 1) continue;
     nest.tile[nest.whole.rank] = axis.tile;
@@ -56,6 +57,49 @@ TransposeNest nest_of(const Box& box, bool streamed, int order) {
   nest.x_runs = runs_of(box, Side::x);
   nest.y_runs = runs_of(box, Side::y);
   return nest;
+}
+
+double output_bytes(const Box& box) {
+  return real(box.tiles()) * real(box.bytes(Side::y));
+}
+
+double run_bytes(const Box& box, Side side) {
+  return real(box.run(side) * box.element_bytes);
+}
+
+bool can_stream(const Box& box) {
+  // A smaller output is better left in the cache, for whatever reads it next.
+  constexpr double kLeastBytes = 4 << 20;
+  return output_bytes(box) >= kLeastBytes && box.bytes(Side::y) <= TransposeNest::kBufferBytes &&
+         run_bytes(box, Side::y) >= kLineBytes;
+}
+
+// The figures of these two were measured on Ice Lake.
+
+double streamed_cycles(const Box& box) {
+  constexpr double kPerByte = 0.18;
+  // What a run costs beyond its bytes; in y, much more if it starts within a line.
+  constexpr double kPerRead = 40, kPerWrite = 20, kPerSplitWrite = 100;
+  const double split = box.run_alignment(Side::y) < kLineBytes ? 1
+                       : box.alignment < kLineBytes            ? 0.5
+                                                               : 0;
+  // The hardware prefetches along only so many runs.
+  const double streams = real(box.bytes(Side::x)) / run_bytes(box, Side::x);
+  const double crowding = std::clamp((streams - 48) / 140, 0.0, 1.0);
+  return output_bytes(box) * kPerByte *
+         (1 + crowding + kPerRead / run_bytes(box, Side::x) +
+          (kPerWrite + split * kPerSplitWrite) / run_bytes(box, Side::y));
+}
+
+double tiled_cycles(const Box& box) {
+  constexpr double kPerByte = 0.1;
+  constexpr double kPerRun = 6;
+  // A larger tile's lines crowd each other out of L1's sets.
+  constexpr double kPerTileByte = 5e-5;
+  const double bytes = output_bytes(box);
+  return (bytes * kPerByte + cpu::fetch_cycles(3 * bytes, 2 * bytes)) *
+         (1 + kPerRun / run_bytes(box, Side::x) + kPerRun / run_bytes(box, Side::y) +
+          kPerTileByte * real(box.bytes(Side::y)));
 }
 
 class TiledTranspose final : public Executable {
@@ -95,25 +139,23 @@ class TiledTranspose final : public Executable {
 
 class TiledPlan final : public Plan {
  public:
-  TiledPlan(std::vector<Box> boxes, bool streamed, x86::Isa isa, int order)
-      : boxes_(std::move(boxes)), streamed_(streamed), isa_(isa), order_(order) {}
+  TiledPlan(std::vector<Box> boxes, bool streamed, x86::Isa isa)
+      : boxes_(std::move(boxes)), streamed_(streamed), isa_(isa) {}
 
   std::string name() const override {
-    return fmt::format("{} tile={} order={}", streamed_ ? "streamed" : "tiled",
-                       boxes_.front().name(), order_);
+    return fmt::format("{} tile={}", streamed_ ? "streamed" : "tiled", boxes_.front().name());
   }
 
   bool fits() const {
     const Box& main = boxes_.front();
-    return main.bytes(Side::y) <= TransposeNest::kBufferBytes && (!streamed_ || can_stream(main));
+    return streamed_ ? can_stream(main) : main.bytes(Side::y) <= TransposeNest::kBufferBytes;
   }
 
   double estimated_seconds() const override {
-    const Box& main = boxes_.front();
-    return real(main.tiles()) * real(main.bytes(Side::y)) *
-           (1 + 64 / real(main.run(Side::x) * main.element_bytes) +
-            64 / real(main.run(Side::y) * main.element_bytes)) /
-           1e10;
+    double cycles = 0;
+    for (const Box& box : boxes_)
+      cycles += streamed_ && can_stream(box) ? streamed_cycles(box) : tiled_cycles(box);
+    return cycles / cpu::kHertz;
   }
 
   std::string reason() const override {
@@ -129,7 +171,7 @@ class TiledPlan final : public Plan {
     for (const Box& box : boxes_) {
       code.objects.push_back(cpu::specialize(
           templates::transpose_bitcode(), fmt::format("transpose_{}", box.element_bytes), "nest",
-          nest_of(box, streamed_ && can_stream(box), order_), isa_, listings));
+          nest_of(box, streamed_ && can_stream(box)), isa_, listings));
     }
     return code;
   }
@@ -140,15 +182,9 @@ class TiledPlan final : public Plan {
   }
 
  private:
-  static bool can_stream(const Box& box) {
-    return box.bytes(Side::y) <= TransposeNest::kBufferBytes &&
-           box.run(Side::y) * box.element_bytes >= kLineBytes;
-  }
-
   std::vector<Box> boxes_;
   bool streamed_;
   x86::Isa isa_;
-  int order_;
 };
 
 }  // namespace
@@ -163,17 +199,16 @@ Plans plan_on_cpu(const Transpose& op, x86::Isa isa) {
 
   Plans plans;
   std::set<std::string> names;
-  constexpr int64_t kRunBytes[] = {64, 128, 256, 512, 1024, 4096, 16384};
+  constexpr int64_t kRunBytes[] = {32, 64, 128, 256, 512, 1024, 4096, 16384};
   for (const int64_t x_run : kRunBytes) {
     for (const int64_t y_run : kRunBytes) {
       std::vector<Box> boxes;
       boxes.reserve(moves.size());
-      for (const Move& move : moves) boxes.emplace_back(move, move.element_bytes, x_run, y_run);
-      for (const bool streamed : {false, true})
-        for (int order : {0, 1}) {
-          auto plan = std::make_unique<TiledPlan>(boxes, streamed, isa, order);
-          if (plan->fits() && names.insert(plan->name()).second) plans.push_back(std::move(plan));
-        }
+      for (const Move& move : moves) boxes.emplace_back(move, op.align.value_or(1), x_run, y_run);
+      for (const bool streamed : {false, true}) {
+        auto plan = std::make_unique<TiledPlan>(boxes, streamed, isa);
+        if (plan->fits() && names.insert(plan->name()).second) plans.push_back(std::move(plan));
+      }
     }
   }
   return plans;
