@@ -34,17 +34,17 @@ class Local2dSweep : public Sweep {
     });
   }
 
-  static Floats dx_of(const std::string& layer, const Floats& dy, const Floats& w,
+  static Floats dx_of(const Local2d& layer, const Floats& dy, const Floats& w,
                       std::size_t outputs) {
     return result_of(
-        diskless_runtime().compile("local2d_backward_data " + layer, target()), dy, w, outputs,
+        diskless_runtime().compile(Local2dBackwardData::of(layer), target()), dy, w, outputs,
         [](const void* a, const void* b, void* dx) { return Operands{.dy = a, .w = b, .dx = dx}; });
   }
 
-  static Floats dw_of(const std::string& layer, const Floats& x, const Floats& dy,
+  static Floats dw_of(const Local2d& layer, const Floats& x, const Floats& dy,
                       std::size_t outputs) {
     return result_of(
-        diskless_runtime().compile("local2d_backward_weights " + layer, target()), x, dy, outputs,
+        diskless_runtime().compile(Local2dBackwardWeights::of(layer), target()), x, dy, outputs,
         [](const void* a, const void* b, void* dw) { return Operands{.x = a, .dy = b, .dw = dw}; });
   }
 
@@ -71,7 +71,8 @@ TEST_P(Local2dSweep, ExtremeExtents) {
           "x=65537x1x1x2 k=1 kernel=1", "x=1x65537x1x1 k=65537 groups=65537 kernel=1",
           "x=2x1x65537x1 k=4 kernel=1", "x=1x1x1x9000 k=8 kernel=1x769 stride=64",
           "x=3x2x2x2 k=5 kernel=2 pad=4", "x=2x3x9x9 k=4 kernel=2 stride=1000",
-          "x=0x3x4x4 k=4 kernel=3"}) {
+          "x=0x3x4x4 k=4 kernel=3", "x=9x2x263x2 k=16 kernel=257x2 stride=2 flip=1",
+          "x=700x96x3x3 k=4 kernel=3"}) {
       problems.emplace_back(fmt::format("{} {}", operation, layer));
     }
   }
@@ -86,11 +87,17 @@ TEST_P(Local2dSweep, WeightsAreByPositionThenTapThenFilter) {
 
 // The loss is linear in each operand and all values are small integers, so a difference is exact.
 TEST_P(Local2dSweep, GradientsAreTheFiniteDifferences) {
-  const std::string layer = "x=2x4x4x5 k=6 groups=2 kernel=3x2 stride=2x1 pad=1,0,0,1 flip=1";
+  const Local2d layer{.x = {2, 4, 4, 5},
+                      .k = 6,
+                      .kernel = {3, 2},
+                      .stride = {2, 1},
+                      .pad = {1, 0, 0, 1},
+                      .groups = 2,
+                      .flip = true};
   Floats x = small_integers(160);
   Floats w = small_integers(720);
   const Floats dy = small_integers(120);
-  const Kernel forward = diskless_runtime().compile("local2d " + layer, target());
+  const Kernel forward = diskless_runtime().compile(layer, target());
   const auto loss = [&] {
     return std::inner_product(dy.begin(), dy.end(), y_of(forward, x, w, dy.size()).begin(), 0.0F);
   };
@@ -108,9 +115,19 @@ TEST_P(Local2dSweep, GradientsAreTheFiniteDifferences) {
 }
 
 TEST_P(Local2dSweep, ANanInDyReachesOnlyItsWindow) {
-  const Floats dx = dx_of("x=1x1x1x7 k=1 kernel=1x3 stride=2", {1, NAN, 1}, Floats(9, 1), 7);
+  const Floats dx = dx_of({.x = {1, 1, 1, 7}, .k = 1, .kernel = {1, 3}, .stride = 2}, {1, NAN, 1},
+                          Floats(9, 1), 7);
   EXPECT_THAT(
       dx, testing::ElementsAre(1, 1, testing::IsNan(), testing::IsNan(), testing::IsNan(), 1, 1));
+}
+
+TEST(Local2d, ScratchStaysFarBelowTheOperands) {
+  for (const char* line : {"local2d x=4096x16x300x300 k=16 kernel=9",
+                           "local2d_backward_data x=128x1x1x4096 k=1024 kernel=1x4096",
+                           "local2d_backward_weights x=4096x256x8x8 k=64 kernel=7 pad=3"}) {
+    EXPECT_LT(Runtime({.cache_dir = "", .threads = 1}).compile(line).workspace_size(), 16 << 20)
+        << line;
+  }
 }
 
 TEST(Local2d, AGradientNamesItsOperands) {

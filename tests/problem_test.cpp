@@ -177,6 +177,8 @@ TEST(UnsupportedProblems, NameTheField) {
       {"gemm m=1 n=1 k=70000 dtype=u8", "cuda:sm_90", "k"},
       {"gemm m=1 n=1 k=1 dtype=u8 out_dtype=f16", "cuda:sm_90", "out_dtype"},
       {"local2d x=1x1x4x4 k=1 kernel=3 dtype=f16", "cpu:avx2", "dtype"},
+      {"local2d_backward_weights x=1073741824x1x1x1 k=1 kernel=131072 pad=65536", "cpu:avx2",
+       "kernel"},
       {"local2d x=1x1x4x4 k=1 kernel=3 dtype=s8", "cuda:sm_90", "dtype"},
       {"local2d_backward_data x=1x1x4x4 k=1 kernel=3 dtype=f16", "cuda:sm_90", "dtype"},
   };

@@ -57,7 +57,9 @@ TEST_P(TransposeSweep, LargeOutputs) {
 
 TEST_P(TransposeSweep, ExtremeRanksAndExtents) {
   check({"transpose shape=", "transpose shape=7", "transpose shape=1x1x1", "transpose shape=3x0x2",
-         "transpose shape=2097153x2 dtype=u8", Transpose{.shape = std::vector<int64_t>(16, 2)}});
+         "transpose shape=2097153x2 dtype=u8",
+         "transpose shape=2x5x3x3 from=nhwc to=nchw4 dtype=c128 align=8",
+         Transpose{.shape = std::vector<int64_t>(16, 2)}});
 }
 
 TEST(Transpose, FollowsNumpy) {

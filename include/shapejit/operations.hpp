@@ -123,12 +123,16 @@ struct Local2d {
   std::optional<std::int64_t> align{};
 };
 
-enum class Gradient : std::uint8_t { data, weights };
+enum class Local2dGradient : std::uint8_t { data, weights };
 
 /// A gradient of the Local2d with these members, given dy, the gradient before its epilogue.
 /// `x_strides` are also those of dx, and `y_strides` those of dy.
-template <Gradient>
+template <Local2dGradient>
 struct Local2dBackward {
+  static Local2dBackward of(const Local2d& layer) {
+    return {layer.x,    layer.k,         layer.kernel,    layer.stride, layer.pad,  layer.groups,
+            layer.flip, layer.x_strides, layer.y_strides, layer.dtype,  layer.align};
+  }
   Nchw x{};
   std::int64_t k = 0;
   Size2d kernel{};
@@ -143,9 +147,9 @@ struct Local2dBackward {
 };
 
 /// dx, from dy and w.
-using Local2dBackwardData = Local2dBackward<Gradient::data>;
+using Local2dBackwardData = Local2dBackward<Local2dGradient::data>;
 /// dw, from x and dy.
-using Local2dBackwardWeights = Local2dBackward<Gradient::weights>;
+using Local2dBackwardWeights = Local2dBackward<Local2dGradient::weights>;
 
 /// y = numpy.transpose(x, perm) or, with `from` and `to`, a change of layout of NxCxHxW images.
 struct Transpose {

@@ -114,6 +114,9 @@ std::string compiler_version() {
 std::string specialize(const Instance& instance, x86::Isa isa, Listings* listings) {
   const CompilerScope scope;
   llvm::LLVMContext context;
+  // A loop hint that does not apply to some shape is a warning, which LLVM would print.
+  context.setDiagnosticHandlerCallBack(
+      [](const llvm::DiagnosticInfo* /*info*/, void* /*context*/) {});
   const auto module = value_of(llvm::parseBitcodeFile({instance.bitcode, "template"}, context));
   const auto machine = make_target_machine(module->getTargetTriple(), isa);
   bind(*module, instance, isa);

@@ -9,6 +9,8 @@
 
 namespace shapejit::transpose {
 
+constexpr std::size_t kMostAxes = 16;
+
 struct MoveAxis {
   /// Orders axes from x's innermost on; one that broadcasts comes last.
   int64_t nearness_in_x() const { return x_stride == 0 ? INT64_MAX : std::abs(x_stride); }

@@ -12,7 +12,7 @@
 namespace shapejit {
 namespace {
 
-constexpr std::size_t kMostAxes = 16;
+using transpose::kMostAxes;
 
 std::vector<int64_t> identity(std::size_t rank) {
   std::vector<int64_t> axes(rank);

@@ -208,7 +208,7 @@ INLINE void fill_patch(const float* x, const Item& item, float* patch) {
                                : std::min(layer.abreast, item.images.size() - n),
                            layer.x.stride_n, 1};
 #pragma nounroll
-    for (int64_t c = 0; c < layer.x.channels; ++c, patch += layer.channel_floats) {
+    for (int64_t c = 0; c < layer.patch_channels; ++c, patch += layer.channel_floats) {
 #pragma nounroll
       for (int64_t h = rows.begin; h < rows.end; ++h) {
         move_plane(x + item.offset(layer.x, h, columns.begin) + n * layer.x.stride_n +
@@ -299,12 +299,12 @@ INLINE void forward(const LocalOperands& op, std::uint64_t number, float* patch)
 
 /// An item has the whole batch, and the sums' rows are channels.
 template <int kLanes>
-INLINE void backward_weights(const LocalOperands& op, std::uint64_t number, float* patch) {
-  const Item item(number, layer.y);
+INLINE void weigh_channels(const LocalOperands& op, const Item& item, int64_t first_channel,
+                           float* patch) {
   const LocalLayer::Images& y = layer.y;
   float* const gradients = patch + layer.patch_floats;  // [position][image][filter]
   const int64_t per_position = layer.block_images * y.channels;
-  fill_patch(op.x, item, patch);
+  fill_patch(op.x + first_channel * layer.x.stride_c, item, patch);
   for (int64_t h = item.rows.begin; h < item.rows.end; ++h) {
 #pragma nounroll
     for (int64_t n = 0; n < layer.images; ++n) {
@@ -315,7 +315,7 @@ INLINE void backward_weights(const LocalOperands& op, std::uint64_t number, floa
     for (int64_t w = item.columns.begin; w < item.columns.end; ++w) {
       const float* dy = gradients + (w - item.columns.begin) * per_position;
 #pragma nounroll
-      for (int64_t tile = 0; tile < layer.x.channels / layer.rows * taps(); ++tile) {
+      for (int64_t tile = 0; tile < layer.patch_channels / layer.rows * taps(); ++tile) {
         const int64_t c = tile / taps() * layer.rows;
         const int64_t tap = tile % taps();
         const float* x = patch + window_offset(item, h, w) + c * layer.channel_floats +
@@ -327,13 +327,20 @@ INLINE void backward_weights(const LocalOperands& op, std::uint64_t number, floa
 #pragma nounroll
           for (int64_t n = 0; n < layer.images; ++n)
             sums.add(x + n, layer.channel_floats, dy + n * y.channels + first_of_tile(k));
-          sums.store(
-              weights_at(op, item, h, w) + (c * taps() + tap) * y.channels + first_of_tile(k),
-              weights_per_channel());
+          sums.store(weights_at(op, item, h, w) +
+                         ((first_channel + c) * taps() + tap) * y.channels + first_of_tile(k),
+                     weights_per_channel());
         }
       }
     }
   }
+}
+
+template <int kLanes>
+INLINE void backward_weights(const LocalOperands& op, std::uint64_t number, float* patch) {
+#pragma nounroll
+  for (int64_t c = 0; c < layer.x.channels; c += layer.patch_channels)
+    weigh_channels<kLanes>(op, {number, layer.y}, c, patch);
 }
 
 /// The positions on one axis whose windows meet these pixels.

@@ -30,6 +30,7 @@ struct LocalLayer {
 
   /// A patch of x or dx is [images / abreast][channel][patch_h][patch_w][abreast]. It starts the
   /// scratch memory, and y's or dy's values for one row of the tile follow it.
+  std::int64_t patch_channels;  ///< All of a group's, unless the pass is backward_weights.
   std::int64_t abreast, patch_h, patch_w;
   std::int64_t channel_floats, patch_floats;
 };

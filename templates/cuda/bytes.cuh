@@ -3,9 +3,33 @@
 
 #include "basics.cuh"
 
-template <int kCount, int kAlignedTo = kCount>
-struct alignas(smaller(kCount, kAlignedTo)) Bytes {
-  Either<kCount == 1, u8, Either<kCount == 2, u16, u32>> words[ceil_div(kCount, 4)];
+// A plain copy of the struct is sometimes split into words, where these stay one access.
+template <int kCount>
+struct Bytes {
+  static DEVICE Bytes at(const void* from) {
+    if constexpr (kCount == 16) {
+      const uint4 all = *static_cast<const uint4*>(from);
+      return {all.x, all.y, all.z, all.w};
+    } else if constexpr (kCount == 8) {
+      const uint2 all = *static_cast<const uint2*>(from);
+      return {all.x, all.y};
+    } else {
+      return {*static_cast<const Word*>(from)};
+    }
+  }
+
+  DEVICE void store(void* to) const {
+    if constexpr (kCount == 16) {
+      *static_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
+    } else if constexpr (kCount == 8) {
+      *static_cast<uint2*>(to) = {words[0], words[1]};
+    } else {
+      *static_cast<Word*>(to) = words[0];
+    }
+  }
+
+  using Word = Either<kCount == 1, u8, Either<kCount == 2, u16, u32>>;
+  u32 words[ceil_div(kCount, 4)];
 };
 
 template <class Value>
@@ -41,12 +65,12 @@ DEVICE void copy_to_shared(u32 thread, const Locate& locate) {
       if constexpr (kBytes >= 4) {
         copy_async<kBytes>(run.to, run.from, run.valid);
       } else {
-        held[i] = run.valid ? *static_cast<const Bytes<kBytes>*>(run.from) : Bytes<kBytes>{};
+        held[i] = run.valid ? Bytes<kBytes>::at(run.from) : Bytes<kBytes>{};
       }
     }
 #pragma unroll
     for (u32 i = 0; i < kBatch; ++i) {
-      if (kBytes < 4 && exists(i)) in_shared<Bytes<kBytes>>(places[i]) = held[i];
+      if (kBytes < 4 && exists(i)) held[i].store(&in_shared<u8>(places[i]));
     }
   }
 }

@@ -1,7 +1,7 @@
 // The element types, and short vectors of them in registers.
 #pragma once
 
-#include "basics.cuh"
+#include "bytes.cuh"
 
 // In the order of shapejit::DType.
 enum Type { kF64, kF32, kF16, kBf16, kS8, kU8, kS32 };
@@ -58,10 +58,10 @@ DEVICE u32 mma_operand(u32 word) {
 
 // Up to 16 bytes of elements, as they lie in memory, where they are aligned to their size.
 template <int kOf, int kCount>
-struct Vector {
+struct Vector : Bytes<size_of(kOf) * kCount> {
   static constexpr int kSize = size_of(kOf);
-  static constexpr int kBytes = kSize * kCount;
-  static constexpr int kWords = ceil_div(kBytes, 4);
+  using Raw = Bytes<kSize * kCount>;
+  using Raw::words;
 
   static DEVICE Vector filled(u32 word) {
     Vector vector;
@@ -85,27 +85,7 @@ struct Vector {
     return vector;
   }
 
-  DEVICE void load(const Bits<kOf>* from) {
-    if constexpr (kBytes == 16) {
-      const uint4 all = *reinterpret_cast<const uint4*>(from);
-      words[0] = all.x, words[1] = all.y, words[2] = all.z, words[3] = all.w;
-    } else if constexpr (kBytes == 8) {
-      const uint2 all = *reinterpret_cast<const uint2*>(from);
-      words[0] = all.x, words[1] = all.y;
-    } else {
-      words[0] = *reinterpret_cast<const Word*>(from);
-    }
-  }
-
-  DEVICE void store(Bits<kOf>* to) const {
-    if constexpr (kBytes == 16) {
-      *reinterpret_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
-    } else if constexpr (kBytes == 8) {
-      *reinterpret_cast<uint2*>(to) = {words[0], words[1]};
-    } else {
-      *reinterpret_cast<Word*>(to) = words[0];
-    }
-  }
+  DEVICE void load(const Bits<kOf>* from) { static_cast<Raw&>(*this) = Raw::at(from); }
 
   // Elements are set in order, since the first of a word replaces all of it.
   DEVICE void set(int i, u32 bits) {
@@ -117,9 +97,4 @@ struct Vector {
   DEVICE Value<kOf> operator[](int i) const {
     return value_of<kOf>(words[i * kSize / 4] >> (i * kSize % 4 * 8));
   }
-
-  u32 words[kWords];
-
- private:
-  using Word = Either<kBytes == 1, u8, Either<kBytes == 2, u16, u32>>;
 };

@@ -34,6 +34,7 @@ struct Block {
 
   // Where the stride does not divide the kernel, some pixels have one tap fewer.
   DEVICE bool lacks(Spot tap) const {
+    if (tap.is_past_taps()) return true;
     return kBackward && ((kKernelH % kStrideH != 0 && tap.i == 0 && first_r >= kKernelH) ||
                          (kKernelW % kStrideW != 0 && tap.j == 0 && first_s >= kKernelW));
   }
@@ -57,8 +58,8 @@ DEVICE void load_filters(const Operands& op, const Block& block, Spot chunk, u32
         const Index h = kBackward ? block.top + spot.i : block.h;
         const Index w = position + (kBackward ? block.left + spot.j : block.w);
         const bool valid = (A::kChannels % kChunkC == 0 || spot.c < A::kChannels) &&
-                           (Y::kChannels % kTileK == 0 || k < Y::kChannels) &&
-                           (kBackward ? Count(h) < kOutH && Count(w) < kOutW && !block.lacks(spot)
+                           (Y::kChannels % kTileK == 0 || k < Y::kChannels) && !block.lacks(spot) &&
+                           (kBackward ? Count(h) < kOutH && Count(w) < kOutW
                                       : kOutW % kPositions == 0 || w < kOutW);
         const Index offset =
             kBackward ? weight_offset(block.group, h, w, k, block.first_r - spot.i * kStrideH,

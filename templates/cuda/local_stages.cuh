@@ -33,14 +33,19 @@ DEVICE u32 share_of_warp() {
 // A channel and a tap: the first of a chunk, or one within it.
 struct Spot {
   static DEVICE Spot of_chunk(Count chunk) {
-    const Index j = take_digit(chunk, kTapsW / kChunkW) * kChunkW;
-    const Index i = take_digit(chunk, kTapsH / kChunkH) * kChunkH;
+    const Index j = take_digit(chunk, (kTapsW - 1) / kChunkW + 1) * kChunkW;
+    const Index i = take_digit(chunk, (kTapsH - 1) / kChunkH + 1) * kChunkH;
     return {Index(chunk) * kChunkC, i, j};
   }
 
   DEVICE Spot operator+(u32 depth) const {
     return {c + Index(depth / kChunkTaps), i + Index(depth / kChunkW % kChunkH),
             j + Index(depth % kChunkW)};
+  }
+
+  // The last chunk of an axis may run past the taps.
+  DEVICE bool is_past_taps() const {
+    return (kTapsH % kChunkH != 0 && i >= kTapsH) || (kTapsW % kChunkW != 0 && j >= kTapsW);
   }
 
   Index c, i, j;
@@ -112,7 +117,8 @@ DEVICE void read_floats(float* values, u32 from) {
   constexpr int kAtOnce = smaller(kCount, 16 / kElementBytes);
 #pragma unroll
   for (int first = 0; first < kCount; first += kAtOnce) {
-    const auto bytes = in_shared<Bytes<kAtOnce * kElementBytes>>(from + first * kElementBytes);
+    const auto bytes =
+        Bytes<kAtOnce * kElementBytes>::at(&in_shared<u8>(from + first * kElementBytes));
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i)
       values[first + i] =

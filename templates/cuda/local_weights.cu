@@ -102,7 +102,8 @@ extern "C" __global__ void __launch_bounds__(kLaunchedThreads, kBlocksPerSm)
   for (int i = 0; i < kRows * 4; i += kAccess) {
     const Spot spot = chunk + depth_of(i / 4);
     const Index k = filter + Index(first_filter()) + i % 4;
-    if (w >= kOutW || depth_of(i / 4) >= kDepth || spot.c >= kGroupInputs || k >= kGroupOutputs)
+    if (w >= kOutW || depth_of(i / 4) >= kDepth || spot.is_past_taps() || spot.c >= kGroupInputs ||
+        k >= kGroupOutputs)
       continue;
     float values[kAccess];
 #pragma unroll

@@ -6,12 +6,15 @@
 // read is of a whole word, and feeds that many vectors. Any other tile is gathered straight from x.
 //
 // Every offset is a walk: the digits of a number, times constant strides. The lists come from
-// src/transpose/cuda/planner.cpp.
+// src/transpose/cuda/launch.cpp.
 #include "bytes.cuh"
 
-using Element = Bytes<kElementBytes, kAlignment>;
-using Piece = Bytes<kElementBytes * kPack, kStaged ? 16 : kAlignment>;
-using Vector = Bytes<kElementBytes * kStoreCount, kAlignment>;
+using Piece = Bytes<kElementBytes * kPack>;
+using Vector = Bytes<kElementBytes * kStoreCount>;
+
+struct Element {
+  u8 bytes[kElementBytes];
+};
 
 struct Operands {
   const Element* x;
@@ -64,9 +67,9 @@ DEVICE void gather(Piece (&pieces)[kStoreCount], const Element* x, u32 unit) {
     if (kPadding > 0 && (position + i) % (kUnpadded + kPadding) >= kUnpadded) {
       pieces[i] = {};
     } else if constexpr (kStaged) {
-      pieces[i] = in_shared<Piece>(place_of(source));
+      pieces[i] = Piece::at(&in_shared<u8>(place_of(source)));
     } else {
-      pieces[i] = reinterpret_cast<const Piece*>(x)[source];
+      pieces[i] = Piece::at(x + source);
     }
   }
 }
@@ -80,7 +83,7 @@ DEVICE Vector vector_of(const Piece (&pieces)[kStoreCount], int which) {
     const u32 taken = kElementBytes == 1 ? 4 + which : 0x54 + which * 0x22;
     const u32 mask = kElementBytes == 1 ? 0xF : 0xFF;
     const u32 selector = (0x3210 & ~(mask << byte % 4 * 4)) | taken << byte % 4 * 4;
-    auto& target = vector.words[byte / 4];
+    u32& target = vector.words[byte / 4];
     target = kElementBytes >= 4 || byte % 4 == 0 ? word >> which * kElementBytes % 4 * 8
                                                  : __byte_perm(target, word, selector);
   }
@@ -116,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       if (!exists(i / kPack)) continue;
       Element* to = y + (walk(unit(i / kPack), UnitExtents{}, UnitTargets{}) +
                          Index(i % kPack) * kPackStride);
-      *reinterpret_cast<Vector*>(to) = vector_of(pieces[i / kPack], i % kPack);
+      vector_of(pieces[i / kPack], i % kPack).store(to);
     }
   }
 }

@@ -43,7 +43,8 @@ void set_tile(Blocking& blocking, int64_t rows, int64_t columns) {
   layer.patch_w = by_input ? columns : (columns - 1) * layer.stride_w + layer.kernel_w;
   // An odd number of lines, so that channels fall in different sets of L1.
   layer.channel_floats = (ceil_div(layer.patch_h * layer.patch_w * layer.abreast, 16) | 1) * 16;
-  layer.patch_floats = layer.block_images / layer.abreast * layer.x.channels * layer.channel_floats;
+  layer.patch_floats =
+      layer.block_images / layer.abreast * layer.patch_channels * layer.channel_floats;
 }
 
 /// The largest tile within the budgets, which is also at most 1 / `parts` of the rows.
@@ -58,7 +59,7 @@ void fit_tile(Blocking& blocking, int64_t parts) {
     return even_part(extent, std::max<int64_t>(most, 1));
   };
   const int64_t per_pixel =
-      layer.block_images * std::max(layer.x.channels, layer.y.channels / layer.kernel_h);
+      layer.block_images * std::max(layer.patch_channels, layer.y.channels / layer.kernel_h);
   const int64_t columns =
       fit(tiled_pixels(blocking).width, kBandFloats / per_pixel / layer.kernel_h, layer.kernel_w,
           layer.stride_w);
@@ -67,6 +68,18 @@ void fit_tile(Blocking& blocking, int64_t parts) {
   const int64_t rows =
       fit(height, kPatchFloats / per_pixel / layer.patch_w, layer.kernel_h, layer.stride_h);
   set_tile(blocking, std::min(rows, ceil_div(height, parts)), columns);
+}
+
+/// The gradient of the weights has the whole batch in its patch, and makes room with fewer
+/// channels.
+void fit_channels(Blocking& blocking) {
+  LocalLayer& layer = blocking.layer;
+  layer.patch_channels = layer.x.channels;
+  if (blocking.pass != Pass::backward_weights) return;
+  const int64_t most = kPatchFloats / layer.block_images / layer.kernel_h / layer.kernel_w;
+  layer.patch_channels =
+      std::max<int64_t>(std::min(most, layer.x.channels) / layer.rows, 1) * layer.rows;
+  while (layer.x.channels % layer.patch_channels != 0) layer.patch_channels -= layer.rows;
 }
 
 /// Fills the registers that the vectors and one broadcast leave.
@@ -104,9 +117,10 @@ int64_t Blocking::items() const {
 }
 
 int64_t Blocking::scratch_floats() const {
-  const int64_t positions = pass == Pass::backward_data
-                                ? (layer.tile_w + layer.kernel_w) / layer.stride_w + 1
-                                : layer.tile_w;
+  const int64_t positions =
+      pass == Pass::backward_data
+          ? std::min((layer.tile_w + layer.kernel_w) / layer.stride_w + 1, layer.y.width)
+          : layer.tile_w;
   return layer.patch_floats + positions * layer.block_images * layer.y.channels;
 }
 
@@ -131,7 +145,8 @@ double Blocking::cycles() const {
   const double step = std::max(kMultiplyLatency, real(layer.rows * layer.vectors) / 2 +
                                                      kPerLoad * real(broadcasts + layer.vectors));
   const double copied =
-      real(items()) * real(layer.patch_floats) + positions * real(layer.images * layer.y.channels);
+      real(items()) * real(layer.patch_floats) * real(layer.x.channels / layer.patch_channels) +
+      positions * real(layer.images * layer.y.channels);
   const auto [less, more] =
       std::minmax({steps * step, cpu::fetch_cycles(4 * weights * blocks, 4 * weights)});
   return (more + 0.2 * less + kPerCopiedFloat * copied) * (1 + kIndivisible / real(items()));
@@ -143,6 +158,10 @@ std::string Blocking::name() const {
 }
 
 std::vector<Blocking> candidate_blockings(const Geometry& geometry, x86::Isa isa) {
+  const double windows = real(geometry.x.extents.n) * real(geometry.depth());
+  require<UnsupportedProblem>(
+      windows <= real(kMaxElements), "kernel",
+      "one window of each image makes {:.3g} elements, past the limit of 2^48", windows);
   std::vector<Blocking> blockings;
   std::set<std::string> names;
   for (const int64_t most_vectors : {1, 2, 3, 4, 5}) {
@@ -150,6 +169,7 @@ std::vector<Blocking> candidate_blockings(const Geometry& geometry, x86::Isa isa
       for (const int64_t parts : {1, 2, 4, 16}) {
         Blocking blocking{geometry.pass, geometry.layer.groups, 1, layer_of(geometry)};
         fit_registers(blocking, most_vectors, most_images, isa);
+        fit_channels(blocking);
         fit_tile(blocking, parts);
         if (names.insert(blocking.name()).second) blockings.push_back(blocking);
       }

@@ -142,7 +142,7 @@ Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
   for (const Tiling& tiling : candidate_tilings(Work(geometry), product->gpu))
     plans.push_back(std::make_unique<LocalPlan>(product, shared, tiling));
   require<UnsupportedProblem>(!plans.empty(), "x",
-                              "the output needs more blocks than one launch has; split the batch");
+                              "the output needs more blocks than one launch has; split the layer");
   return plans;
 }
 

@@ -31,20 +31,22 @@ std::vector<int64_t> tile_sides(int64_t extent, int64_t least, int64_t most) {
 /// Grows the chunk along the weights' memory, while a stage stays within the budget.
 void fit_chunk(Tiling& tiling, int64_t budget) {
   const Work& work = tiling.work;
-  const auto grow = [&](int64_t& side, int64_t extent, int64_t most, bool must_divide) {
+  const auto grow = [&](int64_t& side, int64_t extent, int64_t most, double most_waste) {
     const int64_t least = side;
     for (side = std::min(extent, most); side > least; --side) {
-      if (must_divide ? extent % side != 0 : side != even_part(extent, side)) continue;
+      if (side != even_part(extent, side) ||
+          real(round_up(extent, side)) > (1 + most_waste) * real(extent))
+        continue;
       const bool fits_registers =
           work.pass != Pass::backward_weights || tiling.depth() <= kMostRows * row_step(tiling);
       if (fits_registers && tiling.stage_bytes() <= budget) return;
     }
   };
   constexpr int64_t kLongestSide = 256;
-  if (work.pass == Pass::backward_data) grow(tiling.chunk_c, work.channels, 16, false);
-  grow(tiling.chunk_taps.w, work.taps.w, kLongestSide, true);
-  grow(tiling.chunk_taps.h, work.taps.h, kLongestSide, true);
-  grow(tiling.chunk_c, work.channels, kLongestSide, false);
+  if (work.pass == Pass::backward_data) grow(tiling.chunk_c, work.channels, 16, 1);
+  grow(tiling.chunk_taps.w, work.taps.w, kLongestSide, 0.07);
+  grow(tiling.chunk_taps.h, work.taps.h, kLongestSide, 0.07);
+  grow(tiling.chunk_c, work.channels, kLongestSide, 1);
 }
 
 void add_chunks(const Tiling& shape, const gpu::Architecture& gpu, std::vector<Tiling>& tilings) {
@@ -136,8 +138,8 @@ int64_t Tiling::shared_bytes() const {
 }
 
 int64_t Tiling::chunks() const {
-  return ceil_div(work.channels, chunk_c) * (work.taps.h / chunk_taps.h) *
-         (work.taps.w / chunk_taps.w);
+  return ceil_div(work.channels, chunk_c) * ceil_div(work.taps.h, chunk_taps.h) *
+         ceil_div(work.taps.w, chunk_taps.w);
 }
 
 int64_t Tiling::blocks() const {

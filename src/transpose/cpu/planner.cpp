@@ -14,6 +14,8 @@
 namespace shapejit::transpose {
 namespace {
 
+static_assert(TransposeNest::kMostAxes >= kMostAxes);
+
 constexpr int64_t kLineBytes = 64;
 
 void append(TransposeNest::Loops& loops, const MovedAxis& axis) {

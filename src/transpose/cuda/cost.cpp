@@ -29,7 +29,7 @@ constexpr double kPerTileKilobyte = 0.001;
 }  // namespace
 
 double Launch::estimated_seconds() const {
-  const int mode = throttled ? 2 : staged ? 1 : 0;
+  const int mode = static_cast<int>(way);
   double waste = 0;
   for (const Side side : {Side::x, Side::y}) {
     const int i = static_cast<int>(side);
@@ -40,10 +40,11 @@ double Launch::estimated_seconds() const {
   }
   const double units = real(count_of(walks.units));
   const double reads = units * real(walks.store.count);
-  const double accesses = units * real(walks.pack) + (staged ? real(count_of(walks.loads)) : 0);
+  const double accesses =
+      units * real(walks.pack) + (is_staged() ? real(count_of(walks.loads)) : 0);
   const double apart =
       real(std::abs(box.axes[0].x_stride)) * real(walks.store.count * box.element_bytes);
-  const double lines_per_read = staged ? 0 : std::min(apart / 4, 32.0);
+  const double lines_per_read = is_staged() ? 0 : std::min(apart / 4, 32.0);
   const double per_read = kPerRead[mode] + kPerScatteredRead * lines_per_read +
                           (walks.store.axes > 1 ? kPerOddRead : 0);
   const cuda::LaunchShape launch = shape();

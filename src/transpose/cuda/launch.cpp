@@ -19,19 +19,18 @@ std::vector<int64_t> each(const Items& items, const Get& get) {
 bool Launch::fits() const {
   constexpr int64_t kMostTileBytes = 48 << 10;
   return box.bytes(Side::y) <= kMostTileBytes && box.tiles() <= kMaxExtent &&
-         (!throttled || box.tiles() > 16 * gpu.multiprocessors) &&
-         (!staged || box.element_bytes <= box.alignment);
+         (!is_throttled() || box.tiles() > 16 * gpu.multiprocessors);
 }
 
 cuda::LaunchShape Launch::shape() const {
   const int64_t units = count_of(walks.units);
   const int64_t most_threads = units * walks.pack >= 1024 || box.tiles() < 512 ? 256 : 128;
-  int64_t shared = staged ? round_up(box.bytes(Side::x), 128) : 0;
+  int64_t shared = is_staged() ? round_up(box.bytes(Side::x), 128) : 0;
   // Unused shared memory keeps more blocks off an SM than it takes to keep memory busy. They would
   // only make its accesses less orderly.
   constexpr int64_t kEnoughInFlight = 56 << 10;
   const int64_t enough = std::max<int64_t>(ceil_div(kEnoughInFlight, box.bytes(Side::x)), 3);
-  if (throttled) shared = std::max(shared, gpu.shared_bytes / enough / 1024 * 1024 - 1024);
+  if (is_throttled()) shared = std::max(shared, gpu.shared_bytes / enough / 1024 * 1024 - 1024);
   return {box.tiles(), round_up(even_part(units, most_threads), 32), shared};
 }
 
@@ -42,14 +41,15 @@ cuda::Prelude Launch::prelude() const {
              real(std::max(std::abs(axis.x_stride), std::abs(axis.y_stride)));
   }
   Walks spread = walks;
-  if (staged) spread.spread_over_banks();
+  if (is_staged()) spread.spread_over_banks();
 
   cuda::Prelude text(reach > real(kMaxExtent));
-  return text.number("kElementBytes", box.element_bytes)
-      .number("kAlignment", box.alignment)
+  return text
+      .number("kElementBytes", box.element_bytes)
+
       .number("kThreads", shape().threads)
 
-      .flag("kStaged", staged)
+      .flag("kStaged", is_staged())
       .index("kOffsetOfX", box.x_offset)
       .index("kOffsetOfY", box.y_offset)
 

@@ -9,22 +9,21 @@ namespace shapejit::transpose {
 
 /// One launch of templates/cuda/transpose.cu, which makes one move.
 struct Launch {
+  /// A throttled tile is staged, with few blocks to an SM.
   enum class Way : std::uint8_t { direct, staged, throttled };
 
-  Launch(Box whole, Way way, const gpu::Architecture& architecture)
-      : box(std::move(whole)),
-        staged(way != Way::direct),
-        throttled(way == Way::throttled),
-        walks(box, staged),
-        gpu(architecture) {}
+  Launch(Box whole, Way chosen, const gpu::Architecture& architecture)
+      : box(std::move(whole)), way(chosen), walks(box, is_staged()), gpu(architecture) {}
 
+  bool is_staged() const { return way != Way::direct; }
+  bool is_throttled() const { return way == Way::throttled; }
   bool fits() const;
   cuda::LaunchShape shape() const;
   cuda::Prelude prelude() const;
   double estimated_seconds() const;
 
   Box box;
-  bool staged, throttled;
+  Way way;
   Walks walks;
   gpu::Architecture gpu;
 };

@@ -13,6 +13,14 @@
 namespace shapejit::transpose {
 namespace {
 
+/// For 16-byte elements that are aligned only to 8.
+Move in_halves(Move move) {
+  for (MoveAxis& axis : move.axes)
+    axis = {axis.extent, 2 * axis.x_stride, 2 * axis.y_stride, axis.padding};
+  move.axes.insert(move.axes.end() - (move.is_padded() ? 1 : 0), {2, 1, 1});
+  return {move.axes, move.element_bytes / 2, 2 * move.x_offset, 2 * move.y_offset};
+}
+
 class Launches final : public Executable {
  public:
   Footprint footprint() const override { return {.code_bytes = code_bytes}; }
@@ -35,8 +43,8 @@ class BoxPlan final : public Plan {
 
   std::string name() const override {
     const Launch& main = parts_.front();
-    return fmt::format("{} tile={}{}", main.staged ? "staged" : "direct", main.box.name(),
-                       main.throttled ? " throttled" : "");
+    return fmt::format("{} tile={}{}", main.is_staged() ? "staged" : "direct", main.box.name(),
+                       main.is_throttled() ? " throttled" : "");
   }
 
   double estimated_seconds() const override {
@@ -51,8 +59,8 @@ class BoxPlan final : public Plan {
     std::string text = fmt::format(
         "{} tiles, with runs of {} and {} bytes, moved {} and {} at a time", main.box.tiles(),
         main.box.run(Side::x) * size, main.box.run(Side::y) * size,
-        (main.staged ? main.walks.load.count : 1) * size, main.walks.store.count * size);
-    if (!main.staged) return text;
+        (main.is_staged() ? main.walks.load.count : 1) * size, main.walks.store.count * size);
+    if (!main.is_staged()) return text;
     main.walks.spread_over_banks();
     return fmt::format("{}; {:.1f} passes to a read of shared memory", text,
                        main.walks.passes_per_read());
@@ -92,8 +100,9 @@ class BoxPlan final : public Plan {
 
 Plans plan_on_cuda(const Transpose& op, const Machine& machine) {
   const int64_t alignment = op.align.value_or(default_alignment(op.dtype, machine));
-  std::vector<Move> moves;
-  for (const Move& move : moves_of(op)) moves.push_back(with_widest_elements(move, alignment));
+  std::vector<Move> moves = moves_of(op);
+  for (Move& move : moves)
+    move = move.element_bytes > alignment ? in_halves(move) : with_widest_elements(move, alignment);
 
   const gpu::Architecture gpu(machine);
   Plans plans;
