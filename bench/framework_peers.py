@@ -97,6 +97,11 @@ def eager(cases: list[Case], device: str) -> Iterator[float]:
         yield min(seconds)
 
 
+def unfold(cases: list[Case], device: str) -> Iterator[float]:
+    """Only the usual way to write the layer, which `eager` also tries."""
+    return (torch_seconds(case, device, case.in_torch()[0]) for case in cases)
+
+
 def compiled(cases: list[Case], device: str) -> Iterator[float]:
     for case in cases:
         torch.compiler.reset()
@@ -150,4 +155,4 @@ def xla(cases: list[Case], device: str) -> Iterator[float]:
     yield from map(seconds, cases, programs)
 
 
-PEERS = {"eager": eager, "compiled": compiled, "numpy": numpy, "xla": xla}
+PEERS = {"eager": eager, "unfold": unfold, "compiled": compiled, "numpy": numpy, "xla": xla}

@@ -42,6 +42,8 @@ def print_table(rows: list[Row]) -> None:
         )
     for column in columns:
         report(column, {name: peers[column] / ours[name] for name, peers in times.items()})
+        if tuned := {row["name"]: row["tuned"]["seconds"] for row in rows if "tuned" in row}:
+            report("  tuned", {name: times[name][column] / tuned[name] for name in tuned})
 
 
 def main() -> None:

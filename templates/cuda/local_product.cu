@@ -44,33 +44,60 @@ struct Block {
   Index first_r, first_s;            // The gradient's first tap.
 };
 
-// Units follow the weights' memory: filters first, or for the gradient what are now channels.
+// A row of a position's chunk in shared memory, and where its first filter's weight is.
+DEVICE Transfer row_of(const Operands& op, const Block& block, Spot chunk, u32 to, u32 position,
+                       u32 depth) {
+  const Spot spot = chunk + depth;
+  const Index h = kBackward ? block.top + spot.i : block.h;
+  const Index w = Index(position) + (kBackward ? block.left + spot.j : block.w);
+  const bool valid =
+      (A::kChannels % kChunkC == 0 || spot.c < A::kChannels) && !block.lacks(spot) &&
+      (kBackward ? Count(h) < kOutH && Count(w) < kOutW : kOutW % kPositions == 0 || w < kOutW);
+  const Index offset =
+      kBackward ? weight_offset(block.group, h, w, block.filter, block.first_r - spot.i * kStrideH,
+                                block.first_s - spot.j * kStrideW, spot.c)
+      : kChunkTaps == kTapsH * kTapsW && !kFlip
+          ? weight_offset(block.group, h, w, chunk.c, 0, depth, block.filter)
+          : weight_offset(block.group, h, w, spot.c, spot.i, spot.j, block.filter);
+  return {to + position * kFilterBytes + depth * kFilterRowBytes, op.b + offset, valid};
+}
+
+DEVICE Transfer filter_of(const Transfer& row, const Block& block, u32 filter) {
+  constexpr Index kStride = kBackward ? kKernelH * kKernelW * kGroupOutputs : 1;
+  return {row.to + filter * kElementBytes,
+          static_cast<const Element*>(row.from) + Index(filter) * kStride,
+          row.valid && (Y::kChannels % kTileK == 0 || block.filter + Index(filter) < Y::kChannels)};
+}
+
 DEVICE void load_filters(const Operands& op, const Block& block, Spot chunk, u32 to) {
-  constexpr u32 kVectors = kTileK / kAccess;
-  copy_to_shared<kAccess * kElementBytes, kPositions * kDepth * kVectors, kLoaders>(
-      loader(), [&](u32 unit) {
-        u32 depth = kBackward ? take_digit(unit, kChunkC) * kChunkTaps : 0;
-        const u32 filter = take_digit(unit, kVectors) * kAccess;
-        depth += take_digit(unit, kBackward ? kChunkTaps : kDepth);
-        const Index position = unit;
-        const Spot spot = chunk + depth;
-        const Index k = block.filter + Index(filter);
-        const Index h = kBackward ? block.top + spot.i : block.h;
-        const Index w = position + (kBackward ? block.left + spot.j : block.w);
-        const bool valid = (A::kChannels % kChunkC == 0 || spot.c < A::kChannels) &&
-                           (Y::kChannels % kTileK == 0 || k < Y::kChannels) && !block.lacks(spot) &&
-                           (kBackward ? Count(h) < kOutH && Count(w) < kOutW
-                                      : kOutW % kPositions == 0 || w < kOutW);
-        const Index offset =
-            kBackward ? weight_offset(block.group, h, w, k, block.first_r - spot.i * kStrideH,
-                                      block.first_s - spot.j * kStrideW, spot.c)
-            : kChunkTaps == kTapsH * kTapsW && !kFlip
-                ? weight_offset(block.group, h, w, chunk.c, 0, depth, k)
-                : weight_offset(block.group, h, w, spot.c, spot.i, spot.j, k);
-        return Transfer{
-            u32(to + position * kFilterBytes + depth * kFilterRowBytes + filter * kElementBytes),
-            op.b + offset, valid};
-      });
+  constexpr u32 kRows = kPositions * kDepth;
+  if constexpr (kBackward) {
+    // Memory runs along what are now channels. A warp takes 8 of them for 4 filters at a time,
+    // which fill sectors and meet in no bank.
+    constexpr u32 kChannelLanes = kChunkC % 8 == 0 ? 8 : kChunkC;
+#pragma unroll 1
+    for (u32 first = 0; first < kRows * 4; first += kLoaders) {
+      u32 unit = first + loader();
+      if (kRows * 4 % kLoaders != 0 && unit >= kRows * 4) break;
+      u32 c = take_digit(unit, kChannelLanes);
+      const u32 first_filter = take_digit(unit, 4);
+      c += take_digit(unit, kChunkC / kChannelLanes) * kChannelLanes;
+      const u32 depth = c * kChunkTaps + take_digit(unit, kChunkTaps);
+      const Transfer row = row_of(op, block, chunk, to, unit, depth);
+#pragma unroll
+      for (u32 filter = 0; filter < kTileK; filter += 4) {
+        const Transfer weight = filter_of(row, block, first_filter + filter);
+        copy_async<4>(weight.to, weight.from, weight.valid);
+      }
+    }
+  } else {
+    copy_to_shared<kAccess * kElementBytes, kRows * kTileK / kAccess, kLoaders>(
+        loader(), [&](u32 unit) {
+          const u32 filter = take_digit(unit, kTileK / kAccess) * kAccess;
+          const u32 depth = take_digit(unit, kDepth);
+          return filter_of(row_of(op, block, chunk, to, unit, depth), block, filter);
+        });
+  }
 }
 
 DEVICE void clear_padded_depth() {

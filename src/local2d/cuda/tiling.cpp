@@ -31,10 +31,12 @@ std::vector<int64_t> tile_sides(int64_t extent, int64_t least, int64_t most) {
 /// Grows the chunk along the weights' memory, while a stage stays within the budget.
 void fit_chunk(Tiling& tiling, int64_t budget) {
   const Work& work = tiling.work;
-  const auto grow = [&](int64_t& side, int64_t extent, int64_t most, double most_waste) {
+  const auto grow = [&](int64_t& side, int64_t extent, int64_t most, double most_waste,
+                        int64_t multiple = 1) {
     const int64_t least = side;
     for (side = std::min(extent, most); side > least; --side) {
-      if (side != even_part(extent, side) ||
+      if (side % multiple != 0 && side != extent) continue;
+      if ((multiple == 1 && side != even_part(extent, side)) ||
           real(round_up(extent, side)) > (1 + most_waste) * real(extent))
         continue;
       const bool fits_registers =
@@ -43,10 +45,14 @@ void fit_chunk(Tiling& tiling, int64_t budget) {
     }
   };
   constexpr int64_t kLongestSide = 256;
-  if (work.pass == Pass::backward_data) grow(tiling.chunk_c, work.channels, 16, 1);
+  if (work.pass == Pass::backward_data) {
+    // Whole sectors of the weights, whatever the budget.
+    tiling.chunk_c = std::min<int64_t>(work.channels, 8);
+    grow(tiling.chunk_c, work.channels, 16, 0.3, 8);
+  }
   grow(tiling.chunk_taps.w, work.taps.w, kLongestSide, 0.07);
   grow(tiling.chunk_taps.h, work.taps.h, kLongestSide, 0.07);
-  grow(tiling.chunk_c, work.channels, kLongestSide, 1);
+  grow(tiling.chunk_c, work.channels, kLongestSide, 0.3, work.pass == Pass::backward_data ? 8 : 1);
 }
 
 void add_chunks(const Tiling& shape, const gpu::Architecture& gpu, std::vector<Tiling>& tilings) {

@@ -8,83 +8,114 @@ namespace shapejit::local2d {
 namespace {
 
 // For FMAs and tensor cores in local_product.cu, and then in local_weights.cu.
-constexpr double kStart[] = {1820, 1450, 2300, 1620};
-constexpr double kTileLatency[] = {551, 74, 41, 59.8};
-constexpr double kStepLatency[] = {3.79, 3.7, 143, 84.6};
-constexpr double kLoadLatency[] = {364, 139, 47.8, 236};
-constexpr double kProductFactor[] = {0.601, 0.0299, 1.64, 0.269};
-constexpr double kPerOperandByte[] = {0.00393, 0.00886, 0.000795, 0.00453};
-constexpr double kExposed[] = {0.317, 0.842, 0.494, 0.321};
-constexpr double kPerOutput[] = {1.03, 0.531, 0.135, 0.131};
-constexpr double kMemoryFactor[] = {0.939, 0.681, 0.25, 0.437};
+constexpr double kStart[] = {1490, 1540, 2060, 1410};
+constexpr double kTileLatency[] = {111, 79.5, 53.3, 54.9};
+constexpr double kStepLatency[] = {5.48, 3.44, 110, 585};
+constexpr double kLoadLatency[] = {504, 427, 64.3, 317};
+constexpr double kProductFactor[] = {0.578, 0.351, 1.67, 0.403};
+constexpr double kPerOperandByte[] = {0.00579, 0.00477, 0.00334, 0.00157};
+constexpr double kExposed[] = {0.556, 0.0313, 0.546, 0.351};
+constexpr double kPerOutput[] = {0.842, 0.606, 0.0754, 0.0994};
+constexpr double kPerWarp[] = {54.2, 2.94, 6.47, 3.13};
+// For each Pass.
+constexpr double kPerWeightCopy[] = {0.236, 0.1, 0.00991};
+constexpr double kMemoryFactor[] = {0.742, 0.7, 0.656};
+constexpr double kPerShortRun[] = {21.4, 8.72, 1.24};
+// With one block to an SM, with several, and with loader warps.
+constexpr double kOverlap[] = {0.725, 1.15, 17};
+constexpr double kLoadExposed[] = {0.726, 1.12, 1.43};
 
-constexpr double kLoneOverlap = 0.595;
-constexpr double kBlocksOverlap = 0.679;
-constexpr double kLoadersOverlap = 1.8;
+constexpr double kPerPixelCopy = 0.128;
+constexpr double kPerPatchRow = 0.0566;
+constexpr double kPerLoadedByte = 0.000608;
 constexpr double kPerWarpStep = 0.498;
-constexpr double kLoaderExposed = 0.3;
-constexpr double kFirstLoadExposed = 1.21;
-constexpr double kPerPixelCopy = 0.115;
-constexpr double kPerPatchRow = 0.137;
-constexpr double kPerWeightCopy = 0.182;
-constexpr double kPerPartialSum = 0.0157;
-constexpr double kPerOutputRun = 1.17;
-constexpr double kPerShortRow = 15.1;
-constexpr double kHalfPatchLatency = 497;
+constexpr double kPerPartialSum = 0.0613;
+constexpr double kPerOutputRun = 1.34;
+constexpr double kFirstAndLast = 0.501;
+constexpr double kUnevenWarps = 1.15;
+constexpr double kSmallL1 = 0.752;
+constexpr double kHalfPatchLatency = 677;
+constexpr double kL2Factor = 0.388;
+
+/// The cycles of one step, and of what follows the last.
+struct Phases {
+  double multiply, load, finish;
+  double loaded_bytes;
+};
+
+Phases phases_of(const Tiling& tiling, int64_t access, const gpu::Architecture& gpu, int way) {
+  const Work& work = tiling.work;
+  const bool of_weights = work.pass == Pass::backward_weights;
+  const double size = real(work.element_bytes);
+  const double images = real(tiling.tile_n);
+  const double filters = real(tiling.tile_k);
+  const double positions = real(tiling.positions);
+  const double weights = positions * real(tiling.depth()) * filters;
+  const double copy_weights = kPerWeightCopy[static_cast<int>(work.pass)] * weights / real(access);
+
+  const double rate = tiling.tensor_cores && size == 2 ? gpu.macs_per_cycle : gpu.fmas_per_cycle;
+  const double multiply = positions * real(tiling.padded_depth()) *
+                          (kProductFactor[way] * images * filters / rate +
+                           kPerOperandByte[way] * (images + filters) * size);
+
+  const double pixels =
+      images * (real(tiling.patch_pixels()) + (of_weights ? positions * filters : 0));
+  const double rows =
+      images * (real(tiling.chunk_c * tiling.chunk_taps.h) + (of_weights ? filters : 0));
+  // A row of a patch wastes most of a sector.
+  const double bytes = (pixels + (of_weights ? 0 : weights)) * size + rows * 28;
+  const double load = kPerPixelCopy * pixels + kPerPatchRow * rows + kPerLoadedByte * bytes +
+                      (of_weights ? 0 : copy_weights);
+
+  const double finish = of_weights ? kPerOutput[way] * weights + copy_weights
+                                   : positions * images * filters *
+                                         (kPerOutput[way] + kPerPartialSum * real(tiling.warps_d) +
+                                          kPerOutputRun / positions);
+  return {multiply, load, finish, bytes};
+}
+
+/// The weights that lie side by side.
+int64_t run_of(const Tiling& tiling) {
+  if (tiling.work.pass == Pass::backward_data) return tiling.chunk_c;
+  return tiling.tile_k < tiling.work.filters ? tiling.tile_k : tiling.tile_k * tiling.depth();
+}
 
 }  // namespace
 
 gpu::Demand demand_of(const Tiling& tiling, int64_t access, const gpu::Architecture& gpu) {
   const Work& work = tiling.work;
-  const bool of_weights = work.pass == Pass::backward_weights;
-  const bool is_half = work.element_bytes == 2;
-  const int way = (of_weights ? 2 : 0) + (tiling.tensor_cores ? 1 : 0);
-  const double size = real(work.element_bytes);
-  const double images = real(tiling.tile_n);
-  const double filters = real(tiling.tile_k);
-  const double rows = real(tiling.positions * tiling.padded_depth());
-  const double weights = real(tiling.positions * tiling.depth()) * filters;
+  const int pass = static_cast<int>(work.pass);
+  const int way = (work.pass == Pass::backward_weights ? 2 : 0) + (tiling.tensor_cores ? 1 : 0);
+  Phases phases = phases_of(tiling, access, gpu, way);
 
-  const double rate = tiling.tensor_cores && is_half ? gpu.macs_per_cycle : gpu.fmas_per_cycle;
-  const double multiply = rows * (kProductFactor[way] * images * filters / rate +
-                                  kPerOperandByte[way] * (images + filters) * size);
-  const double pixels =
-      real(tiling.patch_pixels() + (of_weights ? tiling.positions * tiling.tile_k : 0));
-  const double patch_rows =
-      real(tiling.chunk_c * tiling.chunk_taps.h + (of_weights ? tiling.tile_k : 0));
-  const double load = images * (kPerPixelCopy * pixels + kPerPatchRow * patch_rows) +
-                      (of_weights ? 0 : kPerWeightCopy * weights / real(access));
-  const double outputs = of_weights ? weights : real(tiling.positions) * images * filters;
-  const double finish =
-      outputs * (kPerOutput[way] + (of_weights ? 0
-                                               : kPerPartialSum * real(tiling.warps_d) +
-                                                     kPerOutputRun / real(tiling.positions)));
+  const int64_t together =
+      std::min(tiling.resident, ceil_div(tiling.blocks(), gpu.multiprocessors));
+  const int64_t warps = tiling.threads() / 32;
+  // An SM has four schedulers, and short copies need room in what shared memory leaves of L1.
+  phases.multiply *=
+      1 + kUnevenWarps * (real(round_up(warps * together, 4)) / real(warps * together) - 1);
+  const double fullness = real(together * tiling.shared_bytes()) / real(gpu.shared_bytes);
+  phases.load *= 1 + kSmallL1 * fullness * fullness * fullness;
 
+  const int company = tiling.loader_warps > 0 ? 2 : together > 1 ? 1 : 0;
   const double steps = real(tiling.steps());
-  const double overlap = tiling.loader_warps > 0 ? kLoadersOverlap
-                         : tiling.resident > 1 && tiling.blocks() > gpu.multiprocessors
-                             ? kBlocksOverlap
-                             : kLoneOverlap;
-  const double busy = steps * (gpu::overlapped(overlap, {multiply, load}) +
-                               kPerWarpStep * real(tiling.threads()) / 32) +
-                      finish;
-  const double loading =
-      tiling.loader_warps > 0 ? kLoaderExposed * steps * load / real(tiling.loader_warps) : 0;
-  const double first_load = kFirstLoadExposed * load;
+  const double step = gpu::overlapped(kOverlap[company], {phases.multiply, phases.load}) +
+                      kPerWarpStep * real(warps);
   const int64_t lookahead = tiling.stages >= tiling.steps() ? tiling.stages : tiling.stages - 1;
-  const double step =
-      kStepLatency[way] + kLoadLatency[way] / real(lookahead) + (is_half ? kHalfPatchLatency : 0);
-  const int64_t run = work.pass == Pass::backward_data ? tiling.chunk_c
-                      : tiling.tile_k < work.filters   ? tiling.tile_k
-                                                       : tiling.tile_k * tiling.depth();
+  const double step_latency =
+      kStepLatency[way] + kLoadLatency[way] / real(lookahead) +
+      (work.element_bytes == 2 ? kHalfPatchLatency : 0) +
+      4 * kExposed[way] * phases.multiply / real(warps) +
+      4 * kLoadExposed[company] * phases.load / real(company == 2 ? tiling.loader_warps : warps);
   return {.tiles = tiling.blocks(),
           .resident = tiling.resident,
-          .start = kStart[way],
-          .busy = busy,
-          .latency = kTileLatency[way] + steps * step + loading + first_load +
-                     kExposed[way] * busy * 128 / real(tiling.threads()),
-          .l2_bytes = steps * (pixels * images + (of_weights ? 0 : weights)) * size,
-          .memory_factor = kMemoryFactor[way] * (1 + kPerShortRow / (real(run) * size))};
+          .start = kStart[way] + kFirstAndLast * real(together) * (phases.load + phases.multiply),
+          .busy = steps * step + phases.finish + kPerWarp[way] * real(warps),
+          .latency = kTileLatency[way] + steps * step_latency +
+                     4 * kExposed[way] * phases.finish / real(warps),
+          .l2_bytes = kL2Factor * steps * phases.loaded_bytes,
+          .memory_factor = kMemoryFactor[pass] *
+                           (1 + kPerShortRun[pass] / real(run_of(tiling) * work.element_bytes))};
 }
 
 }  // namespace shapejit::local2d

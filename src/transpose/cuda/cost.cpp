@@ -7,24 +7,24 @@ namespace shapejit::transpose {
 namespace {
 
 // For each Launch::Way.
-constexpr double kStart[] = {1700, 1900, 1900};
-constexpr double kLatency[] = {500, 700, 700};
-constexpr double kPerPass[] = {100, 30, 30};
-constexpr double kPerRead[] = {1, 1.5, 1.5};
-constexpr double kMemoryFactor[] = {0.9, 0.9, 0.87};
+constexpr double kStart[] = {1730, 2000, 1450};
+constexpr double kLatency[] = {150, 55.9, 577};
+constexpr double kPerPass[] = {45.7, 49.1, 22.5};
+constexpr double kPerRead[] = {0.674, 0.513, 0.426};
+constexpr double kMemoryFactor[] = {0.916, 0.873, 0.832};
 // For x, and for y: what a run costs beyond its bytes, and more if it starts within a sector or a
 // line.
-constexpr double kPerRun[] = {10, 10};
-constexpr double kPerSplitSector[] = {16, 32};
-constexpr double kPerSplitLine[] = {8, 8};
+constexpr double kPerRun[] = {2.36, 3.29};
+constexpr double kPerSplitSector[] = {2.9, 21.5};
+constexpr double kPerSplitLine[] = {10.6, 2.14};
 
-constexpr double kPerTile = 30;
-constexpr double kPerAccess = 3;
-constexpr double kPerScatteredRead = 0.5;
-constexpr double kPerOddRead = 1;
+constexpr double kPerTile = 42.8;
+constexpr double kPerAccess = 1.45;
+constexpr double kPerScatteredRead = 0.243;
+constexpr double kPerOddRead = 1.19;
 
 /// The more bytes are in flight, the less orderly memory is accessed.
-constexpr double kPerTileKilobyte = 0.001;
+constexpr double kPerTileKilobyte = 0.00188;
 
 }  // namespace
 
