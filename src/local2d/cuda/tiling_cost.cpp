@@ -8,33 +8,33 @@ namespace shapejit::local2d {
 namespace {
 
 // For FMAs and tensor cores in local_product.cu, and then in local_weights.cu.
-constexpr double kStart[] = {1490, 1540, 2060, 1410};
-constexpr double kTileLatency[] = {111, 79.5, 53.3, 54.9};
-constexpr double kStepLatency[] = {5.48, 3.44, 110, 585};
-constexpr double kLoadLatency[] = {504, 427, 64.3, 317};
-constexpr double kProductFactor[] = {0.578, 0.351, 1.67, 0.403};
-constexpr double kPerOperandByte[] = {0.00579, 0.00477, 0.00334, 0.00157};
-constexpr double kExposed[] = {0.556, 0.0313, 0.546, 0.351};
-constexpr double kPerOutput[] = {0.842, 0.606, 0.0754, 0.0994};
-constexpr double kPerWarp[] = {54.2, 2.94, 6.47, 3.13};
+constexpr double kStart[] = {1710, 1580, 2140, 1490};
+constexpr double kTileLatency[] = {57, 55.3, 26.9, 32.7};
+constexpr double kStepLatency[] = {2.82, 1.5, 169, 567};
+constexpr double kLoadLatency[] = {493, 383, 33.9, 298};
+constexpr double kProductFactor[] = {0.976, 0.277, 2.4, 0.753};
+constexpr double kPerOperandByte[] = {0.00631, 0.0109, 0.00185, 0.00106};
+constexpr double kExposed[] = {0.225, 0.0155, 0.38, 0.0649};
+constexpr double kPerOutput[] = {1.11, 0.606, 0.0806, 0.0934};
+constexpr double kPerWarp[] = {52.7, 1.89, 4.3, 2.6};
 // For each Pass.
-constexpr double kPerWeightCopy[] = {0.236, 0.1, 0.00991};
-constexpr double kMemoryFactor[] = {0.742, 0.7, 0.656};
-constexpr double kPerShortRun[] = {21.4, 8.72, 1.24};
+constexpr double kPerWeightCopy[] = {0.335, 0.133, 0.00991};
+constexpr double kMemoryFactor[] = {0.701, 0.368, 0.695};
+constexpr double kPerShortRun[] = {22.1, 117, 0.737};
 // With one block to an SM, with several, and with loader warps.
-constexpr double kOverlap[] = {0.725, 1.15, 17};
-constexpr double kLoadExposed[] = {0.726, 1.12, 1.43};
+constexpr double kOverlap[] = {1.13, 2.38, 44};
+constexpr double kLoadExposed[] = {0.78, 0.838, 0.815};
 
-constexpr double kPerPixelCopy = 0.128;
-constexpr double kPerPatchRow = 0.0566;
-constexpr double kPerLoadedByte = 0.000608;
-constexpr double kPerWarpStep = 0.498;
-constexpr double kPerPartialSum = 0.0613;
-constexpr double kPerOutputRun = 1.34;
-constexpr double kFirstAndLast = 0.501;
-constexpr double kUnevenWarps = 1.15;
-constexpr double kSmallL1 = 0.752;
-constexpr double kHalfPatchLatency = 677;
+constexpr double kPerPixelCopy = 0.178;
+constexpr double kPerPatchRow = 0.171;
+constexpr double kPerLoadedByte = 0.000397;
+constexpr double kPerWarpStep = 0.112;
+constexpr double kPerPartialSum = 0.0412;
+constexpr double kPerOutputRun = 1.23;
+constexpr double kFirstAndLast = 0.229;
+constexpr double kUnevenWarps = 1.09;
+constexpr double kSmallL1 = 0.682;
+constexpr double kHalfPatchLatency = 625;
 constexpr double kL2Factor = 0.388;
 
 /// The cycles of one step, and of what follows the last.

@@ -7,24 +7,24 @@ namespace shapejit::transpose {
 namespace {
 
 // For each Launch::Way.
-constexpr double kStart[] = {1730, 2000, 1450};
-constexpr double kLatency[] = {150, 55.9, 577};
-constexpr double kPerPass[] = {45.7, 49.1, 22.5};
-constexpr double kPerRead[] = {0.674, 0.513, 0.426};
-constexpr double kMemoryFactor[] = {0.916, 0.873, 0.832};
+constexpr double kStart[] = {1830, 2050, 1970};
+constexpr double kLatency[] = {37, 16, 110};
+constexpr double kPerPass[] = {57.6, 53.9, 25.4};
+constexpr double kPerRead[] = {0.726, 0.168, 0.274};
+constexpr double kMemoryFactor[] = {0.945, 0.914, 0.893};
 // For x, and for y: what a run costs beyond its bytes, and more if it starts within a sector or a
 // line.
-constexpr double kPerRun[] = {2.36, 3.29};
-constexpr double kPerSplitSector[] = {2.9, 21.5};
-constexpr double kPerSplitLine[] = {10.6, 2.14};
+constexpr double kPerRun[] = {4.56, 4.73};
+constexpr double kPerSplitSector[] = {3.16, 28.4};
+constexpr double kPerSplitLine[] = {5.07, 0.392};
 
-constexpr double kPerTile = 42.8;
-constexpr double kPerAccess = 1.45;
-constexpr double kPerScatteredRead = 0.243;
-constexpr double kPerOddRead = 1.19;
+constexpr double kPerTile = 20.5;
+constexpr double kPerAccess = 0.598;
+constexpr double kPerScatteredRead = 0.194;
+constexpr double kPerOddRead = 1.13;
 
 /// The more bytes are in flight, the less orderly memory is accessed.
-constexpr double kPerTileKilobyte = 0.00188;
+constexpr double kPerTileKilobyte = 0.0012;
 
 }  // namespace
 

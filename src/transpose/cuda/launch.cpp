@@ -14,11 +14,32 @@ std::vector<int64_t> each(const Items& items, const Get& get) {
   return values;
 }
 
+/// Blocks go in y's order, except that tiles which share a line of x run together. Sharing a sector
+/// of y matters more still.
+std::vector<BoxAxis> in_order_of_blocks(const Box& box) {
+  std::vector<std::size_t> order = box.order(Side::y);
+  const auto bring_first = [&](Side side) {
+    const auto next = std::ranges::find_if(box.order(side),
+                                           [&](std::size_t i) { return box.axes[i].tiles() > 1; });
+    if (next != box.order(side).end())
+      std::ranges::stable_partition(order, [&](std::size_t i) { return i == *next; });
+  };
+  if (box.run_alignment(Side::x) < 128) bring_first(Side::x);
+  if (box.run_alignment(Side::y) < 32) bring_first(Side::y);
+  std::vector<BoxAxis> axes;
+  axes.reserve(order.size());
+  for (const std::size_t i : order) axes.push_back(box.axes[i]);
+  return axes;
+}
+
 }  // namespace
 
 bool Launch::fits() const {
   constexpr int64_t kMostTileBytes = 48 << 10;
-  return box.bytes(Side::y) <= kMostTileBytes && box.tiles() <= kMaxExtent &&
+  // Loads too short for cp.async are in flight together only if they make one batch.
+  const bool waits = is_staged() && walks.load.count * box.element_bytes < 4 &&
+                     count_of(walks.loads) > 16 * shape().threads;
+  return !waits && box.bytes(Side::y) <= kMostTileBytes && box.tiles() <= kMaxExtent &&
          (!is_throttled() || box.tiles() > 16 * gpu.multiprocessors);
 }
 
@@ -40,6 +61,7 @@ cuda::Prelude Launch::prelude() const {
     reach += real(axis.extent + axis.padding) *
              real(std::max(std::abs(axis.x_stride), std::abs(axis.y_stride)));
   }
+  const std::vector<BoxAxis> grid = in_order_of_blocks(box);
   Walks spread = walks;
   if (is_staged()) spread.spread_over_banks();
 
@@ -53,12 +75,11 @@ cuda::Prelude Launch::prelude() const {
       .index("kOffsetOfX", box.x_offset)
       .index("kOffsetOfY", box.y_offset)
 
-      .list("Tiles", each(box.axes, &BoxAxis::tiles))
-      .list("Steps", each(box.axes, &BoxAxis::tile))
-      .list("LastSteps",
-            each(box.axes, [](const BoxAxis& axis) { return axis.extent - axis.tile; }))
-      .list("StridesOfX", each(box.axes, &BoxAxis::x_stride))
-      .list("StridesOfY", each(box.axes, &BoxAxis::y_stride))
+      .list("Tiles", each(grid, &BoxAxis::tiles))
+      .list("Steps", each(grid, &BoxAxis::tile))
+      .list("LastSteps", each(grid, [](const BoxAxis& axis) { return axis.extent - axis.tile; }))
+      .list("StridesOfX", each(grid, &BoxAxis::x_stride))
+      .list("StridesOfY", each(grid, &BoxAxis::y_stride))
       .number("kLoadCount", spread.load.count)
       .number("kLoads", count_of(spread.loads))
       .list("LoadExtents", each(spread.loads, &Digit::extent))
