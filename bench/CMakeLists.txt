@@ -37,6 +37,9 @@ endif()
 add_executable(shapejit-latency latency.cpp)
 target_link_libraries(shapejit-latency PRIVATE shapejit fmt::fmt)
 
+add_executable(shapejit-cache-cost cache.cpp)
+target_link_libraries(shapejit-cache-cost PRIVATE shapejit shapejit_jit)
+
 if(SHAPEJIT_CUDA)
   add_executable(shapejit-launch-cost launch_cost.cpp)
   target_include_directories(shapejit-launch-cost SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,11 +1,15 @@
 add_library(shapejit_jit STATIC
+  background.cpp
   compiler_scope.cpp
   files.cpp
+  fork.cpp
   cache/disk_cache.cpp
   cache/entry.cpp
+  cache/folder.cpp
   cache/hash.cpp
   x86/arena.cpp
-  x86/assembler.cpp)
+  x86/assembler.cpp
+  x86/perf_map.cpp)
 target_include_directories(shapejit_jit SYSTEM PUBLIC ${XBYAK_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(shapejit_jit PUBLIC XBYAK_NO_OP_NAMES PRIVATE XXH_INLINE_ALL)
 target_link_libraries(shapejit_jit PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

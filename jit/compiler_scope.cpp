@@ -1,6 +1,5 @@
 #include "jit/compiler_scope.hpp"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -14,11 +13,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::atomic<int> open_scopes = 0;
+std::atomic<int> busy_threads = 0;
+std::atomic<int> pauses = 0;
 std::atomic<bool> exiting = false;
+thread_local int depth = 0;
+thread_local bool is_awaited = false;
 
 bool on_main_thread() {
   return gettid() == getpid();
+}
+
+void wait_for_other_threads() {
+  while (busy_threads > (depth > 0 ? 1 : 0)) std::this_thread::sleep_for(1ms);
 }
 
 /// exit() destroys its thread's thread_local variables before any static one. An atexit handler
@@ -27,27 +33,53 @@ struct ExitGate {
   ~ExitGate() {
     if (!on_main_thread()) return;
     exiting = true;
-    while (open_scopes > 0) std::this_thread::sleep_for(1ms);
+    wait_for_other_threads();
   }
 };
 
-[[maybe_unused]] const int kInstalled = [] {
+[[maybe_unused]] const bool kInstalled = [] {
   thread_local const ExitGate gate;
-  return pthread_atfork(nullptr, nullptr, [] { open_scopes = 0; });
+  return true;
 }();
+
+void enter() {
+  for (++busy_threads; pauses > 0; ++busy_threads) {
+    --busy_threads;
+    std::this_thread::sleep_for(1ms);
+  }
+  if (!exiting || on_main_thread()) return;
+  --busy_threads;
+  if (!is_awaited) std::this_thread::sleep_for(5s);
+  throw CompileError("", "the process is exiting");
+}
 
 }  // namespace
 
 CompilerScope::CompilerScope() {
-  ++open_scopes;
-  if (!exiting || on_main_thread()) return;
-  --open_scopes;
-  std::this_thread::sleep_for(5s);
-  throw CompileError("", "the process is exiting");
+  if (depth == 0) enter();
+  ++depth;
 }
 
 CompilerScope::~CompilerScope() {
-  --open_scopes;
+  if (--depth == 0) --busy_threads;
+}
+
+void CompilerScope::mark_thread_as_awaited() {
+  is_awaited = true;
+}
+
+void CompilerScope::pause_all() {
+  ++pauses;
+  wait_for_other_threads();
+}
+
+void CompilerScope::resume_all(bool in_forked_child) {
+  if (!in_forked_child) {
+    --pauses;
+    return;
+  }
+  pauses = 0;
+  busy_threads = depth > 0 ? 1 : 0;
 }
 
 }  // namespace shapejit

@@ -16,6 +16,13 @@ add_custom_command(OUTPUT ${identity} DEPENDS ${generator_files} ${script} VERBA
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${identity} -DVERSION=${PROJECT_VERSION} "-DFILES=${generator_files}"
           -P ${script})
 
+# The tool reads the environment and judges entries as the library does, with its own copy of these.
+set(settings_sources core/checks.cpp core/values.cpp runtime/openmp_executor.cpp runtime/settings.cpp)
+list(TRANSFORM settings_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+list(REMOVE_ITEM library_sources ${settings_sources})
+add_library(shapejit_settings OBJECT ${settings_sources} ${identity})
+target_link_libraries(shapejit_settings PUBLIC fmt::fmt OpenMP::OpenMP_CXX)
+
 # References, guarded memory and timers. The library's tuner has one hidden copy of them, and the
 # tool, the tests and the benchmarks another.
 add_library(shapejit_verify_objects OBJECT
@@ -25,22 +32,23 @@ add_library(shapejit_verify_objects OBJECT
   verify/timing.cpp
   verify/trial.cpp)
 
-add_library(shapejit SHARED ${library_sources} ${identity} $<TARGET_OBJECTS:shapejit_verify_objects>)
+add_library(shapejit SHARED ${library_sources} $<TARGET_OBJECTS:shapejit_verify_objects>)
 add_library(shapejit::shapejit ALIAS shapejit)
 # Public structs grow from one minor version to the next: programs are recompiled, never rewritten.
 set_target_properties(shapejit PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_include_directories(shapejit PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(shapejit INTERFACE cxx_std_17)
-target_link_libraries(shapejit PRIVATE shapejit_templates shapejit_orc OpenMP::OpenMP_CXX)
+target_link_libraries(shapejit PRIVATE shapejit_settings shapejit_templates shapejit_orc)
 # Our LLVM stays hidden, so that it cannot meet another one in the process.
 target_link_options(shapejit PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed)
 
 add_library(shapejit_verify STATIC $<TARGET_OBJECTS:shapejit_verify_objects>)
 target_link_libraries(shapejit_verify PUBLIC shapejit shapejit_jit)
 
-add_executable(shapejit_cli cli/bench.cpp cli/explain.cpp cli/info.cpp cli/main.cpp cli/prewarm.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(shapejit_cli ${cli_sources})
 set_target_properties(shapejit_cli PROPERTIES OUTPUT_NAME shapejit)
 target_compile_definitions(shapejit_cli PRIVATE SHAPEJIT_LLVM_VERSION="${LLVM_PACKAGE_VERSION}")
 target_link_libraries(shapejit_cli
-  PRIVATE shapejit_verify CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+  PRIVATE shapejit_settings shapejit_verify CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -19,20 +19,27 @@ function(embed function)
   target_sources(shapejit_templates PRIVATE ${output})
 endfunction()
 
-# -O3 with no passes gives bitcode that is marked for optimization and has had none. Without type-based
-# alias analysis, a template may move any element as an integer.
-function(embed_bitcode name)
+# Without type-based alias analysis, a template may move any element as an integer.
+function(compile_with_clang name output)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/cpu/${name}.cpp)
-  set(bitcode ${CMAKE_CURRENT_BINARY_DIR}/${name}.bc)
-  add_custom_command(OUTPUT ${bitcode} DEPENDS ${source} DEPFILE ${bitcode}.d VERBATIM
-    COMMAND ${SHAPEJIT_CLANG} -std=c++20 -O3 -Xclang -disable-llvm-passes -emit-llvm -march=x86-64-v3
-            -fPIC -fno-exceptions -fno-asynchronous-unwind-tables -fno-stack-protector
-            -fno-strict-aliasing -Wall -Wextra -Werror -I${PROJECT_SOURCE_DIR}
-            -MD -MF ${bitcode}.d -c ${source} -o ${bitcode})
-  embed(${name}_bitcode ${bitcode})
+  add_custom_command(OUTPUT ${output} DEPENDS ${source} DEPFILE ${output}.d VERBATIM
+    COMMAND ${SHAPEJIT_CLANG} -std=c++20 -O3 ${ARGN} -march=x86-64-v3 -fPIC -fno-exceptions
+            -fno-stack-protector -fno-strict-aliasing -Wall -Wextra -Werror -I${PROJECT_SOURCE_DIR}
+            -MD -MF ${output}.d -c ${source} -o ${output})
+endfunction()
+
+function(add_cpu_template name)
+  set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  # -O3 with no passes gives bitcode that is marked for optimization and has had none.
+  compile_with_clang(${name} ${stem}.bc
+    -Xclang -disable-llvm-passes -emit-llvm -fno-asynchronous-unwind-tables)
+  embed(${name}_bitcode ${stem}.bc)
+  # Loops that are to be unrolled whole have no constant count here.
+  compile_with_clang(${name}_generic ${stem}_generic.o -fvisibility=hidden -Wno-pass-failed)
+  target_sources(shapejit_templates PRIVATE ${stem}_generic.o)
 endfunction()
 
 file(GLOB cuda_files CONFIGURE_DEPENDS cuda/*.cu cuda/*.cuh)
 embed(cuda_sources ${cuda_files})
-embed_bitcode(transpose)
-embed_bitcode(local2d)
+add_cpu_template(transpose)
+add_cpu_template(local2d)

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "jit/cache/disk_cache.hpp"
+#include "jit/cache/folder.hpp"
 #include "jit/cache/hash.hpp"
 #include "jit/cache/memory_cache.hpp"
 #include "jit/files.hpp"
@@ -27,24 +28,22 @@ struct Weighted {
 /// Counts builds, and gives every key the same hash.
 class Memo {
  public:
-  explicit Memo(std::size_t limit) : cache_(limit) {}
+  explicit Memo(std::size_t limit) : values(limit) {}
 
   std::shared_ptr<const Weighted> get(
       const std::string& key, const std::function<void()>& during = [] {}) {
-    return cache_.get_or_build(key, [&] {
+    return values.get_or_build(key, [&] {
       ++builds;
       during();
       return std::make_shared<const Weighted>(Weighted{key, key.size()});
     });
   }
 
-  std::atomic<int> builds = 0;
-
- private:
   struct Colliding {
-    std::size_t operator()(const std::string& /*key*/) const { return 0; }
+    std::size_t operator()(std::string_view /*key*/) const { return 0; }
   };
-  cache::MemoryCache<Weighted, Colliding> cache_;
+  cache::MemoryCache<Weighted, Colliding> values;
+  std::atomic<int> builds = 0;
 };
 
 TEST(MemoryCache, ComparesWholeKeys) {
@@ -83,6 +82,31 @@ TEST(MemoryCache, BuildsAKeyOnceAndOutsideTheLock) {
   EXPECT_EQ(memo.builds, 2);
 }
 
+TEST(MemoryCache, AShortcutCountsAsAUseAndGoesWithItsValue) {
+  const std::string a(1000, 'a');
+  const std::string b(1000, 'b');
+  Memo memo(3000);
+  for (const std::string& key : {a, b}) {
+    memo.get(key);
+    memo.values.add_shortcut(key.substr(0, 1), key);
+  }
+  const std::weak_ptr<const Weighted> unused = memo.values.follow("b");
+  EXPECT_EQ(unused.lock()->key, b);
+  memo.get("tick");
+  EXPECT_EQ(memo.values.follow("a")->key, a);
+  memo.get(std::string(1000, 'c'));
+  EXPECT_TRUE(unused.expired());
+  EXPECT_EQ(memo.values.follow("b"), nullptr);
+  memo.values.replace(a, std::make_shared<Weighted>("other", 1));
+  EXPECT_EQ(memo.values.follow("a"), nullptr);
+}
+
+TEST(MemoryCache, AReplacementOutlastsABuildUnderWay) {
+  Memo memo(100);
+  memo.get("a", [&] { memo.values.replace("a", std::make_shared<Weighted>("tuned", 1)); });
+  EXPECT_EQ(memo.get("a")->key, "tuned");
+}
+
 TEST(MemoryCache, ForgetsAFailure) {
   Memo memo(100);
   EXPECT_THROW(memo.get("a", [] { throw std::runtime_error("no"); }), std::runtime_error);
@@ -90,14 +114,16 @@ TEST(MemoryCache, ForgetsAFailure) {
 }
 
 cache::Entry sample_entry() {
-  return {{"gemm m=1 n=1 k=1", "cpu:avx2", "f00d"}, "some plan", "LLVM 19", {"a\n\0b"s, ""}};
+  return {{cache::Kind::planned, "gemm m=1 n=1 k=1", "cpu:avx2", "f00d"},
+          "some plan",
+          "LLVM 19",
+          {"a\n\0b"s, ""}};
 }
 
 TEST(EntryFormat, IsTheDocumentedOne) {
   const std::string body =
-      "problem gemm m=1 n=1 k=1\ntarget cpu:avx2\ngenerator f00d\nplan some plan\ntuned "
-      "0\ncompiler LLVM "
-      "19\n"
+      "kind planned\nproblem gemm m=1 n=1 k=1\ntarget cpu:avx2\ngenerator f00d\nplan some plan\n"
+      "compiler LLVM 19\n"
       "object 4\na\n\0bobject 0\n"s;
   const std::string file = "shapejit-entry 1\nchecksum " + cache::digest(body) + "\n" + body;
   EXPECT_EQ(cache::encode(sample_entry()), file);
@@ -130,21 +156,23 @@ TEST(DiskCache, NeverServesAnotherKey) {
   }
 }
 
-TEST(DiskCache, RemovesOnlyStaleDrafts) {
+TEST(DiskCache, LevelsOffAtItsLimitOverTenThousandEntries) {
   const TempDir folder;
   const cache::DiskCache disk(folder.path(), false);
-  const fs::path entry = disk.path_of(sample_entry().key);
-  disk.store(sample_entry());
-  const fs::path live = entry.string() + ".1.tmp";
-  const fs::path stale = entry.parent_path() / "other.kernel.2.tmp";
-  const fs::path foreign = entry.parent_path() / "zz.tmp";
-  for (const fs::path& file : {live, stale, foreign}) {
-    write_file(file, "half");
-    if (file != live)
-      fs::last_write_time(file, fs::file_time_type::clock::now() - std::chrono::hours(1));
+  constexpr double kLimit = 1 << 20;
+  cache::Entry entry = sample_entry();
+  for (int i = 0; i < 10'000; ++i) {
+    entry.key.problem = fmt::format("gemm m={} n=1 k=1", i);
+    entry.objects = {std::string(i % 400, 'x')};
+    disk.store(entry);
+    // Trimming after every entry, as a Runtime does, could only keep it smaller.
+    if (i % 20 != 0) continue;
+    cache::trim_around(disk.path_of(entry.key), kLimit);
+    ASSERT_EQ(disk.find(entry.key), entry);
   }
-  disk.store(sample_entry());
-  EXPECT_THAT(folder.files(), testing::UnorderedElementsAre(entry, live, foreign));
+  double bytes = 0;
+  for (const fs::path& file : folder.files()) bytes += static_cast<double>(file_size(file));
+  EXPECT_NEAR(bytes / kLimit, 1, 0.1);
 }
 
 class CachedKernels : public testing::Test {
@@ -178,9 +206,85 @@ TEST_F(CachedKernels, EmittedCodeIsNeitherStoredNorAMiss) {
 TEST_F(CachedKernels, AMissCanBeAnErrorThatCarriesTheLine) {
   const Runtime strict({.cache_dir = folder.path(), .on_miss = OnMiss::fail});
   expect_error<CacheMiss>("", problem.line(), [&] { strict.compile(problem); });
+  try {
+    strict.compile(problem, "cpu:avx2");
+  } catch (const CacheMiss& miss) {
+    EXPECT_EQ(miss.line() + " for " + miss.target(), problem.line() + " for cpu:avx2");
+  }
   EXPECT_EQ(strict.prewarm(problem), Origin::compiled);
   EXPECT_EQ(strict.prewarm(problem), Origin::disk);
   EXPECT_EQ(strict.compile(problem).origin(), Origin::disk);
+}
+
+TEST_F(CachedKernels, EachFieldAndTargetHasItsOwnKernel) {
+  const Runtime runtime = diskless_runtime();
+  const auto rows = parse_manifest(
+      "conv2d x={1,2}x4x6x{6,7} k=4 kernel={2,2x3} flip={0,1} pad={0,1}x1 bias={0,1} out_dtype=f32 "
+      "act={none,relu}\n"
+      "gemm m={2,3} n=2 k=2 ta={0,1} tb={0,1} lda={3,4} alpha={1,2} beta={0,2}\n"
+      "gemm m=2 n=2 k=2 lda=9\ngemm m=2 n=2 k=2 ldb=9\ngemm m=2 n=2 k=2 ldc=9");
+  for (int round = 0; round < 2; ++round) {
+    for (const ManifestRow& row : rows) {
+      for (const Target target : {"cpu:avx2", "cpu:avx512"}) {
+        const Kernel kernel = runtime.compile(row.problem, target);
+        EXPECT_EQ(kernel.problem().line(), row.problem.normalized().line());
+        EXPECT_EQ(kernel.target().name(), target.name());
+        EXPECT_EQ(kernel.origin(), round == 0 ? Origin::emitted : Origin::memory);
+      }
+    }
+  }
+  expect_error<InvalidProblem>("m", "", [&] { runtime.compile(Gemm{.m = -1}); });
+  EXPECT_EQ(runtime.compile(std::string(2000, ' ') + "gemm m=9 n=9 k=9").problem().line(),
+            "gemm m=9 n=9 k=9");
+  EXPECT_EQ(runtime.compile(std::string(2000, ' ') + "gemm m=9 n=9 k=8").problem().line(),
+            "gemm m=9 n=9 k=8");
+}
+
+TEST_F(CachedKernels, AKilledWritersDraftIsRemovedOnceStale) {
+  const fs::path stem = folder / "aa" / (std::string(32, 'a') + ".kernel");
+  const fs::path live = stem.string() + ".0123456789abcdef.tmp";
+  const fs::path foreign = stem.string() + ".tmp";
+  create_directory(stem.parent_path());
+  for (const fs::path& file : {live, foreign}) write_file(file, "half");
+  for (int writer = 0; writer < 2; ++writer) {
+    EXPECT_FALSE(passes_in_child([&] {
+      const rlimit limit{100, 100};
+      const rlimit no_core{};
+      return setrlimit(RLIMIT_CORE, &no_core) == 0 && setrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+             origin() == Origin::compiled;
+    }));
+  }
+  ASSERT_EQ(folder.files().size(), 4);
+  for (const fs::path& file : folder.files()) {
+    if (file != live)
+      last_write_time(file, fs::file_time_type::clock::now() - std::chrono::hours(1));
+  }
+  EXPECT_EQ(origin(), Origin::compiled);
+  EXPECT_THAT(folder.files(),
+              testing::AllOf(testing::SizeIs(3), testing::IsSupersetOf({live, foreign})));
+}
+
+TEST_F(CachedKernels, ARenameThatFailsLeavesNoDraft) {
+  origin();
+  const fs::path file = folder.files().at(0);
+  remove(file);
+  create_directory(file);
+  EXPECT_EQ(origin(), Origin::compiled);
+  EXPECT_THAT(folder.files(), testing::IsEmpty());
+}
+
+TEST_F(CachedKernels, AReadOnlyFolderServesHitsAndFailsNoMiss) {
+  origin();
+  fs::permissions(folder.path(), fs::perms(0555));
+  EXPECT_TRUE(passes_in_child([&] {
+    constexpr uid_t kNobody = 65534;
+    if (geteuid() == 0 && setuid(kNobody) != 0) return false;
+    const Runtime runtime({.cache_dir = folder.path()});
+    return runtime.compile(problem).origin() == Origin::disk &&
+           runtime.compile("transpose shape=3x4").origin() == Origin::compiled &&
+           runtime.compile("transpose shape=3x4").origin() == Origin::memory;
+  }));
+  fs::permissions(folder.path(), fs::perms::owner_all);
 }
 
 TEST_F(CachedKernels, AMovedFolderStillHits) {

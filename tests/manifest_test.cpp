@@ -58,6 +58,41 @@ TEST(Manifest, AnErrorGivesTheFileAndLine) {
   expect_error<InvalidArgument>("", "Is a directory", [&] { read_manifest(folder.path()); });
 }
 
+TEST(Manifest, AListGivesARowForEachValue) {
+  EXPECT_THAT(
+      summarize(parse_manifest("gemm m={1, 16..48..16} n=2 k=3 name={a}\r\nTRANSPOSE "
+                               "shape={2..3}X{4} dtype={F16,u8} # {")),
+      testing::ElementsAre("gemm m=1 n=2 k=3|{a}|1", "gemm m=16 n=2 k=3|{a}|1",
+                           "gemm m=32 n=2 k=3|{a}|1", "gemm m=48 n=2 k=3|{a}|1",
+                           "transpose shape=2x4 dtype=f16||1", "transpose shape=2x4 dtype=u8||1",
+                           "transpose shape=3x4 dtype=f16||1", "transpose shape=3x4 dtype=u8||1"));
+  EXPECT_THAT(
+      summarize(parse_manifest("gemm m=1 n=1 k=1 alpha=0.5\ntranspose shape=2", {"batch={2,3}"})),
+      testing::ElementsAre("gemm m=1 n=1 k=1 alpha=0.5 batch=2||1",
+                           "gemm m=1 n=1 k=1 alpha=0.5 batch=3||1", "transpose shape=2||1"));
+  expect_error<InvalidProblem>("", "parse_manifest", [] { Problem("gemm m={1,2} n=1 k=1"); });
+}
+
+TEST(Manifest, AWrongLineGetsItsFieldAndARemedy) {
+  const std::array<const char*, 3> cases[] = {
+      {"gemm n=1 k=1 m={1,2", "m", "closing brace"},
+      {"gemm m={1,,2} n=1 k=1", "m", "empty value"},
+      {"gemm m={9..1} n=1 k=1", "m", "upwards"},
+      {"gemm m={1..9..0} n=1 k=1", "m", "upwards"},
+      {"gemm m={1...9} n=1 k=1", "m", "such as 16..512"},
+      {"gemm m={1..99999999999} n=1 k=1", "m", "100000 rows"},
+      {"gemm m={1..400} n={1..400} k=1", "n", "100000 rows"},
+      {"gemm m=1 n=1 k=1 aplha=2", "aplha", "did you mean alpha?"},
+      {"conv2d x=1x1x1x1 k=1 kernel=1 padding=1", "padding", "did you mean pad?"},
+      {"gemm m=1 n=1 k=1 dtype=fp16", "dtype", "did you mean f16?"},
+      {"conv x=1x1x1x1", "operation", "did you mean conv2d?"}};
+  for (const auto& [line, field, remedy] : cases) {
+    const auto parse = [text = std::string("\n") + line] { parse_manifest(text); };
+    expect_error<InvalidProblem>(field, remedy, parse);
+    expect_error<InvalidProblem>(field, "line 2: ", parse);
+  }
+}
+
 TEST(Manifest, EveryWorkloadParses) {
   int files = 0;
   for (const auto& file : std::filesystem::directory_iterator("bench/workloads")) {

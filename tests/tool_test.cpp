@@ -1,12 +1,4 @@
-// Runs the command-line tool as real processes.
-#include <fmt/format.h>
-#include <sys/wait.h>
-
-#include <cstdlib>
-#include <nlohmann/json.hpp>
-
-#include "jit/files.hpp"
-#include "tests/support.hpp"
+#include "tests/tool.hpp"
 
 namespace shapejit::test {
 namespace {
@@ -16,34 +8,8 @@ constexpr std::string_view kOnTensorCores =
     "--set dtype=f16 --set layout=nhwc --set bias=1 --set act=relu";
 constexpr int kLayers = 32;
 
-struct Outcome {
-  int status;
-  std::string out, err;
-
-  nlohmann::json json() const { return nlohmann::json::parse(out); }
-  std::array<int, 3> counts() const {
-    return {json()["compiled"], json()["cached"], json()["failed"]};
-  }
-};
-
-class Tool : public testing::Test {
+class Tool : public ToolTest {
  protected:
-  /// Runs a shell command in which $TOOL is the tool and $DIR this test's folder.
-  Outcome shell(const std::string& command) const {
-    const auto tool = std::filesystem::read_symlink("/proc/self/exe").replace_filename("shapejit");
-    setenv("TOOL", tool.c_str(), 1);
-    setenv("DIR", folder.path().c_str(), 1);
-    const int status = std::system(
-        fmt::format(R"(export SHAPEJIT_CACHE_DIR="$DIR/cache"; {{ {}; }} >"$DIR/out" 2>"$DIR/err")",
-                    command)
-            .c_str());
-    return {WEXITSTATUS(status), read_file(folder / "out"), read_file(folder / "err")};
-  }
-
-  Outcome run(std::string_view arguments, std::string_view prefix = "") const {
-    return shell(fmt::format(R"({} "$TOOL" {})", prefix, arguments));
-  }
-
   /// Prewarms both networks, and runs them in a second process that may not compile.
   void expect_main_job_works(std::string_view options, std::string_view origin) const {
     const Outcome prewarm = run(fmt::format("prewarm {} {} --json", kNetworks, options));
@@ -55,8 +21,6 @@ class Tool : public testing::Test {
     ASSERT_EQ(rows.size(), kLayers);
     for (const auto& row : rows) EXPECT_EQ(row["origin"], origin) << row;
   }
-
-  TempDir folder;
 };
 
 TEST_F(Tool, PrewarmedNetworksRunOnTheCpuWithNoCompiler) {
@@ -163,6 +127,28 @@ TEST_F(Tool, AnOlderCpuGetsWhatItCanRunOrAClearError) {
   EXPECT_EQ(avx2.json()["target"], "cpu:avx2");
   EXPECT_THAT(run(fmt::format("{} --target cpu:avx512", layer), "qemu-x86_64 -cpu Haswell").err,
               HasSubstr("lacks avx512"));
+}
+
+TEST_F(Tool, OneAllowedCpuMeansOneWorker) {
+  if (shell("command -v taskset").status != 0) GTEST_SKIP() << "no taskset to restrict the CPUs";
+  // OpenMP then prints a line for each thread of a team of several.
+  const auto workers = [&](const std::string& prefix) {
+    const Outcome outcome = run("bench 'gemm m=300 n=300 k=300'",
+                                "OMP_DISPLAY_AFFINITY=true OMP_AFFINITY_FORMAT=worker%n " + prefix);
+    return (outcome.out + outcome.err).find("worker1") == std::string::npos ? 1 : 2;
+  };
+  EXPECT_EQ(workers("OMP_NUM_THREADS=2"), 2);
+  EXPECT_EQ(workers("OMP_NUM_THREADS=1"), 1);
+  EXPECT_EQ(workers(fmt::format("env -u OMP_NUM_THREADS taskset -c {}", sched_getcpu())), 1);
+}
+
+TEST_F(Tool, WorksBesideAnotherLlvm) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer's library must be loaded first";
+#endif
+  const Outcome outcome = run("bench 'transpose shape=9x9'", "LD_PRELOAD=" SHAPEJIT_SHARED_LLVM);
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
 }
 
 TEST_F(Tool, WorksWithNoHome) {

@@ -31,11 +31,24 @@ TEST_P(Tuner, TheWinnerIsRightAndReplacesTheDefault) {
 TEST_P(Tuner, AStoredWinnerIsNotTimedAgain) {
   const TempDir folder;
   Runtime({.cache_dir = folder.path()}).tune(kLayer, target(), {.candidates = 2});
-  const auto written = last_write_time(folder.files().at(0));
+
   const Runtime later({.cache_dir = folder.path()});
   EXPECT_EQ(later.tune(kLayer, target()).origin(), Origin::disk);
   EXPECT_EQ(later.prewarm(kLayer, target()), Origin::disk);
-  EXPECT_EQ(last_write_time(folder.files().at(0)), written);
+  EXPECT_EQ(later.counters().compiled, 0);
+}
+
+TEST_P(Tuner, AnotherProcessesDefaultDoesNotDisplaceTheWinner) {
+  const TempDir folder;
+  const char* line = "transpose shape=40x48";
+  const auto tune_meanwhile = [&](const Event& event) {
+    if (event.kind == Event::Kind::miss)
+      Runtime({.cache_dir = folder.path()}).tune(line, target(), {.candidates = 2});
+  };
+  EXPECT_FALSE(Runtime({.cache_dir = folder.path(), .on_event = tune_meanwhile})
+                   .compile(line, target())
+                   .is_tuned());
+  EXPECT_TRUE(Runtime({.cache_dir = folder.path()}).compile(line, target()).is_tuned());
 }
 
 TEST_P(Tuner, WorksWithNoDiskCacheNoTimeOrNoOutput) {

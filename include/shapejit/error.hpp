@@ -61,12 +61,26 @@ class SHAPEJIT_API DeviceError : public Error {
   using Error::Error;
 };
 
-/// A compiler was needed under OnMiss::fail; the message holds the line to prewarm.
+/// A compiler was needed under OnMiss::fail.
 class SHAPEJIT_API CacheMiss : public Error {
-  using Error::Error;
+ public:
+  CacheMiss(const std::string& line, const std::string& target)
+      : Error("", "not in the cache, and compiling is off; prewarm this line for " + target + ": " +
+                      line),
+        line_(line),
+        target_(target) {}
+
+  /// What to add to the manifest.
+  const std::string& line() const noexcept { return line_; }
+  /// The architecture to prewarm it for.
+  const std::string& target() const noexcept { return target_; }
+
+ private:
+  std::string line_;
+  std::string target_;
 };
 
-/// Runtime::prewarm could not store a kernel. No other call fails because of the cache.
+/// Prewarming or tuning could not store a kernel. No other call fails because of the cache.
 class SHAPEJIT_API CacheError : public Error {
   using Error::Error;
 };

@@ -99,7 +99,7 @@ enum class Origin : std::uint8_t {
   compiled,  ///< From NVRTC or LLVM, just now.
   memory,
   disk,
-  emitted,  ///< Written as x86 code with no compiler, which is quicker than reading a file.
+  emitted,  ///< x86 code that takes no compiler: written now, or built into the library.
 };
 
 /// The code for one problem on one target. Immutable, cheap to copy, callable from many threads,
@@ -136,10 +136,12 @@ class SHAPEJIT_API Kernel {
   const std::string& plan() const noexcept;
   /// Whether Runtime::tune chose the plan.
   bool is_tuned() const noexcept;
+  /// Whether its code takes the extents at run time, as from Runtime::compile_generic.
+  bool is_generic() const noexcept;
   Origin origin() const noexcept { return origin_; }
 
  private:
-  friend class Runtime;
+  friend struct LoadedKernel;
   Kernel(std::shared_ptr<const struct LoadedKernel> loaded, Origin origin)
       : loaded_(std::move(loaded)), origin_(origin) {}
 

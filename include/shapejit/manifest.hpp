@@ -17,7 +17,8 @@ struct ManifestRow {
   std::int64_t count = 1;  ///< The row's `count=`: how often a network runs it.
 };
 
-/// Parses problem lines, skipping blank ones and `#` comments. Each of `overrides` is a
+/// Parses problem lines, skipping blank ones and `#` comments. A list such as m={1,2,4} or
+/// m={16..512..16} gives a row for each value, up to 100,000 rows in all. Each of `overrides` is a
 /// "field=value" set on every row whose operation has that field; "batch" also sets a
 /// convolution's N. Throws InvalidProblem naming the line, or InvalidArgument for an override.
 SHAPEJIT_API std::vector<ManifestRow> parse_manifest(

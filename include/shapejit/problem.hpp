@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <variant>
 
 #include "shapejit/export.hpp"
@@ -39,6 +40,26 @@ class SHAPEJIT_API Problem {
   friend struct ProblemAccess;
   std::variant<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose>
       operation_;
+};
+
+/// A parameter that takes a Problem, an operation's struct or a line, and neither copies nor checks
+/// it. That is what makes a memory hit quick.
+class ProblemRef {
+  using Given =
+      std::variant<std::string_view, const Problem*, const Conv2d*, const Gemm*, const Local2d*,
+                   const Local2dBackwardData*, const Local2dBackwardWeights*, const Transpose*>;
+
+ public:
+  template <class Op, class = std::enable_if_t<std::is_class_v<Op> &&
+                                               std::is_constructible_v<Given, const Op*>>>
+  ProblemRef(const Op& problem) noexcept : given_(&problem) {}
+  ProblemRef(std::string_view line) noexcept : given_(line) {}
+  ProblemRef(const std::string& line) noexcept : given_(std::string_view(line)) {}
+  ProblemRef(const char* line) noexcept : given_(std::string_view(line)) {}
+
+ private:
+  friend struct ProblemAccess;
+  Given given_;
 };
 
 }  // namespace shapejit

@@ -3,6 +3,7 @@
 
 #include "shapejit/buffer.hpp"
 #include "shapejit/error.hpp"
+#include "shapejit/events.hpp"
 #include "shapejit/kernel.hpp"
 #include "shapejit/manifest.hpp"
 #include "shapejit/operations.hpp"

@@ -1,13 +1,12 @@
 #include "jit/cache/disk_cache.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <system_error>
 
-#include "jit/cache/hash.hpp"
 #include "jit/files.hpp"
 #include "shapejit/error.hpp"
 
@@ -24,25 +23,7 @@ void make_folders(const fs::path& folder) {
   }
 }
 
-/// Removes the drafts beside an entry whose writers were killed. A live writer takes milliseconds.
-void remove_leftovers(const fs::path& path) {
-  const auto cutoff = fs::file_time_type::clock::now() - std::chrono::minutes(10);
-  std::error_code ignored;
-  for (const auto& file : fs::directory_iterator(path.parent_path(), ignored)) {
-    if (file.path().extension() == ".tmp" && file.path().stem().stem().extension() == ".kernel" &&
-        file.last_write_time(ignored) < cutoff) {
-      fs::remove(file, ignored);
-    }
-  }
-}
-
 }  // namespace
-
-fs::path DiskCache::path_of(const Key& key) const {
-  const std::string name =
-      digest(fmt::format("{}\n{}\n{}", key.problem, key.target, key.generator));
-  return folder_ / name.substr(0, 2) / (name + ".kernel");
-}
 
 bool DiskCache::trusted(const fs::path& path) const {
   if (trust_shared_) return true;
@@ -71,6 +52,10 @@ std::optional<Entry> DiskCache::find(const Key& key) const {
   }
 }
 
+void DiskCache::mark_used(const Key& key) const {
+  utimensat(AT_FDCWD, path_of(key).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+}
+
 void DiskCache::store(const Entry& entry) const {
   if (folder_.empty()) throw CacheError("cache", "there is no folder; set SHAPEJIT_CACHE_DIR");
   const fs::path path = path_of(entry.key);
@@ -85,7 +70,7 @@ void DiskCache::store(const Entry& entry) const {
       }
     }
     write_file(path, encode(entry));
-    remove_leftovers(path);
+
   } catch (const std::system_error& error) {
     throw CacheError("cache", error.what());
   }

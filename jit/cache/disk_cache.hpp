@@ -17,13 +17,16 @@ class DiskCache {
   DiskCache(std::filesystem::path folder, bool trust_shared)
       : folder_(std::move(folder)), trust_shared_(trust_shared) {}
 
-  /// Any fault is a miss.
+  /// Any fault is a miss. Changes nothing.
   std::optional<Entry> find(const Key& key) const;
+
+  /// Makes the entry the last to be evicted, if its file can be changed.
+  void mark_used(const Key& key) const;
 
   /// Throws CacheError, having left no partial file.
   void store(const Entry& entry) const;
 
-  std::filesystem::path path_of(const Key& key) const;
+  std::filesystem::path path_of(const Key& key) const { return folder_ / key.file_name(); }
 
  private:
   bool trusted(const std::filesystem::path& path) const;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "jit/cache/hash.hpp"
@@ -9,7 +11,8 @@
 namespace shapejit::cache {
 namespace {
 
-constexpr std::string_view kFormatVersion = "1";
+constexpr std::size_t kFormatVersion = 1;
+constexpr std::array<std::string_view, 4> kKindNames = {"planned", "tuned", "generic", "tuning"};
 
 /// Takes the line "name value" off the front, if that is what comes next.
 bool take_line(std::string_view& rest, std::string_view name, std::string& value) {
@@ -22,23 +25,55 @@ bool take_line(std::string_view& rest, std::string_view name, std::string& value
   return true;
 }
 
+bool take_number(std::string_view& rest, std::string_view name, std::size_t& number) {
+  std::string text;
+  return take_line(rest, name, text) &&
+         std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc();
+}
+
+bool take_kind(std::string_view& rest, Kind& kind) {
+  std::string name;
+  if (!take_line(rest, "kind", name)) return false;
+  const auto* const found = std::ranges::find(kKindNames, name);
+  kind = static_cast<Kind>(found - kKindNames.begin());
+  return found != kKindNames.end();
+}
+
 bool take_object(std::string_view& rest, std::string& object) {
-  std::string length_text;
-  if (!take_line(rest, "object", length_text)) return false;
-  std::size_t length = std::string_view::npos;
-  std::from_chars(length_text.data(), length_text.data() + length_text.size(), length);
-  if (length > rest.size()) return false;
+  std::size_t length = 0;
+  if (!take_number(rest, "object", length) || length > rest.size()) return false;
   object = rest.substr(0, length);
   rest.remove_prefix(length);
   return true;
 }
 
+/// The two lines that every version of the format starts with. Returns 0 for a damaged entry.
+std::size_t take_version(std::string_view& rest) {
+  std::size_t version = 0;
+  std::string checksum;
+  const bool intact = take_number(rest, "shapejit-entry", version) &&
+                      take_line(rest, "checksum", checksum) && checksum == digest(rest);
+  return intact ? version : 0;
+}
+
 }  // namespace
 
+std::string_view name_of(Kind kind) {
+  return kKindNames[static_cast<std::size_t>(kind)];
+}
+
+std::string Key::file_name() const {
+  const std::string hash = digest(
+      fmt::format("{}\n{}\n{}\n{}\n{}", name_of(kind), problem, target, generator, tuned_plan));
+  return fmt::format("{}/{}.{}", hash.substr(0, 2), hash,
+                     kind == Kind::tuning ? "tuning" : "kernel");
+}
+
 std::string encode(const Entry& entry) {
+  const Key& key = entry.key;
   std::string body = fmt::format(
-      "problem {}\ntarget {}\ngenerator {}\nplan {}\ntuned {:d}\ncompiler {}\n", entry.key.problem,
-      entry.key.target, entry.key.generator, entry.plan, entry.tuned, entry.compiler);
+      "kind {}\nproblem {}\ntarget {}\ngenerator {}\nplan {}\ncompiler {}\n", name_of(key.kind),
+      key.problem, key.target, key.generator, entry.plan, entry.compiler);
   for (const std::string& object : entry.objects) {
     body += fmt::format("object {}\n", object.size());
     body += object;
@@ -47,23 +82,23 @@ std::string encode(const Entry& entry) {
 }
 
 std::optional<Entry> decode(std::string_view bytes) {
-  std::string version;
-  std::string checksum;
-  std::string tuned;
-  Entry entry;
-  const bool intact = take_line(bytes, "shapejit-entry", version) && version == kFormatVersion &&
-                      take_line(bytes, "checksum", checksum) && checksum == digest(bytes) &&
-                      take_line(bytes, "problem", entry.key.problem) &&
-                      take_line(bytes, "target", entry.key.target) &&
-                      take_line(bytes, "generator", entry.key.generator) &&
-                      take_line(bytes, "plan", entry.plan) && take_line(bytes, "tuned", tuned) &&
-                      take_line(bytes, "compiler", entry.compiler);
+  Entry entry{};
+  Key& key = entry.key;
+  const bool intact =
+      take_version(bytes) == kFormatVersion && take_kind(bytes, key.kind) &&
+      take_line(bytes, "problem", key.problem) && take_line(bytes, "target", key.target) &&
+      take_line(bytes, "generator", key.generator) && take_line(bytes, "plan", entry.plan) &&
+      take_line(bytes, "compiler", entry.compiler);
   if (!intact) return std::nullopt;
-  entry.tuned = tuned == "1";
+  if (key.kind == Kind::tuned) key.tuned_plan = entry.plan;
   while (!bytes.empty()) {
     if (!take_object(bytes, entry.objects.emplace_back())) return std::nullopt;
   }
   return entry;
+}
+
+bool is_of_later_format(std::string_view bytes) {
+  return take_version(bytes) > kFormatVersion;
 }
 
 }  // namespace shapejit::cache

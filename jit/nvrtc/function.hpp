@@ -1,15 +1,13 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "jit/nvrtc/tensor_map.hpp"
-
-struct CUlib_st;
-struct CUkern_st;
 
 namespace shapejit::cuda {
 
@@ -23,6 +21,8 @@ struct LaunchShape {
   bool starts_early = false;
   /// A kernel that uses TMA takes two descriptors after its first parameter.
   std::array<std::optional<TensorMap>, 2> maps{};
+  /// A generic kernel takes these as its second parameter.
+  std::vector<std::int64_t> given{};
 };
 
 /// While one lives, graphs captured on its thread are known to die before their kernels.
@@ -43,20 +43,18 @@ class ShortLivedGraphs {
 class Function {
  public:
   Function(int device, const std::string& cubin, const char* entry, const LaunchShape& shape);
-  ~Function();
-  Function(const Function&) = delete;
-  Function& operator=(const Function&) = delete;
+  /// The same code, which must allow for the shape's shared memory.
+  Function(const Function& loaded, LaunchShape shape)
+      : module_(loaded.module_), shape_(std::move(shape)) {
+    shape_.starts_early = loaded.shape_.starts_early;
+  }
 
   /// `mapped` are the operands that the shape's tensor maps describe.
   void launch(void* first_parameter, std::array<const void*, 2> mapped, void* stream) const;
 
  private:
-  int device_;
+  std::shared_ptr<const struct Module> module_;
   LaunchShape shape_;
-  CUlib_st* library_ = nullptr;
-  CUkern_st* kernel_ = nullptr;
-  /// A graph may replay the kernel after its last handle is gone, so it is never unloaded.
-  mutable std::atomic<bool> captured_ = false;
 };
 
 }  // namespace shapejit::cuda

@@ -1,6 +1,5 @@
 #include "jit/x86/arena.hpp"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,6 +11,8 @@
 #include <system_error>
 #include <utility>
 
+#include "jit/fork.hpp"
+#include "jit/x86/perf_map.hpp"
 #include "shapejit/error.hpp"
 
 namespace shapejit::x86 {
@@ -57,11 +58,6 @@ class Arena {
  private:
   using Runs = std::map<std::byte*, std::size_t>;
 
-  Arena() {
-    const auto unlock = [] { instance().mutex_.unlock(); };
-    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-  }
-
   Runs::iterator map_chunk(std::size_t size) {
     void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) throw std::bad_alloc();
@@ -84,7 +80,7 @@ class Arena {
     free_.erase(next);
   }
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   Runs free_;
 };
 
@@ -97,6 +93,7 @@ void CodeBlock::fill(std::span<const std::byte> code) {
   protect(pages_, PROT_READ | PROT_WRITE);
   std::memcpy(pages_.data(), code.data(), code.size());
   protect(pages_, PROT_READ | PROT_EXEC);
+  PerfName::announce(pages_.first(code.size()));
 }
 
 CodeBlock::~CodeBlock() {

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
+#include <numeric>
 
 #include "src/cli/commands.hpp"
 #include "src/cli/output.hpp"
@@ -10,15 +12,22 @@ namespace {
 
 constexpr int kRounds = 7;
 
-/// The default kernel, or the planner's first few.
+/// The default kernel or the planner's first few, and perhaps the generic one.
 std::vector<Kernel> kernels_of(const Runtime& runtime, const Problem& problem,
                                const Arguments& arguments) {
   const Target target = arguments.target();
-  if (arguments.plans == 0) return {runtime.compile(problem, target)};
   std::vector<Kernel> kernels;
-  for (const PlanSummary& plan : plans(problem, target)) {
-    if (std::ssize(kernels) < arguments.plans)
-      kernels.push_back(runtime.compile(problem, target, plan.name));
+  if (arguments.plans == 0) {
+    kernels.push_back(runtime.compile(problem, target));
+  } else {
+    for (const PlanSummary& plan : plans(problem, target)) {
+      if (std::ssize(kernels) < arguments.plans)
+        kernels.push_back(runtime.compile(problem, target, plan.name));
+    }
+  }
+  if (arguments.generic) {
+    if (const Kernel kernel = runtime.compile_generic(problem, target); kernel.is_generic())
+      kernels.push_back(kernel);
   }
   return kernels;
 }
@@ -41,8 +50,11 @@ class Report {
 
   void add(const ManifestRow& row, const Kernel& kernel, const verify::Reference& reference,
            double seconds) {
-    entry(row).update(
-        {{"plan", kernel.plan()}, {"origin", name_of(kernel.origin())}, {"seconds", seconds}});
+    entry(row).update({{"plan", kernel.plan()},
+                       {"origin", name_of(kernel.origin())},
+                       {"tuned", kernel.is_tuned()},
+                       {"generic", kernel.is_generic()},
+                       {"seconds", seconds}});
     if (arguments_.json) return;
     print(label(row), fmt::format("{:.2f}", seconds * 1e6), rate(reference, seconds),
           name_of(kernel.origin()), kernel.plan());
@@ -52,6 +64,10 @@ class Report {
     total_ += static_cast<double>(row.count) * seconds;
   }
 
+  void compare(double generic_seconds, double specialized_seconds) {
+    log_ratios_.push_back(std::log(generic_seconds / specialized_seconds));
+  }
+
   void fail(const ManifestRow& row, const std::string& error) {
     entry(row)["error"] = error;
     ++failed_;
@@ -59,13 +75,24 @@ class Report {
   }
 
   int finish() const {
+    const double generic_ratio = std::exp(std::reduce(log_ratios_.begin(), log_ratios_.end()) /
+                                          static_cast<double>(log_ratios_.size()));
     if (arguments_.json) {
-      fmt::print("{}", to_text({{"target", arguments_.target().architecture().name()},
-                                {"failed", failed_},
-                                {"total_seconds", total_},
-                                {"rows", rows_}}));
+      Json all = {{"target", arguments_.target().architecture().name()},
+                  {"failed", failed_},
+                  {"total_seconds", total_}};
+      if (!log_ratios_.empty()) all["generic_over_specialized"] = generic_ratio;
+      all["rows"] = rows_;
+      fmt::print("{}", to_text(all));
     } else if (failed_ == 0) {
       fmt::print("{:<{}} {:>10.2f}  all results checked\n", "total by count", width_, total_ * 1e6);
+      if (!log_ratios_.empty()) {
+        const auto [least, most] = std::ranges::minmax(log_ratios_);
+        fmt::print(
+            "generic kernels take {:.2f} times as long, as a geometric mean, from {:.2f} to "
+            "{:.2f}\n",
+            generic_ratio, std::exp(least), std::exp(most));
+      }
     }
     return failed_ == 0 ? kDone : kProblemFailed;
   }
@@ -89,6 +116,7 @@ class Report {
   const Arguments& arguments_;
   std::size_t width_ = 14;
   Json rows_ = Json::array();
+  std::vector<double> log_ratios_;
   double total_ = 0;
   int failed_ = 0;
 };
@@ -97,6 +125,7 @@ void bench_row(const Runtime& runtime, const ManifestRow& row, const Arguments& 
                Report& report) {
   const std::vector<Kernel> kernels = kernels_of(runtime, row.problem, arguments);
   verify::Trial trial(row.problem, arguments.target());
+  double first_seconds = 0;
   for (const Kernel& kernel : kernels) {
     if (const auto verdict = trial.check(kernel); !verdict.failure.empty()) {
       report.fail(row, "wrong result: " + verdict.failure);
@@ -106,7 +135,8 @@ void bench_row(const Runtime& runtime, const ManifestRow& row, const Arguments& 
         verify::median_seconds({verify::make_timer(trial.target(), {trial.bind(kernel)})}, kRounds)
             .front();
     report.add(row, kernel, trial.reference(), seconds);
-    if (&kernel == &kernels.front()) report.count(row, seconds);
+    if (&kernel == &kernels.front()) report.count(row, first_seconds = seconds);
+    if (kernel.is_generic() && first_seconds > 0) report.compare(seconds, first_seconds);
   }
 }
 

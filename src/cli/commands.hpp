@@ -1,8 +1,8 @@
 // The tool's commands. Each returns its exit status, and main() reports what they throw.
 #pragma once
 
-#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "shapejit/shapejit.hpp"
@@ -12,16 +12,22 @@ namespace shapejit::cli {
 constexpr int kDone = 0;
 constexpr int kProblemFailed = 1;
 constexpr int kBadUsage = 2;
+constexpr int kEndedBySignal = 128;  ///< Plus its number, as shells have it.
 
 struct Arguments {
-  std::vector<std::string> sources;  ///< Manifests, or problem lines.
+  std::vector<std::string> sources;  ///< Manifests or problem lines; to merge, folders.
   std::vector<std::string> targets;
   std::vector<std::string> overrides;
   RuntimeOptions runtime;
   std::string dump_dir;
   int jobs = 0;
   int plans = 0;
+  std::pair<int, int> shard{0, 1};  ///< Its index, and how many there are.
+  TuneOptions tuning;
   bool tune = false;
+  bool generic = false;
+  bool refresh = false;
+  bool outdated = false;
   bool json = false;
 
   /// The rows of all the sources, with the overrides applied.
@@ -33,5 +39,12 @@ int prewarm(const Arguments& arguments);
 int bench(const Arguments& arguments);
 int explain(const Arguments& arguments);
 int info(const Arguments& arguments);
+
+int cache_ls(const Arguments& arguments);
+int cache_stats(const Arguments& arguments);
+int cache_verify(const Arguments& arguments);
+int cache_prune(const Arguments& arguments);
+int cache_merge(const Arguments& arguments);
+int cache_clear(const Arguments& arguments);
 
 }  // namespace shapejit::cli

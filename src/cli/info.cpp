@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "jit/cache/folder.hpp"
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/device.hpp"
 #include "src/cli/commands.hpp"
@@ -25,18 +26,11 @@ void print_or_explain(std::string_view name, const Probe& probe) {
 
 std::string describe_cache(const std::filesystem::path& folder) {
   if (folder.empty()) return "none; set SHAPEJIT_CACHE_DIR";
-  int entries = 0;
+  const std::vector<cache::StoredFile> files = cache::list_files(folder);
   double bytes = 0;
-  std::error_code error;
-  for (const auto& file : std::filesystem::recursive_directory_iterator(
-           folder, std::filesystem::directory_options::skip_permission_denied, error)) {
-    if (file.path().extension() != ".kernel") continue;
-    const auto size = file.file_size(error);
-    if (error) continue;
-    ++entries;
-    bytes += static_cast<double>(size);
-  }
-  return fmt::format("{} ({} entries, {:.1f} MB)", folder.string(), entries, bytes / 1e6);
+  for (const cache::StoredFile& file : files) bytes += static_cast<double>(file.bytes);
+  return fmt::format("{} ({} entries, {:.1f} MB)", folder.string(), files.size(),
+                     bytes / (1 << 20));
 }
 
 }  // namespace

@@ -1,46 +1,31 @@
 #include <omp.h>
 
-#include <chrono>
+#include <atomic>
+#include <csignal>
 #include <map>
-#include <set>
 
-#include "src/cli/commands.hpp"
+#include "jit/stopwatch.hpp"
+#include "src/cli/jobs.hpp"
 #include "src/cli/output.hpp"
 #include "src/cli/progress.hpp"
 
 namespace shapejit::cli {
 namespace {
 
-struct Job {
-  Problem problem;
-  Target target;
-  Origin origin = Origin::compiled;
-  std::string error{};
-};
+std::atomic<int> stopping_signal = 0;
 
-/// One job for each distinct kernel. Those of a missing target have failed already.
-std::vector<Job> list_jobs(const Arguments& arguments) {
-  const std::vector<ManifestRow> rows = arguments.rows();
-  std::vector<Target> targets(arguments.targets.begin(), arguments.targets.end());
-  if (targets.empty()) targets.emplace_back();
+/// The first signal lets the jobs that have begun finish, and a second ends the process.
+void stop_gently_on_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int signal) { stopping_signal = signal; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+}
 
-  std::vector<Job> jobs;
-  std::set<std::string> seen;
-  for (Target target : targets) {
-    std::string error;
-    try {
-      target = target.architecture();
-    } catch (const TargetUnavailable& missing) {
-      error = missing.what();
-      fmt::print(stderr, "shapejit: {}\n", error);
-    }
-    for (const ManifestRow& row : rows) {
-      if (seen.insert(row.problem.normalized().line() + target.name()).second) {
-        jobs.push_back({.problem = row.problem, .target = target, .error = error});
-      }
-    }
-  }
-  return jobs;
+Origin run_job(const Runtime& runtime, const Job& job, const Arguments& arguments) {
+  if (job.generic) return runtime.prewarm_generic(job.line, job.target);
+  if (arguments.tune) return runtime.tune(job.line, job.target, arguments.tuning).origin();
+  return runtime.prewarm(job.line, job.target);
 }
 
 void run_jobs(const Runtime& runtime, std::vector<Job>& jobs, const Arguments& arguments) {
@@ -51,16 +36,13 @@ void run_jobs(const Runtime& runtime, std::vector<Job>& jobs, const Arguments& a
   Progress progress(jobs.size());
 #pragma omp parallel for schedule(dynamic) num_threads(threads) if (threads > 1)
   for (Job& job : jobs) {
+    if (stopping_signal != 0) continue;
     std::string complaint;
     try {
-      if (job.error.empty()) {
-        job.origin = arguments.tune ? runtime.tune(job.problem, job.target).origin()
-                                    : runtime.prewarm(job.problem, job.target);
-      }
+      if (job.error.empty()) job.origin = run_job(runtime, job, arguments);
     } catch (const std::exception& error) {
       job.error = error.what();
-      complaint =
-          fmt::format("shapejit: {} for {}: {}", job.problem.line(), job.target.name(), job.error);
+      complaint = fmt::format("shapejit: {} for {}: {}", job.line, job.target, job.error);
     }
 #pragma omp critical
     {
@@ -70,45 +52,64 @@ void run_jobs(const Runtime& runtime, std::vector<Job>& jobs, const Arguments& a
   }
 }
 
-}  // namespace
-
-int prewarm(const Arguments& arguments) {
-  const auto start = std::chrono::steady_clock::now();
-  const Runtime runtime(arguments.runtime);
-  if (arguments.tune && runtime.cache_dir().empty()) {
-    throw CacheError("cache", "there is no folder to store the tuning in; set SHAPEJIT_CACHE_DIR");
-  }
-  std::vector<Job> jobs = list_jobs(arguments);
-  run_jobs(runtime, jobs, arguments);
-  const double seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-
+/// Many rows share a generic kernel, so only those that were compiled are counted.
+int report(const Runtime& runtime, const std::vector<Job>& jobs, double seconds, bool as_json) {
   std::map<Origin, int> counts;
+  int not_begun = 0;
   Json failures = Json::array();
   for (const Job& job : jobs) {
-    if (job.error.empty()) {
-      ++counts[job.origin];
-    } else {
-      failures.push_back(
-          {{"problem", job.problem.line()}, {"target", job.target.name()}, {"error", job.error}});
+    if (!job.error.empty()) {
+      failures.push_back({{"problem", job.line}, {"target", job.target}, {"error", job.error}});
+    } else if (!job.origin) {
+      ++not_begun;
+    } else if (!job.generic || job.origin == Origin::compiled) {
+      ++counts[*job.origin];
     }
   }
-  if (arguments.json) {
+  const int compiled = counts[Origin::compiled];
+  const int stored = counts[Origin::disk] + counts[Origin::memory];
+  const int emitted = counts[Origin::emitted];
+  const std::uint64_t evicted = runtime.counters().disk_evictions;
+  if (as_json) {
     // An emitted kernel is never a miss, so it counts as cached.
-    fmt::print("{}", to_text({{"compiled", counts[Origin::compiled]},
-                              {"cached", counts[Origin::disk] + counts[Origin::emitted]},
-                              {"emitted", counts[Origin::emitted]},
+    fmt::print("{}", to_text({{"compiled", compiled},
+                              {"cached", stored + emitted},
+                              {"emitted", emitted},
                               {"failed", failures.size()},
+                              {"not_begun", not_begun},
+                              {"evicted", evicted},
                               {"seconds", seconds},
                               {"cache", runtime.cache_dir().string()},
                               {"failures", failures}}));
   } else {
     fmt::print(
         "{} kernels in {:.1f} s: {} compiled, {} already cached, {} need no compiler, {} failed\n",
-        jobs.size(), seconds, counts[Origin::compiled], counts[Origin::disk],
-        counts[Origin::emitted], failures.size());
+        compiled + stored + emitted + failures.size(), seconds, compiled, stored, emitted,
+        failures.size());
   }
-  return failures.empty() ? kDone : kProblemFailed;
+  if (evicted > 0) {
+    fmt::print(stderr, "shapejit: {} kernels were evicted to keep within SHAPEJIT_DISK_LIMIT\n",
+               evicted);
+  }
+  if (not_begun == 0) return failures.empty() ? kDone : kProblemFailed;
+  fmt::print(stderr, "shapejit: stopped with {} to go; the same command goes on from here\n",
+             not_begun);
+  return kEndedBySignal + stopping_signal;
+}
+
+}  // namespace
+
+int prewarm(const Arguments& arguments) {
+  const Stopwatch watch;
+  if (arguments.sources.empty() && !arguments.refresh)
+    throw InvalidArgument("FILE", "give a manifest, or --refresh");
+  const Runtime runtime(arguments.runtime);
+  if ((arguments.tune || arguments.refresh) && runtime.cache_dir().empty())
+    throw CacheError("cache", "there is no folder; give --cache, or set SHAPEJIT_CACHE_DIR");
+  std::vector<Job> jobs = list_jobs(arguments, runtime);
+  stop_gently_on_signals();
+  run_jobs(runtime, jobs, arguments);
+  return report(runtime, jobs, watch.seconds(), arguments.json);
 }
 
 }  // namespace shapejit::cli

@@ -1,6 +1,7 @@
 #include "src/core/operation.hpp"
 
 #include "src/conv2d/planners.hpp"
+#include "src/gpu/templates.hpp"
 
 namespace shapejit {
 
@@ -66,6 +67,27 @@ template <>
 Plans Operation<Conv2d>::plan(const Conv2d& op, const Machine& machine) {
   const conv2d::Geometry geometry(op);
   return machine.is_cuda() ? plan_on_cuda(geometry, machine) : plan_on_cpu(geometry, machine.isa());
+}
+
+template <>
+std::vector<Conv2d> Operation<Conv2d>::exemplars(const Conv2d& op, const Machine& machine) {
+  if (!machine.is_cuda()) return {};
+  return gpu::exemplars_like(
+      Conv2d{.x = {1, 16, 4, 4},
+             .k = 16,
+             .kernel = 3,
+             .layout = op.layout,
+             .w_layout = op.per_sample ? WeightLayout::ohwi : WeightLayout::oihw,
+             .per_sample = op.per_sample,
+             .dtype = op.dtype,
+             .out_dtype = op.out_dtype,
+             .math = op.math});
+}
+
+template <>
+std::unique_ptr<Plan> Operation<Conv2d>::plan_generic(const Conv2d& op, const Conv2d& exemplar,
+                                                      const Machine& machine) {
+  return generic_plan_on_cuda(conv2d::Geometry(op), conv2d::Geometry(exemplar), machine);
 }
 
 }  // namespace shapejit

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <charconv>
 
 #include "jit/nvrtc/device.hpp"
@@ -19,6 +21,17 @@ std::int16_t number_after(std::string_view prefix, std::string_view name) {
   std::int16_t number = -1;
   const char* const end = name.data() + name.size();
   return std::from_chars(name.data() + prefix.size(), end, number).ptr == end ? number : -1;
+}
+
+bool has_several_gpus() {
+  static const bool several = [] {
+    try {
+      return cuda::devices().size() > 1;
+    } catch (const TargetUnavailable&) {
+      return false;
+    }
+  }();
+  return several;
 }
 
 }  // namespace
@@ -52,6 +65,14 @@ std::string Target::name() const {
 
 Target Target::architecture() const {
   return Machine(*this).architecture;
+}
+
+std::uint64_t Machine::identity_of(const Target& target) {
+  const bool follows_context = target.is_cuda_ && target.device_ < 0 && has_several_gpus();
+  const std::array<std::int16_t, 4> parts = {
+      target.is_cuda_ ? std::int16_t{1} : std::int16_t{0}, target.architecture_, target.device_,
+      static_cast<std::int16_t>(follows_context ? cuda::current_device() : 0)};
+  return std::bit_cast<std::uint64_t>(parts);
 }
 
 Machine::Machine(const Target& requested) : architecture(requested) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "jit/x86/isa.hpp"
@@ -11,6 +12,9 @@ namespace shapejit {
 struct Machine {
   /// Throws TargetUnavailable if the target names hardware, not an architecture, that is missing.
   explicit Machine(const Target& requested);
+
+  /// Differs between any two targets, and between two times when one means different devices.
+  static std::uint64_t identity_of(const Target& target);
 
   bool is_cuda() const { return architecture.is_cuda(); }
   int sm() const { return architecture.architecture_; }

@@ -46,22 +46,34 @@ struct Operation {
   /// The candidates for a normalized problem with an output, in any order. Touches no device.
   /// Throws UnsupportedProblem rather than return none.
   static Plans plan(const Op& op, const Machine& machine);
+
+  /// The problems that stand for the generic kernels which may serve `op`, fastest first. They
+  /// depend on its types and layouts alone. Empty if its own kernel needs no compiler.
+  static std::vector<Op> exemplars(const Op& op, const Machine& machine);
+  /// A plan for `op` that runs the exemplar's generic code; null if that code cannot.
+  static std::unique_ptr<Plan> plan_generic(const Op& op, const Op& exemplar,
+                                            const Machine& machine);
 };
 
 /// Tells other files that the operation's folder specializes every member.
-#define SHAPEJIT_DECLARE_OPERATION(Op)              \
-  template <>                                       \
-  std::string_view Operation<Op>::name();           \
-  template <>                                       \
-  const Fields<Op>& Operation<Op>::fields();        \
-  template <>                                       \
-  void Operation<Op>::validate(const Op& op);       \
-  template <>                                       \
-  Op Operation<Op>::normalize(Op op);               \
-  template <>                                       \
-  Signature Operation<Op>::signature(const Op& op); \
-  template <>                                       \
-  Plans Operation<Op>::plan(const Op& op, const Machine& machine)
+#define SHAPEJIT_DECLARE_OPERATION(Op)                                                \
+  template <>                                                                         \
+  std::string_view Operation<Op>::name();                                             \
+  template <>                                                                         \
+  const Fields<Op>& Operation<Op>::fields();                                          \
+  template <>                                                                         \
+  void Operation<Op>::validate(const Op& op);                                         \
+  template <>                                                                         \
+  Op Operation<Op>::normalize(Op op);                                                 \
+  template <>                                                                         \
+  Signature Operation<Op>::signature(const Op& op);                                   \
+  template <>                                                                         \
+  Plans Operation<Op>::plan(const Op& op, const Machine& machine);                    \
+  template <>                                                                         \
+  std::vector<Op> Operation<Op>::exemplars(const Op& op, const Machine& machine);     \
+  template <>                                                                         \
+  std::unique_ptr<Plan> Operation<Op>::plan_generic(const Op& op, const Op& exemplar, \
+                                                    const Machine& machine)
 
 SHAPEJIT_DECLARE_OPERATION(Conv2d);
 SHAPEJIT_DECLARE_OPERATION(Gemm);

@@ -71,6 +71,7 @@ struct Code {
 
   std::string compiler;
   std::vector<std::string> objects;
+  std::string symbol{};  ///< What compile() was given. It follows from the key, and is not stored.
 };
 
 /// One way to compute one problem on one architecture. Making a plan is cheap; it holds only
@@ -86,9 +87,13 @@ class Plan {
 
   /// False if load() emits the code itself.
   virtual bool needs_compiler() const { return false; }
-  /// `listings`, here and in load(), may be null.
-  virtual Code compile(Listings* /*listings*/) const { return {}; }
+  /// `symbol` is to name a GPU's kernel. `listings`, here and in load(), may be null.
+  virtual Code compile(const std::string& /*symbol*/, Listings* /*listings*/) const { return {}; }
   virtual std::unique_ptr<Executable> load(const Code& code, Listings* listings) const = 0;
+  /// In place of load(), for a generic plan that needs a compiler: `loaded` is its exemplar's.
+  virtual std::unique_ptr<Executable> load_sharing(const Executable& /*loaded*/) const {
+    return nullptr;
+  }
 };
 
 using Plans = std::vector<std::unique_ptr<Plan>>;

@@ -4,15 +4,19 @@
 
 #include <algorithm>
 #include <charconv>
+#include <numeric>
+#include <tuple>
+#include <utility>
 
 #include "shapejit/error.hpp"
 
 namespace shapejit {
 namespace {
 
-[[noreturn]] void reject(const Token& token, std::string_view expected) {
+[[noreturn]] void reject(const Token& token, std::string_view expected,
+                         std::string_view remedy = {}) {
   throw InvalidProblem(token.name,
-                       fmt::format("expected {}, got {}", expected, quoted(token.value)));
+                       fmt::format("expected {}, got {}{}", expected, quoted(token.value), remedy));
 }
 
 template <class Number>
@@ -34,7 +38,39 @@ std::vector<std::int64_t> read_list(const Token& token, std::string_view expecte
   return numbers;
 }
 
+/// The fewest letters to add, drop, replace or swap with a neighbour.
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  std::vector<std::size_t> above = row;
+  for (std::size_t i = 1; i <= a.size(); ++i) {
+    const std::vector<std::size_t> two_above = std::exchange(above, row);
+    row[0] = i;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      row[j] =
+          std::min({above[j] + 1, row[j - 1] + 1, above[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        row[j] = std::min(row[j], two_above[j - 2] + 1);
+    }
+  }
+  return row.back();
+}
+
 }  // namespace
+
+std::string suggestion(std::string_view word, Names names) {
+  const std::string lower = lower_case(word);
+  std::string_view nearest;
+  std::size_t least = (lower.size() + 1) / 3 + 1;
+  for (const std::string_view name : names) {
+    // Such as padding for pad, and conv for conv2d.
+    const bool is_start = std::min(name.size(), lower.size()) >= 3 &&
+                          (lower.starts_with(name) || name.starts_with(lower));
+    const std::size_t distance = std::min(edit_distance(lower, name), is_start ? 1 : least);
+    if (distance < least) std::tie(nearest, least) = std::tie(name, distance);
+  }
+  return nearest.empty() ? "" : fmt::format("; did you mean {}?", nearest);
+}
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
@@ -99,7 +135,8 @@ Names names_of(Prepack /*tag*/) {
 
 std::size_t read_name(const Token& token, Names names) {
   const auto found = std::ranges::find(names, lower_case(token.value));
-  if (found == names.end()) reject(token, fmt::format("one of {}", fmt::join(names, " ")));
+  if (found == names.end())
+    reject(token, fmt::format("one of {}", fmt::join(names, " ")), suggestion(token.value, names));
   return static_cast<std::size_t>(found - names.begin());
 }
 

@@ -26,6 +26,9 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 std::string quoted(std::string_view text);
 
 using Names = std::span<const std::string_view>;
+/// "; did you mean NAME?" if one of the names is near the word, and else nothing.
+std::string suggestion(std::string_view word, Names names);
+
 Names names_of(DType /*tag*/);
 Names names_of(Layout /*tag*/);
 Names names_of(WeightLayout /*tag*/);

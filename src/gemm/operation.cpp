@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "src/gemm/planners.hpp"
+#include "src/gpu/templates.hpp"
 
 namespace shapejit {
 namespace {
@@ -104,6 +105,26 @@ template <>
 Plans Operation<Gemm>::plan(const Gemm& op, const Machine& machine) {
   const gemm::Geometry geometry(op);
   return machine.is_cuda() ? plan_on_cuda(geometry, machine) : plan_on_cpu(geometry, machine.isa());
+}
+
+template <>
+std::vector<Gemm> Operation<Gemm>::exemplars(const Gemm& op, const Machine& machine) {
+  if (!machine.is_cuda()) return {};
+  return gpu::exemplars_like(Gemm{.m = 16,
+                                  .n = 16,
+                                  .k = 16,
+                                  .ta = op.ta,
+                                  .tb = op.tb,
+                                  .prepack = op.k > 0 ? op.prepack : Prepack::none,
+                                  .dtype = op.dtype,
+                                  .out_dtype = op.out_dtype,
+                                  .math = op.math});
+}
+
+template <>
+std::unique_ptr<Plan> Operation<Gemm>::plan_generic(const Gemm& op, const Gemm& exemplar,
+                                                    const Machine& machine) {
+  return generic_plan_on_cuda(gemm::Geometry(op), gemm::Geometry(exemplar), machine);
 }
 
 }  // namespace shapejit

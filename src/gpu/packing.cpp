@@ -147,7 +147,7 @@ WeightOrder PackedLines::order() const {
 
 void PackedLines::specialize(cuda::Prelude& prelude) const {
   const int64_t part = part_bytes_ / arithmetic_.element_bytes();
-  prelude.number("kSteps", steps_)
+  prelude.count("kSteps", steps_)
       .index("kPackedLines", lines_)
       .index("kPackedGroupStride", part)
       .index("kPackedSampleStride", samples_ > 1 ? groups_ * part : 0);

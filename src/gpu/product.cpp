@@ -27,19 +27,21 @@ double Product::reach() const {
 }
 
 cuda::Prelude Product::prelude(int64_t tap_depth, int64_t packed_bytes) const {
-  cuda::Prelude text(std::max(reach(), real(packed_bytes)) > real(kMaxExtent));
+  cuda::Prelude text(
+      extents == Extents::generic_wide || std::max(reach(), real(packed_bytes)) > real(kMaxExtent),
+      extents != Extents::constant);
   text.macro("ELEMENT_TYPE", static_cast<int>(arithmetic.in))
       .number("kOutType", static_cast<int>(arithmetic.out))
       .flag("kTf32", arithmetic.tf32)
-      .flag("kBias", arithmetic.bias)
-      .flag("kResidual", arithmetic.residual)
-      .number("kActivation", static_cast<int>(arithmetic.act))
+      .option("kBias", arithmetic.bias)
+      .option("kResidual", arithmetic.residual)
+      .count("kActivation", static_cast<int>(arithmetic.act))
       .factor("kAlpha", arithmetic.alpha)
       .factor("kBeta", arithmetic.beta)
       .index("kSamples", samples)
       .index("kGroups", groups)
       .index("kOutChannels", out_channels())
-      .number("kOutPadding", out_padding())
+      .count("kOutPadding", out_padding())
       .index("kTapDepth", tap_depth)
       .flag("kPacked", !packed_b.empty());
   return text;

@@ -36,6 +36,9 @@ struct Arithmetic {
   double alpha = 1, beta = 0;
 };
 
+/// How a kernel learns its extents. `generic_wide` has 64-bit indices whether it needs them or not.
+enum class Extents : std::uint8_t { constant, generic, generic_wide };
+
 /// What a convolution or a GEMM amounts to: y = a b' for each group of each sample, where the rows
 /// of b are the filters.
 struct Product {
@@ -69,6 +72,21 @@ struct Product {
   std::string packed_b{};
   /// If `a` is a packed copy, what it is made from.
   std::optional<View> source_of_a{};
+  Extents extents = Extents::constant;
+};
+
+/// A product that is to run as a generic kernel, and that kernel's exemplar.
+struct GenericProducts {
+  /// Takes the two problems' `align`. `product_of(is_exemplar, alignment)` states one of them.
+  template <class ProductOf>
+  GenericProducts(std::optional<int64_t> align, std::optional<int64_t> exemplars_align,
+                  const ProductOf& product_of)
+      : own(product_of(false, align.value_or(16))),
+        exemplar(product_of(true, exemplars_align ? 1 : 16)) {
+    own.extents = exemplar.extents = exemplars_align ? Extents::generic_wide : Extents::generic;
+  }
+
+  Product own, exemplar;
 };
 
 }  // namespace shapejit::gpu

@@ -23,6 +23,8 @@ class Launcher final : public Executable {
         a_(std::move(a)),
         b_(std::move(b)) {}
 
+  const cuda::Function* function() const { return function_.get(); }
+
   Footprint footprint() const override {
     return {.code_bytes = code_bytes_, .packed_w = b_.packing, .packed_x = a_.packing};
   }
@@ -55,25 +57,45 @@ std::string TemplatePlan::reason() const {
 }
 
 bool TemplatePlan::leaves_room() const {
+  if (is_generic()) return false;
   const Demand asked = demand();
   return !product().packed_b.empty() &&
          2 * asked.tiles <= product().gpu.multiprocessors * std::min<int64_t>(asked.resident, 2);
 }
 
-Code TemplatePlan::compile(Listings* listings) const {
+Code TemplatePlan::compile(const std::string& symbol, Listings* listings) const {
   return {cuda::compiler_version(),
-          {compile_template(template_name(), prelude(), leaves_room(), product().gpu, listings)}};
+          {compile_template(template_name(), symbol, prelude(), leaves_room(), product().gpu,
+                            listings)},
+          symbol};
+}
+
+cuda::LaunchShape TemplatePlan::shape_on_device() const {
+  cuda::LaunchShape shape = launch_shape(cuda::devices()[product().device].multiprocessors);
+  if (is_generic()) shape.given = prelude().given();
+  return shape;
 }
 
 std::unique_ptr<Executable> TemplatePlan::load(const Code& code, Listings* /*listings*/) const {
   std::unique_ptr<cuda::Function> function;
-  if (const int device = product().device; device >= 0) {
-    function =
-        load_template(template_name(), code.object(0),
-                      launch_shape(cuda::devices()[device].multiprocessors), product().gpu, device);
-  }
+  if (const int device = product().device; device >= 0)
+    function = load_template(code.symbol, code.object(0), shape_on_device(), product().gpu, device);
   return std::make_unique<Launcher>(std::move(function), loaded_bytes(code.object(0)),
                                     packer_of_a(product()), packer_of_b(product(), weight_order()));
+}
+
+std::unique_ptr<Executable> TemplatePlan::load_sharing(const Executable& loaded) const {
+  std::unique_ptr<cuda::Function> function;
+  if (const cuda::Function* code = dynamic_cast<const Launcher&>(loaded).function())
+    function = std::make_unique<cuda::Function>(*code, shape_on_device());
+  return std::make_unique<Launcher>(std::move(function), 0, packer_of_a(product()),
+                                    packer_of_b(product(), weight_order()));
+}
+
+std::unique_ptr<Plan> TemplatePlan::if_served(std::unique_ptr<TemplatePlan> own,
+                                              const TemplatePlan& exemplar) {
+  if (!own->prelude().has_source_of(exemplar.prelude())) return nullptr;
+  return own;
 }
 
 }  // namespace shapejit::gpu

@@ -18,14 +18,21 @@ class TemplatePlan : public Plan {
   double estimated_seconds() const final;
   std::string reason() const final;
   bool needs_compiler() const final { return true; }
-  Code compile(Listings* listings) const final;
+  Code compile(const std::string& symbol, Listings* listings) const final;
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const final;
 
+  std::unique_ptr<Executable> load_sharing(const Executable& loaded) const final;
+
+  /// `own`, if the generic code of the exemplar's plan is its code too; else null.
+  static std::unique_ptr<Plan> if_served(std::unique_ptr<TemplatePlan> own,
+                                         const TemplatePlan& exemplar);
+
  protected:
+  bool is_generic() const { return product().extents != Extents::constant; }
   const Product& product() const { return *product_; }
 
  private:
-  /// The file is NAME.cu, and its kernel shapejit_NAME.
+  /// The file is NAME.cu.
   virtual std::string_view template_name() const = 0;
   virtual cuda::Prelude prelude() const = 0;
   virtual Demand demand() const = 0;
@@ -36,12 +43,16 @@ class TemplatePlan : public Plan {
 
   /// Whether the next layer, if it is like this one, can fetch its weights while this one runs.
   bool leaves_room() const;
+  cuda::LaunchShape shape_on_device() const;
 
   SharedProduct product_;
 };
 
 /// Adds the plans of gathered_product.cu and streamed_product.cu.
 void add_tiled_plans(const SharedProduct& product, Plans& plans);
+
+/// A plan of gathered_product.cu. Null if the exemplar's code cannot compute the product.
+std::unique_ptr<Plan> generic_tiled_plan(const GenericProducts& products);
 
 /// Adds those of skinny_product.cu, if the product has at most 16 rows and aligned operands.
 void add_skinny_plans(const SharedProduct& product, Plans& plans);

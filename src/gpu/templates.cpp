@@ -5,19 +5,19 @@
 
 namespace shapejit::gpu {
 
-std::string compile_template(std::string_view name, cuda::Prelude prelude, bool leaves_room,
-                             const Architecture& gpu, Listings* listings) {
+std::string compile_template(std::string_view name, const std::string& symbol,
+                             cuda::Prelude prelude, bool leaves_room, const Architecture& gpu,
+                             Listings* listings) {
   const std::string source =
-      prelude.flag("kLeavesRoom", leaves_room).including(fmt::format("{}.cu", name));
+      prelude.flag("kLeavesRoom", leaves_room).including(fmt::format("{}.cu", name), symbol);
   return cuda::compile(source, templates::cuda_sources(), gpu.sm, listings);
 }
 
-std::unique_ptr<cuda::Function> load_template(std::string_view name, const std::string& cubin,
+std::unique_ptr<cuda::Function> load_template(const std::string& symbol, const std::string& cubin,
                                               cuda::LaunchShape shape, const Architecture& gpu,
                                               int device) {
   shape.starts_early = gpu.is_hopper_or_later();
-  return std::make_unique<cuda::Function>(device, cubin, fmt::format("shapejit_{}", name).c_str(),
-                                          shape);
+  return std::make_unique<cuda::Function>(device, cubin, symbol.c_str(), shape);
 }
 
 }  // namespace shapejit::gpu

@@ -1,4 +1,4 @@
-// Compiles and loads the kernel shapejit_NAME of templates/cuda/NAME.cu.
+// Compiles and loads the kernel of templates/cuda/NAME.cu.
 #pragma once
 
 #include <memory>
@@ -12,16 +12,26 @@
 namespace shapejit::gpu {
 
 /// Returns the cubin. templates/cuda/basics.cuh says what `leaves_room` does.
-std::string compile_template(std::string_view name, cuda::Prelude prelude, bool leaves_room,
-                             const Architecture& gpu, Listings* listings);
+std::string compile_template(std::string_view name, const std::string& symbol,
+                             cuda::Prelude prelude, bool leaves_room, const Architecture& gpu,
+                             Listings* listings);
 
-std::unique_ptr<cuda::Function> load_template(std::string_view name, const std::string& cubin,
+std::unique_ptr<cuda::Function> load_template(const std::string& symbol, const std::string& cubin,
                                               cuda::LaunchShape shape, const Architecture& gpu,
                                               int device);
 
 /// The driver keeps a copy of a cubin, and the device another.
 inline std::size_t loaded_bytes(const std::string& cubin) {
   return 2 * cubin.size();
+}
+
+/// Given a problem that stands for its kind, the exemplars of that kind's two generic kernels: one
+/// for aligned operands and 32-bit offsets, and one that takes any operands, an element at a time.
+template <class Op>
+std::vector<Op> exemplars_like(const Op& aligned) {
+  Op any = aligned;
+  any.align = size_of(any.dtype);
+  return {aligned, any};
 }
 
 }  // namespace shapejit::gpu

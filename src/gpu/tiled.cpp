@@ -11,7 +11,7 @@ class TiledPlan final : public TemplatePlan {
   TiledPlan(const SharedProduct& shared, const Tiling& tiling)
       : TemplatePlan(shared), tiling_(tiling) {}
 
-  std::string name() const override { return tiling_.name(); }
+  std::string name() const override { return (is_generic() ? "generic " : "") + tiling_.name(); }
 
  private:
   bool is_streamed() const { return tiling_.method == Method::streamed; }
@@ -35,21 +35,24 @@ class TiledPlan final : public TemplatePlan {
     cuda::Prelude text = product().prelude(tiling_.tap_depth, packed().bytes());
     product().a.specialize(text, "A", tiling_.a.access);
     product().b.specialize(text, "B", tiling_.b.access);
-    product().y.specialize(text, "Y", product().out_access());
+    product().y.specialize(text, "Y", tiling_.out_access);
     packed().specialize(text);
     return text.number("kMethod", static_cast<int>(tiling_.method))
         .flag("kTransposedA", tiling_.a.transposed)
         .flag("kTransposedB", tiling_.b.transposed)
+        .flag("kAlongLinesA", tiling_.a.along_lines)
+        .flag("kAlongLinesB", tiling_.b.along_lines)
         .flag("kWindowedA", tiling_.windowed)
         .number("kTileM", tiling_.tile_m)
         .number("kTileN", tiling_.tile_n)
-        .number("kRowTiles", tiling_.row_tiles)
-        .number("kColumnTiles", tiling_.column_tiles)
-        .number("kPanelTiles", panel_tiles())
+        .count("kRowTiles", tiling_.row_tiles)
+        .count("kColumnTiles", tiling_.column_tiles)
+        .count("kPanelTiles", panel_tiles())
         .number("kWarpsM", tiling_.warps_m)
         .number("kWarpsN", tiling_.warps_n)
         .number("kStages", tiling_.stages)
         .number("kSplit", tiling_.split)
+        .count("kBlockSteps", tiling_.block_steps())
         .macro("SPLIT_IN_CLUSTERS", tiling_.split > 1 ? 1 : 0)
         .number("kSharedBytes", tiling_.shared_bytes())
         .number("kBlocksPerSm", tiling_.resident);
@@ -79,6 +82,16 @@ void add_tiled_plans(const SharedProduct& product, Plans& plans) {
   for (const Tiling& tiling : candidate_tilings(*product)) {
     plans.push_back(std::make_unique<TiledPlan>(product, tiling));
   }
+}
+
+std::unique_ptr<Plan> generic_tiled_plan(const GenericProducts& products) {
+  const auto plan_of = [&](const Product& product) {
+    const std::optional<Tiling> tiling = generic_tiling(product, products.exemplar);
+    return tiling ? std::make_unique<TiledPlan>(std::make_shared<Product>(product), *tiling)
+                  : nullptr;
+  };
+  auto own = plan_of(products.own);
+  return own ? TemplatePlan::if_served(std::move(own), *plan_of(products.exemplar)) : nullptr;
 }
 
 }  // namespace shapejit::gpu

@@ -59,9 +59,9 @@ Loading loading_of(const View& view, Method method, bool must_transpose) {
   const int64_t along_rows = view.access_along_rows();
   const int64_t along_channels = view.access_along_channels();
   if (must_transpose || (may_transpose && along_rows > along_channels)) {
-    return {true, along_rows};
+    return {true, along_rows, view.strides.c != 1};
   }
-  return {false, along_channels};
+  return {false, along_channels, view.strides.c == 1};
 }
 
 /// What a thread keeps from step to step for a gathered operand.
@@ -98,6 +98,7 @@ bool choose_loading(const Product& product, Tiling& tiling) {
   tiling.a = loading_of(product.a, tiling.method, false);
   tiling.b = packed ? Loading{product.arithmetic.is_strict_f32(), product.b.widest_access()}
                     : loading_of(product.b, tiling.method, tiling.method == Method::fma);
+  tiling.out_access = product.out_access();
   tiling.tap_depth = product.tap_depth();
   if (tiling.method == Method::streamed) {
     if (!packed && !matrix_map(product, product.b, tiling.b.transposed, 1)) return false;
@@ -110,6 +111,16 @@ bool choose_loading(const Product& product, Tiling& tiling) {
   }
   tiling.steps = product.steps(tiling.tap_depth);
   return true;
+}
+
+void count_tiles(const Product& product, Tiling& tiling) {
+  tiling.row_tiles = ceil_div(product.a.rows(), tiling.tile_m);
+  tiling.column_tiles = ceil_div(product.columns(), tiling.tile_n);
+  tiling.tiles = product.parts() * tiling.row_tiles * tiling.column_tiles;
+}
+
+bool fits_launch(const Tiling& tiling) {
+  return std::max(tiling.tiles, tiling.steps) <= kMaxExtent;
 }
 
 bool suits(const Product& product, const Tiling& tiling) {
@@ -172,10 +183,8 @@ std::vector<Tiling> candidate_tilings(const Product& product) {
     for (const Shape& shape : shapes_of(method)) {
       std::tie(tiling.tile_m, tiling.tile_n, tiling.warps_m, tiling.warps_n) =
           std::tie(shape.tile_m, shape.tile_n, shape.warps_m, shape.warps_n);
-      tiling.row_tiles = ceil_div(product.a.rows(), tiling.tile_m);
-      tiling.column_tiles = ceil_div(product.columns(), tiling.tile_n);
-      tiling.tiles = product.parts() * tiling.row_tiles * tiling.column_tiles;
-      if (!suits(product, tiling) || std::max(tiling.tiles, tiling.steps) > kMaxExtent) continue;
+      count_tiles(product, tiling);
+      if (!suits(product, tiling) || !fits_launch(tiling)) continue;
       // Eight blocks is the largest cluster that every device can run.
       for (tiling.split = 1; tiling.split <= 8; ++tiling.split) {
         if (tiling.split == 1 || may_split(product, tiling)) add_depths(product, tiling, tilings);
@@ -183,6 +192,23 @@ std::vector<Tiling> candidate_tilings(const Product& product) {
     }
   }
   return tilings;
+}
+
+std::optional<Tiling> generic_tiling(const Product& product, const Product& exemplar) {
+  Tiling tiling{exemplar.arithmetic.is_strict_f32() ? Method::fma : Method::mma, 64, 64, 2, 2, 3};
+  choose_loading(exemplar, tiling);
+  tiling.tap_depth = product.tap_depth();
+  tiling.steps = product.steps(tiling.tap_depth);
+  tiling.resident = 1;
+  count_tiles(product, tiling);
+  const auto allows = [](const View& view, const Loading& loading) {
+    return loading.access <=
+           (loading.transposed ? view.access_along_rows() : view.access_along_channels());
+  };
+  const bool serves = allows(product.a, tiling.a) &&
+                      (!product.packed_b.empty() || allows(product.b, tiling.b)) &&
+                      tiling.out_access <= product.out_access() && fits_launch(tiling);
+  return serves ? std::optional(tiling) : std::nullopt;
 }
 
 }  // namespace shapejit::gpu

@@ -21,7 +21,8 @@ constexpr bool uses_fma(Method method) {
 /// How an operand gets to its lines of a stage.
 struct Loading {
   bool transposed = false;
-  int64_t access = 1;  ///< Elements at a time, if it is gathered.
+  int64_t access = 1;       ///< Elements at a time, if it is gathered.
+  bool along_lines = true;  ///< Whether its memory runs that way, and not across them.
 };
 
 struct Tiling {
@@ -39,6 +40,7 @@ struct Tiling {
 
   // What follows for the product.
   Loading a{}, b{};
+  int64_t out_access = 1;
   bool windowed = false;  ///< TMA reads A in im2col mode.
   int64_t tap_depth = 0, steps = 0;
   int64_t row_tiles = 0, column_tiles = 0;
@@ -48,6 +50,9 @@ struct Tiling {
 
 /// Every tiling that fits the architecture and is not plainly wasteful for the product.
 std::vector<Tiling> candidate_tilings(const Product& product);
+
+/// The tiling of the exemplar's generic kernel. Empty if its accesses are too wide for the product.
+std::optional<Tiling> generic_tiling(const Product& product, const Product& exemplar);
 
 Demand demand_of(const Product& product, const Tiling& tiling);
 

@@ -87,28 +87,31 @@ double View::reach(int64_t samples, int64_t groups) const {
 }
 
 void View::specialize(cuda::Prelude& prelude, std::string_view name, int64_t access) const {
-  prelude.open_struct(name)
-      .index("kRows", rows())
+  const bool any_images = prelude.is_generic() && is_of_images;
+  prelude.open_struct(name);
+  const std::pair<std::string_view, int64_t> of_images[] = {{"kHeight", extents.h},
+                                                            {"kWidth", extents.w},
+                                                            {"kGridH", grid().h},
+                                                            {"kGridW", grid().w},
+                                                            {"kTaps", window.taps()},
+                                                            {"kKernelW", window.kernel.w},
+                                                            {"kStepH", window.stride.h},
+                                                            {"kStepW", window.stride.w},
+                                                            {"kDilationH", window.dilation.h},
+                                                            {"kDilationW", window.dilation.w},
+                                                            {"kPadTop", window.pad.top},
+                                                            {"kPadLeft", window.pad.left},
+                                                            {"kStrideH", strides.h},
+                                                            {"kStrideW", strides.w}};
+  for (const auto& [constant, value] : of_images)
+    any_images ? prelude.index(constant, value) : prelude.fixed_index(constant, value);
+  prelude.index("kRows", rows())
       .index("kChannels", extents.c)
-      .index("kHeight", extents.h)
-      .index("kWidth", extents.w)
-      .index("kGridH", grid().h)
-      .index("kGridW", grid().w)
-      .index("kTaps", window.taps())
-      .index("kKernelW", window.kernel.w)
-      .index("kStepH", window.stride.h)
-      .index("kStepW", window.stride.w)
-      .index("kDilationH", window.dilation.h)
-      .index("kDilationW", window.dilation.w)
-      .index("kPadTop", window.pad.top)
-      .index("kPadLeft", window.pad.left)
-      .flag("kOverhangs", overhangs())
-      .index("kBlock", block)
+      .flag("kOverhangs", any_images || overhangs())
+      .fixed_index("kBlock", block)
       .index("kStrideN", strides.n)
       .index("kStrideC", strides.c)
-      .index("kStrideH", strides.h)
-      .index("kStrideW", strides.w)
-      .flag("kEvenRows", row_stride().has_value())
+      .flag("kEvenRows", !any_images && row_stride().has_value())
       .index("kRowStride", row_stride().value_or(0))
       .index("kOrigin", origin)
       .index("kSampleStride", sample_stride)

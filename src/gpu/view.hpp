@@ -42,6 +42,7 @@ struct View {
   int64_t element_bytes;
   int64_t aligned_elements;
   int64_t block = 1;
+  bool is_of_images = false;  ///< Else it is a plain matrix, in a generic kernel too.
   Window window{1, 1, 1, 0};
   int64_t origin = 0;
   int64_t sample_stride = 0;

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "src/core/images.hpp"
+#include "templates/cpu/local_layer.hpp"
 
 namespace shapejit::local2d {
 
-enum class Pass : std::uint8_t { forward, backward_data, backward_weights };
+using Pass = LocalPass;
 
 /// The layer of any of the three operations. A gradient has the place of its tensor: dx that of x.
 struct Geometry {

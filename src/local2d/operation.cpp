@@ -1,6 +1,7 @@
 // A locally connected layer and its two gradients, which share their fields and their checks.
 #include "src/core/operation.hpp"
 
+#include "src/gpu/templates.hpp"
 #include "src/local2d/planners.hpp"
 
 namespace shapejit {
@@ -50,8 +51,36 @@ Plans plans_for(const Geometry& geometry, const Machine& machine) {
   return local2d::plan_on_cpu(geometry, machine.isa());
 }
 
+std::unique_ptr<Plan> generic_plan_for(const Geometry& geometry, const Geometry& exemplar,
+                                       const Machine& machine) {
+  if (machine.is_cuda()) return local2d::generic_plan_on_cuda(geometry, exemplar, machine);
+  return local2d::generic_plan_on_cpu(geometry, machine.isa());
+}
+
+template <class Op>
+Op plain_layer(DType dtype) {
+  return {.x = {1, 1, 1, 1}, .k = 16, .kernel = 1, .dtype = dtype};
+}
+
 template <class Op>
 constexpr bool kIsOfData = std::is_same_v<Op, Local2dBackwardData>;
+
+template <class Op>
+Geometry geometry_of_gradient(const Op& op) {
+  require<UnsupportedProblem>(op.dtype == DType::f32, "dtype", "{} takes only f32, not {}",
+                              Operation<Op>::name(), to_text(op.dtype));
+  const Local2d layer{.x = op.x,
+                      .k = op.k,
+                      .kernel = op.kernel,
+                      .stride = op.stride,
+                      .pad = op.pad,
+                      .groups = op.groups,
+                      .flip = op.flip,
+                      .x_strides = op.x_strides,
+                      .y_strides = op.y_strides,
+                      .align = op.align};
+  return Geometry(layer, kIsOfData<Op> ? Pass::backward_data : Pass::backward_weights);
+}
 
 }  // namespace
 
@@ -88,6 +117,20 @@ Signature Operation<Local2d>::signature(const Local2d& op) {
 template <>
 Plans Operation<Local2d>::plan(const Local2d& op, const Machine& machine) {
   return plans_for(Geometry(op), machine);
+}
+
+template <>
+std::vector<Local2d> Operation<Local2d>::exemplars(const Local2d& op, const Machine& /*machine*/) {
+  auto exemplar = plain_layer<Local2d>(op.dtype);
+  exemplar.out_dtype = op.out_dtype;
+  exemplar.math = op.math;
+  return gpu::exemplars_like(exemplar);
+}
+
+template <>
+std::unique_ptr<Plan> Operation<Local2d>::plan_generic(const Local2d& op, const Local2d& exemplar,
+                                                       const Machine& machine) {
+  return generic_plan_for(Geometry(op), Geometry(exemplar), machine);
 }
 
 // The members of both gradients.
@@ -135,20 +178,18 @@ Signature Operation<Op>::signature(const Op& op) {
 
 template <class Op>
 Plans Operation<Op>::plan(const Op& op, const Machine& machine) {
-  require<UnsupportedProblem>(op.dtype == DType::f32, "dtype", "{} takes only f32, not {}", name(),
-                              to_text(op.dtype));
-  const Local2d layer{.x = op.x,
-                      .k = op.k,
-                      .kernel = op.kernel,
-                      .stride = op.stride,
-                      .pad = op.pad,
-                      .groups = op.groups,
-                      .flip = op.flip,
-                      .x_strides = op.x_strides,
-                      .y_strides = op.y_strides,
-                      .align = op.align};
-  return plans_for(Geometry(layer, kIsOfData<Op> ? Pass::backward_data : Pass::backward_weights),
-                   machine);
+  return plans_for(geometry_of_gradient(op), machine);
+}
+
+template <class Op>
+std::vector<Op> Operation<Op>::exemplars(const Op& op, const Machine& /*machine*/) {
+  return gpu::exemplars_like(plain_layer<Op>(op.dtype));
+}
+
+template <class Op>
+std::unique_ptr<Plan> Operation<Op>::plan_generic(const Op& op, const Op& exemplar,
+                                                  const Machine& machine) {
+  return generic_plan_for(geometry_of_gradient(op), geometry_of_gradient(exemplar), machine);
 }
 
 template struct Operation<Local2dBackwardData>;

@@ -83,20 +83,20 @@ std::byte* aligned_scratch(const LoadedKernel& kernel, const Workspace& workspac
 
 }  // namespace
 
-LoadedKernel::LoadedKernel(const Request& loaded, const Plan& plan, const Code& code, bool by_tuner,
-                           std::shared_ptr<Executor> team_executor, int executor_threads)
+LoadedKernel::LoadedKernel(const Request& loaded, std::string plan, cache::Kind code_kind,
+                           std::unique_ptr<Executable> code, const Settings& settings)
     : request(loaded),
       target(loaded.machine.target()),
       signature(loaded.signature()),
       alignment(loaded.alignment()),
-      plan_name(plan.name()),
-      is_tuned(by_tuner),
-      executable(plan.load(code, nullptr)),
+      plan_name(std::move(plan)),
+      kind(code_kind),
+      executable(std::move(code)),
       footprint(executable->footprint()),
       x_format(format_id(footprint.packed_x, loaded.machine)),
       w_format(format_id(footprint.packed_w, loaded.machine)),
-      executor(std::move(team_executor)),
-      threads(std::min(executor_threads, footprint.useful_threads)),
+      executor(settings.executor),
+      threads(std::min(settings.threads, footprint.useful_threads)),
       scratch_stride(round_up(footprint.scratch_bytes, Team::kScratchAlignment)),
       workspace_size(scratch_stride == 0 ? 0 : threads * scratch_stride + Team::kScratchAlignment) {
 }
@@ -223,7 +223,11 @@ const Target& Kernel::target() const noexcept {
 }
 
 bool Kernel::is_tuned() const noexcept {
-  return loaded_->is_tuned;
+  return loaded_->kind == cache::Kind::tuned;
+}
+
+bool Kernel::is_generic() const noexcept {
+  return loaded_->kind == cache::Kind::generic;
 }
 
 const std::string& Kernel::plan() const noexcept {

@@ -8,6 +8,7 @@
 #include "src/core/checks.hpp"
 #include "src/core/operation.hpp"
 #include "src/runtime/problem_access.hpp"
+#include "src/runtime/value_lists.hpp"
 
 namespace shapejit {
 namespace {
@@ -31,32 +32,43 @@ bool read_field(const Token& token, Op& op) {
 }
 
 template <class Op>
-bool apply_override(const Token& token, Op& op) {
+constexpr bool is_batch_of_images(const Token& token) {
+  return requires(Op op) { op.x.n; } && token.name == "batch";
+}
+
+template <class Op>
+bool takes_override(const Token& token) {
+  const auto& fields = Operation<Op>::fields();
+  return is_batch_of_images<Op>(token) ||
+         std::ranges::find(fields, token.name, &Field<Op>::name) != fields.end();
+}
+
+template <class Op>
+void apply_override(const Token& token, Op& op) {
   if constexpr (requires { op.x.n; }) {
-    if (token.name == "batch") {
-      read_value(token, op.x.n);
-      return true;
-    }
+    if (is_batch_of_images<Op>(token)) read_value(token, op.x.n);
   }
-  return read_field(token, op);
+  read_field(token, op);
 }
 
 template <class Op>
 [[noreturn]] void reject_field(const Token& token) {
   std::vector<std::string_view> names;
   for (const auto& field : Operation<Op>::fields()) names.push_back(field.name);
-  throw InvalidProblem(token.name, fmt::format("{} has no such field; it has {}",
-                                               Operation<Op>::name(), fmt::join(names, " ")));
+  const std::string fields = fmt::format("{}", fmt::join(names, " "));
+  names.insert(names.end(), {"name", "count"});
+  throw InvalidProblem(
+      token.name, fmt::format("{} has no such field; it has {}{}", Operation<Op>::name(), fields,
+                              suggestion(token.name, names)));
 }
 
 template <class Op>
-ManifestRow read_row(std::span<const std::string_view> words, std::span<const Token> overrides) {
+ManifestRow read_row(std::span<const Token> own, std::span<const Token> overrides) {
   Op op;
   std::string name;
   int64_t count = 1;
   std::set<std::string, std::less<>> given;
-  for (const std::string_view word : words) {
-    const Token token = parse_token(word);
+  for (const Token& token : own) {
     require(given.insert(token.name).second, token.name, "is given twice");
     if (token.name == "name") {
       name = token.value;
@@ -68,7 +80,8 @@ ManifestRow read_row(std::span<const std::string_view> words, std::span<const To
     }
   }
   for (const Token& token : overrides) {
-    if (apply_override(token, op)) given.insert(token.name);
+    apply_override(token, op);
+    given.insert(token.name);
   }
   for (const auto& field : Operation<Op>::fields()) {
     require(!field.required || given.contains(field.name), field.name, "is missing; {} needs it",
@@ -77,42 +90,65 @@ ManifestRow read_row(std::span<const std::string_view> words, std::span<const To
   return {Problem(op), name, count};
 }
 
+template <class Op>
+void read_rows(std::span<const std::string_view> words, std::span<const Token> overrides,
+               std::vector<ManifestRow>& rows) {
+  std::vector<Token> tokens;
+  std::ranges::transform(words, std::back_inserter(tokens), parse_token);
+  std::ranges::copy_if(overrides, std::back_inserter(tokens), takes_override<Op>);
+  for_each_combination(
+      tokens, kMostListedRows - std::ssize(rows), [&](std::span<const Token> chosen) {
+        rows.push_back(read_row<Op>(chosen.first(words.size()), chosen.subspan(words.size())));
+      });
+}
+
+/// Operations may spell one field differently, as they do their strides.
+void check_override(const Token& token) {
+  bool accepted = false;
+  std::string objection;
+  std::vector<std::string_view> names;
+  ProblemAccess::for_each_operation([&]<class Op>(Op op) {
+    for (const auto& field : Operation<Op>::fields()) names.push_back(field.name);
+    try {
+      apply_override(token, op);
+      accepted = accepted || takes_override<Op>(token);
+    } catch (const InvalidProblem& error) {
+      objection = error.message();
+    }
+  });
+  if (accepted) return;
+  throw InvalidProblem(
+      token.name, objection.empty() ? "no operation has this field" + suggestion(token.name, names)
+                                    : objection);
+}
+
 }  // namespace
 
-std::optional<ManifestRow> parse_line(std::string_view line, std::span<const Token> overrides) {
+void parse_line(std::string_view line, std::span<const Token> overrides,
+                std::vector<ManifestRow>& rows) {
   line = line.substr(0, line.find('#'));
   require(line.size() <= kLongestLine, "", "the line is longer than {} bytes", kLongestLine);
-  auto words = split(line, " \t\r\n");
-  std::erase(words, std::string_view());
-  if (words.empty()) return std::nullopt;
+  const std::vector<std::string_view> words = words_of(line);
+  if (words.empty()) return;
 
   const std::string operation = lower_case(words.front());
-  std::optional<ManifestRow> row;
+  const std::size_t before = rows.size();
   std::vector<std::string_view> known;
   ProblemAccess::for_each_operation([&]<class Op>(const Op&) {
     known.push_back(Operation<Op>::name());
-    if (operation == known.back()) row = read_row<Op>(std::span(words).subspan(1), overrides);
+    if (operation == known.back()) read_rows<Op>(std::span(words).subspan(1), overrides, rows);
   });
-  require(row.has_value(), "operation", "expected one of {}, got {}", fmt::join(known, " "),
-          quoted(words.front()));
-  return row;
+  if (rows.size() > before) return;
+  throw InvalidProblem("operation",
+                       fmt::format("expected one of {}, got {}{}", fmt::join(known, " "),
+                                   quoted(words.front()), suggestion(operation, known)));
 }
 
 Token parse_override(std::string_view text) {
   try {
     Token token = parse_token(text);
-    bool accepted = false;
-    std::optional<InvalidProblem> objection;
-    // Operations may spell one field differently, as they do their strides.
-    ProblemAccess::for_each_operation([&](auto op) {
-      try {
-        accepted = apply_override(token, op) || accepted;
-      } catch (const InvalidProblem& error) {
-        objection = error;
-      }
-    });
-    require(accepted, token.name, "{}",
-            objection ? objection->message() : "no operation has this field");
+    for_each_combination({token}, kMostListedRows,
+                         [](const std::vector<Token>& chosen) { check_override(chosen.front()); });
     return token;
   } catch (const InvalidProblem& error) {
     throw InvalidArgument(error.field(), error.message());

@@ -1,7 +1,6 @@
 // The text form of a problem: an operation, then name=value fields.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,8 +10,10 @@
 
 namespace shapejit {
 
-/// Empty for a line of only blanks and a comment. Throws InvalidProblem.
-std::optional<ManifestRow> parse_line(std::string_view line, std::span<const Token> overrides = {});
+/// Appends a row for each combination of the line's lists, and none for a line of only blanks and a
+/// comment. Throws InvalidProblem.
+void parse_line(std::string_view line, std::span<const Token> overrides,
+                std::vector<ManifestRow>& rows);
 
 /// Throws InvalidArgument unless the text sets a field of some operation to a value it can have.
 Token parse_override(std::string_view text);

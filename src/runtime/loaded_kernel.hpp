@@ -1,27 +1,39 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
 
+#include "jit/cache/entry.hpp"
 #include "src/runtime/request.hpp"
+#include "src/runtime/settings.hpp"
 
 namespace shapejit {
 
 /// What the handles of one kernel share. All that a call needs is worked out here, once.
 struct LoadedKernel {
-  LoadedKernel(const Request& loaded, const Plan& plan, const Code& code, bool by_tuner,
-               std::shared_ptr<Executor> team_executor, int executor_threads);
+  using Pointer = std::shared_ptr<const LoadedKernel>;
+
+  LoadedKernel(const Request& loaded, std::string plan, cache::Kind code_kind,
+               std::unique_ptr<Executable> code, const Settings& settings);
+
+  static Kernel handle(Pointer loaded, Origin origin) { return {std::move(loaded), origin}; }
+  static const Pointer& of(const Kernel& handle) { return handle.loaded_; }
 
   /// What the memory cache charges for keeping it.
-  std::size_t bytes() const { return sizeof(*this) + footprint.code_bytes; }
+  std::size_t bytes() const {
+    // The executable's own numbers, the texts, and the cache's nodes.
+    constexpr std::size_t kOnTheHeap = 1536;
+    return sizeof(*this) + kOnTheHeap + footprint.code_bytes;
+  }
 
   Request request;
   Target target;
   Signature signature;
   std::uintptr_t alignment;
   std::string plan_name;
-  bool is_tuned;
+  cache::Kind kind;
   std::unique_ptr<Executable> executable;
   Footprint footprint;
   std::uint64_t x_format, w_format;  ///< 0 for an operand that is not packed.
@@ -29,6 +41,8 @@ struct LoadedKernel {
   int threads;
   std::size_t scratch_stride;
   std::size_t workspace_size;
+  /// For a generic kernel: the fork_generation() that asked for the specialized one, if any has.
+  mutable std::atomic<std::int64_t> generation_that_asked = -1;
 };
 
 }  // namespace shapejit

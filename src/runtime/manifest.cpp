@@ -28,7 +28,7 @@ std::vector<ManifestRow> parse_rows(std::string_view text, std::string_view line
   for (const std::string_view line : split(text, has_line_feeds ? "\n" : "\r")) {
     ++number;
     try {
-      if (auto row = parse_line(line, tokens)) rows.push_back(std::move(*row));
+      parse_line(line, tokens, rows);
     } catch (const InvalidProblem& error) {
       throw InvalidProblem(error.field(), error.message(), fmt::format("{}{}", line_label, number));
     }

@@ -15,9 +15,12 @@ Op validated(const Op& op) {
 }
 
 Problem parsed(std::string_view line) {
-  auto row = parse_line(line);
-  if (!row) throw InvalidProblem("operation", "the line is empty");
-  return std::move(row->problem);
+  std::vector<ManifestRow> rows;
+  parse_line(line, {}, rows);
+  if (rows.empty()) throw InvalidProblem("operation", "the line is empty");
+  if (rows.size() > 1)
+    throw InvalidProblem("", "a list of values makes several problems; use parse_manifest");
+  return std::move(rows.front().problem);
 }
 
 }  // namespace

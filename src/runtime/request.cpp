@@ -32,17 +32,21 @@ Problem normalized_for(const Problem& problem, const Machine& machine) {
 
 }  // namespace
 
-Request::Request(const Problem& given, const Target& target)
-    : machine(target), problem(normalized_for(given, machine)) {}
+Request::Request(const Problem& given, Machine resolved)
+    : machine(std::move(resolved)), problem(normalized_for(given, machine)), line(problem.line()) {}
+
+Plans Request::plans() const {
+  if (signature().writes_output) {
+    return ProblemAccess::visit(
+        problem, [&]<class Op>(const Op& op) { return Operation<Op>::plan(op, machine); });
+  }
+  Plans only;
+  only.push_back(std::make_unique<NothingToDo>());
+  return only;
+}
 
 Plans Request::ranked_plans() const {
-  Plans candidates;
-  if (!signature().writes_output) {
-    candidates.push_back(std::make_unique<NothingToDo>());
-    return candidates;
-  }
-  candidates = ProblemAccess::visit(
-      problem, [&]<class Op>(const Op& op) { return Operation<Op>::plan(op, machine); });
+  Plans candidates = plans();
   std::multimap<double, std::unique_ptr<Plan>> by_time;
   for (auto& plan : candidates) {
     const double seconds = plan->estimated_seconds();
@@ -50,6 +54,30 @@ Plans Request::ranked_plans() const {
   }
   std::ranges::move(by_time | std::views::values, candidates.begin());
   return candidates;
+}
+
+std::vector<Request> Request::exemplars() const {
+  std::vector<Request> requests;
+  if (!signature().writes_output) return requests;
+  ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
+    for (const Op& exemplar : Operation<Op>::exemplars(op, machine))
+      requests.emplace_back(exemplar, machine);
+  });
+  return requests;
+}
+
+std::unique_ptr<Plan> Request::generic_plan(const Request& exemplar) const {
+  return ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
+    return Operation<Op>::plan_generic(op, *exemplar.problem.as<Op>(), machine);
+  });
+}
+
+std::string Request::symbol(bool generic) const {
+  std::string name = (generic ? "shapejit_generic_" : "shapejit_") + line;
+  std::erase(name, '=');
+  std::ranges::replace_if(
+      name, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); }, '_');
+  return name;
 }
 
 Signature Request::signature() const {

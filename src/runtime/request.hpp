@@ -9,15 +9,25 @@ namespace shapejit {
 
 /// A problem and a target, both in the form that the cache is keyed on.
 struct Request {
-  Request(const Problem& given, const Target& target);
+  Request(const Problem& given, const Target& target) : Request(given, Machine(target)) {}
+  Request(const Problem& given, Machine resolved);
 
-  /// The candidates, best first; never empty.
+  /// The candidates, in any order; never empty.
+  Plans plans() const;
+  /// Best first.
   Plans ranked_plans() const;
+  /// As Operation::exemplars and Operation::plan_generic.
+  std::vector<Request> exemplars() const;
+  std::unique_ptr<Plan> generic_plan(const Request& exemplar) const;
+
+  /// The line as an identifier, which is a kernel's name in profilers.
+  std::string symbol(bool generic) const;
   Signature signature() const;
   std::int64_t alignment() const;
 
   Machine machine;
   Problem problem;
+  std::string line;
 };
 
 /// Null if no candidate has that name.

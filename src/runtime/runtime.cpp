@@ -1,176 +1,242 @@
 #include "shapejit/runtime.hpp"
 
-#include <optional>
-
-#include "jit/cache/disk_cache.hpp"
+#include "jit/background.hpp"
 #include "jit/cache/memory_cache.hpp"
 #include "src/core/checks.hpp"
 #include "src/runtime/build_identity.hpp"
-#include "src/runtime/loaded_kernel.hpp"
-#include "src/runtime/settings.hpp"
-#include "src/tuner/tuner.hpp"
+#include "src/runtime/builder.hpp"
+#include "src/runtime/recorder.hpp"
+#include "src/runtime/spelling.hpp"
 
 namespace shapejit {
 namespace {
 
-cache::Key key_of(const Request& request) {
-  return {request.problem.line(), request.machine.architecture.name(),
-          std::string(kGeneratorFingerprint)};
-}
+/// A shape that finds this many ahead of it is offered again at its next use.
+constexpr std::size_t kMostWaitingShapes = 1024;
+
+/// What the memory cache may hold for a problem.
+enum class Slot : char { specialized = 's', generic = 'g', generic_code = 'c' };
 
 /// In memory, each device has its own kernel.
-std::string memory_key_of(const Request& located, const cache::Key& key) {
-  return fmt::format("{} @{}", key.problem, located.machine.target().name());
+std::string memory_key(const Request& located, Slot slot) {
+  return fmt::format("{} {} {}", static_cast<char>(slot), located.machine.target().name(),
+                     located.line);
 }
 
-struct Obtained {
-  static Obtained by_building(const Plan& plan) {
-    return {&plan, plan.compile(nullptr),
-            plan.needs_compiler() ? Origin::compiled : Origin::emitted};
-  }
-
-  const Plan* plan;
-  Code code;
-  Origin origin;
-  bool tuned = false;
-  std::string store_failure{};
-};
+Request located(const ProblemRef& problem, const Target& target) {
+  Request request(ProblemAccess::checked(problem), target);
+  request.machine.locate();
+  return request;
+}
 
 }  // namespace
 
 struct RuntimeState {
   explicit RuntimeState(const RuntimeOptions& options)
       : settings(options),
+        reporter(settings),
+        recorder(settings.record),
+        builder(settings, reporter),
         memory(settings.memory_limit),
-        disk(settings.cache_dir, settings.trust_shared_cache) {}
+        background(settings.background_threads, kMostWaitingShapes) {}
 
-  std::optional<Obtained> find(const cache::Key& key, const Plans& candidates) const {
-    auto entry = disk.find(key);
-    if (!entry) return std::nullopt;
-    const Plan* stored = find_plan(candidates, entry->plan);
-    if (stored == nullptr) return std::nullopt;
-    return Obtained{
-        stored, {entry->compiler, std::move(entry->objects)}, Origin::disk, entry->tuned};
-  }
-
-  void store(const cache::Key& key, const Obtained& obtained) const {
-    disk.store({key, obtained.plan->name(), obtained.code.compiler, obtained.code.objects,
-                obtained.tuned});
-  }
-
-  /// The code of a request, by the cheapest way short of the memory cache.
-  Obtained obtain(const cache::Key& key, const Plans& candidates, OnMiss on_miss) const {
-    if (auto stored = find(key, candidates)) return std::move(*stored);
-    return build(key, *candidates.front(), on_miss);
-  }
-
-  Obtained build(const cache::Key& key, const Plan& best, OnMiss on_miss) const {
-    if (!best.needs_compiler()) return Obtained::by_building(best);
-    require<CacheMiss>(on_miss == OnMiss::compile, "",
-                       "not in the cache, and compiling is off; prewarm this line for {}: {}",
-                       key.target, key.problem);
-    Obtained fresh = Obtained::by_building(best);
-    try {
-      store(key, fresh);
-    } catch (const CacheError& error) {
-      fresh.store_failure = error.message();
+  /// A hit by the caller's own spelling, or else `slow_way` and a shortcut for the next time.
+  template <class SlowWay>
+  Kernel get(const ProblemRef& problem, const Target& target, const SlowWay& slow_way) {
+    const Spelling spelling(problem, target);
+    if (auto loaded = memory.follow(spelling.bytes())) {
+      if (reporter.is_heard())
+        reporter.tell(Event::Kind::memory_hit, loaded->request, 0, loaded->plan_name);
+      return LoadedKernel::handle(std::move(loaded), Origin::memory);
     }
-    return fresh;
+    const Request request = located(problem, target);
+    Kernel kernel = slow_way(request);
+    if (!spelling.bytes().empty())
+      memory.add_shortcut(spelling.bytes(), memory_key(request, Slot::specialized));
+    return kernel;
   }
 
-  std::shared_ptr<const LoadedKernel> load(const Request& request, const Obtained& obtained) const {
-    return std::make_shared<LoadedKernel>(request, *obtained.plan, obtained.code, obtained.tuned,
-                                          settings.executor, settings.threads);
+  /// The slot's kernel from memory, or else from `build`, which threads that ask at once share.
+  template <class Build>
+  Kernel shared(const Request& request, Slot slot, const Build& build) {
+    Origin origin = Origin::memory;
+    auto loaded = memory.get_or_build(memory_key(request, slot), [&] {
+      const Kernel built = build();
+      origin = built.origin();
+      return LoadedKernel::of(built);
+    });
+    return LoadedKernel::handle(std::move(loaded), origin);
   }
 
-  std::shared_ptr<const LoadedKernel> obtain_and_load(const Request& request, const cache::Key& key,
-                                                      Origin& origin) const {
-    const Plans candidates = request.ranked_plans();
-    Obtained obtained = obtain(key, candidates, settings.on_miss);
-    origin = obtained.origin;
-    try {
-      return load(request, obtained);
-    } catch (const Error&) {
-      // An intact entry may still be refused, as one from an NVRTC newer than the driver is.
-      if (origin != Origin::disk || settings.on_miss == OnMiss::fail) throw;
+  Kernel specialized(const Request& request) {
+    Kernel kernel = shared(request, Slot::specialized, [&] {
+      try {
+        Kernel built = builder.specialized(request);
+        record(request);
+        return built;
+      } catch (const CacheMiss&) {
+        record(request);
+        throw;
+      }
+    });
+    if (kernel.origin() == Origin::memory)
+      reporter.report(Event::Kind::memory_hit, request, 0, kernel.plan());
+    return kernel;
+  }
+
+  /// The specialized kernel, if that takes no compiler and no waiting for another thread.
+  std::optional<Kernel> ready(const Request& request) {
+    const std::string key = memory_key(request, Slot::specialized);
+    if (auto loaded = memory.find(key)) {
+      reporter.report(Event::Kind::memory_hit, request, 0, loaded->plan_name);
+      return LoadedKernel::handle(std::move(loaded), Origin::memory);
     }
-    obtained = build(key, *candidates.front(), OnMiss::compile);
-    origin = obtained.origin;
-    return load(request, obtained);
+    const auto stored = builder.stored(request);
+    if (!stored) return std::nullopt;
+    record(request);
+    return LoadedKernel::handle(memory.insert(key, LoadedKernel::of(*stored)), stored->origin());
+  }
+
+  /// Empty if the problem has no generic kernel.
+  std::optional<Kernel> generic(const Request& request) {
+    const Stopwatch watch;
+    const auto served = [&](Kernel kernel) {
+      reporter.report(Event::Kind::generic, request, watch.seconds(), kernel.plan());
+      return kernel;
+    };
+    if (auto loaded = memory.find(memory_key(request, Slot::generic)))
+      return served(LoadedKernel::handle(std::move(loaded), Origin::memory));
+    for (const Request& exemplar : request.exemplars()) {
+      const auto plan = request.generic_plan(exemplar);
+      if (!plan) continue;
+      record(request);
+      return served(shared(request, Slot::generic, [&] {
+        if (!plan->needs_compiler()) return builder.generic(request, *plan, nullptr);
+        const Kernel code = generic_code(request, exemplar);
+        return builder.generic(request, *plan, &code);
+      }));
+    }
+    return std::nullopt;
+  }
+
+  Kernel generic_code(const Request& request, const Request& exemplar) {
+    try {
+      return shared(exemplar, Slot::generic_code, [&] { return builder.generic_code(exemplar); });
+    } catch (const CacheMiss& miss) {
+      throw CacheMiss(request.line, miss.target());
+    }
+  }
+
+  /// Tries once for as long as the generic kernel is cached, so that a failure is not repeated.
+  void specialize_later(const Request& request, const Kernel& stand_in) {
+    std::atomic<std::int64_t>& asked = LoadedKernel::of(stand_in)->generation_that_asked;
+    if (asked.exchange(fork_generation()) == fork_generation()) return;
+    const bool queued = background.offer([this, request] {
+      try {
+        specialized(request);
+        memory.replace(memory_key(request, Slot::generic), nullptr);
+      } catch (...) {  // NOLINT(bugprone-empty-catch): it has been reported, and no caller waits.
+      }
+    });
+    if (!queued) asked = -1;
+  }
+
+  void record(const Request& request) {
+    try {
+      recorder.record(request.line);
+    } catch (const std::system_error& error) {
+      reporter.report(Event::Kind::failed, request, 0, error.what());
+    }
   }
 
   Settings settings;
+  Reporter reporter;
+  Recorder recorder;
+  Builder builder;
   cache::MemoryCache<LoadedKernel> memory;
-  cache::DiskCache disk;
+  Background background;  // Last, so that its jobs end before the rest goes.
 };
 
 Runtime::Runtime(const RuntimeOptions& options) : state_(std::make_shared<RuntimeState>(options)) {}
 
-Kernel Runtime::compile(const Problem& problem, const Target& target) const {
-  Request request(problem, target);
-  request.machine.locate();
-  const cache::Key key = key_of(request);
-  Origin origin = Origin::memory;
-  auto loaded = state_->memory.get_or_build(
-      memory_key_of(request, key), [&] { return state_->obtain_and_load(request, key, origin); });
-  return {std::move(loaded), origin};
+Kernel Runtime::compile(ProblemRef problem, const Target& target) const {
+  return state_->get(problem, target,
+                     [&](const Request& request) { return state_->specialized(request); });
 }
 
 Kernel Runtime::compile(const Problem& problem, const Target& target, std::string_view plan) const {
-  Request request(problem, target);
-  request.machine.locate();
-  const Plans candidates = request.ranked_plans();
+  const Request request = located(problem, target);
+  const Plans candidates = request.plans();
   const Plan* chosen = find_plan(candidates, plan);
   require<InvalidArgument>(chosen != nullptr, "plan", "{} is not among the problem's plans()",
                            quoted(plan));
-  const Obtained built = Obtained::by_building(*chosen);
-  return {state_->load(request, built), built.origin};
+  return state_->builder.with_plan(request, *chosen);
+}
+
+std::future<Kernel> Runtime::compile_async(const Problem& problem, const Target& target) const {
+  const Request request = located(problem, target);
+  const auto task = std::make_shared<std::packaged_task<Kernel()>>(
+      [state = state_.get(), request] { return state->specialized(request); });
+  std::future<Kernel> result = task->get_future();
+  // A hit does not queue behind compiles. An eviction just now would make it wait for its own.
+  if (state_->memory.find(memory_key(request, Slot::specialized))) {
+    (*task)();
+  } else {
+    state_->background.submit([task] { (*task)(); });
+  }
+  return result;
+}
+
+Kernel Runtime::compile_nowait(ProblemRef problem, const Target& target) const {
+  return state_->get(problem, target, [&](const Request& request) {
+    if (auto kernel = state_->ready(request)) return std::move(*kernel);
+    auto stand_in = state_->generic(request);
+    if (!stand_in) return state_->specialized(request);
+    state_->specialize_later(request, *stand_in);
+    return std::move(*stand_in);
+  });
+}
+
+Kernel Runtime::compile_generic(const Problem& problem, const Target& target) const {
+  const Request request = located(problem, target);
+  auto kernel = state_->generic(request);
+  return kernel ? std::move(*kernel) : state_->specialized(request);
 }
 
 Kernel Runtime::tune(const Problem& problem, const Target& target,
                      const TuneOptions& options) const {
-  Request request(problem, target);
-  request.machine.locate();
+  const Request request = located(problem, target);
   request.machine.check_present();
   if (!request.signature().writes_output) return compile(problem, target);
-  const cache::Key key = key_of(request);
-  const Plans candidates = request.ranked_plans();
+  const std::string key = memory_key(request, Slot::specialized);
+  // With no folder, memory is the only record of a tuning.
+  if (auto loaded = state_->memory.find(key);
+      loaded && loaded->kind == cache::Kind::tuned && cache_dir().empty())
+    return LoadedKernel::handle(std::move(loaded), Origin::memory);
 
-  const auto adopt = [&](const Obtained& winner) -> Kernel {
-    auto loaded = state_->load(request, winner);
-    const std::string name = memory_key_of(request, key);
-    const auto keep = [&] { return loaded; };
-    // A build of the default that is under way must end first, or it would take the winner's place.
-    state_->memory.get_or_build(name, keep);
-    state_->memory.forget(name);
-    state_->memory.get_or_build(name, keep);
-    return {std::move(loaded), winner.origin};
-  };
-
-  if (const auto stored = state_->find(key, candidates); stored && stored->tuned) {
-    try {
-      return adopt(*stored);
-    } catch (const Error&) {
-      if (state_->settings.on_miss == OnMiss::fail) throw;
-    }
-  }
-  const Built fastest = fastest_of(
-      request.problem, request.machine.target(), candidates, options, [&](const Plan& plan) {
-        const Obtained built = Obtained::by_building(plan);
-        return Built{&plan, built.code, {state_->load(request, built), built.origin}};
-      });
-  const Obtained winner{fastest.plan, fastest.code, fastest.kernel.origin(), true};
-  Kernel kernel = adopt(winner);
-  if (!cache_dir().empty()) state_->store(key, winner);
-  return kernel;
+  std::exception_ptr store_failure;
+  Kernel winner = state_->builder.tuned(request, options, store_failure);
+  state_->memory.replace(key, LoadedKernel::of(winner));
+  state_->record(request);
+  if (store_failure) std::rethrow_exception(store_failure);
+  return winner;
 }
 
 Origin Runtime::prewarm(const Problem& problem, const Target& target) const {
-  const Request request(problem, target);
-  const Obtained obtained =
-      state_->obtain(key_of(request), request.ranked_plans(), OnMiss::compile);
-  if (!obtained.store_failure.empty()) throw CacheError("cache", obtained.store_failure);
-  return obtained.origin;
+  return state_->builder.prewarm(Request(problem, target));
+}
+
+Origin Runtime::prewarm_generic(const Problem& problem, const Target& target) const {
+  return state_->builder.prewarm_generic(Request(problem, target));
+}
+
+Counters Runtime::counters() const {
+  Counters counters = state_->reporter.counters();
+  const auto usage = state_->memory.usage();
+  counters.memory_hits += usage.shortcut_hits;
+  counters.memory_evictions = usage.evictions;
+  counters.memory_bytes = usage.bytes;
+  return counters;
 }
 
 const std::filesystem::path& Runtime::cache_dir() const noexcept {
@@ -187,10 +253,11 @@ std::vector<PlanSummary> plans(const Problem& problem, const Target& target) {
 
 std::vector<Listing> listings(const Problem& problem, const Target& target) {
   // An architecture has no device, so that loading touches none.
-  const Plans candidates = Request(problem, target.architecture()).ranked_plans();
+  const Request request(problem, target.architecture());
+  const Plans candidates = request.ranked_plans();
   const Plan& best = *candidates.front();
   Listings stages;
-  best.load(best.compile(&stages), &stages);
+  best.load(best.compile(request.symbol(false), &stages), &stages);
   return stages;
 }
 

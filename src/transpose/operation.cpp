@@ -148,4 +148,22 @@ Plans Operation<Transpose>::plan(const Transpose& op, const Machine& machine) {
   return transpose::plan_on_cpu(op, machine.isa());
 }
 
+template <>
+std::vector<Transpose> Operation<Transpose>::exemplars(const Transpose& op,
+                                                       const Machine& /*machine*/) {
+  std::vector<Transpose> all = {{.shape = {2, 2}, .dtype = op.dtype}};
+  // Elements that are aligned only to 8 bytes move in halves.
+  if (op.dtype == DType::c128) all.push_back({.shape = {2, 2}, .dtype = DType::f64});
+  return all;
+}
+
+template <>
+std::unique_ptr<Plan> Operation<Transpose>::plan_generic(const Transpose& op,
+                                                         const Transpose& exemplar,
+                                                         const Machine& machine) {
+  if (machine.is_cuda())
+    return transpose::generic_plan_on_cuda(op, size_of(exemplar.dtype), machine);
+  return transpose::generic_plan_on_cpu(op, machine.isa());
+}
+
 }  // namespace shapejit

@@ -1,13 +1,13 @@
 #include "src/tuner/tuner.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <future>
 #include <map>
 #include <set>
 #include <thread>
 
 #include "jit/nvrtc/function.hpp"
+#include "jit/stopwatch.hpp"
 #include "src/core/checks.hpp"
 #include "src/verify/timing.hpp"
 
@@ -37,7 +37,7 @@ std::vector<const Plan*> shortlist(const Plans& ranked, int count) {
 /// is left out, unless all do.
 std::vector<Built> build_within(double seconds, const std::vector<const Plan*>& plans,
                                 const std::function<Built(const Plan&)>& build) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   const std::size_t threads = std::max(std::thread::hardware_concurrency(), 1U);
   std::vector<Built> built;
   std::exception_ptr failure;
@@ -54,8 +54,7 @@ std::vector<Built> build_within(double seconds, const std::vector<const Plan*>& 
         failure = std::current_exception();
       }
     }
-  } while (next < plans.size() &&
-           std::chrono::steady_clock::now() - start < std::chrono::duration<double>(seconds));
+  } while (next < plans.size() && watch.seconds() < seconds);
   if (built.empty()) std::rethrow_exception(failure);
   return built;
 }
@@ -66,22 +65,30 @@ Built fastest_of(const Problem& problem, const Target& target, const Plans& rank
                  const TuneOptions& options, const std::function<Built(const Plan&)>& build) {
   require<InvalidArgument>(options.candidates >= 1, "candidates", "must be at least 1, got {}",
                            options.candidates);
+  require<InvalidArgument>(options.seconds >= 0, "seconds", "must not be negative, got {}",
+                           options.seconds);
+  const Stopwatch watch;
   const std::vector<Built> built =
-      build_within(options.seconds, shortlist(ranked, options.candidates), build);
+      build_within(options.seconds / 2, shortlist(ranked, options.candidates), build);
 
   // In a network a layer finds little of its own in L2.
   verify::Trial trial(problem, target,
                       {.most_terms = 1 << 24, .sets = verify::sets_beyond_l2(problem, target)});
   const cuda::ShortLivedGraphs promise;
   std::vector<verify::Timer> timers;
-  timers.reserve(built.size());
-  for (const Built& candidate : built)
-    timers.push_back(verify::make_timer(target, trial.bind_all(candidate.kernel)));
-  constexpr int kRounds = 5;
-  const std::vector<double> seconds = verify::median_seconds(timers, kRounds);
+  const Stopwatch first_round;
+  // Making a timer runs its kernel, for at least as long as a round will.
+  do {
+    timers.push_back(verify::make_timer(target, trial.bind_all(built[timers.size()].kernel)));
+  } while (timers.size() < built.size() &&
+           watch.seconds() + 2 * first_round.seconds() < options.seconds);
+  constexpr double kMostRounds = 5;
+  const double rounds = (options.seconds - watch.seconds()) / (2 * first_round.seconds());
+  const std::vector<double> seconds =
+      verify::median_seconds(timers, static_cast<int>(std::clamp(rounds, 1.0, kMostRounds)));
 
   std::multimap<double, const Built*> by_time;
-  for (std::size_t i = 0; i < built.size(); ++i) by_time.emplace(seconds[i], &built[i]);
+  for (std::size_t i = 0; i < seconds.size(); ++i) by_time.emplace(seconds[i], &built[i]);
   std::string failure;
   for (const auto& [time, candidate] : by_time) {
     failure = trial.check(candidate->kernel).failure;

@@ -1,9 +1,12 @@
-// The contract between local2d.cpp and its planner.
+// The contract between local_passes.hpp and its planner.
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace shapejit {
+
+enum class LocalPass : std::uint8_t { forward, backward_data, backward_weights };
 
 /// A locally connected layer, and how one of its passes is cut up. Strides and sizes count floats.
 ///
@@ -43,9 +46,19 @@ struct LocalOperands {
   void (*activate)(float* sums);
 };
 
-/// Runs the items from `begin` to `end`. With vectors of N floats, the entry points are forward_N,
-/// backward_data_N and backward_weights_N.
-using LocalFunction = void(const LocalOperands& operands, std::int64_t begin, std::int64_t end,
-                           float* scratch);
+/// Runs the items from `begin` to `end`. With vectors of N floats, the specialized entry points are
+/// forward_N, backward_data_N and backward_weights_N, and ignore `layer`.
+using LocalFunction = void(const LocalLayer* layer, const LocalOperands& operands,
+                           std::int64_t begin, std::int64_t end, float* scratch);
+
+/// For a layer with these rows and vectors, and no overlap in them. It needs AVX2.
+struct GenericLocalPass {
+  LocalPass pass;
+  std::int64_t rows, vectors, lanes;
+  LocalFunction* run;
+};
+
+/// The last of each pass suits every layer.
+extern const std::span<const GenericLocalPass> kGenericLocalPasses;
 
 }  // namespace shapejit

@@ -1,5 +1,7 @@
-// The contract between transpose.cpp and its planner.
+// The contract between transpose_tiles.hpp and its planner.
 #pragma once
+
+#include <array>
 
 #include "templates/cpu/axis.hpp"
 
@@ -36,7 +38,12 @@ struct TransposeNest {
   Runs x_runs, y_runs;
 };
 
-/// Runs the items from `begin` to `end`. The entry point for N-byte elements is transpose_N.
-using TransposeFunction = void(const void* x, void* y, std::int64_t begin, std::int64_t end);
+/// Runs the items from `begin` to `end`. The specialized entry point for N-byte elements is
+/// transpose_N, and ignores `nest`.
+using TransposeFunction = void(const TransposeNest* nest, const void* x, void* y,
+                               std::int64_t begin, std::int64_t end);
+
+/// For elements of 1, 2, 4, 8 and 16 bytes. They need AVX2.
+extern const std::array<TransposeFunction*, 5> kGenericTransposes;
 
 }  // namespace shapejit

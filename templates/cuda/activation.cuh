@@ -10,12 +10,12 @@ DEVICE float sigmoid(float v) {
 }
 
 DEVICE float activate(float v) {
-  if constexpr (kActivation == kRelu) return at_least(v, 0);
-  if constexpr (kActivation == kRelu6) return at_most(at_least(v, 0), 6);
-  if constexpr (kActivation == kSigmoid) return sigmoid(v);
-  if constexpr (kActivation == kHswish) return v * __saturatef(v * (1.f / 6) + 0.5f);
-  if constexpr (kActivation == kSilu) return v * sigmoid(v);
-  if constexpr (kActivation == kGelu) return 0.5f * v * (1 + erff(v * 0.70710678f));
+  if (kActivation == kRelu) return at_least(v, 0);
+  if (kActivation == kRelu6) return at_most(at_least(v, 0), 6);
+  if (kActivation == kSigmoid) return sigmoid(v);
+  if (kActivation == kHswish) return v * __saturatef(v * (1.f / 6) + 0.5f);
+  if (kActivation == kSilu) return v * sigmoid(v);
+  if (kActivation == kGelu) return 0.5f * v * (1 + erff(v * 0.70710678f));
   return v;
 }
 

@@ -3,6 +3,23 @@
 
 #include "ptx.cuh"
 
+// given.cuh has the generic forms of these three.
+#ifndef AND_GIVEN
+#define AND_GIVEN
+template <Index kValue>
+DEVICE Index entry() {
+  return kValue;
+}
+#endif
+
+template <class Value, class Fallback>
+DEVICE constexpr Value known_or(Value value, Fallback) {
+  return value;
+}
+
+// For known_or(), of a count that may be large.
+constexpr int kMany = 1 << 20;
+
 DEVICE constexpr int ceil_div(int value, int divisor) {
   return (value + divisor - 1) / divisor;
 }

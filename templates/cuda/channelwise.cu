@@ -107,7 +107,7 @@ DEVICE void add_channel(Sum (&sums)[kTileH][kTileW][kLanes], const Operands& op,
 
 // With no count of blocks, ptxas saves registers by moving each load down to its use.
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    shapejit_channelwise(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op) {
   const Count number = Count(blockIdx.x) * kThreads + threadIdx.x;
   if (kWork % kThreads != 0 && number >= kWork) return;
   const Work work(number);

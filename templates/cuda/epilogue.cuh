@@ -19,7 +19,7 @@ struct FetchedChannel {
   // A channel past the last gets the last one's values.
   DEVICE FetchedChannel(const Operands& op, Index channel) {
     channel = channel < kOutChannels ? channel : kOutChannels - 1;
-    if constexpr (kBias) bias = op.bias[channel];
+    if (kBias) bias = op.bias[channel];
     if constexpr (kScaled) w_scale = op.quantization.w_scale[channel];
   }
 
@@ -81,8 +81,8 @@ class Outputs {
 #pragma unroll
     for (int i = 0; i < kCount; i += kAccess) {
       if (i >= count) break;
-      if constexpr (kResidual) residual_[i / kAccess].load(op.residual + offset(i));
-      if constexpr (kBeta != 0) old_[i / kAccess].load(op.y + offset(i));
+      if (kResidual) residual_[i / kAccess].load(op.residual + offset(i));
+      if (kBeta != 0) old_[i / kAccess].load(op.y + offset(i));
     }
   }
 
@@ -112,16 +112,16 @@ class Outputs {
     const Value<kOutType> residual = kResidual ? residual_[i / kAccess][i % kAccess] : 0;
     if constexpr (!kQuantized) {
       float value = kAlpha * sum;
-      if constexpr (kBeta != 0) value += kBeta * old_[i / kAccess][i % kAccess];
-      if constexpr (kBias) value += channel.bias;
-      if constexpr (kResidual) value += residual;
+      if (kBeta != 0) value += kBeta * old_[i / kAccess][i % kAccess];
+      if (kBias) value += channel.bias;
+      if (kResidual) value += residual;
       return activate(value);
     } else if constexpr (kOutType == kS32) {
       return activate(int(u32(sum) + u32(channel.bias) + u32(residual)));
     } else {
       const Quantization& q = op.quantization;
       float value = __fmul_rn(channel.scale, int(u32(sum) + u32(channel.bias)));
-      if constexpr (kResidual) {
+      if (kResidual) {
         value = __fadd_rn(value,
                           kOutType == kF32 ? residual : __fmul_rn(q.r_scale, residual - q.r_zero));
       }

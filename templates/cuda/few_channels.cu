@@ -178,7 +178,7 @@ DEVICE void finish(const Operands& op, const Corner& corner, Index group, Index 
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    shapejit_few_channels(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op) {
   __builtin_assume(threadIdx.x < kThreads);
   constexpr u32 kFilterSets = kSlabs * kColumnTiles;
   const Index filter_set = blockIdx.x % kFilterSets;

@@ -43,9 +43,9 @@ DEVICE void finish_own_sums(const Operands& op, const Tile& tile, Accumulators& 
                             u32 channel_set) {
   constexpr int kRows = 2 * kBands;
   // Enough loads of the residual in flight to hide them, in few enough registers.
-  constexpr int kBatch = !kResidual && kBeta == 0                             ? 1
-                         : kChunksPerThread % 4 == 0 && size_of(kOutType) < 4 ? 4
-                                                                              : 2;
+  constexpr int kBatch = !known_or(kResidual, true) && known_or(kBeta, 1) == 0 ? 1
+                         : kChunksPerThread % 4 == 0 && size_of(kOutType) < 4  ? 4
+                                                                               : 2;
   const Quantizer quantize(op.quantization);
   const u32 warp = threadIdx.x / 32;
   Channel channels[kChunk];

@@ -10,7 +10,8 @@
 #include "tile.cuh"
 
 // kAccess elements along a line are contiguous and aligned.
-template <class View, int kLines, bool kTransposed, bool kPermute, int kAccess>
+template <class View, int kLines, bool kTransposed, bool kRunsAlongLines, bool kPermute,
+          int kAccess>
 class Gather {
  public:
   DEVICE Gather(const Element* operand, const Part& part, Index first_row, u32 padding)
@@ -44,7 +45,6 @@ class Gather {
  private:
   static constexpr int kUnitBytes = kAccess * kElementBytes < 4 ? 4 : kAccess * kElementBytes;
   static constexpr int kUnit = kUnitBytes / kElementBytes;
-  static constexpr bool kRunsAlongLines = (View::kStrideC == 1) != kTransposed;
   static constexpr int kThreadsPerLine = kRunsAlongLines ? 8 : 4;
   static constexpr int kUnitsPerLine = kLineBytes / kUnitBytes / kThreadsPerLine;
   static constexpr int kLinesPerPass = kThreads / kThreadsPerLine;
@@ -75,7 +75,8 @@ class Gather {
     const Index number = first_row_ + (kTransposed ? line / kStepDepth * kStepDepth + along
                                        : kPermute  ? permuted(line)
                                                    : line);
-    const bool exists = View::kRows % kLines == 0 && kOutPadding == 0 || number < View::kRows;
+    const bool exists =
+        known_or(View::kRows, 1) % kLines == 0 && kOutPadding == 0 || number < View::kRows;
     const Row<View> row(exists ? number : 0);
     const Tap<View> tap(step, kTransposed ? line % kStepDepth : along, group_);
     return {base_ + (row.offset + tap.offset), exists && tap.is_in(row)};

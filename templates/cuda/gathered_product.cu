@@ -11,8 +11,10 @@
 #include "multiply_mma64.cuh"
 #include "multiply_wgmma.cuh"
 
+constexpr int kKnownSteps = known_or(kBlockSteps, kMany);
+
 // The stage being multiplied cannot be refilled; with wgmma, neither can the one before it.
-constexpr int kLookahead = kStages == kBlockSteps ? kStages : kStages - (kMethod == kWgmma ? 2 : 1);
+constexpr int kLookahead = kStages == kKnownSteps ? kStages : kStages - (kMethod == kWgmma ? 2 : 1);
 static_assert(kLookahead >= 1);
 
 // A step of packed weights is one block of memory, which the copy engine can move.
@@ -38,13 +40,17 @@ class Loader {
     }
     if constexpr (kPacked) {
 #pragma unroll
-      for (u32 step = 0; step < kLookahead; ++step) load_b(step, Slot{step});
+      for (u32 step = 0; step < kLookahead; ++step) {
+        if (step < kBlockSteps) load_b(step, Slot{step});
+      }
     }
     follow_previous_grid();
 #pragma unroll
     for (int step = 0; step < kLookahead; ++step) {
-      if constexpr (!kPacked) load_b(step, next_);
-      a_.load(first_step_ + step, next_.stage());
+      if (step < kBlockSteps) {
+        if constexpr (!kPacked) load_b(step, next_);
+        a_.load(first_step_ + step, next_.stage());
+      }
       commit_copies();
       next_.advance();
     }
@@ -52,7 +58,7 @@ class Loader {
 
   // Commits even when there is nothing to load, so that every step waits for the same count.
   DEVICE void refill(u32 step) {
-    if (kLookahead < kBlockSteps && step < kBlockSteps) {
+    if (kLookahead < kKnownSteps && step < kBlockSteps) {
       a_.load(first_step_ + step, next_.stage());
       load_b(step, next_);
     }
@@ -83,8 +89,8 @@ class Loader {
 
   Index first_step_;
   bool in_first_warp_;
-  Gather<A, kTileM, kTransposedA, false, A::kAccess> a_;
-  Gather<B, kTileN, kTransposedB, kPermuted, B::kAccess> b_;
+  Gather<A, kTileM, kTransposedA, kAlongLinesA, false, A::kAccess> a_;
+  Gather<B, kTileN, kTransposedB, kAlongLinesB, kPermuted, B::kAccess> b_;
   const Element* packed_;
   Slot next_;
 };
@@ -97,7 +103,7 @@ DEVICE void wait_until_loaded(Slot slot) {
 }
 
 extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
-    shapejit_gathered_product(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kThreads);
   const Tile tile(blockIdx.x / kSplit);
   open_inbox_at_start();
@@ -110,7 +116,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
   WideAccumulators wide_sums;
   Slot slot;
   if constexpr (kMethod == kWgmma) pin(sums);
-  constexpr int kUnroll = kBlockSteps <= 4 && kMethod >= kMma ? kBlockSteps : 1;
+  constexpr int kUnroll = kKnownSteps <= 4 && kMethod >= kMma ? kKnownSteps : 1;
 #pragma unroll kUnroll
   for (u32 step = 0; step < kBlockSteps; ++step, slot.advance()) {
     wait_until_loaded(slot);

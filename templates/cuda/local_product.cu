@@ -11,14 +11,17 @@
 
 constexpr u32 kFilterBytes = kPaddedDepth * kFilterRowBytes;  // Of one position.
 constexpr u32 kStageBytes = Inputs::kBytes + kPositions * kFilterBytes;
-constexpr Index kOutputStep = kBackward ? kStrideW : 1;
+
+DEVICE Index output_step() {
+  return kBackward ? kStrideW : 1;
+}
 
 struct Block {
   DEVICE explicit Block(u32 number) {
     filter = take_digit(number, kFilterTiles) * kTileK;
     image = take_digit(number, kImageTiles) * kTileN;
     w = take_digit(number, kPhases);
-    w += take_digit(number, kColumnTiles) * kPositions * kOutputStep;
+    w += take_digit(number, kColumnTiles) * kPositions * output_step();
     h = take_digit(number, Y::kHeight);
     group = number;
     if constexpr (kBackward) {
@@ -63,9 +66,9 @@ DEVICE Transfer row_of(const Operands& op, const Block& block, Spot chunk, u32 t
 }
 
 DEVICE Transfer filter_of(const Transfer& row, const Block& block, u32 filter) {
-  constexpr Index kStride = kBackward ? kKernelH * kKernelW * kGroupOutputs : 1;
+  const Index stride = kBackward ? kKernelH * kKernelW * kGroupOutputs : 1;
   return {row.to + filter * kElementBytes,
-          static_cast<const Element*>(row.from) + Index(filter) * kStride,
+          static_cast<const Element*>(row.from) + Index(filter) * stride,
           row.valid && (Y::kChannels % kTileK == 0 || block.filter + Index(filter) < Y::kChannels)};
 }
 
@@ -136,7 +139,7 @@ DEVICE void finish(const Operands& op, const Block& block, Sums& sums) {
     const u32 filter = take_digit(image, kTileK);
     const Index n = block.image + Index(image);
     const Index k = block.filter + Index(filter);
-    const Index w = block.w + Index(position) * kOutputStep;
+    const Index w = block.w + Index(position) * output_step();
     if (image >= kTileN || n >= kImages || k >= Y::kChannels || w >= Y::kWidth) continue;
     const Index channel = block.group * Y::kChannels + k;
     const Channel constants = FetchedChannel(op, channel).arrived(op);
@@ -151,7 +154,7 @@ DEVICE void finish(const Operands& op, const Block& block, Sums& sums) {
 }
 
 extern "C" __global__ void __launch_bounds__(kLaunchedThreads, kBlocksPerSm)
-    shapejit_local_product(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kLaunchedThreads);
   const Block block(blockIdx.x);
   if (threadIdx.x < kThreads) clear_padded_depth();
@@ -162,7 +165,7 @@ extern "C" __global__ void __launch_bounds__(kLaunchedThreads, kBlocksPerSm)
         const Spot chunk = Spot::of_chunk(step);
         load_filters(op, block, chunk, stage + Inputs::kBytes);
         Inputs::load(stage, op.a + block.group * A::kGroupStride, block.image,
-                     {chunk.c, block.top + chunk.i, block.left + chunk.j});
+                     {chunk.c, block.top + chunk.i, block.left + chunk.j}, kPixelStep);
       },
       [&](Index step, u32 stage) {
         const Spot chunk = Spot::of_chunk(step);

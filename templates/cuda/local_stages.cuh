@@ -67,7 +67,8 @@ struct Patch {
   static constexpr u32 kBytes = ceil_div((kPixels + 1) * kPixelBytes, 16) * 16;
 
   // A warp copies 8 pixels of 4 images at a time, which meet in no bank.
-  static DEVICE void load(u32 to, const Element* images, Index first_image, Spot corner) {
+  static DEVICE void load(u32 to, const Element* images, Index first_image, Spot corner,
+                          Index pixel_step = 1) {
     constexpr u32 kImageLanes = smaller(kTileN, 4);
     constexpr u32 kEach = kTileN / kImageLanes;
     constexpr u32 kUnits = ceil_div(kPixels + 1, 8) * 8 * kImageLanes;
@@ -80,7 +81,7 @@ struct Patch {
       const u32 image = unit / 8 % kImageLanes;
       const Index c = corner.c + Index(pixel / (kH * kW));
       const Index h = corner.i + Index(pixel / kW % kH);
-      const Index w = corner.j + Index(pixel % kW);
+      const Index w = corner.j + Index(pixel % kW) * pixel_step;
       const bool inside = pixel < kPixels && c < View::kChannels && Count(h) < View::kHeight &&
                           Count(w) < View::kWidth;
       const Element* from = images + ((first_image + Index(image)) * View::kStrideN +
@@ -130,7 +131,7 @@ DEVICE void read_floats(float* values, u32 from) {
 // false to a warp that only loads.
 template <u32 kStageBytes, class Load, class Multiply>
 DEVICE bool run_steps(const Load& load, const Multiply& multiply) {
-  constexpr int kLookahead = kStages >= kSteps ? kStages : kStages - 1;
+  constexpr int kLookahead = kStages >= known_or(kSteps, kMany) ? kStages : kStages - 1;
   static_assert(kLookahead >= 1 && kStages * kStageBytes <= kSharedBytes);
   const auto stage = [](Count step) { return shared_memory() + u32(step % kStages) * kStageBytes; };
   const auto run = [&](bool loads, bool multiplies) {

@@ -76,7 +76,7 @@ DEVICE void multiply(float (&sums)[kRows][4], u32 stage) {
 }
 
 extern "C" __global__ void __launch_bounds__(kLaunchedThreads, kBlocksPerSm)
-    shapejit_local_weights(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kLaunchedThreads);
   u32 group = blockIdx.x;
   const Index filter = take_digit(group, kFilterTiles) * kTileK;
@@ -90,7 +90,8 @@ extern "C" __global__ void __launch_bounds__(kLaunchedThreads, kBlocksPerSm)
       [&](Index step, u32 stage) {
         Inputs::load(
             stage, op.a + Index(group) * A::kGroupStride, step * kTileN,
-            {chunk.c, h * kStrideH - kPadTop + chunk.i, first_w * kStrideW - kPadLeft + chunk.j});
+            {chunk.c, h * kStrideH - kPadTop + chunk.i, first_w * kStrideW - kPadLeft + chunk.j},
+            kPixelStep);
         Gradients::load(stage + Inputs::kBytes, op.b + Index(group) * B::kGroupStride,
                         step * kTileN, {filter, h, first_w});
       },

@@ -58,9 +58,9 @@ template <class View>
 struct Row {
   Row() = default;
   DEVICE explicit Row(Count row) {
-    constexpr Count kPerImage = View::kGridH * View::kGridW;
-    image = View::kRows == kPerImage ? 0 : row / kPerImage;
-    const Count pixel = kPerImage == 1 ? 0 : row - image * kPerImage;
+    const Count per_image = View::kGridH * View::kGridW;
+    image = View::kRows == per_image ? 0 : row / per_image;
+    const Count pixel = per_image == 1 ? 0 : row - image * per_image;
     top = Index(pixel / View::kGridW) * View::kStepH - View::kPadTop;
     left = Index(pixel % View::kGridW) * View::kStepW - View::kPadLeft;
     offset = View::kEvenRows
@@ -80,15 +80,15 @@ constexpr int kStepDepth = kLineBytes / kElementBytes;
 template <class View>
 struct Tap {
   DEVICE Tap(Count step, Count within, Index group) {
-    constexpr Count kStepsPerTap = (kTapDepth - 1) / kStepDepth + 1;
+    const Count steps_per_tap = (kTapDepth - 1) / kStepDepth + 1;
     const Count position = step * kStepDepth + within;
     Count tap = 0;
     channel = position;
-    if constexpr (View::kTaps > 1 && kTapDepth % kStepDepth == 0) {
+    if (View::kTaps > 1 && known_or(kTapDepth, 1) % kStepDepth == 0) {
       // The same for the whole block, which the compiler sees only in this form.
-      tap = step / kStepsPerTap;
-      channel = step % kStepsPerTap * kStepDepth + within;
-    } else if constexpr (View::kTaps > 1) {
+      tap = step / steps_per_tap;
+      channel = step % steps_per_tap * kStepDepth + within;
+    } else if (known_or(View::kTaps, kMany) > 1) {
       tap = position / kTapDepth;
       channel = position % kTapDepth;
     }

@@ -139,7 +139,7 @@ class MmaSums {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    shapejit_skinny_product(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op) {
   __builtin_assume(threadIdx.x < kThreads);
   const Index first_line = Index(blockIdx.x % kColumnTiles) * kTileN;
   const Part part{Index(blockIdx.x / kColumnTiles / kGroups),

@@ -156,9 +156,8 @@ DEVICE void consume(const Operands& op) {
 }
 
 extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + 32, kBlocksPerSm)
-    shapejit_streamed_product(const __grid_constant__ Operands op,
-                              const __grid_constant__ TensorMap a_map,
-                              const __grid_constant__ TensorMap b_map) {
+    KERNEL(const __grid_constant__ Operands op, const __grid_constant__ TensorMap a_map,
+           const __grid_constant__ TensorMap b_map) {
   if (threadIdx.x == kThreads) {
 #pragma unroll
     for (u32 index = 0; index < kStages; ++index) {

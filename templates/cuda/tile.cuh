@@ -13,7 +13,6 @@ constexpr bool kUsesFma = kMethod <= kFmaRows;
 
 constexpr int kWarps = kWarpsM * kWarpsN;
 constexpr int kThreads = 32 * kWarps;
-constexpr int kBlockSteps = kSteps / kSplit;
 
 constexpr int kChunk = 8;
 constexpr int kWarpColumns = kTileN / kWarpsN;

@@ -5,7 +5,7 @@
 #include "epilogue.cuh"
 #include "tile.cuh"
 
-constexpr bool kUsesChannels = kBias || kQuantized;
+constexpr bool kUsesChannels = known_or(kBias, true) || kQuantized;
 
 class TileChannels {
  public:

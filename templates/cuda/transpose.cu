@@ -24,10 +24,10 @@ struct Operands {
 template <Index kExtent, Index... kExtents, Index kStride, Index... kStrides>
 DEVICE Index walk(u32 number, List<kExtent, kExtents...>, List<kStride, kStrides...>) {
   if constexpr (sizeof...(kExtents) == 0) {
-    return Index(number) * kStride;
+    return Index(number) * entry<kStride>();
   } else {
-    const Index digit = take_digit(number, kExtent);
-    return digit * kStride + walk(number, List<kExtents...>{}, List<kStrides...>{});
+    const Index digit = take_digit(number, entry<kExtent>());
+    return digit * entry<kStride>() + walk(number, List<kExtents...>{}, List<kStrides...>{});
   }
 }
 
@@ -35,10 +35,12 @@ template <Index... kTiles, Index... kSteps, Index... kLastSteps, Index... kStrid
 DEVICE Index corner(List<kTiles...>, List<kSteps...>, List<kLastSteps...>, List<kStrides...>) {
   u32 number = blockIdx.x;
   Index offset = 0;
-  const auto add = [&](Index first, Index last, Index stride) {
+  const auto add = [&](Index tiles, Index step, Index last, Index stride) {
+    if (tiles == 1) return;
+    const Index first = take_digit(number, tiles) * step;
     offset += (first < last ? first : last) * stride;
   };
-  (add(take_digit(number, kTiles) * kSteps, kLastSteps, kStrides), ...);
+  (add(entry<kTiles>(), entry<kSteps>(), entry<kLastSteps>(), entry<kStrides>()), ...);
   return offset;
 }
 
@@ -91,7 +93,7 @@ DEVICE Vector vector_of(const Piece (&pieces)[kStoreCount], int which) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    shapejit_transpose(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kThreads);
   const Element* x = op.x + (kOffsetOfX + corner(Tiles{}, Steps{}, LastSteps{}, StridesOfX{}));
   Element* y = op.y + (kOffsetOfY + corner(Tiles{}, Steps{}, LastSteps{}, StridesOfY{}));
@@ -99,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   if constexpr (kStaged) stage(x);
 
   // Loads from x come a batch at a time, so that they are in flight together.
-  constexpr u32 kPasses = ceil_div(kUnits, kThreads);
+  constexpr u32 kPasses = ceil_div(known_or(kUnits, kMany), kThreads);
   constexpr u32 kBatch = kStaged ? 1 : smaller(kPasses, ceil_div(8, kStoreCount));
   constexpr int kUnroll = ceil_div(16, kBatch * kStoreCount);
 #pragma unroll kUnroll

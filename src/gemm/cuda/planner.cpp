@@ -23,40 +23,54 @@ View packed_rows(const View& source, DType dtype) {
   return packed;
 }
 
-}  // namespace
-
-Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
+gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machine& machine) {
   const auto& [gemm, a, b, c] = geometry;
   auto arithmetic = gpu::Arithmetic::of(gemm);
   arithmetic.alpha = gemm.alpha;
   arithmetic.beta = gemm.beta;
   if (arithmetic.is_quantized()) check_quantized(gemm.dtype, arithmetic.out, gemm.k, "k");
-  const int64_t alignment = gemm.align.value_or(default_alignment(gemm.dtype, machine));
-  const auto product = std::make_shared<gpu::Product>(gpu::Product{
+  gpu::Product product{
       .gpu = gpu::Architecture(machine),
       .device = machine.device,
       .arithmetic = arithmetic,
       .a = view_of(a, {gemm.m, a.row_stride}, {gemm.k, a.column_stride}, gemm.dtype, alignment),
       .b = view_of(b, {gemm.n, b.column_stride}, {gemm.k, b.row_stride}, gemm.dtype, alignment),
       .y = view_of(c, {gemm.m, c.row_stride}, {gemm.n, 1}, arithmetic.out, alignment),
-      .samples = gemm.batch});
+      .samples = gemm.batch};
 
   const auto packs = [prepack = gemm.prepack, k = gemm.k](Prepack operand) {
     return k > 0 && (prepack == operand || prepack == Prepack::ab);
   };
   if (packs(Prepack::b)) {
-    product->packed_b = fmt::format("cuda gemm {} {}x{}x{}", to_text(gemm.dtype),
-                                    product->b.sample_stride != 0 ? gemm.batch : 1, gemm.k, gemm.n);
+    product.packed_b = fmt::format("cuda gemm {} {}x{}x{}", to_text(gemm.dtype),
+                                   product.b.sample_stride != 0 ? gemm.batch : 1, gemm.k, gemm.n);
   }
   if (packs(Prepack::a))
-    product->source_of_a = std::exchange(product->a, packed_rows(product->a, gemm.dtype));
+    product.source_of_a = std::exchange(product.a, packed_rows(product.a, gemm.dtype));
 
+  return product;
+}
+
+}  // namespace
+
+Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
+  const Gemm& gemm = geometry.gemm;
+  const auto product = std::make_shared<const gpu::Product>(
+      product_of(geometry, gemm.align.value_or(default_alignment(gemm.dtype, machine)), machine));
   Plans plans;
   add_skinny_plans(product, plans);
   add_tiled_plans(product, plans);
   require<UnsupportedProblem>(!plans.empty(), "m",
                               "the output needs more blocks than one launch has; split the batch");
   return plans;
+}
+
+std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geometry& exemplar,
+                                           const Machine& machine) {
+  return gpu::generic_tiled_plan(
+      {geometry.gemm.align, exemplar.gemm.align, [&](bool is_exemplar, int64_t alignment) {
+         return product_of(is_exemplar ? exemplar : geometry, alignment, machine);
+       }});
 }
 
 }  // namespace shapejit::gemm

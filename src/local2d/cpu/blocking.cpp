@@ -82,12 +82,30 @@ void fit_channels(Blocking& blocking) {
   while (layer.x.channels % layer.patch_channels != 0) layer.patch_channels -= layer.rows;
 }
 
-/// Fills the registers that the vectors and one broadcast leave.
-void fit_registers(Blocking& blocking, int64_t most_vectors, int64_t most_images, x86::Isa isa) {
+int64_t images_of_block(const Blocking& blocking, int64_t most_images) {
+  const int64_t images = std::max<int64_t>(blocking.layer.images, 1);
+  return blocking.pass == Pass::backward_weights ? images : even_part(images, most_images);
+}
+
+/// What follows from the registers, for a block of about this many images.
+void fit_images(Blocking& blocking, int64_t block) {
   LocalLayer& layer = blocking.layer;
-  const int64_t images = std::max<int64_t>(layer.images, 1);
-  const int64_t block =
-      blocking.pass == Pass::backward_weights ? images : even_part(images, most_images);
+  layer.abreast = blocking.pass == Pass::forward         ? layer.rows
+                  : blocking.pass == Pass::backward_data ? round_up(block, layer.width)
+                                                         : block;
+  layer.block_images = round_up(block, layer.abreast);
+}
+
+void check_windows(const Geometry& geometry) {
+  const double windows = real(geometry.x.extents.n) * real(geometry.depth());
+  require<UnsupportedProblem>(
+      windows <= real(kMaxElements), "kernel",
+      "one window of each image makes {:.3g} elements, past the limit of 2^48", windows);
+}
+
+/// Fills the registers that the vectors and one broadcast leave.
+void fit_registers(Blocking& blocking, int64_t most_vectors, int64_t block, x86::Isa isa) {
+  LocalLayer& layer = blocking.layer;
   const int64_t along = blocking.pass == Pass::backward_data ? block : layer.y.channels;
   const bool is_wide = isa == x86::Isa::avx512;
   blocking.lanes = along >= 16 && is_wide ? 16 : along >= 8 ? 8 : along >= 4 ? 4 : 1;
@@ -99,13 +117,11 @@ void fit_registers(Blocking& blocking, int64_t most_vectors, int64_t most_images
     // One vector takes images in pairs, and two more registers.
     layer.rows = layer.vectors == 1 && block > 3 ? round_up(even_part(block, is_wide ? 16 : 12), 2)
                                                  : even_part(block, most_rows);
-    layer.abreast = layer.rows;
   } else {
     for (layer.rows = most_rows; layer.x.channels % layer.rows != 0;) --layer.rows;
-    layer.abreast = blocking.pass == Pass::backward_data ? round_up(block, layer.width) : block;
   }
   if (blocking.pass != Pass::backward_data) layer.width = std::min(layer.width, along);
-  layer.block_images = round_up(block, layer.abreast);
+  fit_images(blocking, block);
 }
 
 }  // namespace
@@ -153,22 +169,20 @@ double Blocking::cycles() const {
 }
 
 std::string Blocking::name() const {
-  return fmt::format("patched tile={}x{}x{} sums={}x{}x{}", layer.block_images, layer.tile_h,
-                     layer.tile_w, layer.rows, layer.vectors, lanes);
+  return fmt::format("{}patched tile={}x{}x{} sums={}x{}x{}", generic != nullptr ? "generic " : "",
+                     layer.block_images, layer.tile_h, layer.tile_w, layer.rows, layer.vectors,
+                     lanes);
 }
 
 std::vector<Blocking> candidate_blockings(const Geometry& geometry, x86::Isa isa) {
-  const double windows = real(geometry.x.extents.n) * real(geometry.depth());
-  require<UnsupportedProblem>(
-      windows <= real(kMaxElements), "kernel",
-      "one window of each image makes {:.3g} elements, past the limit of 2^48", windows);
+  check_windows(geometry);
   std::vector<Blocking> blockings;
   std::set<std::string> names;
   for (const int64_t most_vectors : {1, 2, 3, 4, 5}) {
     for (const int64_t most_images : {32, 64, 128}) {
       for (const int64_t parts : {1, 2, 4, 16}) {
         Blocking blocking{geometry.pass, geometry.layer.groups, 1, layer_of(geometry)};
-        fit_registers(blocking, most_vectors, most_images, isa);
+        fit_registers(blocking, most_vectors, images_of_block(blocking, most_images), isa);
         fit_channels(blocking);
         fit_tile(blocking, parts);
         if (names.insert(blocking.name()).second) blockings.push_back(blocking);
@@ -176,6 +190,28 @@ std::vector<Blocking> candidate_blockings(const Geometry& geometry, x86::Isa isa
     }
   }
   return blockings;
+}
+
+Blocking generic_blocking(const Geometry& geometry) {
+  check_windows(geometry);
+  std::vector<Blocking> blockings;
+  for (const GenericLocalPass& code : kGenericLocalPasses) {
+    Blocking blocking{geometry.pass, geometry.layer.groups, code.lanes, layer_of(geometry),
+                      code.run};
+    LocalLayer& layer = blocking.layer;
+    layer.rows = code.rows;
+    layer.vectors = code.vectors;
+    layer.width = code.vectors * code.lanes;
+    if (code.pass != geometry.pass ||
+        (code.pass != Pass::forward && layer.x.channels % layer.rows != 0) ||
+        (code.pass != Pass::backward_data && layer.y.channels < layer.width))
+      continue;
+    fit_images(blocking, images_of_block(blocking, 64));
+    fit_channels(blocking);
+    fit_tile(blocking, 2);
+    blockings.push_back(blocking);
+  }
+  return std::ranges::min(blockings, {}, &Blocking::cycles);
 }
 
 }  // namespace shapejit::local2d

@@ -20,8 +20,12 @@ struct Blocking {
   int64_t groups;
   int64_t lanes;
   LocalLayer layer;
+  LocalFunction* generic = nullptr;  ///< The built-in code that it is for, if any.
 };
 
 std::vector<Blocking> candidate_blockings(const Geometry& geometry, x86::Isa isa);
+
+/// The best that has built-in code.
+Blocking generic_blocking(const Geometry& geometry);
 
 }  // namespace shapejit::local2d

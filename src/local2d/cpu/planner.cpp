@@ -1,4 +1,4 @@
-// Specializes and runs templates/cpu/local2d.cpp.
+// Specializes and runs templates/cpu/local_passes.hpp.
 #include <optional>
 
 #include "jit/orc/linker.hpp"
@@ -32,7 +32,9 @@ class PatchedPass final : public Executable {
       : pass_(blocking.pass),
         items_(blocking.items()),
         scratch_bytes_(4 * blocking.scratch_floats()),
-        object_(orc::link(code.object(0))),
+        layer_(blocking.layer),
+        object_(blocking.generic != nullptr ? orc::LinkedObject() : orc::link(code.object(0))),
+        entry_(blocking.generic != nullptr ? blocking.generic : object_.entry<LocalFunction>()),
         threads_(threads) {
     if (act != Activation::none)
       activation_ =
@@ -54,14 +56,16 @@ class PatchedPass final : public Executable {
     if (pass_ == Pass::backward_data) std::swap(operands.x, operands.y);
     if (pass_ == Pass::backward_weights) std::swap(operands.w, operands.y);
     call.team.share(items_, [&](int64_t begin, int64_t end, std::byte* scratch) {
-      object_.entry<LocalFunction>()(operands, begin, end, floats(scratch));
+      entry_(&layer_, operands, begin, end, floats(scratch));
     });
   }
 
  private:
   Pass pass_;
   int64_t items_, scratch_bytes_;
+  LocalLayer layer_;
   orc::LinkedObject object_;
+  LocalFunction* entry_;
   std::optional<x86::CodeBlock> activation_;
   int threads_;
 };
@@ -77,15 +81,15 @@ class PatchedPlan final : public Plan {
     return fmt::format("{} items, each with a patch of {} KB", blocking_.items(),
                        ceil_div(blocking_.layer.patch_floats, 256));
   }
-  bool needs_compiler() const override { return true; }
+  bool needs_compiler() const override { return blocking_.generic == nullptr; }
 
-  Code compile(Listings* listings) const override {
+  Code compile(const std::string& /*symbol*/, Listings* listings) const override {
     constexpr std::string_view kEntries[] = {"forward", "backward_data", "backward_weights"};
     const std::string entry =
         fmt::format("{}_{}", kEntries[static_cast<int>(blocking_.pass)], blocking_.lanes);
     return {orc::compiler_version(),
-            {cpu::specialize(templates::local2d_bitcode(), entry, "layer", blocking_.layer, isa_,
-                             listings)}};
+            {cpu::specialize(templates::local2d_bitcode(), entry, "bound_layer", blocking_.layer,
+                             isa_, listings)}};
   }
 
   std::unique_ptr<Executable> load(const Code& code, Listings* /*listings*/) const override {
@@ -99,17 +103,25 @@ class PatchedPlan final : public Plan {
   x86::Isa isa_;
 };
 
-}  // namespace
-
-Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
-  const Local2d& layer = geometry.layer;
+void check_types(const Local2d& layer) {
   require<UnsupportedProblem>(layer.dtype == DType::f32, "dtype",
                               "local2d on the CPU takes only f32, not {}", to_text(layer.dtype));
   require<UnsupportedProblem>(!layer.out_dtype, "out_dtype", "local2d on the CPU gives only f32");
+}
+
+}  // namespace
+
+Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
+  check_types(geometry.layer);
   Plans plans;
   for (const Blocking& blocking : candidate_blockings(geometry, isa))
-    plans.push_back(std::make_unique<PatchedPlan>(blocking, layer.act, isa));
+    plans.push_back(std::make_unique<PatchedPlan>(blocking, geometry.layer.act, isa));
   return plans;
+}
+
+std::unique_ptr<Plan> generic_plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
+  check_types(geometry.layer);
+  return std::make_unique<PatchedPlan>(generic_blocking(geometry), geometry.layer.act, isa);
 }
 
 }  // namespace shapejit::local2d

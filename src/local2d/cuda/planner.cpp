@@ -12,13 +12,17 @@ namespace {
 using gpu::View;
 
 /// The views tell the epilogue where y is, and the cost model how much memory moves.
-gpu::Product product_of(const Geometry& geometry, const Machine& machine) {
+gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machine& machine) {
   const Local2d& layer = geometry.layer;
+  require<UnsupportedProblem>(size_of(layer.dtype) > 1, "dtype",
+                              "local2d on CUDA takes f32, f16 or bf16, not {}",
+                              to_text(layer.dtype));
   const auto arithmetic = gpu::Arithmetic::of(layer);
-  const int64_t alignment = layer.align.value_or(default_alignment(layer.dtype, machine));
+
   const auto view_of = [&](const Images& images, DType dtype) {
     const auto [n, c, h, w] = images.extents;
     View view({n, c / layer.groups, h, w}, images.strides, dtype, alignment);
+    view.is_of_images = true;
     if (layer.groups > 1) view.group_stride = view.extents.c * images.strides.c;
     return view;
   };
@@ -37,31 +41,33 @@ gpu::Product product_of(const Geometry& geometry, const Machine& machine) {
     product.a.window = geometry.window;
   }
   if (geometry.pass == Pass::backward_weights) std::swap(product.b, product.y);
+  require<UnsupportedProblem>(product.reach() < 0x1p62, "x_strides",
+                              "with this pad and stride, offsets would pass 64 bits");
   return product;
+}
+
+/// The weights that one access takes.
+int64_t access_of(const gpu::Product& product, const Tiling& tiling) {
+  if (tiling.work.pass == Pass::backward_data) return 1;
+  const View& weights = tiling.work.pass == Pass::forward ? product.b : product.y;
+  return std::gcd(weights.access_along_channels(), tiling.tile_k);
 }
 
 class LocalPlan final : public gpu::TemplatePlan {
  public:
   LocalPlan(const gpu::SharedProduct& shared, std::shared_ptr<const Geometry> geometry,
-            const Tiling& tiling)
-      : TemplatePlan(shared), geometry_(std::move(geometry)), tiling_(tiling) {}
+            const Tiling& tiling, int64_t access)
+      : TemplatePlan(shared), geometry_(std::move(geometry)), tiling_(tiling), access_(access) {}
 
-  std::string name() const override { return tiling_.name(); }
+  std::string name() const override { return (is_generic() ? "generic " : "") + tiling_.name(); }
 
  private:
   bool is(Pass pass) const { return geometry_->pass == pass; }
 
-  /// The weights that one access takes.
-  int64_t access() const {
-    if (is(Pass::backward_data)) return 1;
-    const View& weights = is(Pass::forward) ? product().b : product().y;
-    return std::gcd(weights.access_along_channels(), tiling_.tile_k);
-  }
-
   std::string_view template_name() const override {
     return is(Pass::backward_weights) ? "local_weights" : "local_product";
   }
-  gpu::Demand demand() const override { return demand_of(tiling_, access(), product().gpu); }
+  gpu::Demand demand() const override { return demand_of(tiling_, access_, product().gpu); }
   cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {
     return {tiling_.blocks(), tiling_.launched_threads(), tiling_.shared_bytes()};
   }
@@ -74,7 +80,7 @@ class LocalPlan final : public gpu::TemplatePlan {
     product().b.specialize(text, "B", 1);
     product().y.specialize(text, "Y", 1);
     return text.flag("kBackward", is(Pass::backward_data))
-        .flag("kFlip", geometry_->layer.flip)
+        .option("kFlip", geometry_->layer.flip)
         .index("kImages", work.images)
         .index("kGroupInputs", geometry_->group_inputs())
         .index("kGroupOutputs", geometry_->group_outputs())
@@ -90,6 +96,7 @@ class LocalPlan final : public gpu::TemplatePlan {
         .index("kTapsW", work.taps.w)
         .index("kPhases", work.phases)
         .number("kPatchStep", work.patch_step)
+        .index("kPixelStep", work.pixel_step)
         .flag("kTensorCores", tiling_.tensor_cores)
         .number("kTileN", tiling_.tile_n)
         .number("kTileK", tiling_.tile_k)
@@ -102,7 +109,7 @@ class LocalPlan final : public gpu::TemplatePlan {
         .number("kPaddedDepth", tiling_.padded_depth())
         .number("kPixelBytes", tiling_.pixel_bytes())
         .number("kFilterRowBytes", tiling_.filter_row_bytes())
-        .number("kAccess", access())
+        .number("kAccess", access_)
         .index("kImageTiles", tiling_.image_tiles())
         .index("kFilterTiles", tiling_.filter_tiles())
         .index("kColumnTiles", tiling_.column_tiles())
@@ -126,24 +133,41 @@ class LocalPlan final : public gpu::TemplatePlan {
 
   std::shared_ptr<const Geometry> geometry_;
   Tiling tiling_;
+  int64_t access_;
 };
 
 }  // namespace
 
 Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
-  require<UnsupportedProblem>(size_of(geometry.layer.dtype) > 1, "dtype",
-                              "local2d on CUDA takes f32, f16 or bf16, not {}",
-                              to_text(geometry.layer.dtype));
-  const auto product = std::make_shared<const gpu::Product>(product_of(geometry, machine));
-  require<UnsupportedProblem>(product->reach() < 0x1p62, "x_strides",
-                              "with this pad and stride, offsets would pass 64 bits");
+  const Local2d& layer = geometry.layer;
+  const auto product = std::make_shared<const gpu::Product>(
+      product_of(geometry, layer.align.value_or(default_alignment(layer.dtype, machine)), machine));
   const auto shared = std::make_shared<const Geometry>(geometry);
   Plans plans;
   for (const Tiling& tiling : candidate_tilings(Work(geometry), product->gpu))
-    plans.push_back(std::make_unique<LocalPlan>(product, shared, tiling));
+    plans.push_back(
+        std::make_unique<LocalPlan>(product, shared, tiling, access_of(*product, tiling)));
   require<UnsupportedProblem>(!plans.empty(), "x",
                               "the output needs more blocks than one launch has; split the layer");
   return plans;
+}
+
+std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geometry& exemplar,
+                                           const Machine& machine) {
+  const gpu::GenericProducts products(
+      geometry.layer.align, exemplar.layer.align, [&](bool is_exemplar, int64_t alignment) {
+        return product_of(is_exemplar ? exemplar : geometry, alignment, machine);
+      });
+  const Tiling tiling = generic_tiling(Work(geometry));
+  const int64_t access = access_of(products.exemplar, tiling);
+  if (access > access_of(products.own, tiling) || tiling.blocks() > kMaxExtent) return nullptr;
+  const auto plan_of = [&](const gpu::Product& product, const Geometry& layer) {
+    return std::make_unique<LocalPlan>(std::make_shared<gpu::Product>(product),
+                                       std::make_shared<Geometry>(layer),
+                                       generic_tiling(Work(layer)), access);
+  };
+  return gpu::TemplatePlan::if_served(plan_of(products.own, geometry),
+                                      *plan_of(products.exemplar, exemplar));
 }
 
 }  // namespace shapejit::local2d

@@ -191,4 +191,17 @@ std::vector<Tiling> candidate_tilings(const Work& work, const gpu::Architecture&
   return tilings;
 }
 
+Tiling generic_tiling(Work work) {
+  // With one tap to a chunk, a patch needs just one pixel for each position, whatever the stride.
+  work.pixel_step = std::exchange(work.patch_step, 1);
+  return {.work = work,
+          .tensor_cores = false,
+          .tile_n = 16,
+          .tile_k = 16,
+          .positions = 4,
+          .chunk_c = work.pass == Pass::backward_weights ? 16 : 8,
+          .stages = 4,
+          .resident = 2};
+}
+
 }  // namespace shapejit::local2d

@@ -19,7 +19,8 @@ struct Work {
   Size2d taps;
   int64_t rows, columns;  ///< Of positions, and the columns in each phase.
   int64_t phases = 1;
-  int64_t patch_step = 1;  ///< From one position's window to the next.
+  int64_t patch_step = 1;  ///< In a patch, from one position's window to the next.
+  int64_t pixel_step = 1;  ///< In the image, from one column of a patch to the next.
 };
 
 struct Tiling {
@@ -55,6 +56,9 @@ struct Tiling {
 };
 
 std::vector<Tiling> candidate_tilings(const Work& work, const gpu::Architecture& gpu);
+
+/// The same for every layer of a pass.
+Tiling generic_tiling(Work work);
 
 /// `access` is how many weights move at once.
 gpu::Demand demand_of(const Tiling& tiling, int64_t access, const gpu::Architecture& gpu);

@@ -1,7 +1,8 @@
-// Plans, specializes and runs templates/cpu/transpose.cpp, once for each move of a problem.
+// Plans, specializes and runs templates/cpu/transpose_tiles.hpp, once for each move of a problem.
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "jit/orc/linker.hpp"
@@ -104,48 +105,47 @@ double tiled_cycles(const Box& box) {
           kPerTileByte * real(box.bytes(Side::y)));
 }
 
+/// One move's code.
+struct Part {
+  TransposeFunction* entry;
+  int64_t items, x_bytes, y_bytes;
+  orc::LinkedObject object{};                   // If it is specialized,
+  std::unique_ptr<const TransposeNest> nest{};  // and if it is generic.
+};
+
 class TiledTranspose final : public Executable {
  public:
-  TiledTranspose(const std::vector<Box>& boxes, const Code& code, int threads) : threads_(threads) {
-    for (std::size_t i = 0; i < boxes.size(); ++i) {
-      const Box& box = boxes[i];
-      parts_.push_back({orc::link(code.object(i)), box.tiles(), box.x_offset * box.element_bytes,
-                        box.y_offset * box.element_bytes});
-      code_bytes_ += parts_.back().object.code.size();
-    }
-  }
+  TiledTranspose(std::vector<Part> parts, int threads)
+      : parts_(std::move(parts)), threads_(threads) {}
 
   Footprint footprint() const override {
-    return {.code_bytes = code_bytes_, .useful_threads = threads_};
+    std::size_t bytes = 0;
+    for (const Part& part : parts_)
+      bytes += part.nest ? sizeof(TransposeNest) : part.object.code.size();
+    return {.code_bytes = bytes, .useful_threads = threads_};
   }
 
   void run(const Call& call) const override {
     for (const Part& part : parts_) {
       call.team.share(part.items, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-        part.object.entry<TransposeFunction>()(call.x + part.x_bytes, call.y + part.y_bytes, begin,
-                                               end);
+        part.entry(part.nest.get(), call.x + part.x_bytes, call.y + part.y_bytes, begin, end);
       });
     }
   }
 
  private:
-  struct Part {
-    orc::LinkedObject object;
-    int64_t items, x_bytes, y_bytes;
-  };
-
   std::vector<Part> parts_;
-  std::size_t code_bytes_ = 0;
   int threads_;
 };
 
 class TiledPlan final : public Plan {
  public:
-  TiledPlan(std::vector<Box> boxes, bool streamed, x86::Isa isa)
-      : boxes_(std::move(boxes)), streamed_(streamed), isa_(isa) {}
+  TiledPlan(std::vector<Box> boxes, bool streamed, bool generic, x86::Isa isa)
+      : boxes_(std::move(boxes)), streamed_(streamed), generic_(generic), isa_(isa) {}
 
   std::string name() const override {
-    return fmt::format("{} tile={}", streamed_ ? "streamed" : "tiled", boxes_.front().name());
+    return fmt::format("{}{} tile={}", generic_ ? "generic " : "", streamed_ ? "streamed" : "tiled",
+                       boxes_.front().name());
   }
 
   bool fits() const {
@@ -166,32 +166,48 @@ class TiledPlan final : public Plan {
                        main.run(Side::x) * main.element_bytes,
                        main.run(Side::y) * main.element_bytes);
   }
-  bool needs_compiler() const override { return true; }
+  bool needs_compiler() const override { return !generic_; }
 
-  Code compile(Listings* listings) const override {
+  Code compile(const std::string& /*symbol*/, Listings* listings) const override {
     Code code{orc::compiler_version(), {}};
     for (const Box& box : boxes_) {
-      code.objects.push_back(cpu::specialize(
-          templates::transpose_bitcode(), fmt::format("transpose_{}", box.element_bytes), "nest",
-          nest_of(box, streamed_ && can_stream(box)), isa_, listings));
+      code.objects.push_back(cpu::specialize(templates::transpose_bitcode(),
+                                             fmt::format("transpose_{}", box.element_bytes),
+                                             "bound_nest", nest_for(box), isa_, listings));
     }
     return code;
   }
 
   std::unique_ptr<Executable> load(const Code& code, Listings* /*listings*/) const override {
+    std::vector<Part> parts;
+    for (const Box& box : boxes_) {
+      const int64_t size = box.element_bytes;
+      Part part{nullptr, box.tiles(), box.x_offset * size, box.y_offset * size};
+      if (generic_) {
+        part.nest = std::make_unique<TransposeNest>(nest_for(box));
+        part.entry = kGenericTransposes[std::countr_zero<std::uint64_t>(size)];
+      } else {
+        part.object = orc::link(code.object(parts.size()));
+        part.entry = part.object.entry<TransposeFunction>();
+      }
+      parts.push_back(std::move(part));
+    }
     return std::make_unique<TiledTranspose>(
-        boxes_, code, useful_threads(estimated_seconds(), boxes_.front().tiles()));
+        std::move(parts), useful_threads(estimated_seconds(), boxes_.front().tiles()));
   }
 
  private:
+  TransposeNest nest_for(const Box& box) const {
+    return nest_of(box, streamed_ && can_stream(box));
+  }
+
   std::vector<Box> boxes_;
-  bool streamed_;
+  bool streamed_, generic_;
   x86::Isa isa_;
 };
 
-}  // namespace
-
-Plans plan_on_cpu(const Transpose& op, x86::Isa isa) {
+Plans plans_with_runs(const Transpose& op, std::initializer_list<int64_t> run_bytes, bool generic,
+                      x86::Isa isa) {
   std::vector<Move> moves = moves_of(op);
   // A short axis that stays innermost is best moved as one element. x86 needs no alignment for it.
   for (Move& move : moves) {
@@ -201,19 +217,29 @@ Plans plan_on_cpu(const Transpose& op, x86::Isa isa) {
 
   Plans plans;
   std::set<std::string> names;
-  constexpr int64_t kRunBytes[] = {32, 64, 128, 256, 512, 1024, 4096, 16384};
-  for (const int64_t x_run : kRunBytes) {
-    for (const int64_t y_run : kRunBytes) {
+  for (const int64_t x_run : run_bytes) {
+    for (const int64_t y_run : run_bytes) {
       std::vector<Box> boxes;
       boxes.reserve(moves.size());
       for (const Move& move : moves) boxes.emplace_back(move, op.align.value_or(1), x_run, y_run);
       for (const bool streamed : {false, true}) {
-        auto plan = std::make_unique<TiledPlan>(boxes, streamed, isa);
+        auto plan = std::make_unique<TiledPlan>(boxes, streamed, generic, isa);
         if (plan->fits() && names.insert(plan->name()).second) plans.push_back(std::move(plan));
       }
     }
   }
   return plans;
+}
+
+}  // namespace
+
+Plans plan_on_cpu(const Transpose& op, x86::Isa isa) {
+  return plans_with_runs(op, {32, 64, 128, 256, 512, 1024, 4096, 16384}, false, isa);
+}
+
+std::unique_ptr<Plan> generic_plan_on_cpu(const Transpose& op, x86::Isa isa) {
+  Plans plans = plans_with_runs(op, {32, 128, 512, 4096}, true, isa);
+  return std::move(*std::ranges::min_element(plans, {}, &Plan::estimated_seconds));
 }
 
 }  // namespace shapejit::transpose

@@ -1,11 +1,15 @@
 #include "src/transpose/cuda/launch.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "src/core/checks.hpp"
 
 namespace shapejit::transpose {
 namespace {
+
+/// A generic tile spans at most this many of the innermost axes of x, and of y.
+constexpr std::size_t kGenericAxesPerSide = 2;
 
 template <class Items, class Get>
 std::vector<int64_t> each(const Items& items, const Get& get) {
@@ -34,7 +38,22 @@ std::vector<BoxAxis> in_order_of_blocks(const Box& box) {
 
 }  // namespace
 
+// Its source must be the same for every move, so each list has a fixed length.
+Launch Launch::generic(const Move& move, const gpu::Architecture& architecture) {
+  const int64_t size = move.element_bytes;
+  Box box(move, size, 32 * size, 128 * size);
+  for (std::size_t i = kGenericAxesPerSide; i < box.axes.size(); ++i) {
+    const auto nearest_in_x = box.order(Side::x) | std::views::take(kGenericAxesPerSide);
+    if (std::ranges::count(nearest_in_x, i) == 0) box.axes[i].tile = 1;
+  }
+  Launch launch(std::move(box), Way::generic, architecture);
+  launch.walks.loads = {{1}};
+  launch.walks.units.resize(2 * kGenericAxesPerSide, {1});
+  return launch;
+}
+
 bool Launch::fits() const {
+  if (is_generic()) return box.tiles() <= kMaxExtent;
   constexpr int64_t kMostTileBytes = 48 << 10;
   // Loads too short for cp.async are in flight together only if they make one batch.
   const bool waits = is_staged() && walks.load.count * box.element_bytes < 4 &&
@@ -44,6 +63,7 @@ bool Launch::fits() const {
 }
 
 cuda::LaunchShape Launch::shape() const {
+  if (is_generic()) return {box.tiles(), 256, 0};
   const int64_t units = count_of(walks.units);
   const int64_t most_threads = units * walks.pack >= 1024 || box.tiles() < 512 ? 256 : 128;
   int64_t shared = is_staged() ? round_up(box.bytes(Side::x), 128) : 0;
@@ -61,20 +81,18 @@ cuda::Prelude Launch::prelude() const {
     reach += real(axis.extent + axis.padding) *
              real(std::max(std::abs(axis.x_stride), std::abs(axis.y_stride)));
   }
-  const std::vector<BoxAxis> grid = in_order_of_blocks(box);
+  std::vector<BoxAxis> grid = in_order_of_blocks(box);
+  // Moving elements in halves adds an axis.
+  if (is_generic()) grid.resize(kMostAxes + 1, {{1, 0, 0}});
   Walks spread = walks;
   if (is_staged()) spread.spread_over_banks();
 
-  cuda::Prelude text(reach > real(kMaxExtent));
-  return text
-      .number("kElementBytes", box.element_bytes)
-
+  cuda::Prelude text(is_generic() || reach > real(kMaxExtent), is_generic());
+  return text.number("kElementBytes", box.element_bytes)
       .number("kThreads", shape().threads)
-
       .flag("kStaged", is_staged())
       .index("kOffsetOfX", box.x_offset)
       .index("kOffsetOfY", box.y_offset)
-
       .list("Tiles", each(grid, &BoxAxis::tiles))
       .list("Steps", each(grid, &BoxAxis::tile))
       .list("LastSteps", each(grid, [](const BoxAxis& axis) { return axis.extent - axis.tile; }))
@@ -88,15 +106,15 @@ cuda::Prelude Launch::prelude() const {
       .number("kStoreCount", spread.store.count)
       .number("kPack", spread.pack)
       .index("kPackStride", spread.pack_stride)
-      .number("kUnits", count_of(spread.units))
+      .count("kUnits", count_of(spread.units))
       .list("UnitExtents", each(spread.units, &Digit::extent))
       .list("UnitSources", each(spread.units, &Digit::source))
       .list("UnitTargets", each(spread.units, &Digit::target))
       .list("UnitPositions", each(spread.units, &Digit::position))
       .list("RunExtents", each(spread.run, &Digit::extent))
       .list("RunSources", each(spread.run, &Digit::source))
-      .number("kUnpadded", box.axes[0].tile)
-      .number("kPadding", box.axes[0].padding);
+      .count("kUnpadded", box.axes[0].tile)
+      .count("kPadding", box.axes[0].padding);
 }
 
 }  // namespace shapejit::transpose

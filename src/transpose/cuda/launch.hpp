@@ -9,13 +9,16 @@ namespace shapejit::transpose {
 
 /// One launch of templates/cuda/transpose.cu, which makes one move.
 struct Launch {
-  /// A throttled tile is staged, with few blocks to an SM.
-  enum class Way : std::uint8_t { direct, staged, throttled };
+  /// A throttled tile is staged, with few blocks to an SM. A generic one is direct.
+  enum class Way : std::uint8_t { direct, staged, throttled, generic };
+
+  static Launch generic(const Move& move, const gpu::Architecture& architecture);
 
   Launch(Box whole, Way chosen, const gpu::Architecture& architecture)
       : box(std::move(whole)), way(chosen), walks(box, is_staged()), gpu(architecture) {}
 
-  bool is_staged() const { return way != Way::direct; }
+  bool is_staged() const { return way == Way::staged || is_throttled(); }
+  bool is_generic() const { return way == Way::generic; }
   bool is_throttled() const { return way == Way::throttled; }
   bool fits() const;
   cuda::LaunchShape shape() const;

@@ -43,7 +43,8 @@ class BoxPlan final : public Plan {
 
   std::string name() const override {
     const Launch& main = parts_.front();
-    return fmt::format("{} tile={}{}", main.is_staged() ? "staged" : "direct", main.box.name(),
+    return fmt::format("{}{} tile={}{}", main.is_generic() ? "generic " : "",
+                       main.is_staged() ? "staged" : "direct", main.box.name(),
                        main.is_throttled() ? " throttled" : "");
   }
 
@@ -68,11 +69,11 @@ class BoxPlan final : public Plan {
 
   bool needs_compiler() const override { return true; }
 
-  Code compile(Listings* listings) const override {
-    Code code{cuda::compiler_version(), {}};
+  Code compile(const std::string& symbol, Listings* listings) const override {
+    Code code{cuda::compiler_version(), {}, symbol};
     for (const Launch& part : parts_)
       code.objects.push_back(
-          gpu::compile_template("transpose", part.prelude(), false, part.gpu, listings));
+          gpu::compile_template("transpose", symbol, part.prelude(), false, part.gpu, listings));
     return code;
   }
 
@@ -83,16 +84,30 @@ class BoxPlan final : public Plan {
       launches->code_bytes += gpu::loaded_bytes(code.object(i));
       if (device_ < 0) continue;
       launches->functions.push_back(
-          gpu::load_template("transpose", code.object(i), part.shape(), part.gpu, device_));
+          gpu::load_template(code.symbol, code.object(i), shape_of(part), part.gpu, device_));
     }
+    return launches;
+  }
+
+  std::unique_ptr<Executable> load_sharing(const Executable& loaded) const override {
+    auto launches = std::make_unique<Launches>();
+    if (device_ < 0) return launches;
+    const cuda::Function& code = *dynamic_cast<const Launches&>(loaded).functions.front();
+    for (const Launch& part : parts_)
+      launches->functions.push_back(std::make_unique<cuda::Function>(code, shape_of(part)));
     return launches;
   }
 
   bool fits() const { return std::ranges::all_of(parts_, &Launch::fits); }
 
  private:
-  std::vector<Launch> parts_;
+  static cuda::LaunchShape shape_of(const Launch& part) {
+    cuda::LaunchShape shape = part.shape();
+    if (part.is_generic()) shape.given = part.prelude().given();
+    return shape;
+  }
 
+  std::vector<Launch> parts_;
   int device_;
 };
 
@@ -122,6 +137,19 @@ Plans plan_on_cuda(const Transpose& op, const Machine& machine) {
   }
   require<UnsupportedProblem>(!plans.empty(), "shape", "it needs more blocks than one launch has");
   return plans;
+}
+
+std::unique_ptr<Plan> generic_plan_on_cuda(const Transpose& op, int64_t element_bytes,
+                                           const Machine& machine) {
+  if (op.align.value_or(default_alignment(op.dtype, machine)) < element_bytes) return nullptr;
+  const gpu::Architecture gpu(machine);
+  std::vector<Launch> parts;
+  for (const Move& move : moves_of(op))
+    parts.push_back(
+        Launch::generic(move.element_bytes > element_bytes ? in_halves(move) : move, gpu));
+  auto plan = std::make_unique<BoxPlan>(std::move(parts), machine.device);
+  if (!plan->fits()) return nullptr;
+  return plan;
 }
 
 }  // namespace shapejit::transpose

@@ -1,0 +1,63 @@
+#include "src/runtime/code_store.hpp"
+
+#include "jit/cache/folder.hpp"
+#include "src/core/checks.hpp"
+#include "src/runtime/build_identity.hpp"
+
+namespace shapejit {
+namespace {
+
+using cache::Kind;
+
+cache::Key key_of(const Request& request, Kind kind, const std::string& plan) {
+  return {kind, request.line, request.machine.architecture.name(),
+          std::string(kind == Kind::tuning ? "" : kGeneratorFingerprint),
+          kind == Kind::tuned ? plan : ""};
+}
+
+}  // namespace
+
+CodeStore::CodeStore(const Settings& settings, Reporter& reporter)
+    : folders_{{settings.cache_dir, settings.trust_shared_cache}},
+      limit_(settings.disk_limit),
+      reporter_(reporter) {
+  for (const auto& folder : settings.cache_path)
+    folders_.emplace_back(folder, settings.trust_shared_cache);
+}
+
+std::string CodeStore::tuning_of(const Request& request) const {
+  const auto entry = find(request, Kind::tuning);
+  return entry ? entry->plan : "";
+}
+
+std::optional<cache::Entry> CodeStore::find(const Request& request, Kind kind,
+                                            const std::string& tuned_plan) const {
+  const cache::Key key = key_of(request, kind, tuned_plan);
+  for (const cache::DiskCache& folder : folders_) {
+    auto entry = folder.find(key);
+    if (!entry) continue;
+    if (&folder == &folders_.front() && kind != Kind::tuning) folder.mark_used(key);
+    return entry;
+  }
+  return std::nullopt;
+}
+
+void CodeStore::store(const Request& request, Kind kind, const std::string& plan,
+                      const Code& code) const {
+  const cache::Entry entry{key_of(request, kind, plan), plan, code.compiler, code.objects};
+  const std::filesystem::path path = folders_.front().path_of(entry.key);
+  folders_.front().store(entry);
+  try {
+    reporter_.count_disk_evictions(cache::trim_around(path, limit_));
+    require<CacheError>(exists(path), "disk_limit", "{} bytes leave no room for this kernel",
+                        limit_);
+  } catch (const std::system_error& error) {
+    throw CacheError("cache", error.what());
+  }
+}
+
+void CodeStore::store_tuning(const Request& request, const std::string& plan) const {
+  folders_.front().store({key_of(request, Kind::tuning, plan), plan});
+}
+
+}  // namespace shapejit

@@ -1,0 +1,146 @@
+// A tiled transpose, for transpose.cpp and transpose_generic.cpp.
+//
+// A small output is written in place. For a large one, a tile is put together in a buffer and
+// leaves in streaming stores, which spare reading y's lines first. Between those go prefetches of
+// the next tile's x, whose runs are too many and too short for the hardware to follow.
+#pragma once
+
+#include "templates/cpu/plane.hpp"
+#include "templates/cpu/transpose_nest.hpp"
+
+namespace shapejit {
+
+constexpr int64_t kLineBytes = 64;
+
+struct Offsets {
+  int64_t x = 0, y = 0;
+};
+
+INLINE Offsets offsets_at(const TransposeNest::Loops& loops, std::uint64_t number) {
+  Offsets at;
+#pragma unroll
+  for (int i = 0; i < loops.rank; ++i) {
+    const MovedAxis& axis = loops.axes[i];
+    const auto index = static_cast<int64_t>(i + 1 < loops.rank ? number % axis.extent : number);
+    number /= axis.extent;
+    at = {at.x + index * axis.x_stride, at.y + index * axis.y_stride};
+  }
+  return at;
+}
+
+INLINE Offsets corner_of(const TransposeNest& nest, std::uint64_t item) {
+  Offsets at;
+#pragma unroll
+  for (int i = 0; i < nest.whole.rank; ++i) {
+    const MovedAxis& axis = nest.whole.axes[i];
+    const std::uint64_t tiles = (axis.extent + nest.tile[i] - 1) / nest.tile[i];
+    const int64_t first = static_cast<int64_t>(item % tiles) * nest.tile[i];
+    const int64_t index = first + nest.tile[i] <= axis.extent ? first : axis.extent - nest.tile[i];
+    item /= tiles;
+    at = {at.x + index * axis.x_stride, at.y + index * axis.y_stride};
+  }
+  return at;
+}
+
+template <class T>
+INLINE void move_tile(const TransposeNest& nest, const T* x, T* y) {
+#pragma nounroll
+  for (int64_t plane = 0; plane < nest.planes.count; ++plane) {
+    const Offsets at = offsets_at(nest.planes, plane);
+    move_plane(x + at.x, y + at.y, nest.along, nest.across, nest.padding);
+  }
+}
+
+/// Goes through the lines of a tile's x, a few at a time.
+template <class T>
+class RunPrefetcher {
+ public:
+  INLINE RunPrefetcher(const TransposeNest::Runs& runs, const T* x) : runs_(runs), x_(x) {
+    start_run();
+  }
+
+  INLINE void fetch_line() {
+    __builtin_prefetch(line_, 0, 2);
+    line_ += kLineBytes;
+    if (line_ >= end_ && ++run_ < runs_.starts.count) start_run();
+  }
+
+  INLINE void finish() {
+    while (run_ < runs_.starts.count) fetch_line();
+  }
+
+ private:
+  INLINE void start_run() {
+    const T* first = x_ + offsets_at(runs_.starts, run_).x;
+    line_ = __builtin_align_down(reinterpret_cast<const char*>(first), kLineBytes);
+    end_ = reinterpret_cast<const char*>(first + runs_.length);
+  }
+
+  const TransposeNest::Runs& runs_;
+  const T* x_;
+  int64_t run_ = 0;
+  const char *line_, *end_;
+};
+
+INLINE void prefetch_if_split(const void* edge) {
+  if (!__builtin_is_aligned(edge, kLineBytes)) __builtin_prefetch(edge, 1, 2);
+}
+
+/// Only whole lines can be streamed. The ends of a run are stored as usual.
+template <class T>
+INLINE void stream_run(const TransposeNest& nest, const char* from, char* to,
+                       RunPrefetcher<T>& next) {
+  using Line [[gnu::vector_size(kLineBytes)]] = int;
+  char* const end = to + nest.y_runs.length * sizeof(T);
+  if (const int64_t head = __builtin_align_up(to, kLineBytes) - to; head > 0) {
+    __builtin_memcpy(to, from, head);
+    from += head, to += head;
+  }
+#pragma nounroll
+  for (; to + kLineBytes <= end; from += kLineBytes, to += kLineBytes) {
+    next.fetch_line();
+    Line line;
+    __builtin_memcpy(&line, from, kLineBytes);
+    __builtin_nontemporal_store(line, static_cast<Line*>(__builtin_assume_aligned(to, kLineBytes)));
+  }
+  if (to < end) __builtin_memcpy(to, from, end - to);
+}
+
+template <class T>
+INLINE void stream_tile(const TransposeNest& nest, const T* x, T* y, const T* next_x,
+                        const T* next_y) {
+  alignas(kLineBytes) T buffer[TransposeNest::kBufferBytes / sizeof(T)];
+  const TransposeNest::Runs& runs = nest.y_runs;
+  move_tile(nest, x, buffer);
+  RunPrefetcher next(nest.x_runs, next_x);
+#pragma nounroll
+  for (int64_t run = 0; run < runs.starts.count; ++run) {
+    const int64_t start = offsets_at(runs.starts, run).y;
+    prefetch_if_split(next_y + start);
+    prefetch_if_split(next_y + start + runs.length);
+    stream_run(nest, reinterpret_cast<const char*>(buffer + run * runs.length),
+               reinterpret_cast<char*>(y + start), next);
+  }
+  next.finish();
+}
+
+template <class T>
+INLINE void move_tiles(const TransposeNest& nest, const T* x, T* y, int64_t begin, int64_t end) {
+#pragma nounroll
+  for (int64_t item = begin; item < end; ++item) {
+    const Offsets at = corner_of(nest, item);
+    if (nest.streamed != 0) {
+      const Offsets next = corner_of(nest, item + 1);
+      stream_tile(nest, x + at.x, y + at.y, x + next.x, y + next.y);
+    } else {
+      move_tile(nest, x + at.x, y + at.y);
+    }
+  }
+  if (nest.streamed != 0) __builtin_ia32_sfence();
+}
+
+struct Bytes16 {
+  std::uint64_t low, high;
+};
+
+}  // namespace shapejit
