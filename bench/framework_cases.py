@@ -1,11 +1,16 @@
 """A transpose, a locally connected layer or one of its gradients, as PyTorch and JAX state it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
+
+if TYPE_CHECKING:
+    from jax import Array
 
 Shape = tuple[int, ...]
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "u8": torch.uint8}
@@ -32,7 +37,7 @@ class Transpose:
     def in_torch(self) -> list[Callable[..., torch.Tensor]]:
         return [lambda x: x.permute(self.perm).clone(memory_format=torch.contiguous_format)]
 
-    def in_jax(self, x: Any) -> Any:
+    def in_jax(self, x: Array) -> Array:
         return x.transpose(self.perm)
 
 
@@ -86,10 +91,10 @@ class Local:
 
         return [by_im2col, by_views]
 
-    def in_jax(self, x: Any, w: Any) -> Any:
+    def in_jax(self, x: Array, w: Array) -> Array:
         import jax
 
-        def one_group(images: Any, filters: Any) -> Any:
+        def one_group(images: Array, filters: Array) -> Array:
             return jax.lax.conv_general_dilated_local(
                 images,
                 filters,

@@ -6,7 +6,6 @@ import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -118,8 +117,8 @@ def numpy(cases: list[Case], device: str) -> Iterator[float]:
 def xla(cases: list[Case], device: str) -> Iterator[float]:
     import jax
 
-    def build(case: Case) -> Any:
-        def in_turn(sets: list[list[Any]]) -> list[Any]:
+    def build(case: Case) -> jax.stages.Compiled:
+        def in_turn(sets: list[list[jax.Array]]) -> list[jax.Array]:
             results = [case.in_jax(*sets[0])]
             for operands in sets[1:]:
                 # Each call follows the last, as on a stream, and is not fused with it.
@@ -131,7 +130,7 @@ def xla(cases: list[Case], device: str) -> Iterator[float]:
         operands = [jax.ShapeDtypeStruct(shape, dtype) for shape in case.inputs]
         return jax.jit(in_turn).lower([operands] * count_of_sets(case, device)).compile()
 
-    def seconds(case: Case, program: Any) -> float:
+    def seconds(case: Case, program: jax.stages.Compiled) -> float:
         sets = operand_sets(case, device)
         torch.accelerator.synchronize()
         arrays = jax.tree.map(jax.dlpack.from_dlpack, sets)

@@ -37,7 +37,7 @@ struct ExitGate {
   }
 };
 
-[[maybe_unused]] const bool kInstalled = [] {
+[[maybe_unused]] const bool kInstalled = []() noexcept {
   thread_local const ExitGate gate;
   return true;
 }();

@@ -35,7 +35,7 @@ void after_fork(bool in_child) {
   CompilerScope::resume_all(in_child);
 }
 
-[[maybe_unused]] const int kInstalled = [] {
+[[maybe_unused]] const int kInstalled = []() noexcept {
   registry();
   return pthread_atfork(before_fork, [] { after_fork(false); }, [] { after_fork(true); });
 }();

@@ -23,6 +23,7 @@ std::string listing(const std::vector<Listing>& stages, std::string_view name) {
 
 /// Needs NVRTC, and no GPU.
 class CudaCompile : public testing::TestWithParam<const char*> {
+ protected:
   void SetUp() override { SKIP_IF_ABSENT(absence_of_nvrtc()); }
 };
 INSTANTIATE_TEST_SUITE_P(For, CudaCompile,

@@ -72,6 +72,7 @@ TEST_P(Generic, StandsInUntilTheSpecializedKernelIsReady) {
 }
 
 class GenericCompile : public testing::TestWithParam<const char*> {
+ protected:
   void SetUp() override { SKIP_IF_ABSENT(absence_of_nvrtc()); }
 };
 INSTANTIATE_TEST_SUITE_P(For, GenericCompile, testing::Values("cuda:sm_80", "cuda:sm_90"),

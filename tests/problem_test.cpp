@@ -58,6 +58,7 @@ TEST(ProblemLine, RandomProblemsRoundTripAndNormalizeOnce) {
 
 TEST(ProblemLine, IgnoresTheGlobalLocale) {
   struct German : std::numpunct<char> {
+   protected:
     char do_decimal_point() const override { return ','; }
     char do_thousands_sep() const override { return '.'; }
     std::string do_grouping() const override { return "\3"; }

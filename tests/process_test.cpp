@@ -142,7 +142,8 @@ TEST(Kill, AProcessThatDiesWhileCompilingHoldsNoOneUp) {
   std::vector<pid_t> children(8);
   for (pid_t& child : children) {
     const bool is_victim = &child == &children.front();
-    if ((child = fork()) != 0) continue;
+    child = fork();
+    if (child != 0) continue;
     RuntimeOptions options = shared;
     if (is_victim) options.on_event = [](const Event& /*event*/) { raise(SIGKILL); };
     alarm(60);

@@ -29,6 +29,7 @@ class ToolTest : public testing::Test {
     const auto tool = std::filesystem::read_symlink("/proc/self/exe").replace_filename("shapejit");
     setenv("TOOL", tool.c_str(), 1);
     setenv("DIR", folder.path().c_str(), 1);
+    // NOLINTNEXTLINE(bugprone-command-processor): a user's shell is what is being tested.
     const int status = std::system(
         fmt::format(R"(export SHAPEJIT_CACHE_DIR="$DIR/cache"; {{ {}; }} >"$DIR/out" 2>"$DIR/err")",
                     command)

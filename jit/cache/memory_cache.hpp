@@ -110,7 +110,7 @@ class MemoryCache {
   struct Ready {
     Pointer value;
     std::size_t bytes = 0;
-    typename Ways::Clock last_use = 0;
+    Ways::Clock last_use = 0;
     Queue::iterator place;  // At an earlier use, perhaps: a hit only sets `last_use`.
     std::vector<typename Ways::Place> shortcuts;
   };
@@ -171,7 +171,7 @@ class MemoryCache {
   Queue queue_;  // Of the keys in `ready_`, the least recently used first.
   std::size_t bytes_ = 0;
   std::uint64_t evictions_ = 0;
-  alignas(64) typename Ways::Clock clock_ = 0;
+  alignas(64) Ways::Clock clock_ = 0;
   Ways shortcuts_;
 };
 

@@ -35,7 +35,7 @@ void Reporter::tell(Event::Kind kind, const Request& request, double seconds,
                                    request.line, detail.empty() ? "" : "  # ", detail);
     std::ranges::replace(line, '\n', ' ');
     // A log that cannot be written has nowhere to say so.
-    static_cast<void>(log_->append(line + '\n'));
+    std::ignore = log_->append(line + '\n');
   }
   if (callback_) callback_({kind, request.line, target, seconds, detail});
 }

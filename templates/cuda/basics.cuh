@@ -3,9 +3,10 @@
 
 #include "ptx.cuh"
 
-// given.cuh has the generic forms of these three.
+// given.cuh has the generic forms of these four.
 #ifndef AND_GIVEN
 #define AND_GIVEN
+constexpr bool kGeneric = false;
 template <Index kValue>
 DEVICE Index entry() {
   return kValue;

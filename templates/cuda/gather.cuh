@@ -22,23 +22,17 @@ class Gather {
 
   DEVICE void load(Index step, u32 to) const {
     if constexpr (kAccess * kElementBytes >= 4) {
-      for_each_unit([&](int /*index*/, u32 line, u32 along) {
+      for_each_unit<kUnitsPerLine>(0, [&](int /*index*/, u32 line, u32 along) {
         const Source source = locate(step, line, along);
         copy_or_pad<kUnitBytes, !kPadsWithValue>(to + swizzled(line, along * kElementBytes),
                                                  source.address, source.valid, padding_);
       });
     } else {
-      Vector<kType, kUnit> units[kPasses * kUnitsPerLine];
-      for_each_unit([&](int index, u32 line, u32 along) {
-#pragma unroll
-        for (int i = 0; i < kUnit; ++i) {
-          const Source source = locate(step, line, along + i);
-          units[index].set(i, source.valid ? *source.address : padding_);
-        }
-      });
-      for_each_unit([&](int index, u32 line, u32 along) {
-        store_shared(to + swizzled(line, along * kElementBytes), units[index].words);
-      });
+      // A generic kernel divides for each element, which is too much code to unroll.
+      constexpr int kAtOnce = kGeneric ? 1 : kUnitsPerLine;
+#pragma unroll 1
+      for (int first = 0; first < kUnitsPerLine; first += kAtOnce)
+        assemble<kAtOnce>(step, to, first);
     }
   }
 
@@ -56,16 +50,31 @@ class Gather {
     bool valid;
   };
 
-  template <class Visit>
-  static DEVICE void for_each_unit(const Visit& visit) {
+  template <int kUnits>
+  DEVICE void assemble(Index step, u32 to, int first) const {
+    Vector<kType, kUnit> units[kPasses * kUnits];
+    for_each_unit<kUnits>(first, [&](int index, u32 line, u32 along) {
 #pragma unroll
-    for (int unit = 0; unit < kUnitsPerLine; ++unit) {
+      for (int i = 0; i < kUnit; ++i) {
+        const Source source = locate(step, line, along + i);
+        units[index].set(i, source.valid ? *source.address : padding_);
+      }
+    });
+    for_each_unit<kUnits>(first, [&](int index, u32 line, u32 along) {
+      store_shared(to + swizzled(line, along * kElementBytes), units[index].words);
+    });
+  }
+
+  template <int kUnits, class Visit>
+  static DEVICE void for_each_unit(int first, const Visit& visit) {
+#pragma unroll
+    for (int unit = 0; unit < kUnits; ++unit) {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
         const u32 line = threadIdx.x / kThreadsPerLine + pass * kLinesPerPass;
         if ((pass + 1) * kLinesPerPass > kLines && line >= kLines) continue;
         visit(unit * kPasses + pass, line,
-              (threadIdx.x % kThreadsPerLine + unit * kThreadsPerLine) * kUnit);
+              (threadIdx.x % kThreadsPerLine + (first + unit) * kThreadsPerLine) * kUnit);
       }
     }
   }

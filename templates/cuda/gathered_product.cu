@@ -45,7 +45,8 @@ class Loader {
       }
     }
     follow_previous_grid();
-#pragma unroll
+    constexpr int kUnroll = kGeneric ? 1 : kLookahead;
+#pragma unroll kUnroll
     for (int step = 0; step < kLookahead; ++step) {
       if (step < kBlockSteps) {
         if constexpr (!kPacked) load_b(step, next_);

@@ -7,6 +7,8 @@
 
 #include "ptx.cuh"
 
+constexpr bool kGeneric = true;
+
 #define QUOTED(name) #name
 #define NAME_OF(kernel) QUOTED(kernel)
 

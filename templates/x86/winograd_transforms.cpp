@@ -86,8 +86,8 @@ void transform_line(Assembler& a, const Matrix& matrix, int stride, Line values,
     if (i % stride == 0) {
       polynomial.push_back(std::move(values[i]));
     } else {
-      sink(static_cast<int>(matrix.size() + i / stride),
-           values[i] ? std::move(values[i]) : a.zeros());
+      const Vector value = values[i] ? std::move(values[i]) : a.zeros();
+      sink(static_cast<int>(matrix.size() + i / stride), value);
     }
   }
   evaluate_at_points(a, matrix, polynomial, sink);

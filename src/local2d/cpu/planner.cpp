@@ -48,7 +48,9 @@ class PatchedPass final : public Executable {
   }
 
   void run(const Call& call) const override {
-    const auto floats = [](const std::byte* bytes) { return std::bit_cast<float*>(bytes); };
+    const auto floats = [](const std::byte* bytes) {
+      return reinterpret_cast<float*>(const_cast<std::byte*>(bytes));
+    };
     LocalOperands operands{
         floats(call.x),        floats(call.w),
         floats(call.y),        floats(call.bias),

@@ -82,7 +82,9 @@ bool can_stream(const Box& box) {
 double streamed_cycles(const Box& box) {
   constexpr double kPerByte = 0.18;
   // What a run costs beyond its bytes; in y, much more if it starts within a line.
-  constexpr double kPerRead = 40, kPerWrite = 20, kPerSplitWrite = 100;
+  constexpr double kPerRead = 40;
+  constexpr double kPerWrite = 20;
+  constexpr double kPerSplitWrite = 100;
   const double split = box.run_alignment(Side::y) < kLineBytes ? 1
                        : box.alignment < kLineBytes            ? 0.5
                                                                : 0;

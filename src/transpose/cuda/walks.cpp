@@ -11,8 +11,6 @@ namespace {
 constexpr int64_t kLanes = 32;
 constexpr int64_t kLineBytes = 128;
 constexpr int64_t kSectorBytes = 32;
-/// Beyond any tile.
-constexpr int64_t kNoSwizzle = 1 << 20;
 
 int64_t offset_at(const Walk& walk, int64_t number, int64_t Digit::* stride) {
   int64_t offset = 0;
@@ -64,10 +62,7 @@ int64_t count_of(const Walk& walk) {
 }
 
 Walks::Walks(const Box& box, bool staged)
-    : element_bytes(box.element_bytes),
-      load(box.access(Side::x)),
-      store(box.access(Side::y)),
-      swizzle_bytes(kNoSwizzle) {
+    : element_bytes(box.element_bytes), load(box.access(Side::x)), store(box.access(Side::y)) {
   std::vector<int64_t> sources(box.axes.size());
   int64_t dense = 1;
   for (std::size_t rank = 0; rank < box.axes.size(); ++rank) {

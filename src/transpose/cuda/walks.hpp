@@ -16,6 +16,9 @@ using Walk = std::vector<Digit>;
 
 int64_t count_of(const Walk& walk);
 
+/// Beyond any tile.
+constexpr int64_t kNoSwizzle = 1 << 20;
+
 struct Walks {
   /// In y's order, and not swizzled.
   Walks(const Box& box, bool staged);
@@ -28,7 +31,7 @@ struct Walks {
   int64_t element_bytes;
   Access load, store;
   int64_t pack = 1, pack_stride = 0;
-  int64_t swizzle_bytes;
+  int64_t swizzle_bytes = kNoSwizzle;
   Walk loads, units, run;
 
  private:
