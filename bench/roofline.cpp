@@ -120,9 +120,13 @@ Timer copy_timer(const Trial& trial) {
   return fastest_of(timers);
 }
 
+/// A locally connected layer reads each of its weights, or writes each of their gradients, once.
 Timer weights_timer(const Trial& trial) {
-  const auto* weights = static_cast<const std::byte*>(trial.sets().front().w.pointer());
-  const int64_t bytes = trial.reference().w.count() * size_of(trial.reference().dtype);
+  const bool is_output = trial.problem().as<Local2dBackwardWeights>() != nullptr;
+  const verify::Reference& shapes = trial.reference();
+  const Trial::Placed& set = trial.sets().front();
+  const auto* weights = static_cast<const std::byte*>((is_output ? set.y : set.w).pointer());
+  const int64_t bytes = (is_output ? shapes.y : shapes.w).count() * size_of(shapes.dtype);
   std::vector<Timer> timers;
   for (const int64_t streams : {1, 4})
     timers.push_back(
@@ -138,7 +142,8 @@ Timer make_roofline(const Trial& trial) {
     return is_dense ? copy_timer(trial) : nullptr;
   }
   if (trial.target().is_cuda() || trial.reference().is_quantized()) return nullptr;
-  if (trial.problem().as<Local2d>() == nullptr) return fma_timer(trial);
+  if (trial.problem().as<Conv2d>() != nullptr || trial.reference().matrices)
+    return fma_timer(trial);
   return [products = fma_timer(trial), weights = weights_timer(trial)] {
     return std::max(products(), weights());
   };

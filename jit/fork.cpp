@@ -35,10 +35,10 @@ void after_fork(bool in_child) {
   CompilerScope::resume_all(in_child);
 }
 
-[[maybe_unused]] const int kInstalled = []() noexcept {
+[[gnu::constructor]] void install_handlers() {
   registry();
-  return pthread_atfork(before_fork, [] { after_fork(false); }, [] { after_fork(true); });
-}();
+  pthread_atfork(before_fork, [] { after_fork(false); }, [] { after_fork(true); });
+}
 
 }  // namespace
 

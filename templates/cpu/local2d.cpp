@@ -20,7 +20,7 @@ struct BoundTile {
                                  const shapejit::LocalOperands& operands, std::int64_t begin, \
                                  std::int64_t end, float* __restrict scratch) {               \
     for (std::int64_t item = begin; item < end; ++item)                                       \
-      shapejit::Passes<BoundTile<lanes>>{bound_layer}.pass(operands, item, scratch);          \
+      shapejit::Passes<BoundTile<(lanes)>>{bound_layer}.pass(operands, item, scratch);        \
   }
 #define ENTRY_POINTS(pass) \
   ENTRY_POINT(pass, 1) ENTRY_POINT(pass, 4) ENTRY_POINT(pass, 8) ENTRY_POINT(pass, 16)

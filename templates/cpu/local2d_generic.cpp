@@ -30,20 +30,21 @@ void run(const LocalLayer* given, const LocalOperands& operands, int64_t begin, 
 }
 
 template <LocalPass kPass, int kRows, int kVectors, int kLanes = 8>
-constexpr GenericLocalPass kPassWith = {kPass, kRows, kVectors, kLanes,
-                                        run<kPass, FixedTile<kRows, kVectors, kLanes>>};
+constexpr GenericLocalPass pass_with() {
+  return {kPass, kRows, kVectors, kLanes, run<kPass, FixedTile<kRows, kVectors, kLanes>>};
+}
 
 using enum LocalPass;
 
-constexpr GenericLocalPass kAll[] = {kPassWith<forward, 6, 2>,
-                                     kPassWith<forward, 8, 1>,
-                                     kPassWith<forward, 1, 2>,
-                                     kPassWith<forward, 4, 1, 1>,
-                                     kPassWith<backward_data, 4, 2>,
-                                     kPassWith<backward_data, 1, 1>,
-                                     kPassWith<backward_weights, 4, 2>,
-                                     kPassWith<backward_weights, 1, 1>,
-                                     kPassWith<backward_weights, 1, 1, 1>};
+constexpr GenericLocalPass kAll[] = {pass_with<forward, 6, 2>(),
+                                     pass_with<forward, 8, 1>(),
+                                     pass_with<forward, 1, 2>(),
+                                     pass_with<forward, 4, 1, 1>(),
+                                     pass_with<backward_data, 4, 2>(),
+                                     pass_with<backward_data, 1, 1>(),
+                                     pass_with<backward_weights, 4, 2>(),
+                                     pass_with<backward_weights, 1, 1>(),
+                                     pass_with<backward_weights, 1, 1, 1>()};
 
 }  // namespace
 

@@ -136,12 +136,32 @@ struct Passes {
     }
   }
 
+  /// Adds a window times the filters that start at `row`.
+  INLINE void add_window(Sums<Tile>& sums, const float* window, const float* row,
+                         WeightPrefetcher& next) const {
+    const bool in_pairs = Tile::kLanes > 1 && Tile::vectors() == 1 && layer.rows % 2 == 0;
+    if (in_pairs) sums.swap_pairs();
+#pragma nounroll
+    for (int64_t c = 0; c < layer.x.channels; ++c) {
+#pragma nounroll
+      for (int64_t r = 0; r < layer.kernel_h; ++r) {
+        const float* pixels = in_register(window + c * layer.channel_floats + tap_offset(r, 0));
+        for (int64_t s = 0; s < layer.kernel_w; ++s, row += layer.y.channels) {
+          const float* pixel = pixels + (tap_offset(0, s) - tap_offset(0, 0));
+          next.step();
+          if (layer.rows > 4) __builtin_prefetch(pixel + layer.channel_floats);
+          in_pairs ? sums.add_pairs(pixel, row) : sums.add(pixel, 1, row);
+        }
+      }
+    }
+    if (in_pairs) sums.swap_pairs();
+  }
+
   /// One position's outputs, as [image][filter].
   INLINE void multiply_position(const float* window, const float* weights,
                                 const float* next_weights, const float* bias, int64_t images,
                                 float* outputs) const {
     const int64_t filters = layer.y.channels;
-    const bool in_pairs = Tile::kLanes > 1 && Tile::vectors() == 1 && layer.rows % 2 == 0;
     WeightPrefetcher next(next_weights, weights_per_position(),
                           layer.block_images / layer.rows *
                               ((filters + layer.width - 1) / layer.width) * layer.x.channels *
@@ -153,22 +173,7 @@ struct Passes {
       for (int64_t k = 0; k < filters; k += layer.width) {
         Sums<Tile> sums;
         layer.bias != 0 ? sums.load(bias + first_of_tile(k), 0) : sums.clear();
-        if (in_pairs) sums.swap_pairs();
-        const float* row = weights + first_of_tile(k);
-#pragma nounroll
-        for (int64_t c = 0; c < layer.x.channels; ++c) {
-#pragma nounroll
-          for (int64_t r = 0; r < layer.kernel_h; ++r) {
-            const float* pixels = in_register(window + c * layer.channel_floats + tap_offset(r, 0));
-            for (int64_t s = 0; s < layer.kernel_w; ++s, row += filters) {
-              const float* pixel = pixels + (tap_offset(0, s) - tap_offset(0, 0));
-              next.step();
-              if (layer.rows > 4) __builtin_prefetch(pixel + layer.channel_floats);
-              in_pairs ? sums.add_pairs(pixel, row) : sums.add(pixel, 1, row);
-            }
-          }
-        }
-        if (in_pairs) sums.swap_pairs();
+        add_window(sums, window, weights + first_of_tile(k), next);
         sums.store(outputs + n * filters + first_of_tile(k), filters);
       }
     }

@@ -54,22 +54,43 @@ INLINE void transpose_block(const T* x, int64_t x_stride, T* y, int64_t y_stride
   for (int i = 0; i < kGroup; ++i) __builtin_memcpy(y + i * y_stride, &rows[i], sizeof(Row));
 }
 
+/// Visits the start of each block of an axis.
+template <int64_t kLength, class Visit>
+INLINE void for_each_block(int64_t extent, const Visit& visit) {
+#pragma nounroll
+  for (int64_t at = 0; at < extent; at += kLength) [[clang::always_inline]]
+    visit(extent % kLength == 0 || at + kLength <= extent ? at : extent - kLength);
+}
+
+/// A block uses part of each line. The inner loop comes back to one side's lines at once, and
+/// leaves the other's to wait in L1, so those must not be the ones that crowd into a set.
 template <int kAlong, class T>
 INLINE void move_blocks(const T* x, T* y, const MovedAxis& along, const MovedAxis& across) {
-  constexpr int64_t kAcross = 16 / sizeof(T);
+  constexpr int64_t kSize = sizeof(T);
+  constexpr int64_t kAcross = 16 / kSize;
+  const auto move = [&](int64_t i, int64_t j) __attribute__((always_inline)) {
+    transpose_block<kAlong>(x + i * along.x_stride + j, along.x_stride, y + i + j * across.y_stride,
+                            across.y_stride);
+  };
+  const int64_t x_crowd = lines_per_set(along.extent, along.x_stride * kSize);
+  if (x_crowd >= kWaysOfL1 && x_crowd > lines_per_set(across.extent, across.y_stride * kSize)) {
+    for_each_block<kAlong>(along.extent, [&](int64_t i) {
+      for_each_block<kAcross>(across.extent, [&](int64_t j) { move(i, j); });
+    });
+  } else {
+    for_each_block<kAcross>(across.extent, [&](int64_t j) {
+      for_each_block<kAlong>(along.extent, [&](int64_t i) { move(i, j); });
+    });
+  }
+}
+
+/// Generic code could not vectorize this as a case of the loops below.
+template <class T>
+INLINE void copy_rows(const T* __restrict x, T* __restrict y, int64_t length,
+                      const MovedAxis& rows) {
 #pragma nounroll
-  for (int64_t next_j = 0; next_j < across.extent; next_j += kAcross) {
-    const int64_t j = across.extent % kAcross == 0 || next_j + kAcross <= across.extent
-                          ? next_j
-                          : across.extent - kAcross;
-#pragma nounroll
-    for (int64_t next_i = 0; next_i < along.extent; next_i += kAlong) {
-      const int64_t i = along.extent % kAlong == 0 || next_i + kAlong <= along.extent
-                            ? next_i
-                            : along.extent - kAlong;
-      transpose_block<kAlong>(x + i * along.x_stride + j, along.x_stride,
-                              y + i + j * across.y_stride, across.y_stride);
-    }
+  for (int64_t j = 0; j < rows.extent; ++j) {
+    for (int64_t i = 0; i < length; ++i) y[i + j * rows.y_stride] = x[i + j * rows.x_stride];
   }
 }
 
@@ -82,10 +103,14 @@ INLINE void move_plane(const T* __restrict x, T* __restrict y, const MovedAxis& 
   if constexpr (sizeof(T) < 16) {
     constexpr int kGroup = 16 / sizeof(T);
     if (transposes && padding == 0 && along.extent >= kGroup && across.extent >= kGroup) {
-      along.extent >= 2 * kGroup && sizeof(T) > 1 ? move_blocks<2 * kGroup>(x, y, along, across)
+      along.extent / 2 >= kGroup && sizeof(T) > 1 ? move_blocks<2 * kGroup>(x, y, along, across)
                                                   : move_blocks<kGroup>(x, y, along, across);
       return;
     }
+  }
+  if (along.x_stride == 1 && along.y_stride == 1 && padding == 0) {
+    copy_rows(x, y, along.extent, across);
+    return;
   }
   const auto move = [&](int64_t i, int64_t j) {
     y[i * along.y_stride + j * across.y_stride] =

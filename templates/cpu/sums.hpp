@@ -38,7 +38,8 @@ class Sums {
   /// two factors, and meets the vector's even lanes and then its odd ones. Comes between two calls
   /// of swap_pairs().
   INLINE void add_pairs(const float* factors, const float* vector) {
-    Vector even = vector_at(vector), odd = even;
+    Vector even = vector_at(vector);
+    Vector odd = even;
     swap_lanes(even, odd, kIndices);
 #pragma unroll
     for (int64_t row = 0; row < Tile::rows(); row += 2) {

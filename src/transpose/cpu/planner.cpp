@@ -77,8 +77,14 @@ bool can_stream(const Box& box) {
          run_bytes(box, Side::y) >= kLineBytes;
 }
 
-// The figures of these two were measured on Ice Lake.
+/// How many times over the first lines of a tile's runs fill a set of L1.
+double crowding_of_runs(const Box& box, Side side) {
+  const MovedAxis first = runs_of(box, side).starts.axes[0];
+  const int64_t stride = side == Side::x ? first.x_stride : first.y_stride;
+  return real(lines_per_set(first.extent, stride * box.element_bytes)) / kWaysOfL1;
+}
 
+/// Measured on Ice Lake.
 double streamed_cycles(const Box& box) {
   constexpr double kPerByte = 0.18;
   // What a run costs beyond its bytes; in y, much more if it starts within a line.
@@ -96,15 +102,24 @@ double streamed_cycles(const Box& box) {
           (kPerWrite + split * kPerSplitWrite) / run_bytes(box, Side::y));
 }
 
+/// Measured on Ice Lake and Zen 4.
 double tiled_cycles(const Box& box) {
   constexpr double kPerByte = 0.1;
+  constexpr double kPerTileByte = 1e-5;
+  // What a run costs beyond its bytes, and how much more if the runs share a set.
   constexpr double kPerRun = 6;
-  // A larger tile's lines crowd each other out of L1's sets.
-  constexpr double kPerTileByte = 5e-5;
+  constexpr double kPerCrowdedRead = 4;
+  constexpr double kPerCrowdedWrite = 16;
+  // The order of the loops can spare one side only.
+  constexpr double kBothCrowded = 0.1;
+  const double reads = crowding_of_runs(box, Side::x);
+  const double writes = crowding_of_runs(box, Side::y);
   const double bytes = output_bytes(box);
   return (bytes * kPerByte + cpu::fetch_cycles(3 * bytes, 2 * bytes)) *
-         (1 + kPerRun / run_bytes(box, Side::x) + kPerRun / run_bytes(box, Side::y) +
-          kPerTileByte * real(box.bytes(Side::y)));
+         (1 + kPerTileByte * real(box.bytes(Side::y)) +
+          (kPerRun + kPerCrowdedRead * std::min(reads, 1.0)) / run_bytes(box, Side::x) +
+          (kPerRun + kPerCrowdedWrite * std::min(writes, 1.0)) / run_bytes(box, Side::y) +
+          kBothCrowded * std::max(std::min(reads, writes) - 1, 0.0));
 }
 
 /// One move's code.
