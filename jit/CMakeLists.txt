@@ -7,6 +7,7 @@ add_library(shapejit_jit STATIC
   cache/entry.cpp
   cache/folder.cpp
   cache/hash.cpp
+  nvrtc/parameters.cpp
   x86/arena.cpp
   x86/assembler.cpp
   x86/perf_map.cpp)

@@ -35,13 +35,14 @@ add_library(shapejit_verify_objects OBJECT
 add_library(shapejit SHARED ${library_sources} $<TARGET_OBJECTS:shapejit_verify_objects>)
 add_library(shapejit::shapejit ALIAS shapejit)
 # Public structs grow from one minor version to the next: programs are recompiled, never rewritten.
-set_target_properties(shapejit PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-target_include_directories(shapejit PUBLIC ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(shapejit PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(shapejit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(shapejit INTERFACE cxx_std_17)
 target_link_libraries(shapejit PRIVATE shapejit_settings shapejit_templates shapejit_orc)
 # Our LLVM stays hidden, so that it cannot meet another one in the process.
-target_link_options(shapejit PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed)
+target_link_options(shapejit PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed
+  LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 add_library(shapejit_verify STATIC $<TARGET_OBJECTS:shapejit_verify_objects>)
 target_link_libraries(shapejit_verify PUBLIC shapejit shapejit_jit)

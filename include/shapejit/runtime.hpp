@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "shapejit/cuda_template.hpp"
 #include "shapejit/events.hpp"
 #include "shapejit/executor.hpp"
 #include "shapejit/export.hpp"
@@ -96,6 +97,10 @@ class SHAPEJIT_API Runtime {
   /// disk cache and the winner could not be stored.
   Kernel tune(const Problem& problem, const Target& target = {},
               const TuneOptions& options = {}) const;
+
+  /// compile() and prewarm() for your own CUDA source. A CompileError has the compiler's log.
+  CudaKernel compile_template(const CudaTemplate& source, const Target& target = "cuda") const;
+  Origin prewarm_template(const CudaTemplate& source, const Target& target = "cuda") const;
 
   Counters counters() const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shapejit/buffer.hpp"
+#include "shapejit/cuda_template.hpp"
 #include "shapejit/error.hpp"
 #include "shapejit/events.hpp"
 #include "shapejit/kernel.hpp"

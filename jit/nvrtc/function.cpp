@@ -50,21 +50,31 @@ void Function::launch(void* first_parameter, std::array<const void*, 2> mapped,
   // The driver reads as many as the kernel has.
   std::array<void*, 3> arguments = {first_parameter, &descriptors.front(), &descriptors.back()};
   if (!shape_.given.empty()) arguments[1] = const_cast<std::int64_t*>(shape_.given.data());
+  queue({static_cast<unsigned>(shape_.blocks), 1, 1}, {static_cast<unsigned>(shape_.threads), 1, 1},
+        arguments.data(), stream);
+}
+
+void Function::launch(Extents grid, Extents block, void** arguments, void* stream) const {
+  const ContextScope scope(module_->device);
+  queue(grid, block, arguments, stream);
+}
+
+void Function::queue(Extents grid, Extents block, void** arguments, void* stream) const {
   CUlaunchAttribute early_start{};
   early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early_start.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape_.blocks),
-                              .gridDimY = 1,
-                              .gridDimZ = 1,
-                              .blockDimX = static_cast<unsigned>(shape_.threads),
-                              .blockDimY = 1,
-                              .blockDimZ = 1,
+  const CUlaunchConfig config{.gridDimX = grid[0],
+                              .gridDimY = grid[1],
+                              .gridDimZ = grid[2],
+                              .blockDimX = block[0],
+                              .blockDimY = block[1],
+                              .blockDimZ = block[2],
                               .sharedMemBytes = static_cast<unsigned>(shape_.shared_bytes),
                               .hStream = static_cast<CUstream>(stream),
                               .attrs = &early_start,
                               .numAttrs = shape_.starts_early ? 1U : 0U};
-  SHAPEJIT_CU(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(module_->kernel),
-              arguments.data(), nullptr);
+  SHAPEJIT_CU(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(module_->kernel), arguments,
+              nullptr);
 
   if (!module_->captured.load(std::memory_order_relaxed) && is_capturing(stream) &&
       !ShortLivedGraphs::are_promised()) {

@@ -52,7 +52,14 @@ class Function {
   /// `mapped` are the operands that the shape's tensor maps describe.
   void launch(void* first_parameter, std::array<const void*, 2> mapped, void* stream) const;
 
+  using Extents = std::array<unsigned, 3>;
+  /// For any kernel, which takes only its shared memory from the shape.
+  void launch(Extents grid, Extents block, void** arguments, void* stream) const;
+
  private:
+  /// In the current context.
+  void queue(Extents grid, Extents block, void** arguments, void* stream) const;
+
   std::shared_ptr<const struct Module> module_;
   LaunchShape shape_;
 };

@@ -26,6 +26,7 @@ void copy(int, void*, const void*, std::size_t, void*) { refuse(); }
 std::function<double()> capture_timed_graph(int, const std::function<void(void*)>&) { refuse(); }
 Function::Function(int, const std::string&, const char*, const LaunchShape& shape) : shape_(shape) { refuse(); }
 void Function::launch(void*, std::array<const void*, 2>, void*) const { refuse(); }
+void Function::launch(Extents, Extents, void**, void*) const { refuse(); }
 // clang-format on
 // NOLINTEND(readability-named-parameter,readability-convert-member-functions-to-static)
 

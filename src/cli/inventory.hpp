@@ -5,6 +5,7 @@
 
 #include "jit/cache/entry.hpp"
 #include "jit/cache/folder.hpp"
+#include "shapejit/cuda_template.hpp"
 
 namespace shapejit::cli {
 
@@ -19,11 +20,13 @@ struct Item {
   };
 
   bool is_intact() const { return state <= State::outdated; }
+  /// What rebuilds the entry, if it is of a CudaTemplate.
+  std::optional<CudaTemplate> users_template() const;
 
   cache::StoredFile file;
   State state;
   std::string fault{};   ///< If it is damaged or unknown.
-  cache::Entry entry{};  ///< If it is intact; without its objects.
+  cache::Entry entry{};  ///< If it is intact; without its code.
 };
 
 /// Reads every file of the cache, and changes none. The order is by target and problem.

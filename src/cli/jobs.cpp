@@ -62,7 +62,7 @@ void add_entries(const Arguments& arguments, const Runtime& runtime, JobSet& job
     };
     if (item.is_intact() &&
         (arguments.targets.empty() || std::ranges::any_of(arguments.targets, is_its)))
-      jobs.add({key.problem, key.target, key.kind == cache::Kind::generic});
+      jobs.add({key.problem, key.target, key.kind == cache::Kind::generic, item.users_template()});
   }
 }
 

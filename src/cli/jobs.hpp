@@ -12,7 +12,8 @@ namespace shapejit::cli {
 struct Job {
   std::string line, target;
   bool generic = false;
-  std::optional<Origin> origin{};  ///< Once it is done.
+  std::optional<CudaTemplate> users_template{};  ///< In the place of a problem.
+  std::optional<Origin> origin{};                ///< Once it is done.
   std::string error{};
 };
 

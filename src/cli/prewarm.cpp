@@ -23,6 +23,7 @@ void stop_gently_on_signals() {
 }
 
 Origin run_job(const Runtime& runtime, const Job& job, const Arguments& arguments) {
+  if (job.users_template) return runtime.prewarm_template(*job.users_template, job.target);
   if (job.generic) return runtime.prewarm_generic(job.line, job.target);
   if (arguments.tune) return runtime.tune(job.line, job.target, arguments.tuning).origin();
   return runtime.prewarm(job.line, job.target);

@@ -12,8 +12,8 @@ namespace shapejit {
 /// Thread-safe.
 class Builder {
  public:
-  Builder(const Settings& settings, Reporter& reporter)
-      : settings_(settings), reporter_(reporter), store_(settings, reporter) {}
+  Builder(const Settings& settings, Reporter& reporter, const CodeStore& store)
+      : settings_(settings), reporter_(reporter), store_(store) {}
 
   /// The tuned kernel, or else the planner's first choice.
   Kernel specialized(const Request& request) const;
@@ -54,7 +54,7 @@ class Builder {
 
   const Settings& settings_;
   Reporter& reporter_;
-  CodeStore store_;
+  const CodeStore& store_;
 };
 
 }  // namespace shapejit

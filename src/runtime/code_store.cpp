@@ -9,8 +9,8 @@ namespace {
 
 using cache::Kind;
 
-cache::Key key_of(const Request& request, Kind kind, const std::string& plan) {
-  return {kind, request.line, request.machine.architecture.name(),
+cache::Key key_of(const Subject& subject, Kind kind, const std::string& plan) {
+  return {kind, subject.line, subject.machine.architecture.name(),
           std::string(kind == Kind::tuning ? "" : kGeneratorFingerprint),
           kind == Kind::tuned ? plan : ""};
 }
@@ -25,14 +25,14 @@ CodeStore::CodeStore(const Settings& settings, Reporter& reporter)
     folders_.emplace_back(folder, settings.trust_shared_cache);
 }
 
-std::string CodeStore::tuning_of(const Request& request) const {
-  const auto entry = find(request, Kind::tuning);
+std::string CodeStore::tuning_of(const Subject& subject) const {
+  const auto entry = find(subject, Kind::tuning);
   return entry ? entry->plan : "";
 }
 
-std::optional<cache::Entry> CodeStore::find(const Request& request, Kind kind,
+std::optional<cache::Entry> CodeStore::find(const Subject& subject, Kind kind,
                                             const std::string& tuned_plan) const {
-  const cache::Key key = key_of(request, kind, tuned_plan);
+  const cache::Key key = key_of(subject, kind, tuned_plan);
   for (const cache::DiskCache& folder : folders_) {
     auto entry = folder.find(key);
     if (!entry) continue;
@@ -42,9 +42,9 @@ std::optional<cache::Entry> CodeStore::find(const Request& request, Kind kind,
   return std::nullopt;
 }
 
-void CodeStore::store(const Request& request, Kind kind, const std::string& plan,
+void CodeStore::store(const Subject& subject, Kind kind, const std::string& plan,
                       const Code& code) const {
-  const cache::Entry entry{key_of(request, kind, plan), plan, code.compiler, code.objects};
+  const cache::Entry entry{key_of(subject, kind, plan), plan, code.compiler, code.objects};
   const std::filesystem::path path = folders_.front().path_of(entry.key);
   folders_.front().store(entry);
   try {
@@ -56,8 +56,8 @@ void CodeStore::store(const Request& request, Kind kind, const std::string& plan
   }
 }
 
-void CodeStore::store_tuning(const Request& request, const std::string& plan) const {
-  folders_.front().store({key_of(request, Kind::tuning, plan), plan});
+void CodeStore::store_tuning(const Subject& subject, const std::string& plan) const {
+  folders_.front().store({key_of(subject, Kind::tuning, plan), plan});
 }
 
 }  // namespace shapejit

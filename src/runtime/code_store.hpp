@@ -14,16 +14,16 @@ class CodeStore {
   CodeStore(const Settings& settings, Reporter& reporter);
 
   /// The name of the plan that won a timing, in this release or an earlier one; or else empty.
-  std::string tuning_of(const Request& request) const;
+  std::string tuning_of(const Subject& subject) const;
 
   /// `tuned_plan` goes with Kind::tuned.
-  std::optional<cache::Entry> find(const Request& request, cache::Kind kind,
+  std::optional<cache::Entry> find(const Subject& subject, cache::Kind kind,
                                    const std::string& tuned_plan = {}) const;
 
   /// These two throw CacheError.
-  void store(const Request& request, cache::Kind kind, const std::string& plan,
+  void store(const Subject& subject, cache::Kind kind, const std::string& plan,
              const Code& code) const;
-  void store_tuning(const Request& request, const std::string& plan) const;
+  void store_tuning(const Subject& subject, const std::string& plan) const;
 
  private:
   std::vector<cache::DiskCache> folders_;

@@ -99,6 +99,9 @@ LoadedKernel::LoadedKernel(const Request& loaded, std::string plan, cache::Kind 
       threads(std::min(settings.threads, footprint.useful_threads)),
       scratch_stride(round_up(footprint.scratch_bytes, Team::kScratchAlignment)),
       workspace_size(scratch_stride == 0 ? 0 : threads * scratch_stride + Team::kScratchAlignment) {
+  // The executable's own numbers, the texts, and the cache's nodes.
+  constexpr std::size_t kOnTheHeap = 1536;
+  charged_bytes = sizeof(*this) + kOnTheHeap + footprint.code_bytes;
 }
 
 void Kernel::operator()(const Operands& operands, const CallOptions& options) const {

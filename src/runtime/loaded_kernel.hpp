@@ -11,8 +11,15 @@
 
 namespace shapejit {
 
+/// What the memory cache keeps.
+struct Resident {
+  std::size_t bytes() const { return charged_bytes; }
+
+  std::size_t charged_bytes = 0;
+};
+
 /// What the handles of one kernel share. All that a call needs is worked out here, once.
-struct LoadedKernel {
+struct LoadedKernel : Resident {
   using Pointer = std::shared_ptr<const LoadedKernel>;
 
   LoadedKernel(const Request& loaded, std::string plan, cache::Kind code_kind,
@@ -20,13 +27,6 @@ struct LoadedKernel {
 
   static Kernel handle(Pointer loaded, Origin origin) { return {std::move(loaded), origin}; }
   static const Pointer& of(const Kernel& handle) { return handle.loaded_; }
-
-  /// What the memory cache charges for keeping it.
-  std::size_t bytes() const {
-    // The executable's own numbers, the texts, and the cache's nodes.
-    constexpr std::size_t kOnTheHeap = 1536;
-    return sizeof(*this) + kOnTheHeap + footprint.code_bytes;
-  }
 
   Request request;
   Target target;

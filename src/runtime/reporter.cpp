@@ -18,26 +18,26 @@ Reporter::Reporter(const Settings& settings) : callback_(settings.on_event) {
   }
 }
 
-void Reporter::report(Event::Kind kind, const Request& request, double seconds,
+void Reporter::report(Event::Kind kind, const Subject& subject, double seconds,
                       std::string_view detail) {
   ++counts_[static_cast<std::size_t>(kind)];
   if (kind == Event::Kind::compiled) compile_seconds_ += seconds;
-  tell(kind, request, seconds, detail);
+  tell(kind, subject, seconds, detail);
 }
 
-void Reporter::tell(Event::Kind kind, const Request& request, double seconds,
+void Reporter::tell(Event::Kind kind, const Subject& subject, double seconds,
                     std::string_view detail) const {
   if (!is_heard()) return;
-  const std::string target = request.machine.architecture.name();
+  const std::string target = subject.machine.architecture.name();
   if (log_) {
     std::string line = fmt::format("shapejit: {:<10} {:>9.3f} ms {} {}{}{}",
                                    kNames[static_cast<std::size_t>(kind)], seconds * 1e3, target,
-                                   request.line, detail.empty() ? "" : "  # ", detail);
+                                   subject.line, detail.empty() ? "" : "  # ", detail);
     std::ranges::replace(line, '\n', ' ');
     // A log that cannot be written has nowhere to say so.
     std::ignore = log_->append(line + '\n');
   }
-  if (callback_) callback_({kind, request.line, target, seconds, detail});
+  if (callback_) callback_({kind, subject.line, target, seconds, detail});
 }
 
 Counters Reporter::counters() const {

@@ -19,10 +19,10 @@ class Reporter {
   /// Whether anything but the counters takes events.
   bool is_heard() const { return log_ || callback_; }
 
-  void report(Event::Kind kind, const Request& request, double seconds = 0,
+  void report(Event::Kind kind, const Subject& subject, double seconds = 0,
               std::string_view detail = {});
   /// Without counting the event.
-  void tell(Event::Kind kind, const Request& request, double seconds,
+  void tell(Event::Kind kind, const Subject& subject, double seconds,
             std::string_view detail) const;
   void count_disk_evictions(int count) { disk_evictions_ += count; }
 

@@ -33,7 +33,9 @@ Problem normalized_for(const Problem& problem, const Machine& machine) {
 }  // namespace
 
 Request::Request(const Problem& given, Machine resolved)
-    : machine(std::move(resolved)), problem(normalized_for(given, machine)), line(problem.line()) {}
+    : Subject{std::move(resolved), {}}, problem(normalized_for(given, machine)) {
+  line = problem.line();
+}
 
 Plans Request::plans() const {
   if (signature().writes_output) {

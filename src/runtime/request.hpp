@@ -7,8 +7,14 @@
 
 namespace shapejit {
 
-/// A problem and a target, both in the form that the cache is keyed on.
-struct Request {
+/// What the cache is keyed on, and events are about.
+struct Subject {
+  Machine machine;
+  std::string line;
+};
+
+/// A problem and a target, both in normal form.
+struct Request : Subject {
   Request(const Problem& given, const Target& target) : Request(given, Machine(target)) {}
   Request(const Problem& given, Machine resolved);
 
@@ -25,9 +31,7 @@ struct Request {
   Signature signature() const;
   std::int64_t alignment() const;
 
-  Machine machine;
   Problem problem;
-  std::string line;
 };
 
 /// Null if no candidate has that name.

@@ -7,6 +7,7 @@
 #include "src/runtime/builder.hpp"
 #include "src/runtime/recorder.hpp"
 #include "src/runtime/spelling.hpp"
+#include "src/runtime/user_template.hpp"
 
 namespace shapejit {
 namespace {
@@ -23,6 +24,11 @@ std::string memory_key(const Request& located, Slot slot) {
                      located.line);
 }
 
+/// Of a key from memory_key().
+LoadedKernel::Pointer as_kernel(std::shared_ptr<const Resident> resident) {
+  return std::static_pointer_cast<const LoadedKernel>(std::move(resident));
+}
+
 Request located(const ProblemRef& problem, const Target& target) {
   Request request(ProblemAccess::checked(problem), target);
   request.machine.locate();
@@ -36,7 +42,8 @@ struct RuntimeState {
       : settings(options),
         reporter(settings),
         recorder(settings.record),
-        builder(settings, reporter),
+        store(settings, reporter),
+        builder(settings, reporter, store),
         memory(settings.memory_limit),
         background(settings.background_threads, kMostWaitingShapes) {}
 
@@ -44,7 +51,7 @@ struct RuntimeState {
   template <class SlowWay>
   Kernel get(const ProblemRef& problem, const Target& target, const SlowWay& slow_way) {
     const Spelling spelling(problem, target);
-    if (auto loaded = memory.follow(spelling.bytes())) {
+    if (auto loaded = as_kernel(memory.follow(spelling.bytes()))) {
       if (reporter.is_heard())
         reporter.tell(Event::Kind::memory_hit, loaded->request, 0, loaded->plan_name);
       return LoadedKernel::handle(std::move(loaded), Origin::memory);
@@ -65,7 +72,7 @@ struct RuntimeState {
       origin = built.origin();
       return LoadedKernel::of(built);
     });
-    return LoadedKernel::handle(std::move(loaded), origin);
+    return LoadedKernel::handle(as_kernel(std::move(loaded)), origin);
   }
 
   Kernel specialized(const Request& request) {
@@ -87,14 +94,15 @@ struct RuntimeState {
   /// The specialized kernel, if that takes no compiler and no waiting for another thread.
   std::optional<Kernel> ready(const Request& request) {
     const std::string key = memory_key(request, Slot::specialized);
-    if (auto loaded = memory.find(key)) {
+    if (auto loaded = as_kernel(memory.find(key))) {
       reporter.report(Event::Kind::memory_hit, request, 0, loaded->plan_name);
       return LoadedKernel::handle(std::move(loaded), Origin::memory);
     }
     const auto stored = builder.stored(request);
     if (!stored) return std::nullopt;
     record(request);
-    return LoadedKernel::handle(memory.insert(key, LoadedKernel::of(*stored)), stored->origin());
+    return LoadedKernel::handle(as_kernel(memory.insert(key, LoadedKernel::of(*stored))),
+                                stored->origin());
   }
 
   /// Empty if the problem has no generic kernel.
@@ -104,7 +112,7 @@ struct RuntimeState {
       reporter.report(Event::Kind::generic, request, watch.seconds(), kernel.plan());
       return kernel;
     };
-    if (auto loaded = memory.find(memory_key(request, Slot::generic)))
+    if (auto loaded = as_kernel(memory.find(memory_key(request, Slot::generic))))
       return served(LoadedKernel::handle(std::move(loaded), Origin::memory));
     for (const Request& exemplar : request.exemplars()) {
       const auto plan = request.generic_plan(exemplar);
@@ -152,8 +160,9 @@ struct RuntimeState {
   Settings settings;
   Reporter reporter;
   Recorder recorder;
+  CodeStore store;
   Builder builder;
-  cache::MemoryCache<LoadedKernel> memory;
+  cache::MemoryCache<Resident> memory;
   Background background;  // Last, so that its jobs end before the rest goes.
 };
 
@@ -210,7 +219,7 @@ Kernel Runtime::tune(const Problem& problem, const Target& target,
   if (!request.signature().writes_output) return compile(problem, target);
   const std::string key = memory_key(request, Slot::specialized);
   // With no folder, memory is the only record of a tuning.
-  if (auto loaded = state_->memory.find(key);
+  if (auto loaded = as_kernel(state_->memory.find(key));
       loaded && loaded->kind == cache::Kind::tuned && cache_dir().empty())
     return LoadedKernel::handle(std::move(loaded), Origin::memory);
 
@@ -228,6 +237,24 @@ Origin Runtime::prewarm(const Problem& problem, const Target& target) const {
 
 Origin Runtime::prewarm_generic(const Problem& problem, const Target& target) const {
   return state_->builder.prewarm_generic(Request(problem, target));
+}
+
+CudaKernel Runtime::compile_template(const CudaTemplate& source, const Target& target) const {
+  TemplateRequest request(source, target);
+  request.machine.locate();
+  const std::string key = fmt::format("t {} {} {} {}", request.machine.target().name(),
+                                      request.shared_bytes, request.entry, request.text);
+  Origin origin = Origin::memory;
+  const auto loaded = state_->memory.get_or_build(key, [&] {
+    return LoadedTemplate::build(request, state_->settings, state_->store, state_->reporter,
+                                 origin);
+  });
+  if (origin == Origin::memory) state_->reporter.report(Event::Kind::memory_hit, request);
+  return LoadedTemplate::handle(std::static_pointer_cast<const LoadedTemplate>(loaded), origin);
+}
+
+Origin Runtime::prewarm_template(const CudaTemplate& source, const Target& target) const {
+  return LoadedTemplate::prewarm({source, target}, state_->store, state_->reporter);
 }
 
 Counters Runtime::counters() const {

@@ -1,0 +1,98 @@
+// The C API, for C99 and later. docs/c.md describes it; each call mirrors one of the C++ API.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "shapejit/export.hpp"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// Later releases may add codes.
+typedef enum shapejit_status {
+  SHAPEJIT_OK = 0,
+  SHAPEJIT_INVALID_PROBLEM = 1,
+  SHAPEJIT_UNSUPPORTED_PROBLEM = 2,
+  SHAPEJIT_INVALID_ARGUMENT = 3,
+  SHAPEJIT_TARGET_UNAVAILABLE = 4,
+  SHAPEJIT_COMPILE_ERROR = 5,
+  SHAPEJIT_DEVICE_ERROR = 6,
+  SHAPEJIT_CACHE_MISS = 7,
+  SHAPEJIT_OUT_OF_MEMORY = 8,
+  SHAPEJIT_OTHER_ERROR = 9,
+} shapejit_status;
+
+typedef struct shapejit_runtime shapejit_runtime;
+typedef struct shapejit_kernel shapejit_kernel;
+typedef struct shapejit_packed shapejit_packed;
+
+/// Zeros mean the defaults. These and all other options also come from the environment.
+typedef struct shapejit_options {
+  const char* cache_dir;  ///< "" means no disk cache.
+  int threads;
+} shapejit_options;
+
+/// As shapejit::Quantization, but with no defaults.
+typedef struct shapejit_quantization {
+  float x_scale;
+  int32_t x_zero;
+  const float* w_scale;
+  float r_scale;
+  int32_t r_zero;
+  float y_scale;
+  int32_t y_zero;
+} shapejit_quantization;
+
+/// What a problem does not take stays null. A packed operand takes the place of the plain one.
+typedef struct shapejit_operands {
+  const void *x, *dy, *w, *a, *b, *bias, *residual;
+  const shapejit_packed *packed_w, *packed_a, *packed_b;
+  void *y, *c, *dx, *dw;
+  const shapejit_quantization* quantization;
+  void* workspace;
+  size_t workspace_size;
+  void* stream;  ///< A CUstream or cudaStream_t.
+} shapejit_operands;
+
+/// The message of this thread's last call that failed, valid until the next one does.
+SHAPEJIT_API const char* shapejit_last_error(void);
+SHAPEJIT_API const char* shapejit_version(void);
+
+// A call that makes a handle sets it to null if it fails.
+
+/// `options` may be null.
+SHAPEJIT_API shapejit_status shapejit_runtime_create(const shapejit_options* options,
+                                                     shapejit_runtime** runtime);
+/// A null `target` is "cpu".
+SHAPEJIT_API shapejit_status shapejit_compile(const shapejit_runtime* runtime, const char* line,
+                                              const char* target, shapejit_kernel** kernel);
+/// Gives a generic kernel while the specialized one is compiled in the background.
+SHAPEJIT_API shapejit_status shapejit_compile_nowait(const shapejit_runtime* runtime,
+                                                     const char* line, const char* target,
+                                                     shapejit_kernel** kernel);
+/// Packs a convolution's w, or the b of a gemm.
+SHAPEJIT_API shapejit_status shapejit_pack(const shapejit_kernel* kernel, const void* weights,
+                                           void* stream, shapejit_packed** packed);
+SHAPEJIT_API shapejit_status shapejit_pack_a(const shapejit_kernel* kernel, const void* a,
+                                             void* stream, shapejit_packed** packed);
+SHAPEJIT_API shapejit_status shapejit_call(const shapejit_kernel* kernel,
+                                           const shapejit_operands* operands);
+
+// For a null handle these give 0 or "". A text lives as long as its handle.
+
+SHAPEJIT_API size_t shapejit_workspace_size(const shapejit_kernel* kernel);
+SHAPEJIT_API const char* shapejit_plan(const shapejit_kernel* kernel);
+SHAPEJIT_API int shapejit_is_generic(const shapejit_kernel* kernel);
+SHAPEJIT_API int shapejit_accepts(const shapejit_kernel* kernel, const shapejit_packed* packed);
+
+// Handles may be destroyed in any order, and null ones too.
+
+SHAPEJIT_API void shapejit_runtime_destroy(shapejit_runtime* runtime);
+SHAPEJIT_API void shapejit_kernel_destroy(shapejit_kernel* kernel);
+SHAPEJIT_API void shapejit_packed_destroy(shapejit_packed* packed);
+
+#ifdef __cplusplus
+}
+#endif

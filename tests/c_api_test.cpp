@@ -1,0 +1,91 @@
+#include <gmock/gmock.h>
+
+#include <array>
+#include <thread>
+
+#include "shapejit/shapejit.h"
+
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class CApi : public testing::Test {
+ protected:
+  void SetUp() override {
+    const shapejit_options options{.cache_dir = "", .threads = 1};
+    ASSERT_EQ(shapejit_runtime_create(&options, &jit), SHAPEJIT_OK);
+  }
+
+  ~CApi() override {
+    shapejit_runtime_destroy(jit);
+    shapejit_kernel_destroy(kernel);
+    shapejit_packed_destroy(packed);
+  }
+
+  shapejit_runtime* jit = nullptr;
+  shapejit_kernel* kernel = nullptr;
+  shapejit_packed* packed = nullptr;
+  shapejit_operands operands{};
+};
+
+TEST_F(CApi, AQuantizedProductOutlivesItsRuntime) {
+  ASSERT_EQ(shapejit_compile(jit, "gemm m=1 n=2 k=2 dtype=u8 prepack=b", nullptr, &kernel),
+            SHAPEJIT_OK);
+  shapejit_runtime_destroy(std::exchange(jit, nullptr));
+  const std::array<std::uint8_t, 2> a = {3, 5};
+  const std::array<std::int8_t, 4> b = {1, 2, 3, -4};
+  const std::array<float, 2> scales = {1, 0.5};
+  std::array<std::uint8_t, 2> c{};
+  ASSERT_EQ(shapejit_pack(kernel, b.data(), nullptr, &packed), SHAPEJIT_OK);
+  EXPECT_EQ(shapejit_accepts(kernel, packed), 1);
+
+  const shapejit_quantization quantization{2, 1, scales.data(), 1, 0, 4, 100};
+  std::vector<char> workspace(shapejit_workspace_size(kernel));
+  operands.a = a.data(), operands.packed_b = packed, operands.c = c.data();
+  operands.quantization = &quantization;
+  operands.workspace = workspace.data(), operands.workspace_size = workspace.size();
+  ASSERT_EQ(shapejit_call(kernel, &operands), SHAPEJIT_OK) << shapejit_last_error();
+  EXPECT_THAT(c, ElementsAre(107, 97));
+
+  operands.b = b.data();
+  EXPECT_EQ(shapejit_call(kernel, &operands), SHAPEJIT_INVALID_ARGUMENT);
+  EXPECT_THAT(shapejit_last_error(), HasSubstr("b: is given both plain and packed"));
+}
+
+TEST_F(CApi, AGenericKernelStandsIn) {
+  ASSERT_EQ(shapejit_compile_nowait(jit, "transpose shape=2x2", "cpu", &kernel), SHAPEJIT_OK);
+  EXPECT_EQ(shapejit_is_generic(kernel), 1);
+  const std::array<float, 4> x = {1, 2, 3, 4};
+  std::array<float, 4> y{};
+  operands.x = x.data(), operands.y = y.data();
+  ASSERT_EQ(shapejit_call(kernel, &operands), SHAPEJIT_OK);
+  EXPECT_THAT(y, ElementsAre(1, 3, 2, 4));
+}
+
+TEST_F(CApi, ErrorsAreCodesWithAMessageForEachThread) {
+  const char* line = "gemm m=1 n=1 k=1";
+  EXPECT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=1 dtype=f16", nullptr, &kernel),
+            SHAPEJIT_UNSUPPORTED_PROBLEM);
+  EXPECT_EQ(shapejit_compile(jit, line, "tpu", &kernel), SHAPEJIT_INVALID_ARGUMENT);
+  EXPECT_EQ(shapejit_compile(jit, line, "cuda:99", &kernel), SHAPEJIT_TARGET_UNAVAILABLE);
+  EXPECT_EQ(shapejit_compile(jit, "gemm m=1 n=1", nullptr, &kernel), SHAPEJIT_INVALID_PROBLEM);
+  std::thread([] {
+    EXPECT_STREQ(shapejit_last_error(), "");
+    EXPECT_EQ(shapejit_call(nullptr, nullptr), SHAPEJIT_INVALID_ARGUMENT);
+  }).join();
+  EXPECT_THAT(shapejit_last_error(), testing::StartsWith("k: "));
+  EXPECT_EQ(kernel, nullptr);
+}
+
+TEST_F(CApi, NullsAreRefusedByName) {
+  EXPECT_EQ(shapejit_compile(jit, nullptr, nullptr, &kernel), SHAPEJIT_INVALID_ARGUMENT);
+  EXPECT_STREQ(shapejit_last_error(), "line: must not be null");
+  EXPECT_EQ(shapejit_runtime_create(nullptr, nullptr), SHAPEJIT_INVALID_ARGUMENT);
+  EXPECT_EQ(shapejit_pack_a(nullptr, &operands, nullptr, &packed), SHAPEJIT_INVALID_ARGUMENT);
+  EXPECT_STREQ(shapejit_last_error(), "kernel: must not be null");
+  EXPECT_STREQ(shapejit_plan(nullptr), "");
+  EXPECT_THAT(shapejit_version(), testing::MatchesRegex("[0-9]+\\.[0-9]+\\.[0-9]+"));
+}
+
+}  // namespace
