@@ -4,6 +4,7 @@ project(shapejit VERSION 0.1.0 DESCRIPTION "Compute kernels specialized at run t
 
 option(SHAPEJIT_CUDA "Support NVIDIA GPUs, if the CUDA toolkit's headers are found" ON)
 option(SHAPEJIT_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(SHAPEJIT_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(SHAPEJIT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -22,12 +23,19 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${SHAPEJIT_WERROR}>:-Werror>)
+# Many projects that fetch this one set no build type, and its speed should not depend on that.
+add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 add_subdirectory(jit)
 add_subdirectory(templates)
 add_subdirectory(src)
+include(cmake/install.cmake)
+if(SHAPEJIT_PYTHON)
+  add_subdirectory(src/python)
+endif()
 
 if(SHAPEJIT_TESTS)
   enable_testing()

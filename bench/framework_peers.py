@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import torch
+
 from framework_cases import Case, Local, Transpose
 
 ROUNDS = 7

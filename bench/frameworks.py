@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from framework_cases import Local, parse
 from framework_peers import PEERS
 

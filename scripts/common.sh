@@ -28,6 +28,27 @@ configure() {
   cmake --preset release "$@" >/dev/null
 }
 
+# Makes build/python-env, with what the Python tests and benchmarks import, and sets $python.
+python_environment() {
+  local folder=$PWD/build/python-env conda
+  python=$folder/bin/python
+  [[ ! -e $folder/complete ]] || return 0
+  echo "Fetching PyTorch and the other Python packages into $folder"
+  rm -rf "$folder"
+  # PyPI's PyTorch brings several GB of CUDA with it, so conda-forge's is preferred.
+  if conda=$(command -v micromamba mamba conda | head -n 1 || true) && [[ $conda ]]; then
+    "$conda" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge \
+      python=3.12 pip numpy 'pytorch-cpu=2.13' 'torchvision=*=cpu*'
+  else
+    install_packages python3-dev python3-venv
+    python3 -m venv "$folder"
+  fi
+  "$python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
+    'nanobind==2.15.*' pytest 'torch==2.13.*' 'timm==1.*' 'onnx==1.24.*' 'onnxruntime==1.32.*' \
+    'jax<0.13' 'llvmlite==0.50.*' 'triton==3.9.*'
+  touch "$folder/complete"
+}
+
 has_gpu() {
   [[ $(build/shapejit info) == *$'\n'cuda:0* ]]
 }

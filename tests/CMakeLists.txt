@@ -14,3 +14,22 @@ target_compile_definitions(shapejit-tests PRIVATE SHAPEJIT_SHARED_LLVM="$<TARGET
 add_dependencies(shapejit-tests shapejit_cli)
 gtest_discover_tests(shapejit-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
   NO_PRETTY_VALUES)
+
+# A program built without the sanitizers cannot load a library built with them.
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_BINARY_DIR})
+endif()
+
+if(SHAPEJIT_PYTHON)
+  find_package(Python REQUIRED)
+  set(site ${PROJECT_BINARY_DIR}/python)
+  add_custom_target(python-package ALL DEPENDS shapejit_python shapejit_cli
+    COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --component python --prefix ${site}
+            >/dev/null)
+  file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
+  foreach(file IN LISTS python_tests)
+    cmake_path(GET file STEM name)
+    add_test(NAME python.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -rs ${file})
+    set_tests_properties(python.${name} PROPERTIES ENVIRONMENT PYTHONPATH=${site})
+  endforeach()
+endif()

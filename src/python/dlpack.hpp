@@ -1,0 +1,39 @@
+// The parts of DLPack 1.3's ABI that nanobind does not declare.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <cstdint>
+
+namespace shapejit::python::dlpack {
+
+using Tensor = nanobind::dlpack::dltensor;
+using Type = nanobind::dlpack::dtype;
+
+enum Code : std::uint8_t { kInt, kUInt, kFloat, kOpaque, kBfloat, kComplex, kBool };
+enum Device : std::uint8_t { kCpu = 1, kCuda = 2, kCudaHost = 3, kCudaManaged = 13 };
+
+struct Version {
+  std::uint32_t major, minor;
+};
+
+/// In a capsule named "dltensor_versioned". One named "dltensor" starts with a bare Tensor.
+struct Versioned {
+  static constexpr std::uint64_t kReadOnly = 1;
+
+  Version version;
+  void *context, *deleter;
+  std::uint64_t flags;
+  Tensor tensor;
+};
+
+/// A type's __dlpack_c_exchange_api__. Its functions return 0, or else set a Python error.
+struct Exchange {
+  Version version;
+  const Exchange* older;
+  void *allocate, *export_owned, *import_owned;
+  int (*export_borrowed)(void* object, Tensor* tensor);  // May be null.
+  int (*current_stream)(std::int32_t device_type, std::int32_t device, void** stream);
+};
+
+}  // namespace shapejit::python::dlpack

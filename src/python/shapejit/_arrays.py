@@ -1,0 +1,76 @@
+"""All that differs from one array library to another: new arrays, and current streams."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ._core import View
+
+
+def _library_of(array: object, name: str, array_class: str) -> Any:
+    """The module, if the array is one of its. Nothing is imported for this."""
+    module = sys.modules.get(name)
+    return module if module and isinstance(array, getattr(module, array_class)) else None
+
+
+def stream_of(array: Any) -> int:
+    """For a CUDA array whose type has no DLPack exchange table. 0 is the default stream."""
+    if torch := _library_of(array, "torch", "Tensor"):
+        return int(torch.cuda.current_stream(array.device).cuda_stream)
+    if cupy := _library_of(array, "cupy", "ndarray"):
+        with array.device:
+            return int(cupy.cuda.get_current_stream().ptr)
+    return 0
+
+
+def mark_written(array: Any) -> None:
+    """So that autograd refuses to use a value that it had saved."""
+    if torch := _library_of(array, "torch", "Tensor"):
+        torch.autograd.graph.increment_version(array)
+
+
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return 1 + sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True))
+
+
+def _aligned_ndarray(shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
+    """NumPy aligns to 16 bytes, and stores that split cache lines can take twice as long."""
+    import numpy
+
+    size = numpy.dtype(dtype).itemsize
+    memory = numpy.empty(_span(shape, strides) * size + 63, numpy.uint8)
+    offset = -View.of(memory, "out").address % 64
+    return numpy.ndarray(shape, dtype, memory, offset, [stride * size for stride in strides])
+
+
+class Fresh:
+    """An uninitialized array of the kind, and on the device, of `like`."""
+
+    def __init__(
+        self, like: Any, seen: View, shape: Sequence[int], strides: Sequence[int], dtype: str
+    ) -> None:
+        self._adopt = None
+        own_dtype = getattr(like, "dtype", dtype) if dtype == seen.dtype else dtype
+        if torch := _library_of(like, "torch", "Tensor"):
+            kind = own_dtype if dtype == seen.dtype else getattr(torch, dtype)
+            self._array = torch.empty_strided(shape, strides, dtype=kind, device=like.device)
+        elif cupy := _library_of(like, "cupy", "ndarray"):
+            size = cupy.dtype(own_dtype).itemsize
+            with like.device:
+                memory = cupy.cuda.alloc(_span(shape, strides) * size)
+            self._array = cupy.ndarray(shape, own_dtype, memory, [s * size for s in strides])
+        elif _library_of(like, "numpy", "ndarray") or not hasattr(like, "__array_namespace__"):
+            if seen.target != "cpu":
+                raise TypeError(f"out: is needed, as shapejit cannot make a {type(like).__name__}")
+            self._array = _aligned_ndarray(shape, strides, own_dtype)
+        else:
+            self._array = seen.allocate(shape, strides, dtype)
+            self._adopt = like.__array_namespace__().from_dlpack
+        self.view = View.of(self._array, "out", seen.stream)
+
+    def result(self) -> Any:
+        """Once the work that fills it has been queued."""
+        if self._adopt is None:
+            return self._array
+        self.view.wait_for_stream()  # Such a library, JAX for one, has no current stream.
+        return self._adopt(self._array)

@@ -1,0 +1,104 @@
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+from ._quantization import Quantization
+
+version: str
+
+class Packed:
+    """Weights in the order that a kernel reads them. It keeps no reference to their source."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+class Kernel:
+    """The code for one problem on one target. Immutable, and callable from many threads."""
+
+    def __call__(
+        self,
+        x: Any,
+        w: Any = None,
+        bias: Any = None,
+        *,
+        residual: Any = None,
+        quantization: Quantization | None = None,
+        out: Any = None,
+        stream: int | None = None,
+    ) -> Any:
+        """Runs the problem into `out`, or into a new array of x's kind, and returns that.
+
+        The first two are x and w, a gemm's a and b, or a gradient's dy and w, or x and dy.
+        """
+
+    def pack(self, w: Any, *, stream: int | None = None) -> Packed:
+        """Packs a convolution's w, or the b of a gemm with prepack=b or ab."""
+
+    def pack_a(self, a: Any, *, stream: int | None = None) -> Packed:
+        """Packs the a of a gemm with prepack=a or ab."""
+
+    def accepts(self, packed: Packed) -> bool:
+        """Whether this kernel can use what another one packed."""
+
+    @property
+    def problem(self) -> str:
+        """The normalized line."""
+
+    @property
+    def target(self) -> str: ...
+    @property
+    def plan(self) -> str: ...
+    @property
+    def is_tuned(self) -> bool: ...
+    @property
+    def is_generic(self) -> bool: ...
+
+class View:
+    """An array's memory, which it keeps alive. Strides and offsets count elements."""
+
+    @staticmethod
+    def of(array: object, name: str, stream: int | None = None) -> View: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def target(self) -> str: ...
+    @property
+    def stream(self) -> int: ...
+    @property
+    def read_only(self) -> bool: ...
+    def overlaps(self, other: View) -> bool:
+        """Whether they may share memory."""
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> View:
+        """Unchecked."""
+
+    def content(self) -> bytes:
+        """Of a dense CPU array, as is holds()."""
+
+    def holds(self, content: bytes) -> bool: ...
+    def allocate(self, shape: Sequence[int], strides: Sequence[int], dtype: str) -> object:
+        """A new array on the same device, which has only the DLPack methods."""
+
+    def wait_for_stream(self) -> None: ...
+
+class Runtime:
+    def __init__(
+        self,
+        cache_dir: str | PathLike[str] | None = None,
+        cache_path: Sequence[str | PathLike[str]] | None = None,
+        fail_on_miss: bool | None = None,
+        threads: int | None = None,
+    ) -> None: ...
+    def compile(self, line: str, target: str, wait: bool) -> Kernel: ...
+    def tune(self, line: str, target: str, seconds: float) -> Kernel: ...
+    def counters(self) -> dict[str, int]: ...
+
+def normalized_line(line: str) -> str: ...

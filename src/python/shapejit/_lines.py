@@ -1,0 +1,62 @@
+"""Writes problem lines, and the arithmetic of strides that goes into them."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+
+Shape = tuple[int, ...]
+
+DTYPES = {
+    "float64": "f64",
+    "float32": "f32",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "int8": "s8",
+    "uint8": "u8",
+    "int32": "s32",
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def line_of(operation: str, **fields: int | float | str | Shape | None) -> str:
+    """Leaves out the fields that are None."""
+    words = [operation]
+    for name, value in fields.items():
+        if isinstance(value, tuple):
+            is_list = name == "perm" or (name == "pad" and len(value) == 4)
+            words.append(f"{name}={(',' if is_list else 'x').join(map(str, value))}")
+        elif value is not None:
+            words.append(f"{name}={int(value) if isinstance(value, bool) else value}")
+    return " ".join(words)
+
+
+def integers(name: str, given: int | Sequence[int], *lengths: int) -> Shape:
+    """An argument of one number, or of one of these many, repeated up to the last of them."""
+    values = [*given] if isinstance(given, Iterable) else [given]
+    if len(values) not in (1, *lengths):
+        raise ValueError(f"{name}: expected 1 or {' or '.join(map(str, lengths))} numbers")
+    if not all(hasattr(value, "__index__") for value in values):
+        raise TypeError(f"{name}: expected integers, got {given!r}")
+    return tuple(map(operator.index, values)) * (lengths[-1] // len(values))
+
+
+@functools.lru_cache(maxsize=4096)
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape)))
+
+
+def channels_last_strides(shape: Sequence[int]) -> Shape:
+    _, c, h, w = shape
+    return (h * w * c, 1, w * c, c)
+
+
+def same_strides(shape: Sequence[int], first: Sequence[int], second: Sequence[int]) -> bool:
+    return all(n <= 1 or a == b for n, a, b in zip(shape, first, second, strict=True))
+
+
+def broadcast_strides(name: str, shape: Shape, strides: Shape, wanted: Shape) -> Shape:
+    missing = len(wanted) - len(shape)
+    if missing < 0 or any(n not in (1, m) for n, m in zip(shape, wanted[missing:], strict=True)):
+        raise ValueError(f"{name}: its shape {shape} does not broadcast to {wanted}")
+    return (0,) * missing + tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))

@@ -1,0 +1,105 @@
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._call import alignment
+from .._core import View
+from .._lines import Shape, integers, line_of
+from .._operations import local2d, output_size
+from .._runtime import compile
+
+
+class _Local2d(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, stride: Shape, padding: Shape
+    ) -> Any:
+        ctx.save_for_backward(x, w)
+        ctx.window = {"stride": stride, "pad": padding}
+        bias = None if bias is None else bias.detach()
+        return local2d(x.detach(), w.detach(), bias, stride=stride, padding=padding)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
+        x, w = ctx.saved_tensors
+        layer = {"x": x.shape, "k": dy.shape[1], "kernel": w.shape[4:6], "groups": w.shape[0]}
+
+        def gradient(operation: str, *operands: Tensor) -> Tensor:
+            # The gradients have f32 kernels only.
+            tensors = [operand.detach().float().contiguous() for operand in operands]
+            views = [View.of(tensor, operation) for tensor in tensors]
+            line = line_of(operation, **layer, **ctx.window, align=alignment(views))
+            return compile(line, views[0].target)(*tensors).to(dy.dtype)
+
+        wants_x, wants_w, wants_bias, *_ = ctx.needs_input_grad
+        return (
+            gradient("local2d_backward_data", dy, w) if wants_x else None,
+            gradient("local2d_backward_weights", x, dy) if wants_w else None,
+            dy.sum((0, 2, 3)) if wants_bias else None,
+            None,
+            None,
+        )
+
+
+class LocallyConnected2d(nn.Module):
+    """Like nn.Conv2d, but with other filters at each position of images of `input_size`.
+
+    `weight` is (groups, OH, OW, in_channels/groups, R, S, out_channels/groups), and `bias` has one
+    value for each output channel.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        input_size: int | Sequence[int],
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        *,
+        groups: int = 1,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(f"groups: {groups} must divide {in_channels} and {out_channels}")
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.input_size = integers("input_size", input_size, 2)
+        self.kernel_size = integers("kernel_size", kernel_size, 2)
+        self.stride = integers("stride", stride, 2)
+        self.padding = integers("padding", padding, 2, 4)
+        self.output_size = output_size(
+            self.input_size, self.kernel_size, self.stride, (1, 1), self.padding
+        )
+        filters = (in_channels // groups, *self.kernel_size, out_channels // groups)
+        where = {"device": device, "dtype": dtype}
+        self.weight = nn.Parameter(torch.empty(groups, *self.output_size, *filters, **where))
+        self.bias = nn.Parameter(torch.empty(out_channels, **where)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws from the distribution that nn.Conv2d does."""
+        bound = math.prod(self.weight.shape[3:6]) ** -0.5
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def forward(self, x: Tensor) -> Any:
+        if x.dim() == 3:
+            return self.forward(x[None])[0]
+        if x.shape[1:] != (self.in_channels, *self.input_size):
+            size = "x".join(map(str, (self.in_channels, *self.input_size)))
+            raise ValueError(f"x: expected Nx{size}, got shape {tuple(x.shape)}")
+        if torch.is_autocast_enabled(x.device.type):
+            x = x.to(self.weight.dtype)
+        return _Local2d.apply(x, self.weight, self.bias, self.stride, self.padding)
+
+    def extra_repr(self) -> str:
+        names = ("input_size", "kernel_size", "stride", "padding", "groups")
+        options = ", ".join(f"{name}={getattr(self, name)}" for name in names)
+        return f"{self.in_channels}, {self.out_channels}, {options}"

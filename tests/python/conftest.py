@@ -1,0 +1,32 @@
+import importlib
+
+import numpy as np
+import pytest
+
+import shapejit
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path):
+    shapejit.configure(cache_dir=tmp_path / "cache")
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def random():
+    generator = np.random.default_rng(7)
+
+    def draw(*shape, dtype=np.float32):
+        if np.issubdtype(dtype, np.integer):
+            limits = np.iinfo(dtype)
+            return generator.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+        return generator.uniform(-1, 1, shape).astype(dtype)
+
+    return draw
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not importlib.import_module("torch").cuda.is_available():
+        pytest.skip("PyTorch has no GPU here")
+    return request.param
