@@ -10,6 +10,8 @@ target_include_directories(shapejit-tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_D
 target_link_libraries(shapejit-tests PRIVATE
   shapejit_verify shapejit_templates GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json
   OpenMP::OpenMP_CXX)
+# Their own code is not what takes time to run, and -O3 doubles the time to build it.
+target_compile_options(shapejit-tests PRIVATE -O1)
 target_compile_definitions(shapejit-tests PRIVATE SHAPEJIT_SHARED_LLVM="$<TARGET_FILE:LLVM>")
 add_dependencies(shapejit-tests shapejit_cli)
 gtest_discover_tests(shapejit-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
