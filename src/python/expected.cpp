@@ -5,7 +5,9 @@
 #include <ranges>
 
 #include "src/core/images.hpp"
+#include "src/gemm/geometry.hpp"
 #include "src/python/errors.hpp"
+#include "src/runtime/problem_access.hpp"
 
 namespace shapejit::python {
 namespace {
@@ -50,20 +52,15 @@ ExpectedOperands operands_of(const Conv2d& op) {
 }
 
 ExpectedOperands operands_of(const Gemm& op) {
-  const auto matrices = [&](int64_t rows, int64_t columns, bool transposed,
-                            std::optional<int64_t> leading, std::optional<int64_t> stride) {
-    const int64_t ld = leading.value_or(transposed ? rows : columns);
+  const auto matrices = [&](const gemm::Matrices& stack) {
     Axes axes;
-    if (op.batch != 1)
-      axes.push_back({op.batch, stride.value_or(ld * (transposed ? columns : rows))});
-    axes.push_back({rows, transposed ? 1 : ld});
-    axes.push_back({columns, transposed ? ld : 1});
+    for (const auto& axis : stack.axes() | std::views::drop(op.batch == 1 ? 1 : 0))
+      axes.push_back({axis.extent, axis.stride});
     return axes;
   };
-  ExpectedOperands operands =
-      with_epilogue(op, {"a", matrices(op.m, op.k, op.ta, op.lda, op.stride_a), op.dtype}, "b",
-                    matrices(op.k, op.n, op.tb, op.ldb, op.stride_b),
-                    matrices(op.m, op.n, false, op.ldc, op.stride_c), op.n);
+  const gemm::Geometry geometry(op);
+  ExpectedOperands operands = with_epilogue(op, {"a", matrices(geometry.a), op.dtype}, "b",
+                                            matrices(geometry.b), matrices(geometry.c), op.n);
   operands.reads_out = op.beta != 0;
   return operands;
 }
@@ -113,14 +110,6 @@ ExpectedOperands operands_of(const Transpose& op) {
                  op.y_strides.empty() ? Axes::dense(y_shape) : Axes::of(y_shape, op.y_strides));
 }
 
-template <class Op, class... Others>
-ExpectedOperands operands_of_any(const Problem& problem) {
-  if constexpr (sizeof...(Others) > 0) {
-    if (problem.as<Op>() == nullptr) return operands_of_any<Others...>(problem);
-  }
-  return operands_of(*problem.as<Op>());
-}
-
 }  // namespace
 
 dlpack::Type dlpack_type(DType dtype) {
@@ -168,8 +157,7 @@ Axes ExpectedOperands::out_axes_for(const Axes& given_first) const {
 }
 
 ExpectedOperands ExpectedOperands::of(const Problem& problem) {
-  return operands_of_any<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights,
-                         Transpose>(problem);
+  return ProblemAccess::visit(problem, [](const auto& op) { return operands_of(op); });
 }
 
 }  // namespace shapejit::python

@@ -44,7 +44,6 @@ Kernel Builder::with_plan(const Request& request, const Plan& plan) const {
 
 Kernel Builder::tuned(const Request& request, const TuneOptions& options,
                       std::exception_ptr& store_failure) const {
-  const Stopwatch watch;
   const Plans ranked = request.ranked_plans();
   if (const Choice earlier = choose(ranked, store_.tuning_of(request));
       earlier.kind == Kind::tuned) {
@@ -118,18 +117,10 @@ std::optional<Kernel> Builder::load_stored(const Request& request, const cache::
                                            const Plans& candidates, const Stopwatch& watch) const {
   const Plan* plan = find_plan(candidates, entry.plan);
   if (plan == nullptr) return std::nullopt;
-  std::optional<Kernel> kernel;
-  try {
+  return store_.try_loading(request, entry.plan, watch, [&] {
     const Code code{entry.compiler, entry.objects, request.symbol(entry.key.kind == Kind::generic)};
-    kernel = load(request, {*plan, entry.key.kind}, code, Origin::disk);
-  } catch (const Error& error) {
-    // An intact entry may still be refused, as one from an NVRTC newer than the driver is.
-    reporter_.report(Event::Kind::failed, request, 0, error.what());
-    if (settings_.on_miss == OnMiss::fail) throw;
-    return std::nullopt;
-  }
-  reporter_.report(Event::Kind::disk_hit, request, watch.seconds(), entry.plan);
-  return kernel;
+    return load(request, {*plan, entry.key.kind}, code, Origin::disk);
+  });
 }
 
 Kernel Builder::build(const Request& request, const Choice& choice, const Stopwatch& watch) const {
@@ -140,15 +131,9 @@ Kernel Builder::build(const Request& request, const Choice& choice, const Stopwa
                      watch.seconds(), kernel.plan());
     return kernel;
   }
-  reporter_.report(Event::Kind::miss, request, 0, choice.plan.name());
-  if (settings_.on_miss == OnMiss::fail)
-    throw CacheMiss(request.line, request.machine.architecture.name());
+  store_.miss(request, choice.plan.name());
   const Code code = compile(request, choice);
-  try {
-    if (!settings_.cache_dir.empty()) store_.store(request, choice.kind, choice.plan.name(), code);
-  } catch (const CacheError& error) {
-    reporter_.report(Event::Kind::failed, request, 0, error.what());
-  }
+  store_.try_storing(request, choice.kind, choice.plan.name(), code);
   return load(request, choice, code, Origin::compiled);
 }
 

@@ -19,7 +19,7 @@ cache::Key key_of(const Subject& subject, Kind kind, const std::string& plan) {
 
 CodeStore::CodeStore(const Settings& settings, Reporter& reporter)
     : folders_{{settings.cache_dir, settings.trust_shared_cache}},
-      limit_(settings.disk_limit),
+      settings_(settings),
       reporter_(reporter) {
   for (const auto& folder : settings.cache_path)
     folders_.emplace_back(folder, settings.trust_shared_cache);
@@ -42,15 +42,30 @@ std::optional<cache::Entry> CodeStore::find(const Subject& subject, Kind kind,
   return std::nullopt;
 }
 
+void CodeStore::miss(const Subject& subject, std::string_view plan) const {
+  reporter_.report(Event::Kind::miss, subject, 0, plan);
+  if (settings_.on_miss == OnMiss::fail)
+    throw CacheMiss(subject.line, subject.machine.architecture.name());
+}
+
+void CodeStore::try_storing(const Subject& subject, Kind kind, const std::string& plan,
+                            const Code& code) const {
+  try {
+    if (!settings_.cache_dir.empty()) store(subject, kind, plan, code);
+  } catch (const CacheError& error) {
+    reporter_.report(Event::Kind::failed, subject, 0, error.what());
+  }
+}
+
 void CodeStore::store(const Subject& subject, Kind kind, const std::string& plan,
                       const Code& code) const {
   const cache::Entry entry{key_of(subject, kind, plan), plan, code.compiler, code.objects};
   const std::filesystem::path path = folders_.front().path_of(entry.key);
   folders_.front().store(entry);
   try {
-    reporter_.count_disk_evictions(cache::trim_around(path, limit_));
+    reporter_.count_disk_evictions(cache::trim_around(path, settings_.disk_limit));
     require<CacheError>(exists(path), "disk_limit", "{} bytes leave no room for this kernel",
-                        limit_);
+                        settings_.disk_limit);
   } catch (const std::system_error& error) {
     throw CacheError("cache", error.what());
   }

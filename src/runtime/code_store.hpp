@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "jit/cache/disk_cache.hpp"
+#include "jit/stopwatch.hpp"
+#include "shapejit/error.hpp"
 #include "src/runtime/reporter.hpp"
 
 namespace shapejit {
@@ -20,6 +22,29 @@ class CodeStore {
   std::optional<cache::Entry> find(const Subject& subject, cache::Kind kind,
                                    const std::string& tuned_plan = {}) const;
 
+  /// Reports a disk hit, or else is empty: an intact entry may still be refused, as one from an
+  /// NVRTC newer than the driver is. Where compiling is off, that refusal is thrown.
+  template <class Load>
+  auto try_loading(const Subject& subject, std::string_view plan, const Stopwatch& watch,
+                   const Load& load) const -> std::optional<decltype(load())> {
+    try {
+      auto loaded = load();
+      reporter_.report(Event::Kind::disk_hit, subject, watch.seconds(), plan);
+      return loaded;
+    } catch (const Error& error) {
+      reporter_.report(Event::Kind::failed, subject, 0, error.what());
+      if (settings_.on_miss == OnMiss::fail) throw;
+      return std::nullopt;
+    }
+  }
+
+  /// Reports a miss, and throws CacheMiss if compiling is off.
+  void miss(const Subject& subject, std::string_view plan = {}) const;
+
+  /// store(), if there is a folder. A failure is only reported.
+  void try_storing(const Subject& subject, cache::Kind kind, const std::string& plan,
+                   const Code& code) const;
+
   /// These two throw CacheError.
   void store(const Subject& subject, cache::Kind kind, const std::string& plan,
              const Code& code) const;
@@ -27,7 +52,7 @@ class CodeStore {
 
  private:
   std::vector<cache::DiskCache> folders_;
-  std::uint64_t limit_;
+  const Settings& settings_;
   Reporter& reporter_;
 };
 

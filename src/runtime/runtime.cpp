@@ -245,10 +245,8 @@ CudaKernel Runtime::compile_template(const CudaTemplate& source, const Target& t
   const std::string key = fmt::format("t {} {} {} {}", request.machine.target().name(),
                                       request.shared_bytes, request.entry, request.text);
   Origin origin = Origin::memory;
-  const auto loaded = state_->memory.get_or_build(key, [&] {
-    return LoadedTemplate::build(request, state_->settings, state_->store, state_->reporter,
-                                 origin);
-  });
+  const auto loaded = state_->memory.get_or_build(
+      key, [&] { return LoadedTemplate::build(request, state_->store, state_->reporter, origin); });
   if (origin == Origin::memory) state_->reporter.report(Event::Kind::memory_hit, request);
   return LoadedTemplate::handle(std::static_pointer_cast<const LoadedTemplate>(loaded), origin);
 }

@@ -71,10 +71,6 @@ cache::Entry compiled(const TemplateRequest& request, Reporter& reporter) {
   }
 }
 
-void keep(const TemplateRequest& request, const cache::Entry& entry, const CodeStore& store) {
-  store.store(request, cache::Kind::planned, entry.plan, {entry.compiler, entry.objects});
-}
-
 }  // namespace
 
 TemplateRequest::TemplateRequest(const CudaTemplate& given, const Target& target)
@@ -104,29 +100,19 @@ LoadedTemplate::LoadedTemplate(const TemplateRequest& request, const cache::Entr
 }
 
 LoadedTemplate::Pointer LoadedTemplate::build(const TemplateRequest& request,
-                                              const Settings& settings, const CodeStore& store,
-                                              Reporter& reporter, Origin& origin) {
+                                              const CodeStore& store, Reporter& reporter,
+                                              Origin& origin) {
   const Stopwatch watch;
   if (const auto entry = stored(request, store)) {
-    try {
-      auto loaded = std::make_shared<LoadedTemplate>(request, *entry);
-      reporter.report(Event::Kind::disk_hit, request, watch.seconds());
+    const auto load = [&] { return std::make_shared<LoadedTemplate>(request, *entry); };
+    if (const auto loaded = store.try_loading(request, {}, watch, load)) {
       origin = Origin::disk;
-      return loaded;
-    } catch (const Error& error) {
-      reporter.report(Event::Kind::failed, request, 0, error.what());
-      if (settings.on_miss == OnMiss::fail) throw;
+      return *loaded;
     }
   }
-  reporter.report(Event::Kind::miss, request);
-  if (settings.on_miss == OnMiss::fail)
-    throw CacheMiss(request.line, request.machine.architecture.name());
+  store.miss(request);
   const cache::Entry entry = compiled(request, reporter);
-  try {
-    if (!settings.cache_dir.empty()) keep(request, entry, store);
-  } catch (const CacheError& error) {
-    reporter.report(Event::Kind::failed, request, 0, error.what());
-  }
+  store.try_storing(request, cache::Kind::planned, entry.plan, {entry.compiler, entry.objects});
   origin = Origin::compiled;
   return std::make_shared<LoadedTemplate>(request, entry);
 }
@@ -134,7 +120,8 @@ LoadedTemplate::Pointer LoadedTemplate::build(const TemplateRequest& request,
 Origin LoadedTemplate::prewarm(const TemplateRequest& request, const CodeStore& store,
                                Reporter& reporter) {
   if (stored(request, store)) return Origin::disk;
-  keep(request, compiled(request, reporter), store);
+  const cache::Entry entry = compiled(request, reporter);
+  store.store(request, cache::Kind::planned, entry.plan, {entry.compiler, entry.objects});
   return Origin::compiled;
 }
 

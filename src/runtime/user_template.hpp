@@ -21,8 +21,8 @@ struct LoadedTemplate : Resident {
   using Pointer = std::shared_ptr<const LoadedTemplate>;
 
   /// From disk, or else compiled and stored.
-  static Pointer build(const TemplateRequest& request, const Settings& settings,
-                       const CodeStore& store, Reporter& reporter, Origin& origin);
+  static Pointer build(const TemplateRequest& request, const CodeStore& store, Reporter& reporter,
+                       Origin& origin);
   static Origin prewarm(const TemplateRequest& request, const CodeStore& store, Reporter& reporter);
   static CudaKernel handle(Pointer loaded, Origin origin) { return {std::move(loaded), origin}; }
 

@@ -1,5 +1,6 @@
 """The one-shot calls on images, and transposes."""
 
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ def _images(call: Call) -> View:
     return call.first
 
 
+@functools.lru_cache(maxsize=4096)
 def output_size(image: Shape, kernel: Shape, stride: Shape, dilation: Shape, pad: Shape) -> Shape:
     for name, values, least in (
         ("stride", stride, 1),
