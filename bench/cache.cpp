@@ -115,7 +115,7 @@ void prewarm_in_child(const std::vector<ManifestRow>& rows, const Target& target
 }
 
 void run(const std::vector<ManifestRow>& rows, const Target& target, const fs::path& folder) {
-  const RuntimeOptions options{.cache_dir = folder};
+  const RuntimeOptions options{.cache_dir = folder / "alone"};
   const auto nothing = [](const Runtime& /*runtime*/, const Problem& /*problem*/) {};
   const auto compile = [&](const Runtime& runtime, const Problem& problem) {
     return runtime.compile(problem, target);
@@ -130,7 +130,7 @@ void run(const std::vector<ManifestRow>& rows, const Target& target, const fs::p
                watch.seconds() * 1e3);
   }
   const RuntimeOptions crowded{.cache_dir = folder / "crowded"};
-  for (const ManifestRow& row : rows) Runtime(crowded).prewarm(row.problem, target);
+  fs::copy(*options.cache_dir, *crowded.cache_dir, fs::copy_options::recursive);
   fill_with_other_entries(*crowded.cache_dir, 50'000);
   std::vector<double> alone;
   std::vector<double> among_others;

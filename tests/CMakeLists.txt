@@ -17,6 +17,8 @@ add_dependencies(shapejit-tests shapejit_cli)
 gtest_discover_tests(shapejit-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
   NO_PRETTY_VALUES)
 
+add_test(NAME fingerprint COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fingerprint_test.sh ${PROJECT_BINARY_DIR})
+
 # A program built without the sanitizers cannot load a library built with them.
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_BINARY_DIR})

@@ -67,27 +67,44 @@ TEST_P(GemmSweep, AnEmptyOutputAcceptsNull) {
   }
 }
 
+/// Each long row of a sparse mapping holds a row of A, of B and of C.
+void check_far_rows(const Gemm& gemm, const Kernel& kernel) {
+  const int64_t side = gemm.m;
+  const int64_t leading = *gemm.lda;
+  const std::size_t bytes = side * leading * sizeof(float);
+  void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping == MAP_FAILED) GTEST_SKIP() << "no room for a sparse mapping";
+  madvise(mapping, bytes, MADV_NOHUGEPAGE);
+  auto* a = static_cast<float*>(mapping);
+  float* b = a + side;
+  float* c = b + side;
+  // A shifts B's rows by one.
+  const auto at = [&](bool transposed, int64_t row, int64_t column) {
+    return transposed ? column * leading + row : row * leading + column;
+  };
+  for (int64_t row = 0; row < side; ++row) {
+    a[at(gemm.ta, row, (row + 1) % side)] = 1;
+    for (int64_t column = 0; column < side; ++column)
+      b[at(gemm.tb, row, column)] = static_cast<float>(row * side + column);
+  }
+  const Buffer workspace = kernel.make_workspace();
+  kernel({.a = a, .b = b, .c = c}, {.workspace = workspace});
+  int wrong = 0;
+  for (int64_t i = 0; i < side * side; ++i)
+    wrong +=
+        c[at(false, i / side, i % side)] == b[at(gemm.tb, (i / side + 1) % side, i % side)] ? 0 : 1;
+  EXPECT_EQ(wrong, 0) << kernel.problem().line() << "  # " << kernel.plan();
+  munmap(mapping, bytes);
+}
+
 TEST_P(CpuGemmSweep, RowsFurtherApartThanADisplacementReaches) {
-  for (const int64_t leading : {4'800'000, 600'000'000}) {
-    const int64_t rows = leading > 5'000'000 ? 15 : 150;
-    const std::size_t bytes = rows * leading * sizeof(float);
-    void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (mapping == MAP_FAILED) GTEST_SKIP() << "no room for a sparse mapping";
-    // Each long row holds a row of A, and then the row of C.
-    auto* a = static_cast<float*>(mapping);
-    float* c = a + 2;
-    for (int64_t row = 0; row < rows; ++row)
-      a[row * leading] = a[row * leading + 1] = static_cast<float>(row);
-    const std::vector<float> b = {1, 2, 10, 20};
-    const Kernel kernel = diskless_runtime().compile(
-        Gemm{.m = rows, .n = 2, .k = 2, .lda = leading, .ldc = leading}, target());
-    kernel({.a = a, .b = b.data(), .c = c});
-    for (int64_t row = 0; row < rows; ++row) {
-      EXPECT_EQ(c[row * leading], 11 * row);
-      EXPECT_EQ(c[row * leading + 1], 22 * row);
-    }
-    munmap(mapping, bytes);
+  for (const ManifestRow& row : parse_manifest(R"(
+      gemm m=150 n=150 k=150 lda=4800000 ldb=4800000 ldc=4800000 ta={0,1} tb={0,1}
+      gemm m=15 n=15 k=15 lda=600000000 ldb=600000000 ldc=600000000 ta={0,1} tb={0,1})")) {
+    for (const PlanSummary& plan : plans(row.problem, target()))
+      check_far_rows(*row.problem.as<Gemm>(),
+                     diskless_runtime().compile_plan(row.problem, target(), plan.name));
   }
 }
 

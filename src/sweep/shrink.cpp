@@ -72,18 +72,19 @@ Problem shrunk(Problem problem, const std::function<bool(const Problem&)>& fails
   std::set<std::string> tried = {problem.line()};
   // Each success goes on from its place in the list, as the earlier changes have just failed.
   std::size_t place = 0;
-  for (std::size_t misses = 0;;) {
-    const Lines lines = simpler_lines(problem);
-    if (misses >= lines.size()) return problem;
+  Lines lines = simpler_lines(problem);
+  for (std::size_t misses = 0; misses < lines.size();) {
     const auto simpler = if_valid(lines[place %= lines.size()]);
     if (simpler && tried.insert(simpler->line()).second && fails(*simpler)) {
       problem = *simpler;
+      lines = simpler_lines(problem);
       misses = 0;
     } else {
       ++place;
       ++misses;
     }
   }
+  return problem;
 }
 
 }  // namespace shapejit::sweep

@@ -4,7 +4,7 @@
 
 namespace shapejit::local2d {
 
-cuda::Prelude LayerPlan::layer_prelude() const {
+cuda::Prelude LayerPlan::layer_prelude(const Blocking& blocking) const {
   const Geometry& whole = geometry();
   const Window& window = whole.window;
   const auto early = early_bytes();
@@ -25,6 +25,16 @@ cuda::Prelude LayerPlan::layer_prelude() const {
       .index("kStrideW", window.stride.w)
       .index("kPadTop", window.pad.top)
       .index("kPadLeft", window.pad.left)
+      .index("kPhases", blocking.work.phases)
+      .flag("kTensorCores", blocking.tensor_cores)
+      .number("kTileN", blocking.tile_n)
+      .number("kTileK", blocking.tile_k)
+      .number("kPositions", blocking.positions)
+      .number("kWarpsD", blocking.warps_d)
+      .index("kImageTiles", blocking.image_tiles())
+      .index("kFilterTiles", blocking.filter_tiles())
+      .index("kColumnTiles", blocking.column_tiles())
+      .number("kBlocksPerSm", blocking.resident)
       .number("kEarlyBlocks", early[0] + early[1] > 0
                                   ? std::min(own_demand().tiles, product().gpu.multiprocessors)
                                   : 0)

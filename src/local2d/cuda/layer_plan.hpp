@@ -4,7 +4,7 @@
 #include <array>
 
 #include "src/gpu/template_plan.hpp"
-#include "src/local2d/geometry.hpp"
+#include "src/local2d/cuda/tiling.hpp"
 
 namespace shapejit::local2d {
 
@@ -24,8 +24,8 @@ class LayerPlan : public gpu::TemplatePlan {
 
  protected:
   const Geometry& geometry() const { return *geometry_; }
-  /// All but the constants of the tiling.
-  cuda::Prelude layer_prelude() const;
+  /// The constants that the templates have in common.
+  cuda::Prelude layer_prelude(const Blocking& blocking) const;
 
  private:
   bool leaves_room() const final;

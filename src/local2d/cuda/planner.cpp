@@ -73,17 +73,11 @@ class StagedPlan final : public LayerPlan {
 
   cuda::Prelude prelude() const override {
     const Work& work = tiling_.work;
-    return layer_prelude()
+    return layer_prelude(tiling_)
         .index("kTapsH", work.taps.h)
         .index("kTapsW", work.taps.w)
-        .index("kPhases", work.phases)
         .number("kPatchStep", work.patch_step)
         .index("kPixelStep", work.pixel_step)
-        .flag("kTensorCores", tiling_.tensor_cores)
-        .number("kTileN", tiling_.tile_n)
-        .number("kTileK", tiling_.tile_k)
-        .number("kPositions", tiling_.positions)
-        .number("kWarpsD", tiling_.warps_d)
         .number("kLoaderWarps", tiling_.loader_warps)
         .number("kChunkC", tiling_.chunk_c)
         .number("kChunkH", tiling_.chunk_taps.h)
@@ -92,14 +86,10 @@ class StagedPlan final : public LayerPlan {
         .number("kPixelBytes", tiling_.pixel_bytes())
         .number("kFilterRowBytes", tiling_.filter_row_bytes())
         .number("kAccess", access_)
-        .index("kImageTiles", tiling_.image_tiles())
-        .index("kFilterTiles", tiling_.filter_tiles())
-        .index("kColumnTiles", tiling_.column_tiles())
         .index("kChunks", tiling_.chunks())
         .index("kSteps", tiling_.steps())
         .number("kStages", tiling_.stages)
-        .number("kSharedBytes", tiling_.shared_bytes())
-        .number("kBlocksPerSm", tiling_.resident);
+        .number("kSharedBytes", tiling_.shared_bytes());
   }
 
   Tiling tiling_;

@@ -26,27 +26,17 @@ class RowPlan final : public LayerPlan {
  private:
   std::string_view template_name() const override { return "local_rows"; }
   cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {
-    return {tiling_.blocks(), 32 * tiling_.warps(), tiling_.shared_bytes()};
+    return {tiling_.blocks(), tiling_.threads(), tiling_.shared_bytes()};
   }
 
   gpu::Demand demand() const override { return demand_of(tiling_, product().gpu); }
 
   cuda::Prelude prelude() const override {
-    return layer_prelude()
-        .flag("kTensorCores", tiling_.tensor_cores)
-        .number("kTileN", tiling_.tile_n)
-        .number("kTileK", tiling_.tile_k)
-        .number("kPositions", tiling_.positions)
-        .number("kWarpsD", tiling_.warps_d)
+    return layer_prelude(tiling_)
         .number("kTurns", tiling_.turns)
-        .index("kPhases", 1)
-        .index("kImageTiles", tiling_.image_tiles())
-        .index("kFilterTiles", tiling_.filter_tiles())
-        .index("kColumnTiles", tiling_.column_tiles())
         .index("kSteps", tiling_.steps())
         .number("kStages", tiling_.stages())
-        .number("kSharedBytes", tiling_.shared_bytes())
-        .number("kBlocksPerSm", tiling_.resident);
+        .number("kSharedBytes", tiling_.shared_bytes());
   }
 
   RowTiling tiling_;
@@ -60,8 +50,8 @@ void add_turns(RowTiling tiling, const gpu::Architecture& gpu, std::vector<RowTi
                                       even_part(all_turns, 8)}) {
     tiling.turns = turns;
     tiling.resident =
-        gpu.resident_blocks(32 * tiling.warps(), tiling.registers(), tiling.shared_bytes());
-    const int64_t copies = ceil_div(tiling.patch_words() * tiling.tile_n, 32 * tiling.warps());
+        gpu.resident_blocks(tiling.threads(), tiling.registers(), tiling.shared_bytes());
+    const int64_t copies = ceil_div(tiling.patch_words() * tiling.tile_n, tiling.threads());
     if (tiling.resident > 0 && copies <= kMostCopies && tiling.weights() <= kMostWeights &&
         tiling.blocks() <= kMaxExtent)
       tilings.push_back(tiling);
@@ -93,13 +83,14 @@ void add_row_plans(const gpu::SharedProduct& product, const SharedGeometry& geom
   std::vector<RowTiling> tilings;
   if (work.images <= 8) {
     for (const int64_t tile_k : tile_sides(work.filters, 4, 32))
-      add_warps({work, false, tile_sides(work.images, 1, 8).front(), tile_k}, product->gpu,
+      add_warps({{work, false, tile_sides(work.images, 1, 8).front(), tile_k}}, product->gpu,
                 tilings);
   }
   if (work.images > 4 && product->gpu.has_fast_f64) {
     for (const int64_t tile_n : tile_sides(work.images, 8, 64)) {
       for (const int64_t tile_k : tile_sides(work.filters, 16, 32))
-        if (tile_n * tile_k <= 1024) add_warps({work, true, tile_n, tile_k}, product->gpu, tilings);
+        if (tile_n * tile_k <= 1024)
+          add_warps({{work, true, tile_n, tile_k}}, product->gpu, tilings);
     }
   }
   for (const RowTiling& tiling : tilings)

@@ -7,8 +7,7 @@
 
 namespace shapejit::local2d {
 
-struct RowTiling {
-  int64_t warps() const { return positions * warps_d; }
+struct RowTiling : Blocking {
   int64_t rows_of_turn() const { return warps_d * (tensor_cores ? 8 : 128 / tile_k); }
   int64_t rows() const { return turns * rows_of_turn(); }
   int64_t steps() const { return ceil_div(work.channels * work.taps.h, rows()); }
@@ -20,9 +19,6 @@ struct RowTiling {
     return 4 * std::max(stages() * tile_n * ((patch_words() + 3) / 8 * 8 + 4),
                         words_of_sums(warps(), tile_n, tile_k));
   }
-  int64_t image_tiles() const { return ceil_div(work.images, tile_n); }
-  int64_t filter_tiles() const { return ceil_div(work.filters, tile_k); }
-  int64_t column_tiles() const { return ceil_div(work.columns, positions); }
   int64_t blocks() const {
     return work.groups * work.rows * column_tiles() * filter_tiles() * image_tiles();
   }
@@ -34,13 +30,7 @@ struct RowTiling {
     return 40 + sums + weights() * (steps() > 1 ? 2 : 1);
   }
 
-  Work work;
-  bool tensor_cores;
-  int64_t tile_n, tile_k;
-  int64_t positions = 1;
-  int64_t warps_d = 1;  ///< Warps that share a position's rows.
-  int64_t turns = 1;    ///< How often each of them takes rows in a step.
-  int64_t resident = 0;
+  int64_t turns = 1;  ///< How often each warp takes rows in a step.
 };
 
 gpu::Demand demand_of(const RowTiling& tiling, const gpu::Architecture& gpu);

@@ -138,7 +138,7 @@ int64_t Tiling::stage_bytes() const {
 
 int64_t Tiling::shared_bytes() const {
   const int64_t sums =
-      work.pass == Pass::backward_weights ? 0 : words_of_sums(positions * warps_d, tile_n, tile_k);
+      work.pass == Pass::backward_weights ? 0 : words_of_sums(warps(), tile_n, tile_k);
   return std::max(stages * stage_bytes(), 4 * sums);
 }
 
@@ -165,7 +165,7 @@ std::string Tiling::name() const {
                      !tensor_cores             ? "fma"
                      : work.element_bytes == 4 ? "mma64"
                                                : "mma",
-                     positions, tile_n, tile_k, positions * warps_d,
+                     positions, tile_n, tile_k, warps(),
                      loader_warps > 0 ? fmt::format("+{}", loader_warps) : "", chunk_c,
                      chunk_taps.h, chunk_taps.w, stages);
 }
@@ -183,7 +183,7 @@ std::vector<Tiling> candidate_tilings(const Work& work, const gpu::Architecture&
                       of_weights && tensor_cores ? 16 : 64)) {
         // A warp's sums must fit its registers.
         if (of_weights || tile_n * tile_k <= 1024)
-          add_warps({work, tensor_cores, tile_n, tile_k}, gpu, tilings);
+          add_warps({{work, tensor_cores, tile_n, tile_k}}, gpu, tilings);
       }
     }
   }
@@ -193,14 +193,15 @@ std::vector<Tiling> candidate_tilings(const Work& work, const gpu::Architecture&
 Tiling generic_tiling(Work work) {
   // With one tap to a chunk, a patch needs just one pixel for each position, whatever the stride.
   work.pixel_step = std::exchange(work.patch_step, 1);
-  return {.work = work,
-          .tensor_cores = false,
-          .tile_n = 16,
-          .tile_k = 16,
-          .positions = 4,
-          .chunk_c = work.pass == Pass::backward_weights ? 16 : 8,
-          .stages = 4,
-          .resident = 2};
+  Tiling tiling{{.work = work,
+                 .tensor_cores = false,
+                 .tile_n = 16,
+                 .tile_k = 16,
+                 .positions = 4,
+                 .resident = 2}};
+  tiling.chunk_c = work.pass == Pass::backward_weights ? 16 : 8;
+  tiling.stages = 4;
+  return tiling;
 }
 
 }  // namespace shapejit::local2d

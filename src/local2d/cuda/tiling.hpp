@@ -31,8 +31,23 @@ constexpr int64_t words_of_sums(int64_t warps, int64_t tile_n, int64_t tile_k) {
   return warps * ((tile_k * (tile_n | 1)) | 1);
 }
 
-struct Tiling {
-  int64_t threads() const { return 32 * positions * warps_d; }
+/// How any of the templates shares out the outputs: a warp has tile_n images by tile_k filters.
+struct Blocking {
+  int64_t warps() const { return positions * warps_d; }
+  int64_t threads() const { return 32 * warps(); }
+  int64_t image_tiles() const { return ceil_div(work.images, tile_n); }
+  int64_t filter_tiles() const { return ceil_div(work.filters, tile_k); }
+  int64_t column_tiles() const { return ceil_div(work.columns, positions); }
+
+  Work work;
+  bool tensor_cores;
+  int64_t tile_n, tile_k;
+  int64_t positions = 1;
+  int64_t warps_d = 1;  ///< Warps that share a position's sum.
+  int64_t resident = 0;
+};
+
+struct Tiling : Blocking {
   int64_t launched_threads() const { return threads() + 32 * loader_warps; }
   int64_t depth() const { return chunk_c * chunk_taps.h * chunk_taps.w; }
   int64_t padded_depth() const;
@@ -42,25 +57,16 @@ struct Tiling {
   int64_t stage_bytes() const;
   int64_t shared_bytes() const;
 
-  int64_t image_tiles() const { return ceil_div(work.images, tile_n); }
-  int64_t filter_tiles() const { return ceil_div(work.filters, tile_k); }
-  int64_t column_tiles() const { return ceil_div(work.columns, positions); }
   int64_t chunks() const;
   int64_t steps() const { return work.pass == Pass::backward_weights ? image_tiles() : chunks(); }
   int64_t blocks() const;
   int64_t registers() const;
   std::string name() const;
 
-  Work work;
-  bool tensor_cores;
-  int64_t tile_n, tile_k;
-  int64_t positions = 1;
-  int64_t warps_d = 1;  ///< Warps that share a position's chunk.
   int64_t loader_warps = 0;
   int64_t chunk_c = 1;
   Size2d chunk_taps = 1;
   int64_t stages = 1;
-  int64_t resident = 0;
 };
 
 std::vector<Tiling> candidate_tilings(const Work& work, const gpu::Architecture& gpu);
