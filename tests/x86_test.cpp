@@ -12,11 +12,13 @@ struct Mappings {
     for (std::string line; std::getline(maps, line);) {
       const std::string permissions = line.substr(line.find(' ') + 1, 3);
       if (permissions == "rwx") ++writable_and_executable;
+      if (permissions[2] == 'x') ++executable;
       ++all;
     }
   }
 
   int all = 0;
+  int executable = 0;
   int writable_and_executable = 0;
 };
 
@@ -34,12 +36,13 @@ TEST(CodeArena, ManyKernelsShareFewMappingsAndNoneIsWritable) {
   const Runtime reloading({.cache_dir = folder.path(), .memory_limit = 0});
   for (int i = 0; i < 1000; ++i) kernels.push_back(reloading.compile("transpose shape=3x1024"));
   const Mappings after;
+  EXPECT_LT(after.executable - before.executable, 200);
   EXPECT_LT(after.all - before.all, 500);
   EXPECT_EQ(after.writable_and_executable, 0);
 
   // Freed pages are reused, without harm to their neighbours.
   for (int i = 0; i < 70'000; i += 2) kernels[i] = runtime.compile(numbered_product(-i));
-  EXPECT_LE(Mappings().all, after.all + 2);
+  EXPECT_LE(Mappings().executable, after.executable + 2);
   const float one = 1;
   for (int i = 0; i < 70'000; ++i) {
     float product = 0;

@@ -28,16 +28,6 @@ DEVICE void open_inbox_at_start() {
   if constexpr (kSplit > 1 && !kInboxTakesStages) announce_to_cluster();
 }
 
-// For a warp that has no sums. Exiting would count as arriving, but not under compute-sanitizer.
-DEVICE void pass_cluster_barriers() {
-  if constexpr (kSplit > 1) {
-    __syncwarp();
-    announce_to_cluster();
-    wait_for_cluster();
-    announce_to_cluster();
-  }
-}
-
 DEVICE Outputs<kChunk> outputs_at(const Operands& op, const Tile& tile, Place place) {
   const Index row = tile.first_row + place.row;
   const Index column = tile.first_column + place.column;
