@@ -70,7 +70,7 @@ TEST_P(GemmSweep, AnEmptyOutputAcceptsNull) {
 /// Each long row of a sparse mapping holds a row of A, of B and of C.
 void check_far_rows(const Gemm& gemm, const Kernel& kernel) {
   const int64_t side = gemm.m;
-  const int64_t leading = *gemm.lda;
+  const int64_t leading = gemm.lda.value_or(side);
   const std::size_t bytes = side * leading * sizeof(float);
   void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
