@@ -127,7 +127,6 @@ DEVICE void pad_with_zero_point(const Operands& op, const Tile& tile, Index step
 DEVICE void consume(const Operands& op) {
   const WgmmaMultiplier multiply;
   const bool speaks_for_warp = threadIdx.x % 32 == 0;
-  open_inbox_at_start();
   follow_previous_grid();
   Slot slot;
   for_each_tile([&](const Tile& tile, u32 turn, bool is_last) {
@@ -155,6 +154,18 @@ DEVICE void consume(const Operands& op) {
   });
 }
 
+// The producer has no sums to send. PTX would let it exit instead, but compute-sanitizer hangs
+// unless every warp meets each of finish_cluster_sums' barriers.
+DEVICE void pass_cluster_barriers() {
+  if constexpr (kSplit > 1) {
+    __syncwarp();
+    if constexpr (kInboxTakesStages) announce_to_cluster();
+    wait_for_cluster();
+    announce_to_cluster();
+    wait_for_cluster();
+  }
+}
+
 extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + 32, kBlocksPerSm)
     KERNEL(const __grid_constant__ Operands op, const __grid_constant__ TensorMap a_map,
            const __grid_constant__ TensorMap b_map) {
@@ -167,9 +178,11 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + 32, kBlocksPerSm
     fence_async_proxy();
   }
   __syncthreads();
+  open_inbox_at_start();
   if (__shfl_sync(~0U, threadIdx.x / 32, 0) < kWarps) {
     consume(op);
-  } else if (is_elected()) {
-    produce(op, a_map, b_map);
+  } else {
+    if (is_elected()) produce(op, a_map, b_map);
+    pass_cluster_barriers();
   }
 }
