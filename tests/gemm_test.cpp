@@ -108,6 +108,11 @@ TEST_P(CpuGemmSweep, RowsFurtherApartThanADisplacementReaches) {
   }
 }
 
+TEST_P(CpuGemmSweep, FewRowsReadAPackedBFromEndToEnd) {
+  for (const ManifestRow& row : parse_manifest("gemm m={1,2,6} n=768 k=3072 tb=1 prepack=b"))
+    EXPECT_THAT(plans(row.problem, target()).front().name, testing::HasSubstr("x3072 a=in_place"));
+}
+
 TEST_P(CpuGemmSweep, EverySmallProductHasABareFunction) {
   const Runtime runtime = diskless_runtime();
   for (int i = 0; i < 500; ++i) {

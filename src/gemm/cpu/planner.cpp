@@ -158,7 +158,12 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
     const bool a_readable =
         numerics.is_float() ||
         (numerics.takes_input_as_is() && geometry.a.column_stride == 1 && gemm.k % 4 == 0);
+    // One strip of rows reads a packed B just once, and fastest from end to end. Packing A would
+    // cut that run into blocks.
+    const bool leaves_a = a_readable && b_prepacked && gemm.m <= Blocking::kStripRows &&
+                          geometry.a.column_stride == 1;
     for (const Source a : sources(a_prepacked, a_readable)) {
+      if (a == Source::scratch && leaves_a) continue;
       for (const Source b : sources(b_prepacked, numerics.is_float())) {
         // Each block of the reduction is a pass over C, which costs once C has left L2.
         int64_t previous = 0;
