@@ -44,6 +44,18 @@ std::vector<Source> sources(bool prepacked, bool readable_in_place) {
   return {Source::scratch};
 }
 
+std::vector<Source> sources_of_a(const Geometry& geometry, const cpu::Numerics& numerics) {
+  const Gemm& gemm = geometry.gemm;
+  const bool dense_rows = geometry.a.column_stride == 1;
+  const bool readable =
+      numerics.is_float() || (numerics.takes_input_as_is() && dense_rows && gemm.k % 4 == 0);
+  // One strip of rows reads a packed B just once, and fastest from end to end. Packing A would cut
+  // that run into blocks.
+  if (readable && dense_rows && gemm.prepack == Prepack::b && gemm.m <= Blocking::kStripRows)
+    return {Source::in_place};
+  return sources(gemm.prepack == Prepack::a || gemm.prepack == Prepack::ab, readable);
+}
+
 /// A block of the reduction is `deeper` times what keeps B's panel in L1.
 Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa, Source a,
                  Source b, int64_t deeper) {
@@ -144,7 +156,6 @@ cpu::Cycles Blocking::estimate() const {
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   const Gemm& gemm = geometry.gemm;
-  const bool a_prepacked = gemm.prepack == Prepack::a || gemm.prepack == Prepack::ab;
   const bool b_prepacked = gemm.prepack == Prepack::b || gemm.prepack == Prepack::ab;
   Plans plans;
   for (const cpu::Numerics& numerics :
@@ -155,15 +166,7 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
         real(gemm.m * gemm.n) * real(gemm.k) <= kLargestOneCall) {
       add_one_call_plans(geometry, numerics, isa, plans);
     }
-    const bool a_readable =
-        numerics.is_float() ||
-        (numerics.takes_input_as_is() && geometry.a.column_stride == 1 && gemm.k % 4 == 0);
-    // One strip of rows reads a packed B just once, and fastest from end to end. Packing A would
-    // cut that run into blocks.
-    const bool leaves_a = a_readable && b_prepacked && gemm.m <= Blocking::kStripRows &&
-                          geometry.a.column_stride == 1;
-    for (const Source a : sources(a_prepacked, a_readable)) {
-      if (a == Source::scratch && leaves_a) continue;
+    for (const Source a : sources_of_a(geometry, numerics)) {
       for (const Source b : sources(b_prepacked, numerics.is_float())) {
         // Each block of the reduction is a pass over C, which costs once C has left L2.
         int64_t previous = 0;
