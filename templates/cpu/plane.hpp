@@ -18,6 +18,14 @@ namespace shapejit {
 
 using std::int64_t;
 
+constexpr int64_t kLineBytes = 64;
+
+/// A move calls its `meanwhile` about once for each line that it fills, unless an axis is short.
+/// This one is for a caller with nothing to do.
+struct Idle {
+  INLINE void operator()() const {}
+};
+
 /// Interleaves the low or high halves of each 16 bytes, which is one x86 instruction.
 template <int kHalf, class Row, std::size_t... kLane>
 INLINE Row interleave(Row a, Row b, std::index_sequence<kLane...> /*lanes*/) {
@@ -64,13 +72,15 @@ INLINE void for_each_block(int64_t extent, const Visit& visit) {
 
 /// A block uses part of each line. The inner loop comes back to one side's lines at once, and
 /// leaves the other's to wait in L1, so those must not be the ones that crowd into a set.
-template <int kAlong, class T>
-INLINE void move_blocks(const T* x, T* y, const MovedAxis& along, const MovedAxis& across) {
+template <int kAlong, class T, class Meanwhile>
+INLINE void move_blocks(const T* x, T* y, const MovedAxis& along, const MovedAxis& across,
+                        const Meanwhile& meanwhile) {
   constexpr int64_t kSize = sizeof(T);
   constexpr int64_t kAcross = 16 / kSize;
   const auto move = [&](int64_t i, int64_t j) __attribute__((always_inline)) {
     transpose_block<kAlong>(x + i * along.x_stride + j, along.x_stride, y + i + j * across.y_stride,
                             across.y_stride);
+    for (int line = 0; line < kAlong * kAcross * kSize / kLineBytes; ++line) meanwhile();
   };
   const int64_t x_crowd = lines_per_set(along.extent, along.x_stride * kSize);
   if (x_crowd >= kWaysOfL1 && x_crowd > lines_per_set(across.extent, across.y_stride * kSize)) {
@@ -85,31 +95,35 @@ INLINE void move_blocks(const T* x, T* y, const MovedAxis& along, const MovedAxi
 }
 
 /// Generic code could not vectorize this as a case of the loops below.
-template <class T>
-INLINE void copy_rows(const T* __restrict x, T* __restrict y, int64_t length,
-                      const MovedAxis& rows) {
+template <class T, class Meanwhile>
+INLINE void copy_rows(const T* __restrict x, T* __restrict y, int64_t length, const MovedAxis& rows,
+                      const Meanwhile& meanwhile) {
+  constexpr int64_t kLine = kLineBytes / sizeof(T);
 #pragma nounroll
   for (int64_t j = 0; j < rows.extent; ++j) {
     for (int64_t i = 0; i < length; ++i) y[i + j * rows.y_stride] = x[i + j * rows.x_stride];
+    for (int64_t line = 0; line < length / kLine; ++line) meanwhile();
   }
 }
 
 /// y's stride is smallest `along`, after which `padding` zeros follow, and x's is smallest
 /// `across`.
-template <class T>
+template <class T, class Meanwhile = Idle>
 INLINE void move_plane(const T* __restrict x, T* __restrict y, const MovedAxis& along,
-                       const MovedAxis& across, int64_t padding = 0) {
+                       const MovedAxis& across, int64_t padding = 0,
+                       const Meanwhile& meanwhile = {}) {
   const bool transposes = along.y_stride == 1 && across.x_stride == 1 && along.x_stride != 1;
   if constexpr (sizeof(T) < 16) {
     constexpr int kGroup = 16 / sizeof(T);
     if (transposes && padding == 0 && along.extent >= kGroup && across.extent >= kGroup) {
-      along.extent / 2 >= kGroup && sizeof(T) > 1 ? move_blocks<2 * kGroup>(x, y, along, across)
-                                                  : move_blocks<kGroup>(x, y, along, across);
+      along.extent / 2 >= kGroup && sizeof(T) > 1
+          ? move_blocks<2 * kGroup>(x, y, along, across, meanwhile)
+          : move_blocks<kGroup>(x, y, along, across, meanwhile);
       return;
     }
   }
   if (along.x_stride == 1 && along.y_stride == 1 && padding == 0) {
-    copy_rows(x, y, along.extent, across);
+    copy_rows(x, y, along.extent, across, meanwhile);
     return;
   }
   const auto move = [&](int64_t i, int64_t j) {

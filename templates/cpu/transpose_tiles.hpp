@@ -1,16 +1,14 @@
 // A tiled transpose, for transpose.cpp and transpose_generic.cpp.
 //
 // A small output is written in place. For a large one, a tile is put together in a buffer and
-// leaves in streaming stores, which spare reading y's lines first. Between those go prefetches of
-// the next tile's x, whose runs are too many and too short for the hardware to follow.
+// leaves in streaming stores, which spare reading y's lines first. Throughout go prefetches of
+// later tiles' x, whose runs are too many and too short for the hardware to follow.
 #pragma once
 
 #include "templates/cpu/plane.hpp"
 #include "templates/cpu/transpose_nest.hpp"
 
 namespace shapejit {
-
-constexpr int64_t kLineBytes = 64;
 
 struct Offsets {
   int64_t x = 0, y = 0;
@@ -42,12 +40,12 @@ INLINE Offsets corner_of(const TransposeNest& nest, std::uint64_t item) {
   return at;
 }
 
-template <class T>
-INLINE void move_tile(const TransposeNest& nest, const T* x, T* y) {
+template <class T, class Meanwhile>
+INLINE void move_tile(const TransposeNest& nest, const T* x, T* y, const Meanwhile& meanwhile) {
 #pragma nounroll
   for (int64_t plane = 0; plane < nest.planes.count; ++plane) {
     const Offsets at = offsets_at(nest.planes, plane);
-    move_plane(x + at.x, y + at.y, nest.along, nest.across, nest.padding);
+    move_plane(x + at.x, y + at.y, nest.along, nest.across, nest.padding, meanwhile);
   }
 }
 
@@ -89,7 +87,7 @@ INLINE void prefetch_if_split(const void* edge) {
 /// Only whole lines can be streamed. The ends of a run are stored as usual.
 template <class T>
 INLINE void stream_run(const TransposeNest& nest, const char* from, char* to,
-                       RunPrefetcher<T>& next) {
+                       RunPrefetcher<T>& ahead) {
   using Line [[gnu::vector_size(kLineBytes)]] = int;
   char* const end = to + nest.y_runs.length * sizeof(T);
   if (const int64_t head = __builtin_align_up(to, kLineBytes) - to; head > 0) {
@@ -98,7 +96,7 @@ INLINE void stream_run(const TransposeNest& nest, const char* from, char* to,
   }
 #pragma nounroll
   for (; to + kLineBytes <= end; from += kLineBytes, to += kLineBytes) {
-    next.fetch_line();
+    ahead.fetch_line();
     Line line;
     __builtin_memcpy(&line, from, kLineBytes);
     __builtin_nontemporal_store(line, static_cast<Line*>(__builtin_assume_aligned(to, kLineBytes)));
@@ -106,34 +104,37 @@ INLINE void stream_run(const TransposeNest& nest, const char* from, char* to,
   if (to < end) __builtin_memcpy(to, from, end - to);
 }
 
+/// Each line of x is asked for twice: two tiles ahead among the stores, and one tile ahead while
+/// the buffer fills. Zen 4 seems to drop prefetches when busy, and gains about 10% by the second.
 template <class T>
-INLINE void stream_tile(const TransposeNest& nest, const T* x, T* y, const T* next_x,
-                        const T* next_y) {
+INLINE void stream_tile(const TransposeNest& nest, const T* x, T* y, int64_t item) {
   alignas(kLineBytes) T buffer[TransposeNest::kBufferBytes / sizeof(T)];
   const TransposeNest::Runs& runs = nest.y_runs;
-  move_tile(nest, x, buffer);
-  RunPrefetcher next(nest.x_runs, next_x);
+  const Offsets at = corner_of(nest, item);
+  const Offsets next = corner_of(nest, item + 1);
+  RunPrefetcher again(nest.x_runs, x + next.x);
+  move_tile(nest, x + at.x, buffer, [&]() __attribute__((always_inline)) { again.fetch_line(); });
+  RunPrefetcher ahead(nest.x_runs, x + corner_of(nest, item + 2).x);
 #pragma nounroll
   for (int64_t run = 0; run < runs.starts.count; ++run) {
     const int64_t start = offsets_at(runs.starts, run).y;
-    prefetch_if_split(next_y + start);
-    prefetch_if_split(next_y + start + runs.length);
+    prefetch_if_split(y + next.y + start);
+    prefetch_if_split(y + next.y + start + runs.length);
     stream_run(nest, reinterpret_cast<const char*>(buffer + run * runs.length),
-               reinterpret_cast<char*>(y + start), next);
+               reinterpret_cast<char*>(y + at.y + start), ahead);
   }
-  next.finish();
+  ahead.finish();
 }
 
 template <class T>
 INLINE void move_tiles(const TransposeNest& nest, const T* x, T* y, int64_t begin, int64_t end) {
 #pragma nounroll
   for (int64_t item = begin; item < end; ++item) {
-    const Offsets at = corner_of(nest, item);
     if (nest.streamed != 0) {
-      const Offsets next = corner_of(nest, item + 1);
-      stream_tile(nest, x + at.x, y + at.y, x + next.x, y + next.y);
+      stream_tile(nest, x, y, item);
     } else {
-      move_tile(nest, x + at.x, y + at.y);
+      const Offsets at = corner_of(nest, item);
+      move_tile(nest, x + at.x, y + at.y, Idle{});
     }
   }
   if (nest.streamed != 0) __builtin_ia32_sfence();
