@@ -159,6 +159,9 @@ TEST(Fork, AChildFinishesWhatTheParentWasCompiling) {
 }
 
 TEST(Fork, AChildFindsNoLockHeld) {
+#if defined(__SANITIZE_ADDRESS__) && !defined(__clang__) && __GNUC__ < 16
+  GTEST_SKIP() << "an older GCC's ASan can leave its own allocator locked in a child";
+#endif
   const Runtime runtime({.cache_dir = "", .memory_limit = 50'000});
   const std::jthread churn([&](const std::stop_token& stop) {
     for (int i = 0; !stop.stop_requested(); ++i) runtime.compile(numbered_product(i / 4 % 20));
