@@ -9,6 +9,7 @@ struct MovedAxis {
   std::int64_t extent = 1, x_stride = 0, y_stride = 0;
 };
 
+constexpr std::int64_t kLineBytes = 64;
 constexpr std::int64_t kWaysOfL1 = 8;
 
 /// How many of `rows` cache lines, this many bytes apart, fall in one set of an L1 cache.

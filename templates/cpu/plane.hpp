@@ -18,8 +18,6 @@ namespace shapejit {
 
 using std::int64_t;
 
-constexpr int64_t kLineBytes = 64;
-
 /// A move calls its `meanwhile` about once for each line that it fills, unless an axis is short.
 /// This one is for a caller with nothing to do.
 struct Idle {

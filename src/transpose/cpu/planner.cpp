@@ -17,8 +17,6 @@ namespace {
 
 static_assert(TransposeNest::kMostAxes >= kMostAxes);
 
-constexpr int64_t kLineBytes = 64;
-
 void append(TransposeNest::Loops& loops, const MovedAxis& axis) {
   if (axis.extent == 1) return;
   loops.axes[loops.rank++] = axis;
