@@ -52,7 +52,7 @@ Target::Target(std::string_view name) {
     device_ = number_after("cuda:", lower);
     require<InvalidArgument>(
         device_ >= 0, "target",
-        "expected cpu, cpu:avx2, cpu:avx512, cuda, cuda:N or cuda:sm_NN, got {}", quoted(name));
+        "expected cpu, cpu:avx2, cpu:avx512, cuda, cuda:N or cuda:sm_NN, got {}", in_quotes(name));
   }
 }
 

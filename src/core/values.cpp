@@ -15,8 +15,8 @@ namespace {
 
 [[noreturn]] void reject(const Token& token, std::string_view expected,
                          std::string_view remedy = {}) {
-  throw InvalidProblem(token.name,
-                       fmt::format("expected {}, got {}{}", expected, quoted(token.value), remedy));
+  throw InvalidProblem(
+      token.name, fmt::format("expected {}, got {}{}", expected, in_quotes(token.value), remedy));
 }
 
 template <class Number>
@@ -90,7 +90,7 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
   return parts;
 }
 
-std::string quoted(std::string_view text) {
+std::string in_quotes(std::string_view text) {
   constexpr std::size_t kLongest = 60;
   return fmt::format("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
 }

@@ -23,7 +23,7 @@ struct Token {
 std::string lower_case(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 /// The user's text, shortened and escaped for a message.
-std::string quoted(std::string_view text);
+std::string in_quotes(std::string_view text);
 
 using Names = std::span<const std::string_view>;
 /// "; did you mean NAME?" if one of the names is near the word, and else nothing.

@@ -18,7 +18,7 @@ constexpr std::size_t kLongestLine = 4096;
 Token parse_token(std::string_view text) {
   const std::size_t equals = text.find('=');
   require(equals != std::string_view::npos && equals > 0, "",
-          "expected field=value with no spaces, got {}", quoted(text));
+          "expected field=value with no spaces, got {}", in_quotes(text));
   return {lower_case(text.substr(0, equals)), std::string(text.substr(equals + 1))};
 }
 
@@ -141,7 +141,7 @@ void parse_line(std::string_view line, std::span<const Token> overrides,
   if (rows.size() > before) return;
   throw InvalidProblem("operation",
                        fmt::format("expected one of {}, got {}{}", fmt::join(known, " "),
-                                   quoted(words.front()), suggestion(operation, known)));
+                                   in_quotes(words.front()), suggestion(operation, known)));
 }
 
 Token parse_override(std::string_view text) {

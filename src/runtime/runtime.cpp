@@ -179,7 +179,7 @@ Kernel Runtime::compile_plan(const Problem& problem, const Target& target,
   const Plans candidates = request.plans();
   const Plan* chosen = find_plan(candidates, plan);
   require<InvalidArgument>(chosen != nullptr, "plan", "{} is not among the problem's plans()",
-                           quoted(plan));
+                           in_quotes(plan));
   return state_->builder.with_plan(request, *chosen);
 }
 

@@ -103,7 +103,7 @@ std::uint64_t parse_size(const char* field, std::string_view text) {
   if (power > 0) unit.erase(0, unit.substr(1) == "ib" ? 2 : 1);
   const double bytes = std::ldexp(number, 10 * static_cast<int>(power));
   require<InvalidArgument>((unit.empty() || unit == "b") && bytes >= 0 && bytes < 0x1p63, field,
-                           "expected bytes, or a size such as 512M or 2G, got {}", quoted(text));
+                           "expected bytes, or a size such as 512M or 2G, got {}", in_quotes(text));
   return static_cast<std::uint64_t>(bytes);
 }
 

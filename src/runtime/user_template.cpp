@@ -23,7 +23,7 @@ void check_identifier(std::string_view field, std::string_view name) {
       "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
   require<InvalidArgument>(!name.empty() && kLetters.find(name[0]) >= 10 &&
                                name.find_first_not_of(kLetters) == std::string_view::npos,
-                           field, "{} is not an identifier", quoted(name));
+                           field, "{} is not an identifier", in_quotes(name));
 }
 
 template <class T>

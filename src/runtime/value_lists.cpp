@@ -25,7 +25,7 @@ void append_range(const Token& token, std::string_view range, std::vector<std::s
   const std::vector<std::string_view> parts = split(range, ".");
   const bool has_step = parts.size() == 5 && parts[3].empty();
   require((parts.size() == 3 || has_step) && parts[1].empty(), token.name,
-          "expected a range such as 16..512 or 16..512..16, got {}", quoted(range));
+          "expected a range such as 16..512 or 16..512..16, got {}", in_quotes(range));
   const auto number = [&](std::size_t index) {
     int64_t value = 0;
     read_value({token.name, std::string(parts[index])}, value);
@@ -35,7 +35,8 @@ void append_range(const Token& token, std::string_view range, std::vector<std::s
   const int64_t first = number(0);
   const int64_t last = number(2);
   const int64_t step = has_step ? number(4) : 1;
-  require(first <= last && step > 0, token.name, "the range {} must count upwards", quoted(range));
+  require(first <= last && step > 0, token.name, "the range {} must count upwards",
+          in_quotes(range));
   require_room(std::ssize(values) + (last - first) / step + 1, kMostListedRows, token);
   for (int64_t value = first; value <= last; value += step) values.push_back(to_text(value));
 }
@@ -44,7 +45,7 @@ std::vector<std::string> values_in(const Token& token, std::string list) {
   std::erase_if(list, [](char c) { return kBlanks.find(c) != std::string_view::npos; });
   std::vector<std::string> values;
   for (const std::string_view item : split(list, ",")) {
-    require(!item.empty(), token.name, "a list has an empty value in {}", quoted(token.value));
+    require(!item.empty(), token.name, "a list has an empty value in {}", in_quotes(token.value));
     if (item.find("..") == std::string_view::npos) {
       values.emplace_back(item);
     } else {
@@ -60,7 +61,7 @@ void append_pieces(const Token& token, std::size_t index, std::vector<Piece>& pi
        token.name != "name" && (open = rest.find('{')) != std::string_view::npos;) {
     const std::size_t close = rest.find_first_of("{}", open + 1);
     require(close != std::string_view::npos && rest[close] == '}', token.name,
-            "a list lacks its closing brace in {}", quoted(token.value));
+            "a list lacks its closing brace in {}", in_quotes(token.value));
     pieces.push_back({index, {std::string(rest.substr(0, open))}});
     pieces.push_back(
         {index, values_in(token, std::string(rest.substr(open + 1, close - open - 1)))});
