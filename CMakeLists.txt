@@ -27,6 +27,12 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${SHAPEJIT_WERROR
 add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
+# Parsing these is up to half of a file's build time.
+function(precompile_headers target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map>
+    <memory> <optional> <set> <span> <variant> <vector> <fmt/format.h> ${ARGN})
+endfunction()
+
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 add_subdirectory(jit)

@@ -34,6 +34,7 @@ add_library(shapejit_verify_objects OBJECT
 
 add_library(shapejit SHARED ${library_sources} $<TARGET_OBJECTS:shapejit_verify_objects>)
 add_library(shapejit::shapejit ALIAS shapejit)
+precompile_headers(shapejit <xbyak/xbyak.h>)
 # Public structs grow from one minor version to the next: programs are recompiled, never rewritten.
 set_target_properties(shapejit PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

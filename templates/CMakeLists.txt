@@ -9,6 +9,7 @@ add_library(shapejit_templates STATIC
   x86/winograd_matrices.cpp
   x86/winograd_transforms.cpp)
 target_link_libraries(shapejit_templates PUBLIC shapejit_jit)
+precompile_headers(shapejit_templates <xbyak/xbyak.h>)
 
 # Makes the files available as shapejit::templates::<function>(), which embedded.hpp declares.
 function(embed function)
