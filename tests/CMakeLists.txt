@@ -37,4 +37,6 @@ if(SHAPEJIT_PYTHON)
     add_test(NAME python.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -rs ${file})
     set_tests_properties(python.${name} PROPERTIES ENVIRONMENT PYTHONPATH=${site})
   endforeach()
+  # The longest test starts first, so that no core idles at the end.
+  set_tests_properties(python.test_manual PROPERTIES COST 100)
 endif()

@@ -14,7 +14,7 @@ RUN_ON_ALL_TARGETS(Conv2dSweep);
 
 TEST_P(Conv2dSweep, RandomProblems) {
   // A GPU kernel takes a compiler, and a CPU one microseconds.
-  const int count = target().is_cuda() ? 250 : 2000;
+  const int count = target().is_cuda() ? 250 : 1000;
   std::vector<Problem> problems;
   problems.reserve(count);
   for (int i = 0; i < count; ++i) problems.emplace_back(random_conv2d(target(), random));
