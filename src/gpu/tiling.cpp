@@ -165,8 +165,9 @@ int64_t Tiling::shared_bytes() const {
   const int64_t ring = stages * (tile_m + tile_n) * kLineBytes;
   const int64_t inbox =
       split > 1 ? round_up(tile_m * tile_n / kWarpChunk, split) * kWarpChunk * 4 : 0;
-  return (inbox <= kLargestOwnInbox ? ring + inbox : std::max(ring, inbox)) +
-         16 * (tile_n + stages);
+  // racecheck reports another block's store where cp.async has written, whatever lies between.
+  const bool takes_stages = method == Method::streamed && inbox > kLargestOwnInbox;
+  return (takes_stages ? std::max(ring, inbox) : ring + inbox) + 16 * (tile_n + stages);
 }
 
 std::string Tiling::name() const {

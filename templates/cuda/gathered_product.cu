@@ -15,7 +15,7 @@ constexpr int kKnownSteps = known_or(kBlockSteps, kMany);
 
 // The stage being multiplied cannot be refilled; with wgmma, neither can the one before it.
 constexpr int kLookahead = kStages == kKnownSteps ? kStages : kStages - (kMethod == kWgmma ? 2 : 1);
-static_assert(kLookahead >= 1);
+static_assert(kLookahead >= 1 && !kInboxTakesStages);
 
 // A step of packed weights is one block of memory, which the copy engine can move.
 constexpr bool kBulkB = kPacked && kMethod == kWgmma;
