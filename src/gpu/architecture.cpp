@@ -51,4 +51,9 @@ int64_t Architecture::resident_blocks(int64_t block_threads, int64_t thread_regi
                    std::min(32 * warps, threads) / block_threads, kMostBlocks});
 }
 
+int64_t Architecture::l1_bytes(int64_t blocks, int64_t block_shared_bytes) const {
+  constexpr int64_t kNeverShared = 28 * kKilobyte;
+  return kNeverShared + shared_bytes - blocks * (block_shared_bytes + kKilobyte);
+}
+
 }  // namespace shapejit::gpu

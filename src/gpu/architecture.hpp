@@ -17,6 +17,8 @@ struct Architecture {
   /// How many such blocks a multiprocessor holds at once; 0 if not even one fits.
   int64_t resident_blocks(int64_t block_threads, int64_t thread_registers,
                           int64_t block_shared_bytes) const;
+  /// What such blocks leave of a multiprocessor's memory for its L1 cache.
+  int64_t l1_bytes(int64_t blocks, int64_t block_shared_bytes) const;
 
   int sm;
   /// Whether its f64 tensor cores keep up with its f32 pipes. Some cards of sm_90 have them cut

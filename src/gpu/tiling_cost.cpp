@@ -26,6 +26,7 @@ constexpr double kGatherBytesPerCycle = 91.2;
 constexpr double kBulkBytesPerCycle = 214;
 constexpr double kNarrowAccessFactor = 0.897;
 constexpr double kElementAccessFactor = 0.736;
+constexpr double kPerL1Filled = 942;
 constexpr double kBoundsCheckFactor = 1.63;
 constexpr double kWindowsFactor = 1.4;
 constexpr double kClusterLatency = 401;
@@ -71,6 +72,24 @@ double load_cycles(const Product& product, const Tiling& tiling) {
                                    : in_bulk(tiling.tile_n));
 }
 
+/// Accesses of under 16 bytes go through L1. This is what a step loses because the stages have
+/// taken some of it, so a shallower pipeline can be the faster one.
+double crowded_l1_cycles(const Product& product, const Tiling& tiling) {
+  if (tiling.method == Method::streamed) return 0;
+  const View& a = product.a;
+  double held = 0;
+  if (tiling.a.access < a.widest_access()) {
+    // Neighbouring windows share the taps of a step, and L1 also holds the pixels that a stride
+    // skips. Strides above 2 were not fitted.
+    held += real(std::min(tiling.tile_m, a.rows())) *
+            real(std::min(kLineBytes, a.extents.c * a.element_bytes)) *
+            std::min(real(a.window.stride.h) * real(a.window.stride.w), 4.0);
+  }
+  if (tiling.b.access < product.b.widest_access()) held += real(tiling.tile_n * kLineBytes);
+  const int64_t left = product.gpu.l1_bytes(tiling.resident, tiling.shared_bytes());
+  return kPerL1Filled * (held / real(left) - held / real(product.gpu.l1_bytes(0, 0)));
+}
+
 }  // namespace
 
 Demand demand_of(const Product& product, const Tiling& tiling) {
@@ -85,7 +104,7 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
   const double per_output = cycles_per_output(product, std::min<int64_t>(product.out_access(), 8)) +
                             (shuffles ? kPerShuffledOutput : 0);
   const double busy = steps * (overlapped(kLoadOverlap, {multiply, load_cycles(product, tiling)}) +
-                               kPerStep[method]) +
+                               kPerStep[method] + crowded_l1_cycles(product, tiling)) +
                       outputs * per_output / real(tiling.split) +
                       (is_split ? kPerClusterBlock + outputs * kPerPartialSum : 0);
 
