@@ -18,6 +18,7 @@ struct Arguments {
   int threads = 1;
   int rounds = RaceRules().rounds;
   bool warm = false;
+  bool apart = false;
   bool tune = false;
   bool uncapped = false;
 };
@@ -45,12 +46,14 @@ std::vector<std::unique_ptr<Peer>> peers_for(const Target& target, [[maybe_unuse
 }
 
 int run(const Arguments& arguments) {
-  const RaceRules rules{arguments.target, arguments.rounds, !arguments.warm, arguments.tune};
+  const RaceRules rules{arguments.target, arguments.rounds, !arguments.warm, arguments.apart,
+                        arguments.tune};
   const std::string architecture = rules.target.architecture().name();
   const std::string setting =
       rules.target.is_cuda()
-          ? fmt::format("{}, {} L2", cuda::devices()[verify::device_of(rules.target)].name,
-                        rules.cold ? "cold" : "warm")
+          ? fmt::format("{}, {} L2, {}", cuda::devices()[verify::device_of(rules.target)].name,
+                        rules.cold ? "cold" : "warm",
+                        arguments.apart ? "between foreign kernels" : "chained")
           : fmt::format("{} thread(s)", arguments.threads);
   omp_set_num_threads(arguments.threads);  // For us and for oneDNN.
   // No stored tuning may stand in for a default plan.
@@ -92,6 +95,8 @@ int parse_and_run(int argc, char** argv) {
       ->check(CLI::PositiveNumber);
   app.add_flag("--warm", arguments.warm,
                "On a GPU, reuse one set of operands, which may stay in L2");
+  app.add_flag("--apart", arguments.apart,
+               "On a GPU, put a foreign kernel before each launch, so that none overlaps another");
   app.add_flag("--tune", arguments.tune, "Time the tuned plan too");
   app.add_flag("--uncapped", arguments.uncapped,
                "Let the peers use wider vectors than the target's");

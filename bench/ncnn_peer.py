@@ -1,4 +1,4 @@
-"""Compares shapejit with ncnn, which has only a Python package, on a manifest's f32 convolutions.
+"""Adds ncnn, which has only a Python package, to the results for a list of f32 convolutions.
 
 Both run each layer with bias and ReLU, in turns. shapejit is checked and timed by its tool. ncnn
 gets prepacked weights, its own packed layout on both sides, and the better of its Winograd and
@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+NAME = f"ncnn {ncnn.__version__}"
 ROUNDS = 7
 CALLS_PER_ROUND = 7
 
@@ -53,9 +54,9 @@ class Layer:
         return np.asarray(np.maximum(np.tensordot(self.w, window, 3) + self.bias, 0), np.float32)
 
 
-def load_net(layer: Layer, threads: int, winograd: bool) -> ncnn.Net:
+def load_net(layer: Layer, winograd: bool) -> ncnn.Net:
     net = ncnn.Net()
-    net.opt.num_threads = threads
+    net.opt.num_threads = 1
     net.opt.use_vulkan_compute = False
     net.opt.use_winograd_convolution = winograd
     filters, _, side, _ = layer.w.shape
@@ -75,9 +76,9 @@ def load_net(layer: Layer, threads: int, winograd: bool) -> ncnn.Net:
     return net
 
 
-def ncnn_timer(layer: Layer, threads: int, winograd: bool) -> Callable[[], float]:
+def ncnn_timer(layer: Layer, winograd: bool) -> Callable[[], float]:
     """Checks ncnn's result, and returns a function that measures the seconds of a call."""
-    net = load_net(layer, threads, winograd)
+    net = load_net(layer, winograd)
     pool = ncnn.PoolAllocator()
     lanes = 16 if "avx512vl" in Path("/proc/cpuinfo").read_text() else 8
     x = ncnn.convert_packing(ncnn.Mat(layer.x), lanes if len(layer.x) % lanes == 0 else 1)
@@ -105,32 +106,36 @@ def ncnn_timer(layer: Layer, threads: int, winograd: bool) -> Callable[[], float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest")
+    parser.add_argument("results", type=Path, help="shapejit-compare's JSON, of one thread")
     parser.add_argument("--tool", default="build/shapejit")
-    parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
+    results = json.loads(arguments.results.read_text())
 
-    def bench(source: str) -> list[dict[str, str]]:
-        command = [arguments.tool, "bench", source, "--json", f"--threads={arguments.threads}"]
-        command += [f"--set={field}" for field in ("layout=nchw8", "bias=1", "act=relu")]
+    def our_seconds(line: str) -> float:
+        command = [arguments.tool, "bench", line, "--json", "--threads=1", "--cache", ""]
         output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-        return list(json.loads(output)["rows"])
+        return float(json.loads(output)["rows"][0]["seconds"])
 
-    print(f"{'row':<16} {'ours, us':>10} {'ncnn, us':>10} {'ratio':>6}  ncnn {ncnn.__version__}")
-    totals = np.zeros(2)
-    for row in bench(arguments.manifest):
+    print(f"{'row':<16} {'ours, us':>10} {'ncnn, us':>10} {'best peer':>10} {'ratio':>6}")
+    totals, ratios = np.zeros(3), []
+    for row in results["manifests"][0]["rows"]:
         layer = Layer.parse(row["problem"])
-        peers = [ncnn_timer(layer, arguments.threads, winograd) for winograd in (True, False)]
+        peers = [ncnn_timer(layer, winograd) for winograd in (True, False)]
         samples = [
-            [float(bench(row["problem"])[0]["seconds"]), *(peer() for peer in peers)]
-            for _ in range(ROUNDS)
+            [our_seconds(row["problem"]), *(peer() for peer in peers)] for _ in range(ROUNDS)
         ]
-        ours, *theirs = np.median(samples, axis=0) * 1e6
-        totals += int(row["count"]) * np.array([ours, min(theirs)])
-        print(f"{row['name']:<16} {ours:>10.1f} {min(theirs):>10.1f} {min(theirs) / ours:>6.2f}")
-    print(
-        f"{'sum by count':<16} {totals[0]:>10.1f} {totals[1]:>10.1f} {totals[1] / totals[0]:>6.2f}"
-    )
+        ours_now, *theirs = np.median(samples, axis=0)
+        # The host's speed drifts, so it is the ratio that joins the earlier times.
+        ours = row["times"]["shapejit"]["seconds"]
+        row["times"][NAME] = {"seconds": ours * min(theirs) / ours_now}
+        best = min(time["seconds"] for name, time in row["times"].items() if name != "shapejit")
+        times = np.array([ours, row["times"][NAME]["seconds"], best]) * 1e6
+        totals += row["count"] * times
+        ratios.append(best / ours)
+        print(f"{row['name']:<16}", *(f"{time:>10.1f}" for time in times), f"{best / ours:>6.2f}")
+    arguments.results.write_text(json.dumps(results, indent=2))
+    print(f"{'sum by count':<16}", *(f"{time:>10.1f}" for time in totals), end=" ")
+    print(f"{totals[2] / totals[0]:>6.2f}  worst {min(ratios):.2f}; {NAME}")
 
 
 if __name__ == "__main__":

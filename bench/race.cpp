@@ -33,20 +33,51 @@ Problem with_weights_in_pixel_order(const Problem& problem) {
   return conv;
 }
 
-template <class Bind>
-verify::Timer timer_of(const Trial& trial, const Bind& bind) {
+/// Like a small elementwise kernel of PyTorch's, it lets no other kernel start early.
+Launch foreign_launch(const Target& target) {
+  constexpr unsigned kBlocks = 32;
+  constexpr unsigned kThreads = 256;
+  static const CudaKernel kernel =
+      Runtime({.cache_dir = ""})
+          .compile_template({.source = R"(extern "C" __global__ void fill(float* y) {
+                      y[blockIdx.x * blockDim.x + threadIdx.x] = 1;
+                    })",
+                             .entry = "fill"},
+                            target);
+  static const Buffer memory(target, sizeof(float) * kBlocks * kThreads);
+  return [](void* stream) {
+    kernel({.grid = kBlocks, .block = kThreads, .stream = stream}, memory.data());
+  };
+}
+
+verify::Timer timer_of(std::vector<Launch> launches, const RaceRules& rules) {
+  if (!rules.between_foreign_kernels || !rules.target.is_cuda())
+    return verify::make_timer(rules.target, launches);
+  const Launch foreign = foreign_launch(rules.target);
+  for (Launch& launch : launches) {
+    launch = [foreign, own = launch](void* stream) {
+      foreign(stream);
+      own(stream);
+    };
+  }
+  return [both = verify::make_timer(rules.target, launches),
+          alone = verify::make_timer(rules.target, {foreign})] { return both() - alone(); };
+}
+
+verify::Timer timer_of(const Contender& contender, const Trial& trial, const RaceRules& rules) {
   std::vector<Launch> launches;
-  for (std::size_t set = 0; set < trial.sets().size(); ++set) launches.push_back(bind(set));
-  return verify::make_timer(trial.target(), launches);
+  for (std::size_t set = 0; set < trial.sets().size(); ++set)
+    launches.push_back(contender.bind(set));
+  return timer_of(launches, rules);
 }
 
 /// A small product is called as LIBXSMM's are: through its bare function.
-verify::Timer checked_timer(Trial& trial, const Kernel& kernel) {
+verify::Timer checked_timer(Trial& trial, const Kernel& kernel, const RaceRules& rules) {
   if (const auto verdict = trial.check(kernel); !verdict.failure.empty()) {
     throw std::runtime_error("wrong result: " + verdict.failure);
   }
   if (plain_product(trial) == nullptr || !kernel.plan().starts_with("one_call")) {
-    return verify::make_timer(trial.target(), trial.bind_all(kernel));
+    return timer_of(trial.bind_all(kernel), rules);
   }
   const Trial::Placed& placed = trial.sets().front();
   return verify::make_timer(
@@ -63,7 +94,7 @@ struct Entrant {
 
 /// The peer's contenders that come near its best in a rough heat, fastest first by a precise
 /// timing.
-std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial) {
+std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial, const RaceRules& rules) {
   std::vector<Entrant> entrants;
   for (const Contender& contender : peer.contenders(trial)) {
     try {
@@ -78,18 +109,18 @@ std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial) {
   const double cutoff = 1.5 * std::ranges::min(entrants, {}, &Entrant::seconds).seconds;
   std::erase_if(entrants, [&](const Entrant& entrant) { return entrant.seconds > cutoff; });
   for (Entrant& entrant : entrants) {
-    entrant.timer = timer_of(trial, entrant.contender.bind);
+    entrant.timer = timer_of(entrant.contender, trial, rules);
     entrant.seconds = verify::median_seconds({entrant.timer}, 3).front();
   }
   std::ranges::sort(entrants, {}, &Entrant::seconds);
   return entrants;
 }
 
-std::optional<Entrant> best_of(Peer& peer, Trial& trial) {
+std::optional<Entrant> best_of(Peer& peer, Trial& trial, const RaceRules& rules) {
   // Loose enough for a peer that rounds between the stages, or uses Winograd.
   const bool half = size_of(trial.reference().dtype) == 2 || trial.reference().tf32;
   const verify::Tolerance tolerance{half ? 1e-3 : 1e-5, 1e-3};
-  for (const Entrant& entrant : ranked_contenders(peer, trial)) {
+  for (const Entrant& entrant : ranked_contenders(peer, trial, rules)) {
     const Launch launch = entrant.contender.bind(0);
     const auto verdict = trial.check(
         [&](void* stream) {
@@ -111,14 +142,14 @@ Result race(const Runtime& runtime, const Problem& problem,
   Trial trial(with_weights_in_pixel_order(problem), rules.target, options_for(problem, rules));
   const Kernel kernel = runtime.compile(trial.problem(), rules.target);
   std::vector<Finish> finishes = {{"shapejit", kernel.plan(), 0}};
-  std::vector<verify::Timer> timers = {checked_timer(trial, kernel)};
+  std::vector<verify::Timer> timers = {checked_timer(trial, kernel, rules)};
   std::list<Trial> stand_ins;
   for (const auto& peer : peers) {
     if (!peer->enters(problem)) continue;
     const auto other = peer->stand_in_for(trial.problem());
     Trial& theirs =
         other ? stand_ins.emplace_back(*other, rules.target, options_for(*other, rules)) : trial;
-    if (const auto best = best_of(*peer, theirs)) {
+    if (const auto best = best_of(*peer, theirs, rules)) {
       finishes.push_back({peer->name(), best->contender.name, 0});
       timers.push_back(best->timer);
     }
@@ -127,7 +158,7 @@ Result race(const Runtime& runtime, const Problem& problem,
   if (rules.tune) {
     const Kernel winner = runtime.tune(trial.problem(), rules.target);
     tuned = {"shapejit tuned", winner.plan(), 0};
-    timers.push_back(checked_timer(trial, winner));
+    timers.push_back(checked_timer(trial, winner, rules));
   }
   const verify::Timer roofline = make_roofline(trial);
   if (roofline) timers.push_back(roofline);

@@ -26,6 +26,8 @@ struct RaceRules {
   int rounds = 15;
   /// On a GPU, rotate through copies of all the operands until they are well beyond L2.
   bool cold = true;
+  /// On a GPU, put another library's kernel before each launch, and take its own time off.
+  bool between_foreign_kernels = false;
   bool tune = false;  ///< Time our tuned plan too.
 };
 

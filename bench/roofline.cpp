@@ -90,7 +90,7 @@ Timer gpu_copy_timer(const Trial& trial, int64_t bytes, int64_t each) {
   const std::string source = fmt::format("constexpr long long kVectors = {}, kEach = {};{}",
                                          bytes / 16, each, kCopyKernel);
   const auto copy = std::make_shared<cuda::Function>(
-      device, cuda::compile(source, {}, sm, nullptr), "copy",
+      device, cuda::compile(source, {}, sm, nullptr), cuda::compiler_version(), "copy",
       cuda::LaunchShape{ceil_div(bytes, 4096 * each), 256, 0, sm >= 90});
   std::vector<Launch> launches;
   for (const Trial::Placed& set : trial.sets()) {

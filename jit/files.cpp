@@ -5,7 +5,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
@@ -36,17 +35,23 @@ int write_all(int file, std::string_view content) {
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path, std::uint64_t from_byte) {
+  std::string content;
+  read_in_pieces(path, [&](std::string_view piece) { content += piece; }, from_byte);
+  return content;
+}
+
+void read_in_pieces(const std::filesystem::path& path,
+                    const std::function<void(std::string_view)>& take, std::uint64_t from_byte) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"),
                                                              std::fclose);
   if (!file || (from_byte > 0 && std::fseek(file.get(), from_byte, SEEK_SET) != 0))
     fail(errno, "read", path);
-  std::string content;
-  std::array<char, 16384> chunk{};
+  std::string piece(64 << 10, '\0');
   while (std::feof(file.get()) == 0) {
-    content.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
+    const std::size_t bytes = std::fread(piece.data(), 1, piece.size(), file.get());
     if (std::ferror(file.get()) != 0) fail(errno, "read", path);
+    take({piece.data(), bytes});
   }
-  return content;
 }
 
 void write_file(const std::filesystem::path& path, std::string_view content) {

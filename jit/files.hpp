@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -10,6 +11,10 @@
 namespace shapejit {
 
 std::string read_file(const std::filesystem::path& path, std::uint64_t from_byte = 0);
+
+/// Every piece but the last has 64 KB.
+void read_in_pieces(const std::filesystem::path& path,
+                    const std::function<void(std::string_view)>& take, std::uint64_t from_byte = 0);
 
 /// Writes under a unique name and renames, so that a reader sees all of the content or none.
 void write_file(const std::filesystem::path& path, std::string_view content);

@@ -1,5 +1,6 @@
 add_library(shapejit_templates STATIC
   x86/activation.cpp
+  x86/chains.cpp
   x86/epilogue.cpp
   x86/lane_pairs.cpp
   x86/lanewise_conv.cpp

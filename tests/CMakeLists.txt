@@ -13,8 +13,11 @@ target_link_libraries(shapejit-tests PRIVATE
   OpenMP::OpenMP_CXX)
 # Their own code is not what takes time to run, and -O3 doubles the time to build it.
 target_compile_options(shapejit-tests PRIVATE -O1)
+add_library(fake_driver SHARED fake_driver/driver.cpp)
+set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_driver)
 target_compile_definitions(shapejit-tests PRIVATE SHAPEJIT_SHARED_LLVM="$<TARGET_FILE:LLVM>")
-add_dependencies(shapejit-tests shapejit_cli)
+add_dependencies(shapejit-tests shapejit_cli fake_driver)
 gtest_discover_tests(shapejit-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
   NO_PRETTY_VALUES)
 

@@ -53,6 +53,18 @@ TEST_F(CApi, AQuantizedProductOutlivesItsRuntime) {
   EXPECT_THAT(shapejit_last_error(), HasSubstr("b: is given both plain and packed"));
 }
 
+TEST_F(CApi, WeightsArePackedAgainInPlace) {
+  ASSERT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=2 prepack=b", nullptr, &kernel), SHAPEJIT_OK);
+  const std::array<float, 2> a = {1, 10};
+  float c = 0;
+  ASSERT_EQ(shapejit_pack(kernel, a.data(), nullptr, &packed), SHAPEJIT_OK);
+  ASSERT_EQ(shapejit_repack(kernel, packed, std::array<float, 2>{3, 4}.data(), nullptr),
+            SHAPEJIT_OK);
+  operands.a = a.data(), operands.packed_b = packed, operands.c = &c;
+  ASSERT_EQ(shapejit_call(kernel, &operands), SHAPEJIT_OK) << shapejit_last_error();
+  EXPECT_EQ(c, 43);
+}
+
 TEST_F(CApi, AGenericKernelStandsIn) {
   ASSERT_EQ(shapejit_compile_nowait(jit, "transpose shape=2x2", "cpu", &kernel), SHAPEJIT_OK);
   EXPECT_EQ(shapejit_is_generic(kernel), 1);

@@ -239,6 +239,18 @@ TEST_F(OnGpu, WeightsPackedForAnotherLayoutAreRightOrRefused) {
   EXPECT_EQ(other.accepts(packed), other.pack(weights.data()).size() == packed.size());
 }
 
+// Without unbounded() in templates/cuda/ptx.cuh, NVRTC 13.0 gives this kernel wrong offsets.
+TEST_F(OnGpu, TheTapOfAShortLoopDoesNotWrap) {
+  const Problem problem =
+      "conv2d x=2x128x3x19 k=23 kernel=3x3 dilation=1x2 pad=4,8,3,2 layout=nchw4 dtype=u8";
+  sweep::Trials trials(problem, "cuda", 1);
+  for (const PlanSummary& plan : plans(problem, "cuda")) {
+    if (!plan.name.ends_with("split=1")) continue;
+    EXPECT_EQ(trials.check(diskless_runtime().compile_plan(problem, "cuda", plan.name)).failure,
+              "");
+  }
+}
+
 TEST_F(OnGpu, AThreadWithNoContextCanCall) {
   verify::Trial trial(kLayer, "cuda");
   const Kernel kernel = diskless_runtime().compile(kLayer, "cuda:0");

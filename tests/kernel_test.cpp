@@ -22,6 +22,13 @@ const std::vector<Problem>& threaded_problems() {
   return problems;
 }
 
+TEST(Threads, MoreThanTheSystemCouldStartAreSharedOutOrRefused) {
+  const Problem& problem = threaded_problems().front();
+  EXPECT_EQ(verify::Trial(problem, "cpu").check(diskless_runtime(60'000).compile(problem)).failure,
+            "");
+  expect_error<InvalidArgument>("threads", "at most", [] { diskless_runtime(1'000'000'000); });
+}
+
 class BadCalls : public testing::Test {
  protected:
   void expect_refused(std::string_view field, std::string_view words) {

@@ -26,6 +26,45 @@ TEST(Manifest, ReadsTheSameHoweverItWasSaved) {
   }
 }
 
+TEST(Manifest, AnyKindOfSpaceEndsAName) {
+  for (const char* space : {"\u00A0", "\u202F", "\u3000", "\u200B", "\uFEFF", "\f"}) {
+    EXPECT_THAT(
+        summarize(parse_manifest(fmt::format("gemm{0}m=1 n=2 k=3 name=é{0}tb=1{0}", space))),
+        testing::ElementsAre("gemm m=1 n=2 k=3 tb=1|é|1"));
+  }
+}
+
+TEST(Manifest, ANameThatSwallowsAFieldIsRefused) {
+  // The non-breaking spaces of Windows-1252 and Mac Roman, and a soft hyphen.
+  for (const char* space : {"\xA0", "\xCA", "\u00AD"}) {
+    expect_error<InvalidProblem>("name", "tb=1", [&] {
+      parse_manifest(fmt::format("gemm m=1 n=2 k=3 name=a{}TB=1", space));
+    });
+  }
+  EXPECT_EQ(parse_manifest("gemm m=1 n=2 k=3 name=größe=k=3").at(0).name, "größe=k=3");
+}
+
+TEST(Manifest, Utf16IsRefusedByName) {
+  using namespace std::string_view_literals;
+  for (const auto text : {"\xFF\xFEg\0e\0"sv, "\xFE\xFF\0#\0 "sv, "#\0\n\0"sv})
+    expect_error<InvalidProblem>("", "UTF-16", [&] { parse_manifest(text); });
+}
+
+TEST(Manifest, AnEndlessFileOfAnotherKindIsRefused) {
+  for (const char* file : {"/dev/zero", "/dev/urandom"})
+    EXPECT_THROW(read_manifest(file), InvalidProblem);
+}
+
+TEST(Manifest, LinesAndCommentsMaySpanTheFilesPieces) {
+  const TempDir folder;
+  std::string text = "#" + std::string(200'000, 'x') + "\r\n";
+  for (int i = 0; i < 10'000; ++i) text += "gemm m=1 n=2 k=3\r\n";
+  write_file(folder / "long.txt", text);
+  EXPECT_EQ(read_manifest(folder / "long.txt").size(), 10'000);
+  write_file(folder / "long.txt", text + "gemm m=1");
+  expect_error<InvalidProblem>("n", "long.txt:10002", [&] { read_manifest(folder / "long.txt"); });
+}
+
 TEST(Manifest, OverridesReachOnlyTheOperationsThatHaveTheField) {
   const auto rows = parse_manifest(
       "conv2d x=1x2x3x3 k=4 kernel=1 layout=nchw8\ngemm m=1 n=2 k=3\ntranspose shape=2x2",

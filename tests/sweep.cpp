@@ -7,8 +7,6 @@
 
 #include <optional>
 
-#include "src/verify/trial.hpp"
-
 namespace shapejit::test {
 namespace {
 
@@ -42,12 +40,12 @@ struct Attempt {
   std::string error{};
 };
 
-std::string failure_of(const Attempt& attempt, verify::Trial& trial) {
+std::string failure_of(const Attempt& attempt, sweep::Trials& trials) {
   std::string error = attempt.error;
   try {
     if (attempt.kernel) {
       const FaultReporter reporter(*attempt.kernel, *attempt.problem);
-      return trial.check(*attempt.kernel).failure;
+      return trials.check(*attempt.kernel).failure;
     }
   } catch (const Error& thrown) {
     error = thrown.what();
@@ -80,18 +78,12 @@ void Sweep::check(const std::vector<Problem>& problems, int other_plans) {
 
   constexpr int kMostReports = 10;
   int failures = 0;
-  std::unique_ptr<verify::Trial> trial;
+  std::unique_ptr<sweep::Trials> trials;
   const Problem* current = nullptr;
   for (const Attempt& attempt : attempts) {
-    if (std::exchange(current, attempt.problem) != attempt.problem) {
-      const verify::TrialOptions options{
-          .seed = static_cast<std::uint64_t>(random.between(1, 1000)),
-          .guard = random.pick({verify::Guard::before, verify::Guard::after}),
-          .residual_in_place = random.one_in(2),
-          .most_terms = 1 << 24};
-      trial = std::make_unique<verify::Trial>(*current, target(), options);
-    }
-    if (const std::string failure = failure_of(attempt, *trial); !failure.empty()) {
+    if (std::exchange(current, attempt.problem) != attempt.problem)
+      trials = std::make_unique<sweep::Trials>(*current, target(), random.between(1, 1000));
+    if (const std::string failure = failure_of(attempt, *trials); !failure.empty()) {
       ADD_FAILURE() << failure;
       if (++failures == kMostReports) return;
     }

@@ -13,7 +13,8 @@
 
 namespace shapejit {
 
-/// Weights in the order a kernel reads them, in its target's memory. Immutable; copies share it.
+/// Weights in the order a kernel reads them, in its target's memory. Copies share it, and only
+/// Kernel::repack changes it.
 class Packed {
  public:
   Packed() = default;
@@ -117,6 +118,10 @@ class SHAPEJIT_API Kernel {
 
   /// Likewise, the a of a gemm with prepack=a or ab.
   Packed pack_a(const void* a, void* stream = nullptr) const;
+
+  /// Packs new values into the same memory, so that captured graphs use them too. `packed` must be
+  /// one that this kernel accepts, and no call on another thread or stream may be reading it.
+  void repack(const Packed& packed, const void* source, void* stream = nullptr) const;
 
   /// Whether this kernel can use an operand that another one packed.
   bool accepts(const Packed& packed) const noexcept;

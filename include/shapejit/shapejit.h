@@ -77,6 +77,10 @@ SHAPEJIT_API shapejit_status shapejit_pack(const shapejit_kernel* kernel, const 
                                            void* stream, shapejit_packed** packed);
 SHAPEJIT_API shapejit_status shapejit_pack_a(const shapejit_kernel* kernel, const void* a,
                                              void* stream, shapejit_packed** packed);
+/// Packs new values into the same memory.
+SHAPEJIT_API shapejit_status shapejit_repack(const shapejit_kernel* kernel,
+                                             const shapejit_packed* packed, const void* source,
+                                             void* stream);
 SHAPEJIT_API shapejit_status shapejit_call(const shapejit_kernel* kernel,
                                            const shapejit_operands* operands);
 

@@ -1,6 +1,5 @@
 #include "jit/nvrtc/compiler.hpp"
 
-#include <cuda.h>
 #include <nvrtc.h>
 
 #include <cstdlib>
@@ -8,19 +7,30 @@
 #include <vector>
 
 #include "jit/compiler_scope.hpp"
-#include "jit/nvrtc/shared_library.hpp"
+#include "jit/nvrtc/driver.hpp"
 
 namespace shapejit::cuda {
 namespace {
 
-std::string library_file() {
+std::vector<std::string> library_files() {
   const char* chosen = secure_getenv("SHAPEJIT_NVRTC");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
-  return fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
+  if (chosen != nullptr && *chosen != '\0') return {chosen};
+  // The build's own comes first, unless the driver is too old for its code.
+  const int first = std::min(CUDA_VERSION / 1000, driver_version().value_or(Version(13, 0)).first);
+  if (first >= 13) return {"libnvrtc.so.13", "libnvrtc.so.12"};
+  return {"libnvrtc.so.12", "libnvrtc.so.13"};
 }
 
 struct Nvrtc {
-  SharedLibrary library{library_file().c_str(), "NVRTC",
+  Nvrtc() {
+    nvrtcVersion(&version.first, &version.second);
+    // NVRTC asks for this by name, and NVIDIA's wheels put it on no search path.
+    library.open_neighbour(
+        fmt::format("libnvrtc-builtins.so.{}.{}", version.first, version.second));
+  }
+
+  Version version;
+  SharedLibrary library{library_files(), "NVRTC",
                         "install it, set SHAPEJIT_NVRTC to its path, or bring a prewarmed cache"};
   SHAPEJIT_IMPORT(nvrtcVersion);
   SHAPEJIT_IMPORT(nvrtcGetErrorString);
@@ -60,18 +70,11 @@ std::string text(std::string bytes) {
   return bytes;
 }
 
-std::pair<int, int> version() {
-  int major = 0;
-  int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor));
-  return {major, minor};
-}
-
 }  // namespace
 
 std::string compiler_version() {
   const CompilerScope scope;
-  const auto [major, minor] = version();
+  const auto [major, minor] = nvrtc().version;
   return fmt::format("NVRTC {}.{}", major, minor);
 }
 
@@ -94,12 +97,12 @@ std::string compile(const std::string& source, std::span<const EmbeddedFile> hea
   // wgmma exists only in sm_90a, which every sm_90 device runs.
   const std::string architecture = fmt::format("-arch=sm_{}{}", sm, sm == 90 ? "a" : "");
   // Warning 177 is about unused variables, and no kernel uses all of its prelude.
-  std::vector<const char*> flags = {architecture.c_str(), "-std=c++17", "--minimal",
-                                    "--diag-suppress=177"};
+  std::vector<const char*> flags = {architecture.c_str(), "-std=c++17", "--diag-suppress=177"};
+  if (api.version >= Version(12, 4)) flags.push_back("--minimal");
   // It would raise the whole process's limit while it compiles.
   flags.push_back("--modify-stack-limit=false");
   // Its own cache would start the CUDA driver, and keep a second copy of ours.
-  if (version() >= std::pair(12, 9)) flags.push_back("--no-cache");
+  if (api.version >= Version(12, 9)) flags.push_back("--no-cache");
   if (listings != nullptr) flags.push_back("--ptxas-options=-v");
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());

@@ -29,6 +29,22 @@ CUcontext primary_context(int device) {
 
 }  // namespace
 
+SharedLibrary open_driver() {
+  return {{"libcuda.so.1"},
+          "NVIDIA driver",
+          "to compile without a GPU, name an architecture such as cuda:sm_90"};
+}
+
+std::optional<Version> driver_version() {
+  try {
+    int version = 0;
+    open_driver().find<decltype(&cuDriverGetVersion)>("cuDriverGetVersion")(&version);
+    return Version(version / 1000, version % 1000 / 10);
+  } catch (const TargetUnavailable&) {
+    return std::nullopt;
+  }
+}
+
 const Driver& driver() {
   static const Driver api = [] {
     const Driver opened;
@@ -49,6 +65,23 @@ bool is_capturing(void* stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   SHAPEJIT_CU(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void check_stream(int device, void* stream) {
+  if (stream == nullptr) return;
+  CUcontext current = nullptr;
+  CUcontext streams = nullptr;
+  SHAPEJIT_CU(cuCtxGetCurrent, &current);
+  if (driver().cuStreamGetCtx(static_cast<CUstream>(stream), &streams) != CUDA_SUCCESS ||
+      streams == current) {
+    return;
+  }
+  SHAPEJIT_CU(cuCtxPushCurrent, streams);
+  const int streams_device = current_device();
+  SHAPEJIT_CU(cuCtxPopCurrent, &streams);
+  if (streams_device == device) return;
+  throw InvalidArgument("stream", fmt::format("belongs to cuda:{}, and the kernel is for cuda:{}",
+                                              streams_device, device));
 }
 
 std::optional<CUdevice> context_device() {

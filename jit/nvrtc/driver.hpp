@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <optional>
+#include <utility>
 
 #include "jit/nvrtc/shared_library.hpp"
 
@@ -13,9 +14,10 @@
 
 namespace shapejit::cuda {
 
+SharedLibrary open_driver();
+
 struct Driver {
-  SharedLibrary library{"libcuda.so.1", "NVIDIA driver",
-                        "to compile without a GPU, name an architecture such as cuda:sm_90"};
+  SharedLibrary library = open_driver();
   SHAPEJIT_IMPORT(cuInit);
   SHAPEJIT_IMPORT(cuGetErrorString);
   SHAPEJIT_IMPORT(cuDeviceGet);
@@ -52,6 +54,7 @@ struct Driver {
   SHAPEJIT_IMPORT(cuStreamDestroy);
   SHAPEJIT_IMPORT(cuStreamSynchronize);
   SHAPEJIT_IMPORT(cuStreamIsCapturing);
+  SHAPEJIT_IMPORT(cuStreamGetCtx);
   SHAPEJIT_IMPORT(cuThreadExchangeStreamCaptureMode);
   SHAPEJIT_IMPORT(cuStreamBeginCapture);
   SHAPEJIT_IMPORT(cuStreamEndCapture);
@@ -62,11 +65,19 @@ struct Driver {
   SHAPEJIT_IMPORT(cuEventCreate);
   SHAPEJIT_IMPORT(cuEventDestroy);
   SHAPEJIT_IMPORT(cuEventRecord);
-  SHAPEJIT_IMPORT(cuEventElapsedTime);
+  // By its first name: cuda.h asks for a second version, which drivers before 12.8 lack.
+  decltype(&::cuEventElapsedTime) cuEventElapsedTime =
+      library.find<decltype(cuEventElapsedTime)>("cuEventElapsedTime");
 };
 
 /// Opens and starts the driver on first use. Throws TargetUnavailable.
 const Driver& driver();
+
+/// Major and minor.
+using Version = std::pair<int, int>;
+
+/// The newest CUDA that the driver runs, if there is a driver. Does not start it.
+std::optional<Version> driver_version();
 
 void check(CUresult result, const char* function);
 
@@ -97,6 +108,10 @@ class SetupScope : ContextScope {
 };
 
 bool is_capturing(void* stream);
+
+/// Throws InvalidArgument if the driver can tell that the stream is another GPU's. The current
+/// context must be on `device`.
+void check_stream(int device, void* stream);
 
 /// The device of the thread's context, if it has one.
 std::optional<CUdevice> context_device();

@@ -1,6 +1,7 @@
 #include "jit/nvrtc/function.hpp"
 
 #include <atomic>
+#include <sstream>
 
 #include "jit/nvrtc/device.hpp"
 #include "jit/nvrtc/driver.hpp"
@@ -26,18 +27,41 @@ struct Module {
   mutable std::atomic<bool> captured = false;
 };
 
-Function::Function(int device, const std::string& cubin, const char* entry,
-                   const LaunchShape& shape)
+namespace {
+
+/// A driver runs most cubins of a later minor version, so this is asked only once one has failed.
+void blame_if_newer_than_driver(std::string_view compiler, const Error& failure) {
+  Version made_by;
+  char dot = 0;
+  std::string name;
+  std::istringstream(std::string(compiler)) >> name >> made_by.first >> dot >> made_by.second;
+  const std::optional<Version> runs = driver_version();
+  if (!runs || made_by <= *runs) return;
+  throw TargetUnavailable(
+      "target", fmt::format("{0} is newer than the NVIDIA driver, which runs CUDA {1}.{2}; update "
+                            "the driver, or set SHAPEJIT_NVRTC to NVRTC {1}.{2} or older ({3})",
+                            compiler, runs->first, runs->second, failure.message()));
+}
+
+}  // namespace
+
+Function::Function(int device, const std::string& cubin, std::string_view compiler,
+                   const char* entry, const LaunchShape& shape)
     : shape_(shape) {
   const SetupScope scope(device);
-  const auto module = std::make_shared<Module>(device, cubin);
-  SHAPEJIT_CU(cuLibraryGetKernel, &module->kernel, module->library, entry);
+  try {
+    const auto module = std::make_shared<Module>(device, cubin);
+    SHAPEJIT_CU(cuLibraryGetKernel, &module->kernel, module->library, entry);
+    // Loads it into this context now; the driver would otherwise do so during the first call.
+    CUfunction loaded = nullptr;
+    SHAPEJIT_CU(cuKernelGetFunction, &loaded, module->kernel);
+    module_ = module;
+  } catch (const DeviceError& failure) {
+    blame_if_newer_than_driver(compiler, failure);
+    throw;
+  }
   SHAPEJIT_CU(cuKernelSetAttribute, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-              static_cast<int>(shape.shared_bytes), module->kernel, devices()[device].handle);
-  // Loads it into this context now; the driver would otherwise do so during the first call.
-  CUfunction loaded = nullptr;
-  SHAPEJIT_CU(cuKernelGetFunction, &loaded, module->kernel);
-  module_ = module;
+              static_cast<int>(shape.shared_bytes), module_->kernel, devices()[device].handle);
 }
 
 void Function::launch(void* first_parameter, std::array<const void*, 2> mapped,
@@ -60,6 +84,7 @@ void Function::launch(Extents grid, Extents block, void** arguments, void* strea
 }
 
 void Function::queue(Extents grid, Extents block, void** arguments, void* stream) const {
+  check_stream(module_->device, stream);
   CUlaunchAttribute early_start{};
   early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early_start.value.programmaticStreamSerializationAllowed = 1;

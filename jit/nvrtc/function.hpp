@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "jit/nvrtc/tensor_map.hpp"
@@ -42,7 +43,9 @@ class ShortLivedGraphs {
 /// A cubin's entry point. The driver loads it into each context of the device that launches it.
 class Function {
  public:
-  Function(int device, const std::string& cubin, const char* entry, const LaunchShape& shape);
+  /// `compiler` is the compiler_version() that made the cubin.
+  Function(int device, const std::string& cubin, std::string_view compiler, const char* entry,
+           const LaunchShape& shape);
   /// The same code, which must allow for the shape's shared memory.
   Function(const Function& loaded, LaunchShape shape)
       : module_(loaded.module_), shape_(std::move(shape)) {

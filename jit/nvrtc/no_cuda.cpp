@@ -24,7 +24,7 @@ std::shared_ptr<void> allocate(int, std::size_t) { refuse(); }
 std::shared_ptr<std::span<std::byte>> allocate_guarded(int, std::size_t) { refuse(); }
 void copy(int, void*, const void*, std::size_t, void*) { refuse(); }
 std::function<double()> capture_timed_graph(int, const std::function<void(void*)>&) { refuse(); }
-Function::Function(int, const std::string&, const char*, const LaunchShape& shape) : shape_(shape) { refuse(); }
+Function::Function(int, const std::string&, std::string_view, const char*, const LaunchShape& shape) : shape_(shape) { refuse(); }
 void Function::launch(void*, std::array<const void*, 2>, void*) const { refuse(); }
 void Function::launch(Extents, Extents, void**, void*) const { refuse(); }
 // clang-format on

@@ -3,7 +3,11 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <array>
+#include <climits>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "shapejit/error.hpp"
 
@@ -24,11 +28,24 @@ namespace shapejit::cuda {
 /// open: handles in static variables may outlive everything else.
 class SharedLibrary {
  public:
-  SharedLibrary(const char* file, std::string_view what, std::string_view remedy)
-      : handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)), what_(what) {
-    if (handle_ == nullptr) {
-      throw TargetUnavailable("target", fmt::format("no {} ({}); {}", what, dlerror(), remedy));
+  /// Opens the first of the files that it can.
+  SharedLibrary(const std::vector<std::string>& files, std::string_view what,
+                std::string_view remedy)
+      : what_(what) {
+    std::string first_error;
+    for (const std::string& file : files) {
+      handle_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+      if (handle_ != nullptr) return;
+      if (first_error.empty()) first_error = dlerror();
     }
+    throw TargetUnavailable("target", fmt::format("no {} ({}); {}", what, first_error, remedy));
+  }
+
+  /// Opens a library of the same folder, if there is one. This one then finds it by its bare name.
+  void open_neighbour(const std::string& name) const {
+    std::array<char, PATH_MAX> folder{};
+    dlinfo(handle_, RTLD_DI_ORIGIN, folder.data());
+    dlopen(fmt::format("{}/{}", folder.data(), name).c_str(), RTLD_NOW | RTLD_LOCAL);
   }
 
   template <class Function>
@@ -41,7 +58,7 @@ class SharedLibrary {
   }
 
  private:
-  void* handle_;
+  void* handle_ = nullptr;
   std::string_view what_;
 };
 

@@ -8,6 +8,7 @@
 #include "src/cli/jobs.hpp"
 #include "src/cli/output.hpp"
 #include "src/cli/progress.hpp"
+#include "src/runtime/openmp_executor.hpp"
 
 namespace shapejit::cli {
 namespace {
@@ -32,7 +33,7 @@ Origin run_job(const Runtime& runtime, const Job& job, const Arguments& argument
 void run_jobs(const Runtime& runtime, std::vector<Job>& jobs, const Arguments& arguments) {
   // Timings must not disturb each other. The tuner compiles its own candidates in parallel.
   const int threads = arguments.tune       ? 1
-                      : arguments.jobs > 0 ? arguments.jobs
+                      : arguments.jobs > 0 ? std::min(arguments.jobs, most_openmp_threads())
                                            : omp_get_num_procs();
   Progress progress(jobs.size());
 #pragma omp parallel for schedule(dynamic) num_threads(threads) if (threads > 1)

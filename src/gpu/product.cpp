@@ -2,7 +2,23 @@
 
 #include <algorithm>
 
+#include "templates/chains.hpp"
+
 namespace shapejit::gpu {
+
+int64_t Arithmetic::longest_fma_chain() const {
+  // The error grows as the root of the length, and the bound for halves is four times that of f32.
+  return in == DType::f32 ? kLongestChain : 16 * kLongestChain;
+}
+
+/// Tensor cores truncate where they add, so a sum of one sign loses up to 7e-9 of itself for each
+/// term of its chain, or 4e-9 with bf16 factors. Rounding to bf16 leaves 1.5e-5 of its bound
+/// unused, which is the square of its unit roundoff.
+int64_t Arithmetic::longest_mma_chain() const {
+  if (tf32) return 16384;
+  if (out == DType::bf16) return in == DType::bf16 ? 4096 : 2048;
+  return 512;
+}
 
 int64_t Product::out_access() const {
   View stored = y;
@@ -33,6 +49,8 @@ cuda::Prelude Product::prelude(int64_t tap_depth, int64_t packed_bytes) const {
   text.macro("ELEMENT_TYPE", static_cast<int>(arithmetic.in))
       .number("kOutType", static_cast<int>(arithmetic.out))
       .flag("kTf32", arithmetic.tf32)
+      .number("kLongestFmaChain", arithmetic.longest_fma_chain())
+      .number("kLongestMmaChain", arithmetic.longest_mma_chain())
       .option("kBias", arithmetic.bias)
       .option("kResidual", arithmetic.residual)
       .count("kActivation", static_cast<int>(arithmetic.act))

@@ -30,6 +30,10 @@ struct Arithmetic {
   bool is_quantized() const { return element_bytes() == 1; }
   bool is_strict_f32() const { return in == DType::f32 && !tf32; }
 
+  /// The most terms of a chain (templates/chains.hpp) of FMAs, and of tensor-core products.
+  int64_t longest_fma_chain() const;
+  int64_t longest_mma_chain() const;
+
   DType in, out;
   bool tf32, bias, residual;
   Activation act;

@@ -79,7 +79,7 @@ cuda::LaunchShape TemplatePlan::shape_on_device() const {
 std::unique_ptr<Executable> TemplatePlan::load(const Code& code, Listings* /*listings*/) const {
   std::unique_ptr<cuda::Function> function;
   if (const int device = product().device; device >= 0)
-    function = load_template(code.symbol, code.object(0), shape_on_device(), product().gpu, device);
+    function = load_template(code, 0, shape_on_device(), product().gpu, device);
   return std::make_unique<Launcher>(std::move(function), loaded_bytes(code.object(0)),
                                     packer_of_a(product()), packer_of_b(product(), weight_order()));
 }

@@ -13,11 +13,12 @@ std::string compile_template(std::string_view name, const std::string& symbol,
   return cuda::compile(source, templates::cuda_sources(), gpu.sm, listings);
 }
 
-std::unique_ptr<cuda::Function> load_template(const std::string& symbol, const std::string& cubin,
+std::unique_ptr<cuda::Function> load_template(const Code& code, std::size_t object,
                                               cuda::LaunchShape shape, const Architecture& gpu,
                                               int device) {
   shape.starts_early = gpu.is_hopper_or_later();
-  return std::make_unique<cuda::Function>(device, cubin, symbol.c_str(), shape);
+  return std::make_unique<cuda::Function>(device, code.object(object), code.compiler,
+                                          code.symbol.c_str(), shape);
 }
 
 }  // namespace shapejit::gpu

@@ -7,6 +7,7 @@
 #include "jit/listing.hpp"
 #include "jit/nvrtc/function.hpp"
 #include "jit/nvrtc/prelude.hpp"
+#include "src/core/plan.hpp"
 #include "src/gpu/architecture.hpp"
 
 namespace shapejit::gpu {
@@ -16,7 +17,7 @@ std::string compile_template(std::string_view name, const std::string& symbol,
                              cuda::Prelude prelude, bool leaves_room, const Architecture& gpu,
                              Listings* listings);
 
-std::unique_ptr<cuda::Function> load_template(const std::string& symbol, const std::string& cubin,
+std::unique_ptr<cuda::Function> load_template(const Code& code, std::size_t object,
                                               cuda::LaunchShape shape, const Architecture& gpu,
                                               int device);
 

@@ -60,6 +60,7 @@ class TiledPlan final : public TemplatePlan {
         .number("kStages", tiling_.stages)
         .number("kSplit", tiling_.split)
         .count("kBlockSteps", tiling_.block_steps())
+        .flag("kHoldsTotals", tiling_.holds_totals)
         .macro("SPLIT_IN_CLUSTERS", tiling_.split > 1 ? 1 : 0)
         .number("kSharedBytes", tiling_.shared_bytes())
         .number("kBlocksPerSm", tiling_.resident);

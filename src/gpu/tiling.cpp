@@ -77,6 +77,7 @@ int64_t gather_registers(const View& view, const Loading& loading, int64_t lines
 int64_t registers_per_thread(const Product& product, const Tiling& tiling) {
   const int64_t sums = tiling.tile_m * tiling.tile_n / tiling.threads();
   int64_t registers = sums + 32;
+  if (tiling.holds_totals && chain_ends(product, tiling) > 0) registers += sums;
   if (tiling.method == Method::mma64) registers += sums + tiling.tile_m / tiling.warps_m / 2 + 16;
 
   if (product.arithmetic.is_quantized() || product.arithmetic.residual)
@@ -149,8 +150,12 @@ void add_depths(const Product& product, Tiling tiling, std::vector<Tiling>& tili
     tiling.stages = std::min(depth, most);
     const bool starves = tiling.method >= Method::wgmma &&
                          tiling.stages < std::min<int64_t>(3, tiling.block_steps());
-    tiling.resident = product.gpu.resident_blocks(
-        tiling.launched_threads(), registers_per_thread(product, tiling), tiling.shared_bytes());
+    for (const bool holds_totals : {true, false}) {
+      tiling.holds_totals = holds_totals;
+      tiling.resident = product.gpu.resident_blocks(
+          tiling.launched_threads(), registers_per_thread(product, tiling), tiling.shared_bytes());
+      if (tiling.resident > 0) break;
+    }
     if (!starves && tiling.resident > 0) tilings.push_back(tiling);
     if (tiling.stages == most || (tiling.method < Method::mma && depth == 4)) break;
   }
@@ -174,6 +179,14 @@ std::string Tiling::name() const {
   constexpr std::string_view kNames[] = {"fma", "fma_rows", "mma64", "mma", "wgmma", "tma"};
   return fmt::format("{} tile={}x{} warps={} stages={} split={}", kNames[static_cast<int>(method)],
                      tile_m, tile_n, warps_m * warps_n, stages, split);
+}
+
+int64_t chain_ends(const Product& product, const Tiling& tiling) {
+  const Arithmetic& arithmetic = product.arithmetic;
+  if (arithmetic.is_quantized() || tiling.method == Method::mma64) return 0;
+  return (tiling.block_steps() * arithmetic.step_depth() - 1) /
+         (uses_fma(tiling.method) ? arithmetic.longest_fma_chain()
+                                  : arithmetic.longest_mma_chain());
 }
 
 std::vector<Tiling> candidate_tilings(const Product& product) {

@@ -46,7 +46,12 @@ struct Tiling {
   int64_t row_tiles = 0, column_tiles = 0;
   int64_t tiles = 0;     ///< Of all parts.
   int64_t resident = 0;  ///< Blocks that a multiprocessor holds at once.
+  /// Whether registers have room for the totals of a long sum. If not, they are in local memory.
+  bool holds_totals = true;
 };
+
+/// How many times each of a block's sums ends a chain and starts another.
+int64_t chain_ends(const Product& product, const Tiling& tiling);
 
 /// Every tiling that fits the architecture and is not plainly wasteful for the product.
 std::vector<Tiling> candidate_tilings(const Product& product);

@@ -36,6 +36,9 @@ constexpr double kPerShuffledOutput = 0.0455;
 constexpr double kPerNarrowStore = 4.73;
 constexpr double kPerEpilogueOutput = 0.407;
 constexpr double kQuantizedLatencyFactor = 0.693;
+// Not fitted: an addition and a clearing on 128 lanes; 8 bytes to and from L2, at 32 a cycle.
+constexpr double kPerHeldTotal = 2.0 / 128;
+constexpr double kPerTotalInMemory = 0.25;
 
 double product_cycles(const Product& product, const Tiling& tiling) {
   const double rows = real(tiling.tile_m);
@@ -106,6 +109,8 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
   const double busy = steps * (overlapped(kLoadOverlap, {multiply, load_cycles(product, tiling)}) +
                                kPerStep[method] + crowded_l1_cycles(product, tiling)) +
                       outputs * per_output / real(tiling.split) +
+                      outputs * real(chain_ends(product, tiling)) *
+                          (tiling.holds_totals ? kPerHeldTotal : kPerTotalInMemory) +
                       (is_split ? kPerClusterBlock + outputs * kPerPartialSum : 0);
 
   const int64_t lookahead = tiling.stages == tiling.block_steps()

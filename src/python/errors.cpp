@@ -3,11 +3,10 @@
 #include <nanobind/stl/string.h>
 
 #include "shapejit/error.hpp"
+#include "src/python/interpreter.hpp"
 
 namespace shapejit::python {
 namespace {
-
-namespace nb = nanobind;
 
 template <class... Details>
 void set_error(const char* type_name, const Error& error, const Details&... details) {
@@ -15,8 +14,10 @@ void set_error(const char* type_name, const Error& error, const Details&... deta
   const std::string_view what = error.what();
   const nb::object message =
       nb::steal(PyUnicode_DecodeUTF8(what.data(), std::ssize(what), "replace"));
-  const nb::object type = nb::module_::import_("shapejit._errors").attr(type_name);
-  PyErr_SetObject(type.ptr(), type(message, error.field(), details...).ptr());
+  parking_at_exit([&] {
+    const nb::object type = nb::module_::import_("shapejit._errors").attr(type_name);
+    PyErr_SetObject(type.ptr(), type(message, error.field(), details...).ptr());
+  });
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

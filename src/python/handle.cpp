@@ -28,9 +28,18 @@ int device_of(const Target& target) {
   return device;
 }
 
+/// Raises if PyTorch is tracing, or an operand has a tangent: either would miss the kernel's work.
+template <class... Operands>
+void check_unwatched(const Operands&... operands) {
+  static LazyImport may_be_watched("shapejit._tracing", "may_be_watched");
+  static LazyImport check_handle("shapejit._tracing", "check_handle");
+  if (may_be_watched().is(Py_True)) check_handle(operands...);
+}
+
 /// An operand of one call: an array, a Packed, or neither.
 struct Input {
   const void* data() const { return view ? view->data : nullptr; }
+  bool is_torch() const { return view && view->is_torch; }
   Operand operand() const { return packed != nullptr ? Operand(*packed) : Operand(data()); }
 
   std::optional<View> view;
@@ -78,15 +87,15 @@ nb::object Handle::call(nb::handle first, nb::handle second, nb::handle bias, nb
     inputs.stream = input.view->stream;
   };
   const bool is_gemm = kernel_.problem().as<Gemm>() != nullptr;
-  if (is_gemm && nb::isinstance<Packed>(first)) {
-    inputs.first.packed = nb::inst_ptr<Packed>(first);
+  if (is_gemm && nb::isinstance<PackedArray>(first)) {
+    inputs.first.packed = nb::inst_ptr<PackedArray>(first);
   } else {
     check(inputs.first.view.emplace(View::of(first, expected_.first.name, stream)),
           expected_.first);
     inputs.stream = inputs.first.view->stream;
   }
-  if (nb::isinstance<Packed>(second)) {
-    inputs.second.packed = nb::inst_ptr<Packed>(second);
+  if (nb::isinstance<PackedArray>(second)) {
+    inputs.second.packed = nb::inst_ptr<PackedArray>(second);
   } else {
     take(inputs.second, second, "w", expected_.second);
   }
@@ -104,8 +113,14 @@ nb::object Handle::call(nb::handle first, nb::handle second, nb::handle bias, nb
                            number<float>(quantization, "y_scale"),
                            number<std::int32_t>(quantization, "y_zero")};
   }
-  if (out.is_none()) return run_into_new(inputs, inputs.first.view ? first : second);
-  run(inputs, View::of(out, "out", inputs.stream));
+  Input result;
+  if (!out.is_none()) result.view = View::of(out, "out", inputs.stream);
+  if (inputs.first.is_torch() || inputs.second.is_torch() || inputs.bias.is_torch() ||
+      inputs.residual.is_torch() || result.is_torch()) {
+    check_unwatched(first, second, bias, residual, out);
+  }
+  if (!result.view) return run_into_new(inputs, inputs.first.view ? first : second);
+  run(inputs, *result.view);
   return nb::borrow(out);
 }
 
@@ -115,11 +130,11 @@ nb::object Handle::run_into_new(const Inputs& inputs, nb::handle like) const {
   if (expected_.reads_out || !source.view || out.axes.reach().first < 0)
     refuse<nb::type_error>("out", "\"{}\" needs it", kernel_.problem().line());
   const Axes axes = expected_.out_axes_for(source.view->axes);
-  const nb::object fresh =
-      arrays().attr("Fresh")(like, *source.view, axes.shape(), axes.strides(),
-                             name_of(out.any_of_its_size ? source.view->type : out.type));
+  static LazyImport make_fresh("shapejit._arrays", "Fresh");
+  const nb::object fresh = make_fresh(like, *source.view, axes.shape(), axes.strides(),
+                                      name_of(out.any_of_its_size ? source.view->type : out.type));
   run(inputs, nb::cast<View>(fresh.attr("view")));
-  return fresh.attr("result")();
+  return call_method(fresh, "result");
 }
 
 void Handle::run(const Inputs& inputs, const View& out) const {
@@ -149,28 +164,36 @@ void Handle::run(const Inputs& inputs, const View& out) const {
     operands.x = inputs.first.data(), operands.w = inputs.second.operand();
     operands.y = out.data;
   }
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   kernel_(operands, {workspace_of(kernel_), pointer_to(inputs.stream.value_or(out.stream))});
 }
 
 View Handle::packable(nb::handle array, const Expected& expected, Stream stream) const {
   View view = View::of(array, expected.name, stream);
+  if (view.is_torch) check_unwatched(array);
   // A CUDA kernel packs from the host too.
   view.device < 0 ? expected.check(view) : check(view, expected);
   return view;
 }
 
-Packed Handle::pack(nb::handle weights, Stream stream) const {
+PackedArray Handle::pack(nb::handle weights, Stream stream) const {
   if (!expected_.second) refuse<nb::type_error>("w", "a transpose takes none");
   const View view = packable(weights, *expected_.second, stream);
-  const nb::gil_scoped_release unlocked;
-  return kernel_.pack(view.data, pointer_to(view.stream));
+  const Unlocked unlocked;
+  return {kernel_.pack(view.data, pointer_to(view.stream)), false};
 }
 
-Packed Handle::pack_a(nb::handle a, Stream stream) const {
+PackedArray Handle::pack_a(nb::handle a, Stream stream) const {
   const View view = packable(a, expected_.first, stream);
-  const nb::gil_scoped_release unlocked;
-  return kernel_.pack_a(view.data, pointer_to(view.stream));
+  const Unlocked unlocked;
+  return {kernel_.pack_a(view.data, pointer_to(view.stream)), true};
+}
+
+void Handle::repack(const PackedArray& packed, nb::handle source, Stream stream) const {
+  if (!expected_.second) refuse<nb::type_error>("packed", "a transpose takes none");
+  const View view = packable(source, packed.is_a ? expected_.first : *expected_.second, stream);
+  const Unlocked unlocked;
+  kernel_.repack(packed, view.data, pointer_to(view.stream));
 }
 
 }  // namespace shapejit::python

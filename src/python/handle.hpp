@@ -5,6 +5,11 @@
 
 namespace shapejit::python {
 
+/// Python's Packed.
+struct PackedArray : Packed {
+  bool is_a;
+};
+
 /// Python's Kernel, which checks each array against the problem.
 class Handle {
  public:
@@ -15,8 +20,9 @@ class Handle {
 
   nb::object call(nb::handle first, nb::handle second, nb::handle bias, nb::handle residual,
                   nb::handle quantization, nb::handle out, Stream stream) const;
-  Packed pack(nb::handle weights, Stream stream) const;
-  Packed pack_a(nb::handle a, Stream stream) const;
+  PackedArray pack(nb::handle weights, Stream stream) const;
+  PackedArray pack_a(nb::handle a, Stream stream) const;
+  void repack(const PackedArray& packed, nb::handle source, Stream stream) const;
 
   const Kernel& kernel() const { return kernel_; }
 

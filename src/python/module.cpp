@@ -15,7 +15,7 @@ namespace shapejit::python {
 namespace {
 
 using namespace nb::literals;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<Unlocked>;
 using Numbers = std::vector<int64_t>;
 using Path = std::filesystem::path;
 
@@ -71,25 +71,29 @@ void define_view(nb::module_& module) {
           "holds",
           [](const View& view, const nb::bytes& content) {
             const std::string_view kept(content.c_str(), content.size());
-            const nb::gil_scoped_release unlocked;
+            const Unlocked unlocked;
             return kept == std::string_view(view.data, view.bytes().size());
           },
           "content"_a)
       .def("allocate", allocate, "shape"_a, "strides"_a, "dtype"_a)
-      .def("wait_for_stream", wait_for_stream, Unlocked());
+      .def("wait_for_stream", wait_for_stream, WithoutGil());
 }
 
 void define_kernel(nb::module_& module) {
-  nb::class_<Packed>(module, "Packed").def_prop_ro("nbytes", &Packed::size);
+  nb::class_<PackedArray>(module, "Packed").def_prop_ro("nbytes", &Packed::size);
   nb::class_<Handle>(module, "Kernel")
       .def("__call__", &Handle::call, nb::arg(), nb::arg() = nb::none(), "bias"_a = nb::none(),
            nb::kw_only(), "residual"_a = nb::none(), "quantization"_a = nb::none(),
            "out"_a = nb::none(), "stream"_a = nb::none())
       .def("pack", &Handle::pack, "w"_a, nb::kw_only(), "stream"_a = nb::none())
       .def("pack_a", &Handle::pack_a, "a"_a, nb::kw_only(), "stream"_a = nb::none())
+      .def("repack", &Handle::repack, "packed"_a, "source"_a, nb::kw_only(),
+           "stream"_a = nb::none())
       .def(
           "accepts",
-          [](const Handle& self, const Packed& packed) { return self.kernel().accepts(packed); },
+          [](const Handle& self, const PackedArray& packed) {
+            return self.kernel().accepts(packed);
+          },
           "packed"_a)
       .def_prop_ro("problem", [](const Handle& self) { return self.kernel().problem().line(); })
       .def_prop_ro("target", [](const Handle& self) { return self.kernel().target().name(); })
@@ -133,13 +137,13 @@ void define_runtime(nb::module_& module) {
             return Handle(line,
                           wait ? self.compile(line, target) : self.compile_nowait(line, target));
           },
-          "line"_a, "target"_a, "wait"_a, Unlocked())
+          "line"_a, "target"_a, "wait"_a, WithoutGil())
       .def(
           "tune",
           [](const Runtime& self, std::string_view line, std::string_view target, double seconds) {
             return Handle(line, self.tune(line, target, {.seconds = seconds}));
           },
-          "line"_a, "target"_a, "seconds"_a, Unlocked())
+          "line"_a, "target"_a, "seconds"_a, WithoutGil())
       .def("counters", counters_of);
   module.def(
       "normalized_line", [](std::string_view line) { return Problem(line).normalized().line(); },

@@ -11,6 +11,11 @@ namespace {
 
 using namespace nb::literals;
 
+LazyImport as_bits("shapejit._arrays", "as_bits");
+LazyImport hides_elements("shapejit._arrays", "hides_elements");
+LazyImport is_immutable("shapejit._arrays", "is_immutable");
+LazyImport stream_of("shapejit._arrays", "stream_of");
+
 void describe(View& view, const dlpack::Tensor& tensor, const char* name) {
   const int where = tensor.device.device_type;
   const bool on_gpu = where == dlpack::kCuda || where == dlpack::kCudaManaged;
@@ -33,6 +38,7 @@ struct Protocol {
   PyTypeObject* type;
   const dlpack::Exchange* exchange = nullptr;
   PyObject *is_conj = nullptr, *is_neg = nullptr;  // PyTorch's pending operations.
+  bool has_mask = false;
 };
 
 Protocol protocol_of(nb::handle array) {
@@ -51,6 +57,7 @@ Protocol protocol_of(nb::handle array) {
     protocol.is_conj = nb::getattr(type, "is_conj").release().ptr();
     protocol.is_neg = nb::getattr(type, "is_neg").release().ptr();
   }
+  protocol.has_mask = nb::hasattr(type, "mask") && nb::hasattr(type, "filled");
   return known.emplace_back(protocol);
 }
 
@@ -65,7 +72,7 @@ View exchanged(nb::handle array, const char* name, const dlpack::Exchange& excha
   // A fake tensor, or one whose storage was freed, gives its bare offset. Asking is slow.
   const auto address = reinterpret_cast<std::intptr_t>(view.data);
   if (address >> 40 == 0 && view.axes.count() > 0 && nb::hasattr(array, "storage_offset") &&
-      nb::cast<int64_t>(array.attr("storage_offset")()) * view.itemsize() == address)
+      nb::cast<int64_t>(call_method(array, "storage_offset")) * view.itemsize() == address)
     refuse<nb::type_error>(name, "it has no strided memory to share");
   void* stream = nullptr;
   if (view.device >= 0 && exchange.current_stream(dlpack::kCuda, view.device, &stream) != 0)
@@ -75,7 +82,11 @@ View exchanged(nb::handle array, const char* name, const dlpack::Exchange& excha
   return view;
 }
 
-dlpack::Code code_of(std::string_view format) {
+std::uint8_t code_of(std::string_view format) {
+  if (format.starts_with('>') || format.starts_with('!')) {
+    const std::uint8_t code = code_of(format.substr(1));
+    return code == dlpack::kOpaque ? code : code | dlpack::kByteSwapped;
+  }
   if (format.size() > 1 && std::strchr("@=<", format[0]) != nullptr) format.remove_prefix(1);
   if (format.starts_with('Z')) return dlpack::kComplex;
   const auto is_in = [&](const char* letters) {
@@ -120,19 +131,20 @@ View buffered(nb::object memory, const char* name) {
 View capsuled(nb::handle array, const char* name, std::optional<std::uintptr_t> stream) {
   View view;
   nb::dict options;
-  const int where = nb::cast<int>(nb::int_(array.attr("__dlpack_device__")()[0]));
+  const int where = nb::cast<int>(nb::int_(call_method(array, "__dlpack_device__")[0]));
   if (where == dlpack::kCuda || where == dlpack::kCudaManaged) {
-    view.stream = stream ? *stream : nb::cast<std::uintptr_t>(arrays().attr("stream_of")(array));
+    view.stream = stream ? *stream : nb::cast<std::uintptr_t>(stream_of(array));
     options["stream"] = std::max<std::uintptr_t>(view.stream, 1);  // 1 is the default stream.
   }
   try {
-    view.owner = array.attr("__dlpack__")("max_version"_a = nb::make_tuple(1, 0), **options);
+    view.owner =
+        call_method(array, "__dlpack__", "max_version"_a = nb::make_tuple(1, 0), **options);
   } catch (const nb::python_error& error) {
     // That is how the protocol says that a producer has no versions.
     if (!error.matches(PyExc_TypeError)) throw;
-    view.owner = array.attr("__dlpack__")(**options);
+    view.owner = call_method(array, "__dlpack__", **options);
   }
-  view.read_only = nb::cast<bool>(arrays().attr("is_immutable")(array));
+  view.read_only = nb::cast<bool>(is_immutable(array));
   const auto capsule = nb::cast<nb::capsule>(view.owner);
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") == 0) {
     describe(view, *static_cast<const dlpack::Tensor*>(capsule.data("dltensor")), name);
@@ -168,9 +180,11 @@ View by_best_protocol(nb::handle array, const char* name, const Protocol& protoc
                       std::optional<std::uintptr_t> stream) {
   if (protocol.exchange != nullptr) return exchanged(array, name, *protocol.exchange);
   if (PyObject_CheckBuffer(array.ptr()) != 0) {
-    if (PyObject* memory = PyMemoryView_FromObject(array.ptr()))
+    if (PyObject* memory = parking_at_exit([&] { return PyMemoryView_FromObject(array.ptr()); }))
       return buffered(nb::steal(memory), name);
-    PyErr_Clear();  // JAX has buffers for some types and devices only.
+    PyErr_Clear();  // NumPy and JAX have buffers for some types and devices only.
+    if (const nb::object bits = as_bits(array); !bits.is_none())
+      return View::of(bits, name, stream);
   }
   if (!nb::hasattr(array, "__dlpack__"))
     refuse<nb::type_error>(name, "expected an array, got {}", nb::inst_name(array).c_str());
@@ -187,10 +201,15 @@ View View::of(nb::handle array, const char* name, std::optional<std::uintptr_t> 
   if (nb::isinstance<View>(array)) return nb::cast<const View&>(array);
   const Protocol protocol = protocol_of(array);
   View view = by_best_protocol(array, name, protocol, stream);
-  const auto has = [&](nb::handle method) { return method && method(array).is(Py_True); };
+  const auto has = [&](nb::handle method) {
+    return method && parking_at_exit([&] { return method(array); }).is(Py_True);
+  };
   if (has(protocol.is_neg) || (view.type.code == dlpack::kComplex && has(protocol.is_conj)))
     refuse<nb::value_error>(name, "call resolve_conj() and resolve_neg() on it first");
+  if (protocol.has_mask && hides_elements(array).is(Py_True))
+    refuse<nb::value_error>(name, "has masked elements, and kernels know no mask; pass filled()");
   view.stream = stream.value_or(view.stream);
+  view.is_torch = protocol.is_neg != nullptr;
   return view;
 }
 
@@ -216,6 +235,10 @@ std::string View::target() const {
 
 std::string name_of(dlpack::Type type) {
   constexpr std::array kNames = {"int", "uint", "float", "opaque", "bfloat", "complex"};
+  if (type.code >= dlpack::kByteSwapped) {
+    type.code -= dlpack::kByteSwapped;
+    return "byte-swapped " + name_of(type);
+  }
   if (type.code == dlpack::kBool) return "bool";
   return fmt::format("{}{}", type.code < kNames.size() ? kNames[type.code] : "opaque", type.bits);
 }

@@ -10,15 +10,9 @@
 
 #include "src/python/axes.hpp"
 #include "src/python/dlpack.hpp"
+#include "src/python/interpreter.hpp"
 
 namespace shapejit::python {
-
-namespace nb = nanobind;
-
-/// The module that knows each array library.
-inline nb::module_ arrays() {
-  return nb::module_::import_("shapejit._arrays");
-}
 
 /// As NumPy spells it, and "bfloat16".
 std::string name_of(dlpack::Type type);
@@ -40,6 +34,7 @@ struct View {
   int device = -1;  ///< -1 is the CPU.
   std::uintptr_t stream = 0;
   bool read_only = false;
+  bool is_torch = false;
   nb::object owner;
 };
 

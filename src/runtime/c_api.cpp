@@ -127,6 +127,12 @@ shapejit_status shapejit_pack_a(const shapejit_kernel* kernel, const void* a, vo
   return create(packed, "packed", [&] { return given(kernel, "kernel")->pack_a(a, stream); });
 }
 
+shapejit_status shapejit_repack(const shapejit_kernel* kernel, const shapejit_packed* packed,
+                                const void* source, void* stream) {
+  return status_of(
+      [&] { given(kernel, "kernel")->repack(*given(packed, "packed"), source, stream); });
+}
+
 shapejit_status shapejit_call(const shapejit_kernel* kernel, const shapejit_operands* operands) {
   return status_of([&] {
     const shapejit_operands& op = *given(operands, "operands");

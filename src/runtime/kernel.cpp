@@ -181,17 +181,29 @@ Packed Kernel::pack_a(const void* a, void* stream) const {
 Packed Kernel::pack_operand(bool is_a, const void* source, void* stream) const {
   const LoadedKernel& kernel = *loaded_;
   if (!kernel.signature.writes_output || !kernel.signature.reads_inputs) return {};
-  const Machine& machine = kernel.request.machine;
-  const Input which = is_a ? Input::x : Input::w;
   const Packing& packing = is_a ? kernel.footprint.packed_x : kernel.footprint.packed_w;
   const char* name = is_a ? "a" : "weights";
   require<InvalidArgument>(!packing.format.empty(), name,
                            "\"{}\" takes a plain pointer here, and nothing packed",
                            problem().line());
   require<InvalidArgument>(source != nullptr, name, "the operand is missing");
-  machine.check_present();
+  kernel.request.machine.check_present();
+  const Packed packed(Buffer(target(), packing.packed_bytes),
+                      is_a ? kernel.x_format : kernel.w_format);
+  repack(packed, source, stream);
+  return packed;
+}
 
-  const Buffer packed(target(), packing.packed_bytes);
+void Kernel::repack(const Packed& packed, const void* source, void* stream) const {
+  const LoadedKernel& kernel = *loaded_;
+  if (!kernel.signature.writes_output || !kernel.signature.reads_inputs) return;
+  require<InvalidArgument>(accepts(packed), "packed", "was not packed for this kernel");
+  require<InvalidArgument>(source != nullptr, "source", "the operand is missing");
+  const Machine& machine = kernel.request.machine;
+  const Input which = packed.format_ == kernel.x_format ? Input::x : Input::w;
+  const Packing& packing =
+      which == Input::x ? kernel.footprint.packed_x : kernel.footprint.packed_w;
+  const Buffer& memory = packed.buffer_;
   if (machine.is_cuda()) {
     std::vector<std::byte> fetched(packing.source_bytes);
     std::vector<std::byte> staged(packing.packed_bytes);
@@ -199,13 +211,12 @@ Packed Kernel::pack_operand(bool is_a, const void* source, void* stream) const {
                static_cast<const std::byte*>(source) - packing.source_origin, fetched.size(),
                stream);
     kernel.executable->pack(which, fetched.data() + packing.source_origin, staged.data());
-    packed.upload(staged.data(), stream);
+    memory.upload(staged.data(), stream);
   } else {
-    std::memset(packed.data(), 0, packed.size());
+    std::memset(memory.data(), 0, memory.size());
     kernel.executable->pack(which, static_cast<const std::byte*>(source),
-                            static_cast<std::byte*>(packed.data()));
+                            static_cast<std::byte*>(memory.data()));
   }
-  return {packed, is_a ? kernel.x_format : kernel.w_format};
 }
 
 bool Kernel::accepts(const Packed& packed) const noexcept {

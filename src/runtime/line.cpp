@@ -13,7 +13,28 @@
 namespace shapejit {
 namespace {
 
-constexpr std::size_t kLongestLine = 4096;
+/// Word processors and web pages put these where a space would be. The last is a byte-order mark.
+constexpr std::string_view kOtherBlanks[] = {
+    "\v",     "\f",     "\u0085", "\u00A0", "\u1680", "\u2000", "\u2001", "\u2002",
+    "\u2003", "\u2004", "\u2005", "\u2006", "\u2007", "\u2008", "\u2009", "\u200A",
+    "\u200B", "\u2028", "\u2029", "\u202F", "\u205F", "\u2060", "\u3000", "\uFEFF"};
+
+bool is_plain_ascii(char letter) {
+  return letter >= ' ' && letter <= '~';
+}
+
+std::string with_plain_blanks(std::string_view line) {
+  std::string plain;
+  while (!line.empty()) {
+    const auto starts_line = [&](std::string_view blank) { return line.starts_with(blank); };
+    const auto* blank = is_plain_ascii(line[0]) ? std::end(kOtherBlanks)
+                                                : std::ranges::find_if(kOtherBlanks, starts_line);
+    const bool is_blank = blank != std::end(kOtherBlanks);
+    plain += is_blank ? ' ' : line[0];
+    line.remove_prefix(is_blank ? blank->size() : 1);
+  }
+  return plain;
+}
 
 Token parse_token(std::string_view text) {
   const std::size_t equals = text.find('=');
@@ -62,6 +83,21 @@ template <class Op>
                               suggestion(token.name, names)));
 }
 
+/// A name may hold any byte, so a blank of another encoding would make the next field a part of it.
+template <class Op>
+void check_name(std::string_view name) {
+  for (std::size_t i = 0; i < name.size(); ++i) {
+    if (is_plain_ascii(name[i])) continue;
+    const std::string rest = lower_case(name.substr(i + 1));
+    const auto is_next = [&](std::string_view field) {
+      return rest.starts_with(std::string(field) + '=');
+    };
+    require(!is_next("count") &&
+                std::ranges::none_of(Operation<Op>::fields(), is_next, &Field<Op>::name),
+            "name", "runs on into a field; put a plain space before {}", in_quotes(rest));
+  }
+}
+
 template <class Op>
 ManifestRow read_row(std::span<const Token> own, std::span<const Token> overrides) {
   Op op;
@@ -71,6 +107,7 @@ ManifestRow read_row(std::span<const Token> own, std::span<const Token> override
   for (const Token& token : own) {
     require(given.insert(token.name).second, token.name, "is given twice");
     if (token.name == "name") {
+      check_name<Op>(token.value);
       name = token.value;
     } else if (token.name == "count") {
       read_value(token, count);
@@ -124,11 +161,17 @@ void check_override(const Token& token) {
 
 }  // namespace
 
+void check_length(std::string_view line) {
+  constexpr std::size_t kLongestLine = 4096;
+  require(line.size() <= kLongestLine, "", "the line is longer than {} bytes", kLongestLine);
+}
+
 void parse_line(std::string_view line, std::span<const Token> overrides,
                 std::vector<ManifestRow>& rows) {
   line = line.substr(0, line.find('#'));
-  require(line.size() <= kLongestLine, "", "the line is longer than {} bytes", kLongestLine);
-  const std::vector<std::string_view> words = words_of(line);
+  check_length(line);
+  const std::string plain = with_plain_blanks(line);
+  const std::vector<std::string_view> words = words_of(plain);
   if (words.empty()) return;
 
   const std::string operation = lower_case(words.front());

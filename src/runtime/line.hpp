@@ -10,6 +10,9 @@
 
 namespace shapejit {
 
+/// Throws InvalidProblem if a line, without its comment, is longer than the limit.
+void check_length(std::string_view line);
+
 /// Appends a row for each combination of the line's lists, and none for a line of only blanks and a
 /// comment. Throws InvalidProblem.
 void parse_line(std::string_view line, std::span<const Token> overrides,

@@ -4,8 +4,14 @@
 #include <pthread.h>
 #include <sys/single_threaded.h>
 
+#include <algorithm>
+
+#include "src/core/checks.hpp"
+
 namespace shapejit {
 namespace {
+
+constexpr int kMostThreads = 65536;
 
 // In a forked child, the thread that forked may inherit a pool of OpenMP threads that no longer
 // exist, and would wait for them forever. It works alone, unless the parent never had a second
@@ -18,7 +24,8 @@ thread_local bool parent_had_threads = false;
 
 class OpenMpExecutor final : public Executor {
  public:
-  explicit OpenMpExecutor(int threads) : threads_(threads) {}
+  explicit OpenMpExecutor(int threads)
+      : threads_(threads), team_(std::min(threads, most_openmp_threads())) {}
 
   int threads() const override { return threads_; }
 
@@ -28,18 +35,26 @@ class OpenMpExecutor final : public Executor {
       return;
     }
     // Always the whole team: libgomp ends and restarts threads whenever its size changes.
-#pragma omp parallel for schedule(static, 1) num_threads(threads_)
+#pragma omp parallel for schedule(static, 1) num_threads(team_)
     for (int index = 0; index < count; ++index) task(context, index);
   }
 
  private:
   int threads_;
+  int team_;
 };
 
 }  // namespace
 
+int most_openmp_threads() {
+  return std::max(4 * omp_get_num_procs(), 64);
+}
+
 std::shared_ptr<Executor> make_openmp_executor(std::optional<int> threads) {
-  return std::make_shared<OpenMpExecutor>(threads.value_or(omp_get_max_threads()));
+  require<InvalidArgument>(threads.value_or(1) <= kMostThreads, "threads",
+                           "must be at most {}, got {}", kMostThreads, threads.value_or(1));
+  return std::make_shared<OpenMpExecutor>(
+      threads.value_or(std::min(omp_get_max_threads(), most_openmp_threads())));
 }
 
 }  // namespace shapejit

@@ -95,7 +95,7 @@ LoadedTemplate::LoadedTemplate(const TemplateRequest& request, const cache::Entr
   std::istringstream sizes(entry.plan);
   for (std::size_t size = 0; sizes >> size;) parameter_sizes.push_back(size);
   if (machine.absence.empty()) {
-    function.emplace(machine.device, entry.objects[0], request.entry.c_str(),
+    function.emplace(machine.device, entry.objects[0], entry.compiler, request.entry.c_str(),
                      cuda::LaunchShape{0, 0, request.shared_bytes});
   }
 }

@@ -4,12 +4,11 @@
 #include <map>
 #include <thread>
 
-#include "src/verify/trial.hpp"
-
 namespace shapejit::sweep {
 namespace {
 
 constexpr std::string_view kGeneric = "generic";
+constexpr int64_t kMostTerms = 1 << 24;
 
 /// OpenMP's idle threads would spin, on cores that other checkers need.
 class FreshThreads final : public Executor {
@@ -64,6 +63,21 @@ std::string draw_plan(std::vector<PlanSummary>& plans, Random& random) {
   return name;
 }
 
+Trials::Trials(const Problem& problem, const Target& target, std::uint64_t seed)
+    : first_(problem, target,
+             {.seed = seed, .guard = verify::Guard::after, .most_terms = kMostTerms}),
+      second_(problem, target,
+              {.seed = seed,
+               .guard = verify::Guard::before,
+               .residual_in_place = true,
+               .values = verify::Values::one_sign,
+               .most_terms = kMostTerms}) {}
+
+verify::Verdict Trials::check(const Kernel& kernel) {
+  const verify::Verdict verdict = first_.check(kernel);
+  return verdict.fault.empty() ? second_.check(kernel) : verdict;
+}
+
 Checker::Checker(Rules rules, std::function<void(const std::string&)> starting)
     : rules_(std::move(rules)),
       starting_(std::move(starting)),
@@ -75,18 +89,8 @@ Checker::Checker(Rules rules, std::function<void(const std::string&)> starting)
 
 std::string Checker::check(const Problem& problem) const {
   const std::vector<std::string> names = plans_in_order(problem, rules_);
-  const auto trial_with = [&](verify::Guard guard) {
-    return verify::Trial(problem, rules_.target,
-                         {.seed = rules_.seed,
-                          .guard = guard,
-                          .residual_in_place = guard == verify::Guard::before,
-                          .most_terms = 1 << 24});
-  };
-  std::array trials = {trial_with(verify::Guard::after), trial_with(verify::Guard::before)};
-  const auto failure_of = [&](const Kernel& kernel) {
-    const std::string failure = trials[0].check(kernel).fault;
-    return failure.empty() ? trials[1].check(kernel).fault : failure;
-  };
+  Trials trials(problem, rules_.target, rules_.seed);
+  const auto failure_of = [&](const Kernel& kernel) { return trials.check(kernel).fault; };
 
   int compiled = 0;
   for (const std::string& name : names) {

@@ -6,11 +6,26 @@
 
 #include "shapejit/runtime.hpp"
 #include "src/sweep/random.hpp"
+#include "src/verify/trial.hpp"
 
 namespace shapejit::sweep {
 
 /// Removes one of the plans and returns its name. Every algorithm among them is as likely.
 std::string draw_plan(std::vector<PlanSummary>& plans, Random& random);
+
+/// A problem's two sets of operands, each against an unmapped page. The first has the page after
+/// it, and values of both signs. The second has it before, values of one sign, and the residual in
+/// place.
+class Trials {
+ public:
+  Trials(const Problem& problem, const Target& target, std::uint64_t seed);
+
+  /// The verdict of the first that fails, if any does.
+  verify::Verdict check(const Kernel& kernel);
+
+ private:
+  verify::Trial first_, second_;
+};
 
 struct Rules {
   Target target;
@@ -23,7 +38,7 @@ struct Rules {
   std::string suspect{};
 };
 
-/// Holds kernels to the f64 reference, with every operand against an unmapped page.
+/// Holds kernels to the f64 reference.
 class Checker {
  public:
   /// `starting` hears of each plan before it is built, as a faulty one may end the process.

@@ -5,6 +5,8 @@
 namespace shapejit::sweep {
 namespace {
 
+constexpr int kOneLongSumIn = 24;
+
 template <class Op>
 void choose_gpu_floats(Op& op, Random& random) {
   op.dtype = random.pick({DType::f16, DType::f16, DType::bf16, DType::f32, DType::f32});
@@ -61,6 +63,21 @@ void make_winograd(Conv2d& conv, Random& random) {
   conv.stride = conv.dilation = 1;
 }
 
+/// Deep channels or a wide window, for few outputs. An 8-bit sum stays within its limit.
+void lengthen_sums(Conv2d& conv, Random& random) {
+  conv.groups = std::min<int64_t>(conv.groups, 4);
+  conv.k = conv.groups * random.pick({1, 2, 8, 20});
+  conv.dilation = 1;
+  if (conv.algo == ConvAlgo::automatic && random.one_in(2)) {
+    conv.kernel = random.pick<Size2d>({random.between(12, 31), {1, random.between(130, 900)}});
+    conv.x.c = conv.k;
+  } else {
+    conv.x.c = conv.groups * random.between(300, 60'000 / (conv.kernel.h * conv.kernel.w + 10));
+  }
+  conv.x.h = conv.kernel.h + random.between(0, 3);
+  conv.x.w = conv.kernel.w + random.between(0, 8);
+}
+
 /// The layer of any of the three operations.
 template <class Op>
 Op random_local_layer(const Target& target, Random& random) {
@@ -79,6 +96,12 @@ Op random_local_layer(const Target& target, Random& random) {
   op.x = {random.pick<int64_t>({1, 1, 2, random.between(3, 9), random.between(10, 70), 32}),
           op.groups * channels(), std::max<int64_t>(op.kernel.h - pads.h, 1) + random.between(0, 4),
           std::max<int64_t>(op.kernel.w - pads.w, 1) + random.between(0, random.pick({4, 20}))};
+  if (random.one_in(kOneLongSumIn)) {
+    // Each of the three passes sums over one of these.
+    *random.pick({&op.x.n, &op.x.c, &op.k}) = op.groups * random.between(130, 700);
+    op.x.h = op.kernel.h;
+    op.x.w = op.kernel.w + 1;
+  }
   if (random.one_in(4)) op.x_strides = random_view(op.x, Layout::nchw, target, random);
   if (random.one_in(4)) {
     const Nchw y{op.x.n, op.k, (op.x.h + pads.h - op.kernel.h) / op.stride.h + 1,
@@ -141,23 +164,26 @@ Conv2d random_conv2d(const Target& target, Random& random) {
       {0,
        1,
        {random.between(0, 4), random.between(0, 9), random.between(0, 9), random.between(0, 4)}});
-  const Size2d reach((conv.kernel.h - 1) * conv.dilation.h + 1,
-                     (conv.kernel.w - 1) * conv.dilation.w + 1);
+  const auto reach = [&] {
+    return Size2d((conv.kernel.h - 1) * conv.dilation.h + 1,
+                  (conv.kernel.w - 1) * conv.dilation.w + 1);
+  };
   const Size2d pads(conv.pad.top + conv.pad.bottom, conv.pad.left + conv.pad.right);
   conv.x = {random.pick<int64_t>({1, 1, 2, 3}), channels(),
-            std::max<int64_t>(reach.h - pads.h, 1) + random.between(0, 16),
-            std::max<int64_t>(reach.w - pads.w, 1) + random.between(0, 32)};
+            std::max<int64_t>(reach().h - pads.h, 1) + random.between(0, 16),
+            std::max<int64_t>(reach().w - pads.w, 1) + random.between(0, 32)};
   conv.flip = random.one_in(4);
   conv.w_layout = random.pick({WeightLayout::oihw, WeightLayout::ohwi});
   choose_epilogue(conv, random);
   if (!is_winograd) add_groups_and_quantization(conv, random);
+  if (random.one_in(kOneLongSumIn)) lengthen_sums(conv, random);
   if (!target.is_cuda()) choose_cpu_options(conv, random);
   if (random.one_in(200)) conv.x.n = 0;
   if (random.one_in(4)) conv.x_strides = random_view(conv.x, conv.layout, target, random);
   if (conv.x_strides && random.one_in(8)) (*conv.x_strides).*random.pick({&Nchw::n, &Nchw::h}) = 0;
   if (random.one_in(4)) {
-    const Nchw y{conv.x.n, conv.k, (conv.x.h + pads.h - reach.h) / conv.stride.h + 1,
-                 (conv.x.w + pads.w - reach.w) / conv.stride.w + 1};
+    const Nchw y{conv.x.n, conv.k, (conv.x.h + pads.h - reach().h) / conv.stride.h + 1,
+                 (conv.x.w + pads.w - reach().w) / conv.stride.w + 1};
     conv.y_strides = random_view(y, conv.layout, target, random);
   }
   return conv;
@@ -181,6 +207,11 @@ Gemm random_gemm(const Target& target, Random& random) {
     gemm.ta = false;
   }
   if (target.is_cuda() && gemm.tb && random.one_in(3)) gemm.n = random.between(1, 300);
+  if (random.one_in(kOneLongSumIn)) {
+    gemm.m = std::min<int64_t>(gemm.m, 24);
+    gemm.n = std::min<int64_t>(gemm.n, 48);
+    gemm.k = between(2000, random.pick({8000, 40'000}));
+  }
   if (random.one_in(3)) gemm.lda = (gemm.ta ? gemm.m : gemm.k) + between(0, 9);
   if (random.one_in(3)) gemm.ldb = (gemm.tb ? gemm.k : gemm.n) + between(0, 9);
   if (random.one_in(3)) gemm.ldc = gemm.n + between(0, 9);

@@ -28,8 +28,12 @@ double activate(Activation act, double v) {
   return v;
 }
 
+/// Kahan's summation, since a plain f64 sum is less accurate than an f64 kernel must be.
 void add(Expected& sum, double term) {
-  sum.value += term;
+  const double corrected = term + sum.lost;
+  const double grown = sum.value + corrected;
+  sum.lost = (sum.value - grown) + corrected;
+  sum.value = grown;
   sum.terms += std::abs(term);
 }
 

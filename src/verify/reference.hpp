@@ -18,6 +18,7 @@ struct Inputs {
 /// One output, with the two scales that its rounding error is measured against.
 struct Expected {
   double value = 0;
+  double lost = 0;         ///< To rounding, by the sum so far.
   double terms = 0;        ///< The sum of its terms' magnitudes.
   double filter_norm = 0;  ///< The Euclidean norm of its filter.
   /// For an integer output: how far from `value`, which is not yet rounded, an f32 evaluation may

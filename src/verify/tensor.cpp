@@ -87,7 +87,7 @@ Tensor::Tensor(const Shape& shape, DType dtype) : dtype_(dtype), size_(size_of(d
   bytes.assign(shape.span() * size_, kPoison);
 }
 
-Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, bool any_bits) {
+Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, Values values) {
   Tensor tensor(shape, dtype);
   const std::uint64_t stream = scramble(seed);
   shape.for_each(1, [&](const Coordinates& at, int64_t offset, int64_t /*index*/) {
@@ -96,10 +96,11 @@ Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, bool 
                                                scramble(stream - offset - 1)};
     if (shape.is_padding(at)) {
       std::memset(element, 0, tensor.size_);
-    } else if (any_bits || tensor.size_ == 1) {
+    } else if (values == Values::any_bits || tensor.size_ == 1) {
       std::memcpy(element, bits.data(), tensor.size_);
     } else {
-      write_truncated(element, dtype, static_cast<double>(static_cast<int64_t>(bits[0])) * 0x1p-63);
+      const double value = static_cast<double>(static_cast<int64_t>(bits[0])) * 0x1p-63;
+      write_truncated(element, dtype, values == Values::one_sign ? std::abs(value) : value);
     }
   });
   return tensor;

@@ -69,6 +69,14 @@ struct Shape {
   int64_t seek(int64_t index, Coordinates& at) const;
 };
 
+/// What a random tensor holds. An 8-bit type always takes its whole range, and s32 is scaled to 16
+/// bits.
+enum class Values : std::uint8_t {
+  both_signs,  ///< Uniform over [-1, 1].
+  one_sign,    ///< Uniform over [0, 1], so that no term of a sum cancels another's error.
+  any_bits,
+};
+
 /// An operand in host memory, from its lowest address to its highest. Every byte starts as 0xFF,
 /// which is NaN in each floating-point type.
 class Tensor {
@@ -77,9 +85,8 @@ class Tensor {
 
   Tensor(const Shape& shape, DType dtype);
 
-  /// Uniform over [-1, 1], the whole of an 8-bit type or 16 bits of s32; or else any bits. There
-  /// are zeros in the padding, and poison between the elements.
-  static Tensor random(const Shape& shape, DType dtype, std::uint64_t seed, bool any_bits);
+  /// There are zeros in the padding, and poison between the elements.
+  static Tensor random(const Shape& shape, DType dtype, std::uint64_t seed, Values values);
 
   double at(int64_t offset) const {
     if (dtype_ == DType::f32) return read<float>(offset);

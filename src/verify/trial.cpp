@@ -34,7 +34,7 @@ Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
   int operand = 0;
   const auto random = [&](bool present, const Shape& shape, DType dtype) {
     return Tensor::random(present ? shape : Shape::none(), dtype, options.seed * 8 + operand++,
-                          reference.source != nullptr);
+                          reference.source ? Values::any_bits : options.values);
   };
   const bool quantized = reference.is_quantized();
   const Shape channels = Shape::dense({reference.channels});

@@ -31,6 +31,8 @@ struct TrialOptions {
   std::uint64_t seed = 1;
   Guard guard = Guard::none;
   bool residual_in_place = false;
+  /// Of an arithmetic problem.
+  Values values = Values::both_signs;
   /// If the reference would add more terms than this, it computes a seeded sample of the outputs,
   /// and the others are only checked to have been written.
   int64_t most_terms = int64_t{1} << 26;

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "templates/chains.hpp"
+
 namespace shapejit {
 
 enum class LocalPass : std::uint8_t { forward, backward_data, backward_weights };
@@ -18,6 +20,15 @@ struct LocalLayer {
     std::int64_t height, width;
     std::int64_t stride_n, stride_c, stride_h, stride_w;
   };
+
+  /// How many windows may contain one pixel of x.
+  [[gnu::always_inline]] std::int64_t positions_per_pixel() const {
+    return (kernel_h + stride_h - 1) / stride_h * ((kernel_w + stride_w - 1) / stride_w);
+  }
+  /// If they are too many for one chain, the patch of dx is followed by another for its totals.
+  [[gnu::always_inline]] std::int64_t total_floats() const {
+    return positions_per_pixel() > kLongestChain ? patch_floats : 0;
+  }
 
   std::int64_t images;
   Images x, y;

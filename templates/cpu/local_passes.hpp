@@ -6,8 +6,8 @@
 // data, which sums over those and has its vectors along the images.
 #pragma once
 
+#include "templates/cpu/chains.hpp"
 #include "templates/cpu/local_layer.hpp"
-#include "templates/cpu/sums.hpp"
 
 namespace shapejit {
 
@@ -17,12 +17,6 @@ INLINE const float* in_register(const float* pointer) {
   asm("" : "+r"(pointer));
   return pointer;
 }
-
-struct Span {
-  INLINE int64_t size() const { return end - begin; }
-
-  int64_t begin, end;
-};
 
 /// Takes the next part of an axis off an item's number.
 INLINE Span take_span(std::uint64_t& item, int64_t extent, int64_t part) {
@@ -136,25 +130,44 @@ struct Passes {
     }
   }
 
-  /// Adds a window times the filters that start at `row`.
-  INLINE void add_window(Sums<Tile>& sums, const float* window, const float* row,
-                         WeightPrefetcher& next) const {
-    const bool in_pairs = Tile::kLanes > 1 && Tile::vectors() == 1 && layer.rows % 2 == 0;
-    if (in_pairs) sums.swap_pairs();
+  INLINE bool adds_in_pairs() const {
+    return Tile::kLanes > 1 && Tile::vectors() == 1 && layer.rows % 2 == 0;
+  }
+
+  /// Adds a box of a window times the filters that start at `row`, which moves on.
+  INLINE void add_box(Sums<Tile>& sums, const float* window, Span channels, Span rows, Span columns,
+                      const float*& row, WeightPrefetcher& next) const {
 #pragma nounroll
-    for (int64_t c = 0; c < layer.x.channels; ++c) {
+    for (int64_t c = channels.begin; c < channels.end; ++c) {
 #pragma nounroll
-      for (int64_t r = 0; r < layer.kernel_h; ++r) {
+      for (int64_t r = rows.begin; r < rows.end; ++r) {
         const float* pixels = in_register(window + c * layer.channel_floats + tap_offset(r, 0));
-        for (int64_t s = 0; s < layer.kernel_w; ++s, row += layer.y.channels) {
+        for (int64_t s = columns.begin; s < columns.end; ++s, row += layer.y.channels) {
           const float* pixel = pixels + (tap_offset(0, s) - tap_offset(0, 0));
           next.step();
           if (layer.rows > 4) __builtin_prefetch(pixel + layer.channel_floats);
-          in_pairs ? sums.add_pairs(pixel, row) : sums.add(pixel, 1, row);
+          adds_in_pairs() ? sums.add_pairs(pixel, row) : sums.add(pixel, 1, row);
         }
       }
     }
-    if (in_pairs) sums.swap_pairs();
+  }
+
+  /// Each box of the window is one chain.
+  INLINE void add_window(Sums<Tile>& sums, const float* window, const float* row,
+                         WeightPrefetcher& next) const {
+    if (adds_in_pairs()) sums.swap_pairs();
+    Totals<Tile> totals;
+    Chains chains(sums, totals, layer.x.channels * taps());
+    for_each_span(layer.x.channels, taps(), [&](Span channels) {
+      for_each_span(layer.kernel_h, layer.kernel_w, [&](Span rows) {
+        for_each_span(layer.kernel_w, 1, [&](Span columns) {
+          chains.make_room(channels.size() * rows.size() * columns.size());
+          add_box(sums, window, channels, rows, columns, row, next);
+        });
+      });
+    });
+    chains.collect();
+    if (adds_in_pairs()) sums.swap_pairs();
   }
 
   /// One position's outputs, as [image][filter].
@@ -245,9 +258,9 @@ struct Passes {
           for (int64_t k = 0; k < y.channels; k += layer.width) {
             Sums<Tile> sums;
             sums.clear();
-#pragma nounroll
-            for (int64_t n = 0; n < layer.images; ++n)
+            add_in_chains(sums, layer.images, [&](int64_t n) {
               sums.add(x + n, layer.channel_floats, dy + n * y.channels + first_of_tile(k));
+            });
             sums.store(weights_at(op, item, h, w) +
                            ((first_channel + c) * taps() + tap) * y.channels + first_of_tile(k),
                        weights_per_channel());
@@ -261,6 +274,18 @@ struct Passes {
 #pragma nounroll
     for (int64_t c = 0; c < layer.x.channels; c += layer.patch_channels)
       weigh_channels(op, {layer, number, layer.y}, c, patch);
+  }
+
+  INLINE void add_filters(const float* w, const float* dy, float* dx) const {
+    // In a long sum, each position starts a chain of its own.
+    const bool is_long = layer.positions_per_pixel() * layer.y.channels > kLongestChain;
+    Sums<Tile> sums;
+    is_long ? sums.clear() : sums.load(dx, layer.channel_floats);
+    add_in_chains(sums, layer.y.channels, [&](int64_t k) {
+      sums.add(w + k, weights_per_channel(), dy + k * layer.abreast);
+    });
+    if (is_long) sums.add(dx, layer.channel_floats);
+    sums.store(dx, layer.channel_floats);
   }
 
   /// Adds one position's share to the patch of dx. The sums' rows are channels.
@@ -282,12 +307,7 @@ struct Passes {
             __builtin_prefetch(w + row * weights_per_channel() + weights_per_position(), 0, 2);
 #pragma nounroll
           for (int64_t n = 0; n < layer.abreast; n += layer.width) {
-            Sums<Tile> sums;
-            sums.load(dx + n, layer.channel_floats);
-#pragma nounroll
-            for (int64_t k = 0; k < layer.y.channels; ++k)
-              sums.add(w + k, weights_per_channel(), dy + k * layer.abreast + n);
-            sums.store(dx + n, layer.channel_floats);
+            add_filters(w, dy + n, dx + n);
           }
         }
       }
@@ -297,13 +317,15 @@ struct Passes {
   INLINE void backward_data(const LocalOperands& op, std::uint64_t number, float* patch) const {
     const Item item(layer, number, layer.x);
     const LocalLayer::Images& y = layer.y;
-    float* const gradients = patch + layer.patch_floats;  // [position][filter][image]
+    float* const totals = patch + layer.patch_floats;
+    float* const gradients = totals + layer.total_floats();  // [position][filter][image]
     const int64_t per_position = y.channels * layer.abreast;
     const Span rows =
         positions_over(item.rows, layer.kernel_h, layer.stride_h, layer.pad_top, y.height);
     const Span columns =
         positions_over(item.columns, layer.kernel_w, layer.stride_w, layer.pad_left, y.width);
-    std::fill_n(patch, layer.patch_floats + std::max<int64_t>(columns.size(), 0) * per_position, 0);
+    std::fill(patch, gradients + std::max<int64_t>(columns.size(), 0) * per_position, 0);
+    int64_t positions = 0;
     for (int64_t h = rows.begin; h < rows.end; ++h) {
 #pragma nounroll
       for (int64_t k = 0; k < y.channels; ++k) {
@@ -315,8 +337,11 @@ struct Passes {
         spread_position(item, h * layer.stride_h - layer.pad_top,
                         w * layer.stride_w - layer.pad_left, weights_at(op, item, h, w),
                         gradients + (w - columns.begin) * per_position, patch);
+        if (++positions % kLongestChain != 0) continue;
+        for (int64_t i = 0; i < layer.total_floats(); ++i) carry(patch[i], totals[i]);
       }
     }
+    for (int64_t i = 0; i < layer.total_floats(); ++i) patch[i] += totals[i];
 #pragma nounroll
     for (int64_t c = 0; c < layer.x.channels; ++c) {
 #pragma nounroll

@@ -27,6 +27,22 @@ class Sums {
     });
   }
 
+  INLINE void assign(const Sums& other) {
+#pragma unroll
+    for (int64_t i = 0; i < Tile::rows() * Tile::vectors(); ++i) sums_[i] = other.sums_[i];
+  }
+
+  INLINE void add(const Sums& other) {
+#pragma unroll
+    for (int64_t i = 0; i < Tile::rows() * Tile::vectors(); ++i) sums_[i] += other.sums_[i];
+  }
+
+  INLINE void add(const float* from, int64_t row_stride) {
+    for_each([&](int64_t row, int64_t at, Vector& sum) {
+      sum += vector_at(from + row * row_stride + at);
+    });
+  }
+
   /// Each row takes its own factor times the same vectors.
   INLINE void add(const float* factors, int64_t row_stride, const float* vectors) {
     for_each([&](int64_t row, int64_t at, Vector& sum) {

@@ -7,6 +7,7 @@
 // pixels. Packed weights are [tap][input channel][output channel].
 //
 // The constants come from src/conv2d/cuda/channelwise.cpp.
+#include "chains.cuh"
 #include "epilogue.cuh"
 
 // Along an axis with dilation a tile has one pixel, and its patch is then the window's taps.
@@ -14,6 +15,9 @@ constexpr Index kKernelH = A::kTaps / A::kKernelW;
 constexpr Index kPatchH = (kTileH - 1) * A::kStepH + kKernelH;
 constexpr Index kPatchW = (kTileW - 1) * A::kStepW + A::kKernelW;
 constexpr int kInputs = kDepthwise ? kLanes : 1;
+
+using Sums = Sum[kTileH][kTileW][kLanes];
+using WindowChains = Chains<Sums, kLongestFmaChain, 1LL * kGroupInputs * A::kTaps>;
 
 struct Work {
   DEVICE explicit Work(Count number) {
@@ -46,7 +50,7 @@ DEVICE void load_weights(Sum (&weights)[kLanes], const Operands& op, const Work&
   }
 }
 
-DEVICE void add_pixel(Sum (&sums)[kTileH][kTileW][kLanes], const Operands& op, const Work& work,
+DEVICE void add_pixel(Sums& sums, const Operands& op, const Work& work,
                       const Vector<kType, kInputs>& pixel, Index c, Index down, Index across) {
 #pragma unroll
   for (int i = 0; i < kTileH * kTileW; ++i) {
@@ -65,7 +69,7 @@ DEVICE void add_pixel(Sum (&sums)[kTileH][kTileW][kLanes], const Operands& op, c
   }
 }
 
-DEVICE void add_channel(Sum (&sums)[kTileH][kTileW][kLanes], const Operands& op, const Work& work,
+DEVICE void add_channel(Sums& sums, WindowChains& chains, const Operands& op, const Work& work,
                         Index c) {
   const Index group = work.channel < kOutChannels ? Count(work.channel) / Y::kChannels : 0;
   const Index top = work.h * A::kStepH - A::kPadTop;
@@ -85,6 +89,7 @@ DEVICE void add_channel(Sum (&sums)[kTileH][kTileW][kLanes], const Operands& op,
   };
 
   if constexpr (kUnrolled) {
+    chains.make_room(sums, A::kTaps);
     // All the loads come first, so that they are in flight together.
     Vector<kType, kInputs> patch[kPatchH * kPatchW];
 #pragma unroll
@@ -97,10 +102,9 @@ DEVICE void add_channel(Sum (&sums)[kTileH][kTileW][kLanes], const Operands& op,
 #pragma unroll 1
     for (Index down = 0; down < kPatchH; ++down) {
       constexpr int kUnroll = kPatchW <= 48 ? kPatchW : 4;
-#pragma unroll kUnroll
-      for (Index across = 0; across < kPatchW; ++across) {
+      chains.add_each<kPatchW, 1, kUnroll>(sums, [&](Index across) {
         add_pixel(sums, op, work, load(down, across), c, down, across);
-      }
+      });
     }
   }
 }
@@ -116,10 +120,12 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 #pragma unroll
   for (int lane = 0; lane < kLanes; ++lane) fetched[lane] = FetchedChannel(op, work.channel + lane);
 
-  Sum sums[kTileH][kTileW][kLanes] = {};
+  Sums sums = {};
+  WindowChains chains;
 #pragma unroll 1
-  for (Index c = 0; c < kGroupInputs; ++c) add_channel(sums, op, work, c);
+  for (Index c = 0; c < kGroupInputs; ++c) add_channel(sums, chains, op, work, c);
   let_next_grid_start();
+  chains.collect(sums);
 
   Channel channels[kLanes];
 #pragma unroll

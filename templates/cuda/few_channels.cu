@@ -10,6 +10,7 @@
 // 32 of the reduction, and the filters are packed to match, as [group][product][16 filters][lane].
 //
 // The constants come from src/conv2d/cuda/few_channels.cpp.
+#include "chains.cuh"
 #include "epilogue.cuh"
 #include "ptx_mma.cuh"
 
@@ -126,14 +127,18 @@ DEVICE void multiply(Sums& sums, u32 slab_group) {
   const u32 filters = shared_memory() + slab_group * kFilterBytes + threadIdx.x % 32 * 16;
   const u32 patch = shared_memory() + kPatchOffset + slab_group * kGroupBytes;
   constexpr int kUnroll = kProducts <= 40 ? kProducts : 1;
+  constexpr int kProductTerms = 32 / kElementBytes;
+  Chains<Sums, kLongestMmaChain, kProducts * kProductTerms> chains;
 #pragma unroll kUnroll
   for (int product = 0; product < kProducts; ++product) {
+    chains.make_room(sums, kProductTerms);
+    const int counted = kUnroll > 1 ? product : unbounded(product);
     u32 windows[kOctets][2];
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
       const Pixel pixel(octet * 8 + threadIdx.x % 32 / 4);
       const u32 corner = pixel.h * A::kStepH * kPatchW + pixel.w * A::kStepW;
-      load_window_words(windows[octet], patch + corner * kPixelBytes, product);
+      load_window_words(windows[octet], patch + corner * kPixelBytes, counted);
 #pragma unroll
       for (u32& word : windows[octet]) word = mma_operand(word);
     }
@@ -146,6 +151,7 @@ DEVICE void multiply(Sums& sums, u32 slab_group) {
         mma_weights_first(sums[octet][pair], weights, windows[octet]);
     }
   }
+  chains.collect(sums);
 }
 
 DEVICE void finish(const Operands& op, const Corner& corner, Index group, Index column,

@@ -12,6 +12,7 @@
 #include "multiply_wgmma.cuh"
 
 constexpr int kKnownSteps = known_or(kBlockSteps, kMany);
+constexpr bool kUnrollsSteps = kKnownSteps <= 4 && kMethod >= kMma;
 
 // The stage being multiplied cannot be refilled; with wgmma, neither can the one before it.
 constexpr int kLookahead = kStages == kKnownSteps ? kStages : kStages - (kMethod == kWgmma ? 2 : 1);
@@ -60,6 +61,7 @@ class Loader {
   // Commits even when there is nothing to load, so that every step waits for the same count.
   DEVICE void refill(u32 step) {
     if (kLookahead < kKnownSteps && step < kBlockSteps) {
+      if (!kUnrollsSteps && A::kTaps > 1) step = unbounded(step);
       a_.load(first_step_ + step, next_.stage());
       load_b(step, next_);
     }
@@ -114,12 +116,15 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
 
   const WgmmaMultiplier multiply_with_wgmma;
   Accumulators sums;
+  TileChains chains;
   WideAccumulators wide_sums;
   Slot slot;
   if constexpr (kMethod == kWgmma) pin(sums);
-  constexpr int kUnroll = kKnownSteps <= 4 && kMethod >= kMma ? kKnownSteps : 1;
+  constexpr int kUnroll = kUnrollsSteps ? kKnownSteps : 1;
 #pragma unroll kUnroll
   for (u32 step = 0; step < kBlockSteps; ++step, slot.advance()) {
+    if constexpr (kMethod == kWgmma) make_room_for_wgmmas(chains, sums);
+    if constexpr (kMethod != kWgmma) chains.make_room(sums, kStepDepth);
     wait_until_loaded(slot);
     if constexpr (kMethod == kWgmma) multiply_with_wgmma(sums, slot);
     loader.refill(step + kLookahead);
@@ -134,6 +139,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
     pin(sums);
   }
   let_next_grid_start();
+  chains.collect(sums);
   if constexpr (kMethod == kMma64) wide_sums.round_to(sums);
   finish(op, tile, channels, sums);
 }

@@ -2,9 +2,16 @@
 // neighbouring positions of a row, with kWarpsD warps for each.
 #pragma once
 
+#include "chains.cuh"
 #include "operands.cuh"
 
 constexpr int kThreads = 32 * kPositions * kWarpsD;
+
+// For sums that get this many terms at each step. On tensor cores, those of f32 are in f64.
+template <class Sums, int kStepTerms>
+using LayerChains =
+    Chains<Sums, kTensorCores ? kLongestMmaChain : kLongestFmaChain,
+           kTensorCores && kType == kF32 ? 0 : known_or(kSteps, kMostSteps) * 1LL * kStepTerms>;
 
 DEVICE u32 position_of_warp() {
   return threadIdx.x / 32 % kPositions;

@@ -13,20 +13,21 @@ class FmaSums {
   template <class Pixel>
   DEVICE void add(u32 filters, const Pixel& pixel) {
     constexpr int kUnroll = kImagesPerLane == 8 ? 4 : 8;
-#pragma unroll kUnroll
-    for (u32 first = 0; first < kPaddedDepth; first += kLanesD * kWarpsD) {
-      const u32 depth = first + share_of_warp() * kLanesD + threadIdx.x % 32 / kLanesOfTile;
+    chains_.add_each<kTurns, 1, kUnroll>(sums_, [&](u32 turn) {
+      const u32 depth =
+          (turn * kWarpsD + share_of_warp()) * kLanesD + threadIdx.x % 32 / kLanesOfTile;
       float w[4], x[kImagesPerLane];
       read_floats<4>(w, filters + depth * kFilterRowBytes + first_filter() * kElementBytes);
       read_floats<kImagesPerLane>(x, pixel(depth) + first_image() * kElementBytes);
 #pragma unroll
       for (int i = 0; i < 4 * kImagesPerLane; ++i)
         sums_[i] += w[i / kImagesPerLane] * x[i % kImagesPerLane];
-    }
+    });
   }
 
   template <class Visit>
   DEVICE void for_each(const Visit& visit) {
+    chains_.collect(sums_);
 #pragma unroll
     for (int i = 0; i < 4 * kImagesPerLane; ++i) {
 #pragma unroll
@@ -42,11 +43,13 @@ class FmaSums {
   static constexpr int kLanesK = kTileK / 4;
   static constexpr int kLanesOfTile = kLanesK * kTileN / kImagesPerLane;
   static constexpr int kLanesD = ceil_div(32, kLanesOfTile);
+  static constexpr int kTurns = ceil_div(kPaddedDepth, kLanesD* kWarpsD);
 
   static DEVICE u32 first_filter() { return threadIdx.x % kLanesK * 4; }
   static DEVICE u32 first_image() { return threadIdx.x % kLanesOfTile / kLanesK * kImagesPerLane; }
 
   float sums_[4 * kImagesPerLane] = {};
+  LayerChains<decltype(sums_), kTurns> chains_;
 };
 
 // On tensor cores the filters are the rows, 16 at a time, and the images the columns, 8 at a time.
@@ -59,9 +62,8 @@ class MmaSums {
   template <class Pixel>
   DEVICE void add(u32 filters, const Pixel& pixel) {
     const u32 lane = threadIdx.x % 32;
-#pragma unroll 4
-    for (u32 first = 0; first < kPaddedDepth; first += 16 * kWarpsD) {
-      const u32 depth = first + share_of_warp() * 16;
+    chains_.add_each<kTurns, 16, 4>(sums_, [&](u32 turn) {
+      const u32 depth = (turn * kWarpsD + share_of_warp()) * 16;
       u32 w[kFilterBands][4];
 #pragma unroll
       for (int band = 0; band < kFilterBands; ++band) {
@@ -79,11 +81,12 @@ class MmaSums {
           mma(sums_[i % kFilterBands][octet + i / kFilterBands], w[i % kFilterBands],
               x + i / kFilterBands * 2);
       }
-    }
+    });
   }
 
   template <class Visit>
-  DEVICE void for_each(const Visit& visit) const {
+  DEVICE void for_each(const Visit& visit) {
+    chains_.collect(sums_);
 #pragma unroll
     for (int i = 0; i < kFilterBands * kOctets * 4; ++i) {
       const int band = i / (kOctets * 4), octet = i / 4 % kOctets;
@@ -93,7 +96,10 @@ class MmaSums {
   }
 
  private:
+  static constexpr int kTurns = ceil_div(kPaddedDepth, 16 * kWarpsD);
+
   float sums_[kFilterBands][kOctets][4] = {};
+  LayerChains<decltype(sums_), 16 * kTurns> chains_;
 };
 
 // For f32, as in multiply_mma64.cuh. Rows and columns are numbered so that a lane's are neighbours.

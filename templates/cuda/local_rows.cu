@@ -178,12 +178,15 @@ class WeightSource {
 
 class Sums {
  public:
+  DEVICE void start_step() { chains_.make_room(sums_, kTaps); }
+
   DEVICE void add(const Filters (&w)[kLaneRows], const float (&x)[kLaneRows][kLaneImages]) {
     add_to(sums_, w, x);
   }
 
   template <class Visit>
-  DEVICE void for_each(const Visit& visit) const {
+  DEVICE void for_each(const Visit& visit) {
+    chains_.collect(sums_);
 #pragma unroll
     for (int i = 0; i < kLaneImages * kBands * 4; ++i) {
       const int image = i / (kBands * 4), band = i / 4 % kBands;
@@ -219,6 +222,7 @@ class Sums {
   }
 
   Either<kTensorCores, double, float> sums_[kLaneImages][kBands][4] = {};
+  LayerChains<decltype(sums_), kTaps> chains_;
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
@@ -240,8 +244,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 #pragma unroll 1
   for (Count step = 0; step < kSteps; ++step) {
     const Weights weights = next;
-    if (step + 1 < kSteps) next = WeightSource(op, corner, step + 1).load();
-    const Patch later(op, corner, step + kLookahead);
+    if (step + 1 < kSteps) next = WeightSource(op, corner, unbounded(step + 1)).load();
+    const Patch later(op, corner, unbounded(step + kLookahead));
+    sums.start_step();
     wait_for_copies<kLookahead - 1>();
     __syncthreads();
     // Copies and reads share one queue, so a burst of copies would hold up every warp's products.

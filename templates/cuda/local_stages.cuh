@@ -129,7 +129,8 @@ DEVICE bool run_steps(const Load& load, const Multiply& multiply) {
         if constexpr (kLoaderWarps > 0) sync_all_threads();
         if constexpr (kLoaderWarps == 0) __syncthreads();
       }
-      if (loads && step + kLookahead < kSteps) load(step + kLookahead, stage(step + kLookahead));
+      const Index ahead = kLookahead == kStages ? step + kLookahead : unbounded(step + kLookahead);
+      if (loads && step + kLookahead < kSteps) load(ahead, stage(ahead));
       if (loads) commit_copies();
       if (multiplies && step >= 0) multiply(step, stage(step));
     }

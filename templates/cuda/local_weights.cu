@@ -86,6 +86,7 @@ extern "C" __global__ void __launch_bounds__(kLaunchedThreads, kBlocksPerSm)
   prefetch_and_follow(op);
 
   Either<kTensorCores, double, float> sums[kRows][4] = {};
+  LayerChains<decltype(sums), kTileN> chains;
   const bool has_sums = run_steps<Inputs::kBytes + Gradients::kBytes>(
       [&](Index step, u32 stage) {
         Inputs::load(
@@ -95,8 +96,12 @@ extern "C" __global__ void __launch_bounds__(kLaunchedThreads, kBlocksPerSm)
         Gradients::load(stage + Inputs::kBytes, op.b + Index(group) * B::kGroupStride,
                         step * kTileN, {filter, h, first_w});
       },
-      [&](Index /*step*/, u32 stage) { multiply(sums, stage); });
+      [&](Index /*step*/, u32 stage) {
+        chains.make_room(sums, kTileN);
+        multiply(sums, stage);
+      });
   if (!has_sums) return;
+  chains.collect(sums);
 
   const Index w = first_w + Index(position_of_warp());
 #pragma unroll

@@ -26,6 +26,15 @@ DEVICE void pin(Accumulators& sums) {
   for (auto& band : sums.values) pin(band);
 }
 
+// Chains::make_room() for a step of wgmmas, which hold on to the sums until they are done.
+DEVICE void make_room_for_wgmmas(TileChains& chains, Accumulators& sums) {
+  if (!chains.must_end_before(kStepDepth)) return;
+  wait_for_wgmmas<0>();
+  pin(sums);
+  chains.end_chain(sums);
+  pin(sums);
+}
+
 class WgmmaMultiplier {
  public:
   // The shuffle tells the compiler that the warpgroup is the same across the warp.

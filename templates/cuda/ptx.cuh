@@ -23,6 +23,15 @@ DEVICE Value opaque(Value value) {
   return value;
 }
 
+// For the counter of a loop that stays rolled, before it is divided. NVRTC 13.0 does the remainder
+// of a small counter in 8 bits, and has been seen to move a constant out of that, so that it wraps.
+template <class Counter>
+DEVICE Counter unbounded(Counter counter) {
+  if constexpr (sizeof(Counter) == 4) asm("" : "+r"(counter));
+  if constexpr (sizeof(Counter) == 8) asm("" : "+l"(counter));
+  return counter;
+}
+
 template <class Pointee>
 DEVICE const Pointee* opaque_global(const Pointee* pointer) {
   pointer = opaque(pointer);

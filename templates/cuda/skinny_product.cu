@@ -6,6 +6,7 @@
 // of a step, for one column of each octet. The warps' sums are added in a fixed order.
 //
 // The constants come from src/gpu/skinny.cpp.
+#include "chains.cuh"
 #include "epilogue.cuh"
 #include "lines.cuh"
 #include "ptx_mma.cuh"
@@ -78,7 +79,7 @@ class FmaSums {
       const Piece a = load_piece<A>(op.a, part, row, at.within, at, 0);
 #pragma unroll
       for (int i = 0; i < kPiece * kOctets; ++i) {
-        sums_[row][i % kOctets] += a[i / kOctets] * b[i % kOctets][i / kOctets];
+        values[row][i % kOctets] += a[i / kOctets] * b[i % kOctets][i / kOctets];
       }
     }
   }
@@ -87,7 +88,7 @@ class FmaSums {
     const u32 g = threadIdx.x % 32 / 4;
 #pragma unroll
     for (int i = 0; i < kRows * kOctets; ++i) {
-      Sum sum = sums_[i / kOctets][i % kOctets];
+      Sum sum = values[i / kOctets][i % kOctets];
       sum += __shfl_xor_sync(~0U, sum, 1);
       sum += __shfl_xor_sync(~0U, sum, 2);
       const u32 column = kTransposedB ? g * 4 + i % kOctets : i % kOctets * 8 + g;
@@ -97,8 +98,7 @@ class FmaSums {
     }
   }
 
- private:
-  Sum sums_[kRows][kOctets] = {};
+  Sum values[kRows][kOctets] = {};
 };
 
 class MmaSums {
@@ -117,7 +117,7 @@ class MmaSums {
 #pragma unroll
       for (int i = 0; i < kOctets; ++i) {
         const u32 column[] = {mma_operand(b[i].words[word]), mma_operand(b[i].words[word + 1])};
-        mma(sums_[i], a, column);
+        mma(values[i], a, column);
         if constexpr (kQuantized) mma(of_zero_point_[i], zeros, column);
       }
     }
@@ -127,14 +127,15 @@ class MmaSums {
 #pragma unroll
     for (int i = 0; i < 4 * kOctets; ++i) {
       const u32 row = i / 2 % 2 * 8 + threadIdx.x % 32 / 4;
-      const Sum sum = sums_[i / 4][i % 4] - of_zero_point_[i / 4][i % 4];
+      const Sum sum = values[i / 4][i % 4] - of_zero_point_[i / 4][i % 4];
       const u32 column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
       if (row < kRows) store_shared(partial_sum(threadIdx.x / 32, row, column), {bits_of(sum)});
     }
   }
 
+  Sum values[kOctets][4] = {};
+
  private:
-  Sum sums_[kOctets][4] = {};
   Sum of_zero_point_[kOctets][4] = {};
 };
 
@@ -161,8 +162,14 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 
   Either<kFma, FmaSums, MmaSums> sums;
   constexpr int kBatches = ceil_div(kSteps, kBatch * kWarps);
+  // With FMAs, four lanes share a step.
+  constexpr int kBatchTerms = kBatch * kStepDepth / (kFma ? 4 : 1);
+  Chains<decltype(sums.values), kFma ? kLongestFmaChain : kLongestMmaChain,
+         1LL * kBatches * kBatchTerms>
+      chains;
 #pragma unroll 1
   for (int batch = 0; batch < kBatches; ++batch) {
+    chains.make_room(sums.values, kBatchTerms);
     // Each register is loaded again as soon as it has been used.
 #pragma unroll
     for (int i = 0; i < 2 * kBatch; ++i) {
@@ -171,6 +178,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     }
   }
   let_next_grid_start();
+  chains.collect(sums.values);
   sums.hand_in();
   __syncthreads();
 

@@ -132,10 +132,12 @@ DEVICE void consume(const Operands& op) {
   for_each_tile([&](const Tile& tile, u32 turn, bool is_last) {
     TileChannels channels(op, tile);
     Accumulators sums;
+    TileChains chains;
     pin(sums);
     u32 in_use = 0;  // The mbarrier that frees the stage of the wgmmas in flight.
 #pragma unroll 1
     for (u32 step = 0; step < kBlockSteps; ++step, slot.advance()) {
+      make_room_for_wgmmas(chains, sums);
       wait_for_mbarrier(slot.filled(), slot.parity);
       if constexpr (kQuantized && A::kOverhangs) {
         pad_with_zero_point(op, tile, blockIdx.x % kSplit * kBlockSteps + step, slot.stage());
@@ -150,6 +152,7 @@ DEVICE void consume(const Operands& op) {
     pin(sums);
     if (speaks_for_warp) arrive(in_use);
     if (is_last) let_next_grid_start();
+    chains.collect(sums);
     finish(op, tile, channels, sums, turn);
   });
 }

@@ -5,6 +5,7 @@
 // their sums as tensor cores lay them out. Sums leave in "chunks" of 8 neighbouring columns.
 #pragma once
 
+#include "chains.cuh"
 #include "lines.cuh"
 
 // In the order of gpu::Method.
@@ -116,3 +117,9 @@ struct Accumulators {
   // For each band, four values per 8-column product.
   Sum values[kBands][kWarpColumns / 2] = {};
 };
+
+// mma64 has sums of its own, in f64.
+using TileChains =
+    Chains<Accumulators, kUsesFma ? kLongestFmaChain : kLongestMmaChain,
+           kMethod == kMma64 ? 0 : known_or(kBlockSteps, kMostSteps) * 1LL * kStepDepth,
+           kHoldsTotals>;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "templates/x86/chains.hpp"
 #include "templates/x86/vector_memory.hpp"
 
 namespace shapejit::x86 {
@@ -57,12 +58,21 @@ class LanewiseEmitter {
     a_.for_parts(r_.channels, a_.lanes(), steps, [&](int64_t channels) {
       std::vector<Vector> sums;
       for (int64_t pixel = 0; pixel < pixels; ++pixel) sums.push_back(a_.zeros());
-      a_.repeat(r_.tap_rows,
-                {{x_ptr_, r_.x_tap_row_bytes}, {w_ptr_, r_.group * r_.kernel * a_.vector_bytes()}},
-                [&] { add_tap_row(sums, first, static_cast<int>(channels)); });
+      add_window(sums, first, static_cast<int>(channels));
       const Destination corner{{y_ptr_}, {bias_ptr_}, {residual_ptr_}, r_.y};
       apply_epilogue(a_, r_.epilogue, std::move(sums), corner.at(r_.y.bytes_to(first, 0), 0),
                      static_cast<int>(channels));
+    });
+  }
+
+  void add_window(const std::vector<Vector>& sums, int64_t first, int channels) {
+    const int64_t row_terms = r_.group * r_.kernel;
+    Chains::emit(a_, {sums.begin(), sums.end()}, r_.tap_rows * row_terms, [&](Chains& chains) {
+      a_.repeat(r_.tap_rows,
+                {{x_ptr_, r_.x_tap_row_bytes}, {w_ptr_, row_terms * a_.vector_bytes()}}, [&] {
+                  chains.make_room(row_terms);
+                  add_tap_row(sums, first, channels);
+                });
     });
   }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 
+#include "templates/x86/chains.hpp"
 #include "templates/x86/lane_pairs.hpp"
 #include "templates/x86/vector_memory.hpp"
 
@@ -47,6 +48,7 @@ class ProductEmitter {
     int64_t lines, rows, columns;
     /// Indexed [line][vector][row].
     std::vector<std::vector<std::vector<Vector>>> sums{};
+    Chains* chains = nullptr;  ///< While the sums are being made.
   };
 
   void with_register_if(bool needed, Xbyak::Reg64& name, const std::function<void()>& body) {
@@ -97,7 +99,7 @@ class ProductEmitter {
         if (p_.prefetch_c) prefetch_output(tile);
         clear_accumulators(tile, layout.plain + layout.folded);
         layout.folded > 0 ? reduce_folded(tile, layout)
-                          : reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_});
+                          : in_chains(tile, [&] { reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_}); });
         store_accumulators(tile);
       });
     });
@@ -117,6 +119,20 @@ class ProductEmitter {
         for (int64_t row = 0; row < tile.rows; ++row) rows.push_back(a_.zeros());
       }
     }
+  }
+
+  void in_chains(Tile& tile, const std::function<void()>& reduce) {
+    std::vector<Xbyak::Ymm> sums;
+    for (const auto& line : tile.sums) {
+      for (const auto& rows : line) sums.insert(sums.end(), rows.begin(), rows.end());
+    }
+    // Integers add exactly.
+    int64_t rounded_terms = p_.multiply == Multiply::floats ? p_.steps : 0;
+    for (const Product::Taps& taps : p_.taps) rounded_terms *= taps.count;
+    Chains::emit(a_, sums, rounded_terms, [&](Chains& chains) {
+      tile.chains = &chains;
+      reduce();
+    });
   }
 
   void reduce_over_taps(const Tile& tile, std::size_t level, const Pointer& a, const Pointer& b) {
@@ -154,11 +170,16 @@ class ProductEmitter {
       multiply_steps(tile, a + a_bytes_to(first), b + p_.b.bytes_to(first, 0), steps, vectors);
     };
     over_depth(tile, part, [&](int64_t steps) {
-      for (int64_t i = 0; i < steps * kStreams; ++i)
-        multiply_from(i % kStreams * part + i / kStreams, 1);
+      for (int64_t step = 0; step < steps; ++step) {
+        tile.chains->make_room(kStreams);
+        for (int64_t stream = 0; stream < kStreams; ++stream)
+          multiply_from(stream * part + step, 1);
+      }
     });
-    over_depth(tile, p_.steps - kStreams * part,
-               [&](int64_t steps) { multiply_from(kStreams * part, steps); });
+    over_depth(tile, p_.steps - kStreams * part, [&](int64_t steps) {
+      tile.chains->make_room(steps);
+      multiply_from(kStreams * part, steps);
+    });
   }
 
   void reduce_over_depth(const Tile& tile, const Pointer& a, const Pointer& b) {
@@ -167,6 +188,7 @@ class ProductEmitter {
       return;
     }
     over_depth(tile, p_.steps, [&](int64_t steps) {
+      tile.chains->make_room(steps);
       b_is_transposed() ? multiply_transposed(tile, a, b, steps)
                         : multiply_steps(tile, a, b, steps, vectors_for(tile.columns));
     });
@@ -189,9 +211,12 @@ class ProductEmitter {
   }
 
   void reduce_folded(Tile& tile, const RowLayout& layout) {
-    over_depth(tile, p_.steps / 2 * 2, [&](int64_t steps) {
-      multiply_steps(tile, {a_ptr_}, {b_ptr_}, steps, layout.plain);
-      for (int64_t step = 0; step < steps; step += 2) multiply_two_steps(tile, layout, step);
+    in_chains(tile, [&] {
+      over_depth(tile, p_.steps / 2 * 2, [&](int64_t steps) {
+        tile.chains->make_room(steps);
+        multiply_steps(tile, {a_ptr_}, {b_ptr_}, steps, layout.plain);
+        for (int64_t step = 0; step < steps; step += 2) multiply_two_steps(tile, layout, step);
+      });
     });
     for (auto& line : tile.sums) unfold(a_, line, layout.plain);
     if (p_.steps % 2 == 1) {

@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional
 
 import shapejit
+from shapejit import _packs
 
 
 def reference(x, w, bias=None, padding=(0, 0, 0, 0), **options):
@@ -121,7 +122,7 @@ def test_local2d_with_the_same_filters_everywhere_is_a_convolution(random):
         ({"x": None}, TypeError, "x: expected an array"),
         ({"x": np.ones((3, 5, 5), "f")}, ValueError, "x: expected NxCxHxW"),
         ({"x": np.ones((1, 3, 5, 5), "i8")}, TypeError, "no arithmetic on int64"),
-        ({"x": np.ones((1, 3, 5, 5), ">f4")}, TypeError, "no arithmetic on opaque32"),
+        ({"x": np.ones((1, 3, 5, 5), ">f4")}, TypeError, "no arithmetic on byte-swapped float32"),
         ({"x": np.ones((1, 3, 5, 5), object)}, TypeError, "objects"),
         ({"x": np.ones((1, 3, 5, 5)), "out": None}, TypeError, "takes f32, s8 or u8, not f64"),
         ({"w": np.ones((4, 3, 3, 3))}, TypeError, "w: expected float32, got float64"),
@@ -145,3 +146,40 @@ def test_a_wrong_argument_is_named_and_nothing_is_written(random, change, error,
     with pytest.raises(error, match=cause):
         shapejit.conv2d(**{"x": random(1, 3, 5, 5), "w": random(4, 3, 3, 3), "out": out} | change)
     assert not out.any()
+
+
+def test_the_direct_algorithm_keeps_a_nan_to_its_windows(random):
+    x, w = random(1, 32, 24, 24), random(32, 32, 3, 3)
+    x[0, 0, 12, 12] = np.nan
+    assert np.isnan(shapejit.conv2d(x, w, algo="direct")[0, 0]).sum() == 9
+    assert np.isnan(shapejit.conv2d(x, w, algo="winograd6")[0, 0]).sum() > 9
+
+
+def test_algo_and_math_are_fields_of_the_problem(random, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHAPEJIT_RECORD", str(tmp_path / "lines"))
+    shapejit.configure(cache_dir="")
+    x = random(1, 2, 3, 3)
+    shapejit.conv2d(x, random(2, 2, 3, 3), math="tf32")
+    shapejit.local2d(x, random(1, 1, 1, 2, 3, 3, 2), math="tf32")
+    shapejit.matmul(x, x, math="tf32")
+    assert (tmp_path / "lines").read_text().count("math=tf32") == 3
+    with pytest.raises(ValueError, match="algo: expected a name"):
+        shapejit.conv2d(x, x, algo="direct pad=1")
+    with pytest.raises(shapejit.InvalidProblem, match="math: .*tf32"):
+        shapejit.matmul(x, x, math="fast")
+
+
+def test_images_of_many_sizes_share_the_packed_weights(random):
+    w = random(16, 4, 2, 2)
+    before = _packs._recent._bytes
+    for width in range(2, 300):
+        shapejit.conv2d(random(1, 4, 2, width), w)
+    assert _packs._recent._bytes - before < 10 * w.nbytes
+
+
+def test_the_oldest_packed_weights_go_at_the_limit(random, monkeypatch):
+    monkeypatch.setattr(_packs, "_LIMIT_BYTES", 50_000)
+    x, filters = random(1, 4, 2, 2), random(200, 16, 4, 2, 2)
+    for w in filters:
+        np.testing.assert_allclose(shapejit.conv2d(x, w).flat, np.tensordot(w, x[0], 3), atol=1e-5)
+    assert 45_000 < _packs._recent._bytes <= 50_000

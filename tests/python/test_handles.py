@@ -151,3 +151,23 @@ def test_the_gil_is_released(random, work):
     sys.setswitchinterval(interval)
     thread.join()
     assert seen[0] < 200
+
+
+def test_either_operand_is_packed_again_in_place(random):
+    kernel = shapejit.compile("gemm m=3 n=4 k=5 prepack=ab")
+    a, b = random(3, 5), random(5, 4)
+    packed_a, packed_b = kernel.pack_a(random(3, 5)), kernel.pack(random(5, 4))
+    kernel.repack(packed_a, a)
+    kernel.repack(packed_b, b)
+    c = kernel(packed_a, packed_b, out=np.empty((3, 4), "f"))
+    np.testing.assert_allclose(c, a @ b, atol=1e-6)
+    with pytest.raises(ValueError, match="a: expected shape"):
+        kernel.repack(packed_a, b)
+    with pytest.raises(shapejit.InvalidArgument, match="packed: was not packed for this kernel"):
+        shapejit.compile("gemm m=3 n=5 k=3 prepack=b").repack(packed_b, a)
+
+
+@pytest.mark.parametrize("threads", [10**9, 10**30, 0])
+def test_an_impossible_count_of_threads_is_refused(threads):
+    with pytest.raises(ValueError, match="threads: "):
+        shapejit.configure(threads=threads)

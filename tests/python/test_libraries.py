@@ -172,3 +172,48 @@ def test_the_manuals_examples_run():
     names = {}
     exec("".join(re.findall(r"```python\n(.*?)```", manual, re.S)), names)
     assert names["y"].shape == (1, 8, 30, 30) and names["fast"].skipped == {}
+
+
+def test_masked_elements_are_refused(random):
+    x = np.ma.masked_greater(random(4, 4), 0)
+    with pytest.raises(ValueError, match="b: has masked elements"):
+        shapejit.matmul(x.data, x)
+    with pytest.raises(ValueError, match="out: has masked elements"):
+        shapejit.compile("transpose shape=4x4")(random(4, 4), out=x)
+    np.testing.assert_array_equal(shapejit.transpose(np.ma.array(x.data)), x.data.T)
+
+
+def test_a_type_with_no_arithmetic_is_named(random):
+    x = random(4, 4)
+    with pytest.raises(TypeError, match="no arithmetic on byte-swapped float32"):
+        shapejit.matmul(x.astype(">f4"), x)
+    with pytest.raises(TypeError, match="b: expected float32, got byte-swapped float32"):
+        shapejit.matmul(x, x.astype(">f4"))
+    with pytest.raises(TypeError, match=r"no arithmetic on datetime64\[s\]"):
+        shapejit.matmul(x.astype("M8[s]"), x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "shapejit.matmul(x, x)",
+        "kernel(small, small)",
+        "shapejit.conv2d(x[None, None], small[None, None])",
+        "shapejit.compile(f'transpose shape=9x{next(sizes)}')",
+    ],
+)
+def test_python_exits_while_daemon_threads_are_in_calls(call):
+    program = f"""
+import itertools, threading, time, numpy, shapejit
+shapejit.configure(cache_dir="")
+x, small = numpy.ones((300, 300), "f"), numpy.ones((4, 4), "f")
+kernel, sizes = shapejit.compile("gemm m=4 n=4 k=4"), itertools.count(2)
+def work():
+    while True:
+        {call}
+for _ in range(3):
+    threading.Thread(target=work, daemon=True).start()
+time.sleep(0.3)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (result.returncode, result.stderr) == (0, b"")

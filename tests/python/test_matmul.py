@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -70,3 +72,18 @@ def test_out_may_be_an_input(random):
 def test_shapes_that_do_not_fit(random, a, b, cause):
     with pytest.raises(ValueError, match=cause):
         shapejit.matmul(random(*a), random(*b))
+
+
+def test_a_long_sum_of_one_sign_keeps_its_bound():
+    x = np.random.default_rng(1).standard_normal(10**6, np.float32)
+    assert shapejit.matmul(x, x) == pytest.approx(x.astype(float) @ x.astype(float), rel=1e-6)
+
+
+def test_a_repeated_matrix_that_must_be_copied_is_copied_once(random):
+    a, b = np.broadcast_to(random(64, 128)[:, ::2], (2000, 64, 64)), random(2000, 64, 1)
+    tracemalloc.start()
+    c = shapejit.matmul(a, b)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * c.nbytes
+    np.testing.assert_allclose(c, a @ b, atol=1e-5)

@@ -102,3 +102,74 @@ def test_shapes_that_the_model_computes_are_followed(tmp_path):
     }""")
     onnx.save(net, tmp_path / "net.onnx")
     assert "shape=5x4 " in run("shapejit.onnx", tmp_path / "net.onnx", "--dim", "n=5").stdout
+
+
+def manifest_of(net, folder, *arguments, **saving):
+    onnx.save(net, folder / "net.onnx", **saving)
+    result = run("shapejit.onnx", folder / "net.onnx", *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def two_layers(batch, between="Relu"):
+    return onnx.parser.parse_model(f"""
+    <ir_version: 9, opset_import: ["" : 20, "own" : 1]>
+    net (float[{batch}, 2, 4, 4] x, float[2, 2, 1, 1] w) => (float[{batch}, 2, 4, 4] y)
+        <float[{batch}, 2, 4, 4] h, float[{batch}, 2, 4, 4] r> {{
+      h = Conv (x, w)
+      r = {between} (h)
+      y = Conv <strides = [1, 1]> (r, w)
+    }}""")
+
+
+def test_shapes_left_from_the_export_are_ignored(tmp_path):
+    net = two_layers(1)
+    net.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    assert "x=8x2x4x4 k=2 kernel=1x1 name=Conv_0 count=2" in manifest_of(net, tmp_path, "--dim=N=8")
+    net.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 3
+    assert "x=3x2x4x4 k=2 kernel=1x1 name=Conv_0 count=2" in manifest_of(net, tmp_path)
+
+
+def test_declared_shapes_lead_past_an_unknown_operator(tmp_path):
+    assert "count=2" in manifest_of(two_layers("N", "own.Gate"), tmp_path, "--dim=N=8")
+
+
+def test_an_extent_of_minus_one_is_open(tmp_path):
+    assert "conv2d" not in manifest_of(two_layers(-1), tmp_path)
+    assert "x=5x2x4x4 k=2 kernel=1x1 name=Conv_0 count=2" in manifest_of(
+        two_layers(-1), tmp_path, "--dim=x:0=5"
+    )
+
+
+def test_small_tensors_are_read_from_external_data(tmp_path):
+    net = onnx.parser.parse_model("""
+    <ir_version: 9, opset_import: ["" : 20]>
+    net (float[60] x) => (float[a, b] y) {
+      rows = Reshape (x, shape)
+      scaled = Mul (rows, two)
+      y = MatMul (scaled, w)
+    }""")
+    net.graph.initializer.append(onnx.numpy_helper.from_array(np.array([5, 12]), "shape"))
+    for name, value in (("two", np.float32(2)), ("w", np.ones((12, 7), "f"))):
+        tensor = onnx.numpy_helper.from_array(np.asarray(value), name)
+        net.graph.node.insert(0, onnx.helper.make_node("Constant", [], [name], value=tensor))
+    external = {"save_as_external_data": True, "size_threshold": 0, "convert_attribute": True}
+    assert "gemm m=5 n=7 k=12 prepack=b" in manifest_of(net, tmp_path, location="data", **external)
+    (tmp_path / "data").unlink()
+    result = run("shapejit.onnx", tmp_path / "net.onnx")
+    assert result.returncode == 0 and "cannot read external data" in result.stderr
+
+
+def test_transposes_that_move_no_data_at_run_time_are_skipped(tmp_path):
+    net = onnx.parser.parse_model("""
+    <ir_version: 9, opset_import: ["" : 20]>
+    net (float[2, 1, 3, 4] x) => (float[a, b, c, d] y) <int64[2] square = {2, 2}> {
+      same = Transpose <perm = [0, 1, 2, 3]> (x)
+      unit = Transpose <perm = [1, 0, 2, 3]> (same)
+      extents = Shape (unit)
+      table = Reshape (extents, square)
+      pads = Transpose (table)
+      y = Transpose <perm = [0, 1, 3, 2]> (unit)
+    }""")
+    lines = [line for line in manifest_of(net, tmp_path).splitlines() if line[0] != "#"]
+    assert lines == ["transpose shape=2x3x4 perm=0,2,1 name=Transpose_5 count=1"]

@@ -237,3 +237,34 @@ def test_an_optimized_model_replays_in_a_cuda_graph(device):
     x.normal_()
     graph.replay()
     assert torch.equal(y, fast(x))
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_cuda_graph_sees_newly_loaded_weights(device):
+    def network():
+        return nn.Sequential(nn.Conv2d(4, 8, 3), nn.Flatten(), nn.Linear(96, 5)).to(device).eval()
+
+    x, graph = torch.randn(2, 4, 5, 6, device=device), torch.cuda.CUDAGraph()
+    fast, other = optimize(network(), x), optimize(network(), x)
+    fast(x)
+    with torch.cuda.graph(graph):
+        y = fast(x)
+    fast.load_state_dict(other.state_dict())
+    graph.replay()
+    assert torch.equal(y, other(x))
+
+
+def test_loaded_weights_reach_the_kernels_of_every_shape(device):
+    images = [torch.randn(1, 32, side, side, device=device) for side in (3, 40)]
+    fast = optimize(nn.Conv2d(32, 32, 3, device=device).eval(), images[0])
+    for assign in (False, True):
+        before = [fast(x) for x in images]
+        fast.load_state_dict({k: 2 * v for k, v in fast.state_dict().items()}, assign=assign)
+        torch.testing.assert_close([fast(x) for x in images], [2 * y for y in before])
+
+
+def test_tf32_is_used_on_request(device):
+    x, layer = torch.randn(64, 256, device=device), nn.Linear(256, 64, device=device).eval()
+    strict, rounded = (optimize(layer, x, math=math)(x) for math in (None, "tf32"))
+    torch.testing.assert_close(rounded, strict, atol=1e-2, rtol=0)
+    assert torch.equal(rounded, strict) == (device == "cpu")

@@ -40,3 +40,10 @@ def test_a_call_that_does_not_wait_is_specialized_later(random):
         assert shapejit.counters()["failed"] == 0
         time.sleep(0.01)
     assert shapejit.counters()["compiled"] == 1
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[ms]", "timedelta64[D]", ">f4", ">M8[s]"])
+def test_types_with_no_arithmetic_keep_their_type(dtype):
+    x = np.arange(24).astype(dtype).reshape(2, 3, 4)[:, ::-1, ::2]
+    for y in (shapejit.transpose(x), shapejit.transpose(x, out=np.empty((2, 3, 2), dtype))):
+        np.testing.assert_array_equal(y, x.T, strict=True)

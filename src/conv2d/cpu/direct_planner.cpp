@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "src/conv2d/cpu/direct.hpp"
+#include "templates/chains.hpp"
 
 namespace shapejit::conv2d {
 namespace {
@@ -121,11 +122,11 @@ void add_direct_plans(const Geometry& geometry, const cpu::Numerics& numerics, x
     const int64_t channels = bundle * geometry.group_inputs();
     int64_t previous = 0;
     for (const int64_t steps : {int64_t{128}, int64_t{512}, geometry.reduction() * bundle}) {
+      // The blocks of channels add up in y, as one chain.
+      const int64_t most =
+          std::max(ceil_div(steps, geometry.window.taps()), ceil_div(channels, kLongestChain));
       // Whole cache lines of a pixel, and so whole blocks.
-      const int64_t part =
-          numerics.is_float()
-              ? round_up(even_part(channels, ceil_div(steps, geometry.window.taps())), 32)
-              : channels;
+      const int64_t part = numerics.is_float() ? round_up(even_part(channels, most), 32) : channels;
       b.channels = {channels, std::min(part, channels)};
       if (b.channels.part != std::exchange(previous, b.channels.part)) add_patch_sizes(b, plans);
     }

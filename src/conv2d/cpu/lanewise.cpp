@@ -4,6 +4,7 @@
 #include <array>
 
 #include "src/conv2d/cpu/algorithms.hpp"
+#include "templates/chains.hpp"
 #include "templates/x86/lanewise_conv.hpp"
 
 namespace shapejit::conv2d {
@@ -168,6 +169,7 @@ void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
   const int64_t row_kinds = std::min(conv.kernel.h, conv.pad.top + conv.pad.bottom + 1);
   const int64_t pixels_written_out = conv.pad.left + conv.pad.right + 48;
   if (row_kinds * pixels_written_out * conv.kernel.w * group > kMostMultiplies) return;
+  if (conv.kernel.w * group > kLongestChain) return;  // A chain ends only between tap rows.
 
   const x86::VectorType vectors(isa);
   // A chunk's rows stay in L1 for the output rows that share them, yet pay for a call. In nhwc it

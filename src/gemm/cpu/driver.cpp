@@ -3,6 +3,7 @@
 
 #include "src/cpu/stages.hpp"
 #include "src/gemm/cpu/blocking.hpp"
+#include "src/gemm/cpu/totals.hpp"
 #include "templates/x86/matrix_copy.hpp"
 
 namespace shapejit::gemm {
@@ -24,9 +25,7 @@ class BlockedGemm final : public Executable {
 
   Footprint footprint() const override {
     const Gemm& gemm = b_.geometry.gemm;
-    Footprint footprint{code_.size(),
-                        a_scratch_bytes_ + (b_.b == Source::scratch ? panels_.panel_bytes() : 0),
-                        threads_};
+    Footprint footprint{code_.size(), packing_bytes_ + totals_.scratch_bytes(), threads_};
     if (b_.a == Source::prepacked) {
       footprint.packed_x = {
           .packed_bytes = distinct(b_.geometry.a) * b_.a_bytes(gemm.m),
@@ -70,7 +69,7 @@ class BlockedGemm final : public Executable {
       const int64_t panels = b_.columns.count();
       for (int64_t item = begin; item < end;) {
         const int64_t first = item % panels;
-        const int64_t count = std::min(panels - first, end - item);
+        const int64_t count = std::min({panels - first, end - item, totals_.most_panels()});
         multiply_rows(call, item / panels / b_.rows.count(), item / panels % b_.rows.count(), first,
                       first + count, scratch);
         item += count;
@@ -236,7 +235,11 @@ class BlockedGemm final : public Executable {
                      int64_t end_panel, std::byte* scratch) const {
     x86::Requantization scalars;
     b_.numerics.prepare(*call.quantization, scalars);
+    Totals::Block block(totals_,
+                        call.y + b_.geometry.c.offset(matrix, b_.rows.begin(rows), 0) * out_bytes_,
+                        b_.rows.size(rows), first_panel, end_panel, scratch + packing_bytes_);
     for (Slice slice{matrix, 0}; slice.block < stages_.count(); ++slice.block) {
+      block.make_room(slice.block);
       const std::byte* a = fetch_rows(call.x, slice, rows, scratch);
       const auto& functions = products_[stages_.kind(slice.block)][b_.rows.kind(rows)];
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
@@ -273,6 +276,8 @@ class BlockedGemm final : public Executable {
   cpu::Stages stages_{b_.depth};
   int64_t a_scratch_bytes_ =
       b_.a == Source::scratch ? round_up(b_.a_bytes(b_.rows.size(0)), Team::kScratchAlignment) : 0;
+  int64_t packing_bytes_ = a_scratch_bytes_ + (b_.b == Source::scratch ? panels_.panel_bytes() : 0);
+  Totals totals_{b_};
   std::size_t products_[cpu::Stages::kKinds][2][2] = {};  // By the kind of rows and of columns.
   std::size_t pack_strip_[2][2] = {};                     // By the kind of depth and of rows.
   std::size_t pack_panel_[2][2] = {};                     // By the kind of depth and of columns.

@@ -137,7 +137,8 @@ int64_t Blocking::scratch_floats() const {
       pass == Pass::backward_data
           ? std::min((layer.tile_w + layer.kernel_w) / layer.stride_w + 1, layer.y.width)
           : layer.tile_w;
-  return layer.patch_floats + positions * layer.block_images * layer.y.channels;
+  return layer.patch_floats + (pass == Pass::backward_data ? layer.total_floats() : 0) +
+         positions * layer.block_images * layer.y.channels;
 }
 
 double Blocking::cycles() const {

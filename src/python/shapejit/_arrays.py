@@ -28,6 +28,18 @@ def is_immutable(array: Any) -> bool:
     return _library_of(array, "jax", "Array") is not None
 
 
+def as_bits(array: Any) -> Any:
+    """A NumPy array of a type that it does not share, such as datetime64, as plain bytes."""
+    if (numpy := _library_of(array, "numpy", "ndarray")) and not array.dtype.hasobject:
+        return memoryview(numpy.asarray(array).view(f"V{array.itemsize}"))
+    return None
+
+
+def hides_elements(array: Any) -> bool:
+    """For a masked array."""
+    return b"\1" in array.mask.tobytes()  # A record's mask has no any().
+
+
 def mark_written(array: Any) -> None:
     """So that autograd refuses to use a value that it had saved."""
     if torch := _library_of(array, "torch", "Tensor"):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ._arrays import Fresh, mark_written
 from ._core import Kernel, View
-from ._lines import Shape, dense_strides, line_of, same_strides
+from ._lines import Shape, broadcast_strides, dense_strides, line_of, same_strides
 from ._runtime import compile
 
 _TYPE_OF_SIZE = {1: "u8", 2: "f16", 4: "f32", 8: "f64", 16: "c128"}
@@ -50,6 +50,11 @@ class Call:
         self._inputs.append(self._view(array, name, shape))
         return self._inputs[-1]
 
+    def dtype_name(self) -> str:
+        """The first input's, as its own library spells it if ours is no help."""
+        own = self.first.dtype
+        return str(getattr(self._like, "dtype", own)) if own.startswith("opaque") else own
+
     def compile(self, line: str) -> Kernel:
         return compile(line, self.first.target, wait=self._wait)
 
@@ -75,6 +80,14 @@ class Call:
         if same_strides(view.shape, view.strides, strides):
             return view
         return self.copy_with_strides(view, strides)
+
+    def dense_matrices(self, stack: View) -> View:
+        """Like dense(), but a matrix that the stack repeats is copied once."""
+        batch = zip(stack.shape[:-2], stack.strides, strict=False)
+        distinct = (*(min(n, 1) if stride == 0 else n for n, stride in batch), *stack.shape[-2:])
+        copy = self.dense(stack.restrided(distinct, stack.strides))
+        steps = broadcast_strides("", distinct[:-2], copy.strides[:-2], stack.shape[:-2])
+        return copy.restrided(stack.shape, steps + copy.strides[-2:])
 
     def copy_with_strides(self, view: View, strides: Shape) -> View:
         fresh = Fresh(self._like, self.first, view.shape, tuple(map(abs, strides)), view.dtype)

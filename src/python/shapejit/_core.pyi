@@ -38,6 +38,9 @@ class Kernel:
     def pack_a(self, a: Any, *, stream: int | None = None) -> Packed:
         """Packs the a of a gemm with prepack=a or ab."""
 
+    def repack(self, packed: Packed, source: Any, *, stream: int | None = None) -> None:
+        """Packs new values into the same memory, so that captured graphs use them too."""
+
     def accepts(self, packed: Packed) -> bool:
         """Whether this kernel can use what another one packed."""
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ._call import Call, alignment
 from ._core import Kernel, View
-from ._lines import DTYPES, Shape, broadcast_strides, same_strides
+from ._lines import DTYPES, Shape, broadcast_strides, same_strides, word
 from ._quantization import Quantization
 
 
@@ -19,16 +19,18 @@ class Epilogue:
         act: str | None,
         quantization: Quantization | None,
         out_dtype: Any,
+        math: str | None,
     ) -> None:
         self._call = call
         dtype = call.first.dtype
-        self.out_dtype = dtype if out_dtype is None else _name_of(out_dtype)
-        for name, given in (("dtype", dtype), ("out_dtype", self.out_dtype)):
-            if given not in DTYPES or (name, given) == ("dtype", "int32"):
-                raise TypeError(f"{name}: there is no arithmetic on {given}")
-        if not (act is None or isinstance(act, str) and act.isalnum()):
-            raise ValueError(f"act: expected a name such as 'relu', got {act!r}")
-        self._act = act
+        self.out_dtype = dtype if out_dtype is None else name_of_dtype(out_dtype)
+        if dtype not in DTYPES or dtype == "int32":
+            raise TypeError(
+                f"dtype: there is no arithmetic on {call.dtype_name()}; convert it first"
+            )
+        if self.out_dtype not in DTYPES:
+            raise TypeError(f"out_dtype: there is no arithmetic on {self.out_dtype}")
+        self._act, self._math = word("act", act, "relu"), word("math", math, "tf32")
         self.bias = None if bias is None else call.dense(call.input(bias, "bias", (channels,)))
         self.residual: View | None = None
         if not isinstance(quantization, Quantization | None):
@@ -63,6 +65,7 @@ class Epilogue:
             "bias": self.bias is not None,
             "residual": self.residual is not None,
             "act": self._act,
+            "math": self._math,
             "align": alignment([*views, *optional], *steps),
         }
 
@@ -70,6 +73,6 @@ class Epilogue:
         kernel(x, w, self.bias, residual=self.residual, quantization=self.quantization, out=y)
 
 
-def _name_of(dtype: Any) -> str:
+def name_of_dtype(dtype: Any) -> str:
     """Of a string, a scalar type or a dtype of any library."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")

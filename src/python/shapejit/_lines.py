@@ -41,6 +41,13 @@ def integers(name: str, given: int | Sequence[int], *lengths: int) -> Shape:
     return tuple(map(operator.index, values)) * (lengths[-1] // len(values))
 
 
+def word(name: str, given: str | None, example: str) -> str | None:
+    """An argument that goes into a line as it is, and so may not hold another field."""
+    if not (given is None or isinstance(given, str) and given.isalnum()):
+        raise ValueError(f"{name}: expected a name such as {example!r}, got {given!r}")
+    return given
+
+
 @functools.lru_cache(maxsize=4096)
 def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape)))

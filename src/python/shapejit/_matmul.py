@@ -7,18 +7,21 @@ from ._epilogue import Epilogue
 from ._lines import dense_strides, line_of
 from ._products import Strided, as_matrices, gemm_of, product_shape, storage_of, with_unit_axis
 from ._quantization import Quantization
+from ._tracing import traceable
 
 
 def _strided(view: View) -> Strided:
     return Strided(view.shape, view.strides)
 
 
+@traceable
 def matmul(
     a: Any,
     b: Any,
     bias: Any = None,
     *,
     act: str | None = None,
+    math: str | None = None,
     quantization: Quantization | None = None,
     out_dtype: Any = None,
     out: Any = None,
@@ -32,7 +35,9 @@ def matmul(
             raise ValueError(f"{name}: expected a vector or matrices, got a scalar")
     has_rows, has_columns = (len(view.shape) > 1 for view in given)
     left, right = (
-        view.restrided(*matrices) if storage_of(matrices) else call.dense(view.restrided(*matrices))
+        view.restrided(*matrices)
+        if storage_of(matrices)
+        else call.dense_matrices(view.restrided(*matrices))
         for view, matrices in zip(given, as_matrices(*map(_strided, given)), strict=True)
     )
     *batch, m, n = product_shape(left.shape, right.shape)
@@ -46,7 +51,7 @@ def matmul(
         storage = storage_of(stack_of(view))
         return storage is not None and not storage[0]
 
-    epilogue = Epilogue(call, n, bias, act, quantization, out_dtype)
+    epilogue = Epilogue(call, n, bias, act, quantization, out_dtype, math)
     c = call.output(out, shape, dense_strides(shape), epilogue.out_dtype, is_row_major)
     if 0 in shape:
         return call.result()

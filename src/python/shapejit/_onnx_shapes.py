@@ -9,13 +9,13 @@ from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from ._lines import Shape
+from ._onnx_model import MOST_FOLDED_ELEMENTS, Model, graphs_in
 
 # What exporters compute shapes with. Inference follows only some of these, and not far.
 _SHAPE_ARITHMETIC = set(
     "Add Cast Ceil Concat Constant ConstantOfShape Div Equal Floor Gather Identity Max Min Mod Mul "
-    "Neg ReduceProd Reshape Shape Slice Squeeze Sub Unsqueeze Where".split()
+    "Neg ReduceProd Reshape Shape Slice Squeeze Sub Transpose Unsqueeze Where".split()
 )
-_MOST_FOLDED_ELEMENTS = 64
 
 
 class Graph:
@@ -37,8 +37,19 @@ class Graph:
             self._shapes[weights.name] = list(weights.dims)
         self.constants = {weights.name for weights in graph.initializer} | weights_as_inputs
         for node in graph.node:
-            if node.op_type == "Constant" or node.input and self.constants.issuperset(node.input):
+            inputs = set(filter(None, node.input))
+            # A subgraph may read values that are not among its node's inputs.
+            is_closed = not any(attribute.HasField("g") for attribute in node.attribute)
+            is_derived = inputs and is_closed and inputs <= self.constants
+            if is_derived or node.op_type in ("Constant", "Shape", "Size"):
                 self.constants.update(node.output)
+
+    def contradicts(self, other: "Graph") -> bool:
+        def differ(ours: list[int | str], theirs: list[int | str]) -> bool:
+            pairs = zip(ours, theirs, strict=False)
+            return any(a != b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
+
+        return any(differ(dims, other._shapes.get(name, [])) for name, dims in self._shapes.items())
 
     def shape(self, name: str) -> Shape:
         dims = self._shapes.get(name, ["?"])
@@ -59,7 +70,7 @@ def _value_of(node: onnx.NodeProto, graph: Graph, known: dict[str, Any], opsets:
     if node.domain or node.op_type not in _SHAPE_ARITHMETIC or node.output[0] in known:
         return None
     try:
-        if math.prod(graph.shape(node.output[0])) > _MOST_FOLDED_ELEMENTS:
+        if math.prod(graph.shape(node.output[0])) > MOST_FOLDED_ELEMENTS:
             return None
         if node.op_type == "Shape":
             inputs = {node.input[0]: numpy.broadcast_to(0, graph.shape(node.input[0]))}
@@ -72,28 +83,27 @@ def _value_of(node: onnx.NodeProto, graph: Graph, known: dict[str, Any], opsets:
     return numpy.asarray(next(iter(alone.run(None, inputs))))
 
 
-def infer(model: onnx.ModelProto, dims: dict[str, int]) -> Graph:
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(model)
-    graph = fixed.graph
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_param in dims:
-                dim.dim_value = dims[dim.dim_param]
-    # Each round of inference copies the model, so its weights become inputs.
-    known, large = {}, set()
-    for index, weights in reversed(list(enumerate(graph.initializer))):
-        if math.prod(weights.dims) <= _MOST_FOLDED_ELEMENTS and not weights.external_data:
-            known[weights.name] = numpy_helper.to_array(weights)
-            continue
-        large.add(weights.name)
-        if all(given.name != weights.name for given in graph.input):
-            described = (weights.name, weights.data_type, weights.dims)
-            graph.input.append(onnx.helper.make_tensor_value_info(*described))
-        del graph.initializer[index]
+def _without_declared_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    for graph in graphs_in(bare.graph):
+        del graph.value_info[:]
+        for output in graph.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
+    return bare
+
+
+def _folded(model: onnx.ModelProto, weights: set[str]) -> Graph:
+    """Infers shapes, and replaces the nodes that compute shapes by constants, until none is left."""
+    graph = model.graph
+    for index in reversed(range(len(graph.node))):
+        if graph.node[index].op_type == "Constant" and graph.node[index].output[0] in weights:
+            del graph.node[index]
+    known = {small.name: numpy_helper.to_array(small) for small in graph.initializer}
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     while True:
-        found = Graph(onnx.shape_inference.infer_shapes(fixed, data_prop=True).graph, large)
+        found = Graph(onnx.shape_inference.infer_shapes(model, data_prop=True).graph, weights)
         count = len(known)
         for node in graph.node:
             if (folded := _value_of(node, found, known, opsets)) is not None:
@@ -102,3 +112,22 @@ def infer(model: onnx.ModelProto, dims: dict[str, int]) -> Graph:
                 node.CopyFrom(onnx.helper.make_node("Constant", [], [name], value=value))
         if len(known) == count:
             return found
+
+
+def infer(model: Model, dims: dict[str, int]) -> Graph:
+    """A file's own shapes help past operators that ONNX does not know, unless they are stale."""
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(model.proto)
+    graph = fixed.graph
+    declared_symbols = {
+        dim.dim_param for value in graph.value_info for dim in value.type.tensor_type.shape.dim
+    }
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param in dims:
+                dim.dim_value = dims[dim.dim_param]
+    inferred = _folded(_without_declared_shapes(fixed), model.weights)
+    opened_after_export = model.symbols and model.symbols.isdisjoint(declared_symbols)
+    if opened_after_export or inferred.contradicts(Graph(graph, model.weights)):
+        return inferred
+    return _folded(fixed, model.weights)

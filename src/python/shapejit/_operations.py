@@ -9,8 +9,17 @@ from . import _packs
 from ._call import Call
 from ._core import View
 from ._epilogue import Epilogue
-from ._lines import Shape, channels_last_strides, dense_strides, integers, line_of, same_strides
+from ._lines import (
+    Shape,
+    channels_last_strides,
+    dense_strides,
+    integers,
+    line_of,
+    same_strides,
+    word,
+)
 from ._quantization import Quantization
+from ._tracing import traceable
 
 
 def _images(call: Call) -> View:
@@ -34,12 +43,13 @@ def output_size(image: Shape, kernel: Shape, stride: Shape, dilation: Shape, pad
     return (spare[0] // stride[0] + 1, spare[1] // stride[1] + 1)
 
 
-def _is_channels_last(images: View) -> bool:
+def is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Images that are dense in both orders count as NCHW."""
-    (_, c, h, w), (_, step_c, step_h, step_w) = images.shape, images.strides
+    (_, c, h, w), (_, step_c, step_h, step_w) = shape, strides
     return c > 1 and h * w > 1 and 0 < abs(step_c) < abs(step_w if w > 1 else step_h)
 
 
+@traceable
 def conv2d(
     x: Any,
     w: Any,
@@ -51,6 +61,8 @@ def conv2d(
     groups: int = 1,
     residual: Any = None,
     act: str | None = None,
+    algo: str | None = None,
+    math: str | None = None,
     quantization: Quantization | None = None,
     out_dtype: Any = None,
     out: Any = None,
@@ -76,8 +88,8 @@ def conv2d(
     stride, dilation = integers("stride", stride, 2), integers("dilation", dilation, 2)
     pad = integers("padding", padding, 2, 4)
     shape = (images.shape[0], k, *output_size(images.shape[2:], kernel, stride, dilation, pad))
-    channels_last = _is_channels_last(images)
-    epilogue = Epilogue(call, k, bias, act, quantization, out_dtype)
+    channels_last = is_channels_last(images.shape, images.strides)
+    epilogue = Epilogue(call, k, bias, act, quantization, out_dtype, math)
     strides = channels_last_strides(shape) if channels_last else dense_strides(shape)
     y = epilogue.output(out, shape, strides, residual)
     line = line_of(
@@ -93,15 +105,17 @@ def conv2d(
         x_strides=images.strides,
         y_strides=y.strides,
         w_layout="ohwi" if is_ohwi else "oihw",
+        algo=word("algo", algo, "direct"),
         **epilogue.fields(images, y),
     )
     convolve = call.compile(line)
-    packed = _packs.packed(convolve, line, filters)
+    packed = _packs.packed(convolve, filters)
     epilogue.run(convolve, images, packed, y)
     y.wait_for_stream()  # On a GPU the packed weights go with this call.
     return call.result()
 
 
+@traceable
 def local2d(
     x: Any,
     w: Any,
@@ -111,6 +125,7 @@ def local2d(
     padding: int | Sequence[int] = 0,
     residual: Any = None,
     act: str | None = None,
+    math: str | None = None,
     out: Any = None,
     wait: bool = True,
 ) -> Any:
@@ -131,7 +146,7 @@ def local2d(
         )
     weights = call.dense(weights)
     shape = (images.shape[0], k, *size)
-    epilogue = Epilogue(call, k, bias, act, None, None)
+    epilogue = Epilogue(call, k, bias, act, None, None, math)
     y = epilogue.output(out, shape, dense_strides(shape), residual)
     line = line_of(
         "local2d",
@@ -149,6 +164,7 @@ def local2d(
     return call.result()
 
 
+@traceable
 def transpose(
     x: Any, axes: Sequence[int] | None = None, *, out: Any = None, wait: bool = True
 ) -> Any:

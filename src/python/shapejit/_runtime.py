@@ -27,6 +27,8 @@ def configure(
     global _runtime
     if on_miss not in (None, "compile", "fail"):
         raise ValueError(f"on_miss: expected 'compile' or 'fail', got {on_miss!r}")
+    if threads is not None and abs(threads) >= 2**31:
+        raise ValueError(f"threads: {threads} is not a count of threads")
     _runtime = Runtime(cache_dir, cache_path, on_miss == "fail" if on_miss else None, threads)
 
 

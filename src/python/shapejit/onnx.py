@@ -7,15 +7,16 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from ._core import normalized_line
 from ._lines import Shape, dense_strides, line_of
+from ._onnx_model import Model
 from ._onnx_shapes import Graph, infer
 from ._products import Strided, as_matrices, gemm_of, product_shape
 
@@ -110,10 +111,14 @@ def _matmul(graph: Graph, node: onnx.NodeProto, _: dict[str, Any]) -> tuple[str,
 
 
 def _transpose(graph: Graph, node: onnx.NodeProto, attributes: dict[str, Any]) -> tuple[str, int]:
+    if node.input[0] in graph.constants:
+        raise ValueError("its input is made of shapes and constants, so it is done once")
     shape, dtype = graph.shape(node.input[0]), graph.dtype(node.input[0], _MOVED)
-    return line_of(
-        "transpose", shape=shape, perm=tuple(attributes.get("perm", ())) or None, dtype=dtype
-    ), 1
+    perm = tuple(attributes.get("perm", reversed(range(len(shape)))))
+    moved = [axis for axis in perm if shape[axis] > 1]
+    if moved == sorted(moved) or 0 in shape:
+        raise ValueError("it moves no data")
+    return line_of("transpose", shape=shape, perm=perm, dtype=dtype), 1
 
 
 # Each gives a node's line, and how many calls it takes.
@@ -162,7 +167,7 @@ def _dim(text: str) -> tuple[str, list[int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m shapejit.onnx", description=__doc__)
-    parser.add_argument("model")
+    parser.add_argument("model", type=Path)
     parser.add_argument(
         "--dim",
         type=_dim,
@@ -173,14 +178,12 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     try:
-        model = onnx.load(arguments.model, "protobuf", load_external_data=False)
+        model = Model(arguments.model)
     except (OSError, DecodeError) as error:
         parser.error(f"cannot read {arguments.model} as an ONNX model: {error}")
-    if not model.graph.node:
+    if not model.proto.graph.node:
         parser.error(f"{arguments.model} holds no ONNX graph")
-    model = onnx.inliner.inline_local_functions(model)
-    symbols = {d.dim_param for x in model.graph.input for d in x.type.tensor_type.shape.dim} - {""}
-    dims = dict(arguments.dim)
+    symbols, dims = model.symbols, dict(arguments.dim)
     if unknown := dims.keys() - symbols:
         parser.error(f"the model has no dimension {min(unknown)!r}; it has {sorted(symbols)}")
     if unset := symbols - dims.keys():
@@ -193,7 +196,7 @@ def main() -> None:
             graph = infer(model, chosen)
         except onnx.shape_inference.InferenceError as error:
             parser.error(f"cannot infer the shapes of {arguments.model}: {error}")
-        print(*_manifest(model, graph), sep="\n")
+        print(*_manifest(model.proto, graph), sep="\n")
 
 
 if __name__ == "__main__":

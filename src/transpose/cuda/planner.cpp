@@ -85,8 +85,7 @@ class BoxPlan final : public Plan {
       const Launch& part = parts_[i];
       launches->code_bytes += gpu::loaded_bytes(code.object(i));
       if (device_ < 0) continue;
-      launches->functions.push_back(
-          gpu::load_template(code.symbol, code.object(i), shape_of(part), part.gpu, device_));
+      launches->functions.push_back(gpu::load_template(code, i, shape_of(part), part.gpu, device_));
     }
     return launches;
   }

@@ -10,8 +10,10 @@ from torch.nn import functional
 
 from .._core import Kernel, Packed, View
 from .._lines import DTYPES, Shape, channels_last_strides, dense_strides, integers, line_of
-from .._operations import output_size
+from .._matmul import matmul
+from .._operations import conv2d, output_size
 from .._runtime import compile
+from .._tracing import is_traced, may_be_watched, refuse_tangents
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
@@ -39,11 +41,18 @@ def _with_strides(tensor: Tensor, strides: Shape) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
+def _finish(y: Tensor, residual: Any, act: str | None) -> Tensor:
+    """The epilogue, in PyTorch."""
+    y = y if residual is None else y + residual
+    return ACTIVATIONS[act](y) if act else y
+
+
 class Layer(nn.Module):
     """act(layer(x) + residual), for inference."""
 
     weight: Tensor
     bias: Tensor | None
+    math: str | None = None
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
@@ -69,6 +78,10 @@ class Layer(nn.Module):
     def _line(self, x: Shape, **epilogue: Any) -> str:
         raise NotImplementedError
 
+    def _one_shot(self, x: Tensor) -> Any:
+        """The layer without its residual and activation, in a call that a tracer can see."""
+        raise NotImplementedError
+
     def _flat(self, tensor: Tensor) -> Tensor:
         """As the kernel takes it."""
         return tensor
@@ -76,7 +89,12 @@ class Layer(nn.Module):
     def _bind(self, x: Shape, residual: bool, act: str | None, device: Any) -> _Bound:
         weights = View.of(self.weight.contiguous(), "weight")
         shape = self._output_shape(x)
-        epilogue = {"bias": self.bias is not None, "residual": residual, "act": act}
+        epilogue = {
+            "bias": self.bias is not None,
+            "residual": residual,
+            "act": act,
+            "math": self.math,
+        }
         line = self._line(x, dtype=DTYPES.get(weights.dtype, weights.dtype), **epilogue)
         kernel = compile(line, weights.target)
         shared = (old.packed for old in list(self._bound.values()) if kernel.accepts(old.packed))
@@ -91,6 +109,10 @@ class Layer(nn.Module):
     def _run(self, x: Tensor, residual: Tensor | None, act: str | None) -> Tensor:
         if x.requires_grad and torch.is_grad_enabled():
             raise RuntimeError("an optimized model has no gradients; call it under torch.no_grad()")
+        if may_be_watched():
+            refuse_tangents("a model optimized by shapejit", (x, residual, self.weight, self.bias))
+            if is_traced():
+                return _finish(self._one_shot(x), residual, act)
         key = (tuple(x.shape), residual is not None, act, x.device)
         kernel, packed, shape, strides = self._bound.get(key) or self._bind(*key)
         y = x.new_empty_strided(shape, strides)
@@ -107,19 +129,15 @@ class Layer(nn.Module):
     def _layer(self, x: Tensor, residual: Any) -> Tensor:
         if residual is None or (
             isinstance(residual, Tensor)
+            and not is_traced()
             and (residual.dtype, residual.device) == (x.dtype, x.device)
             and not (residual.requires_grad and torch.is_grad_enabled())
             and residual.shape == self._output_shape(tuple(x.shape))
         ):
             return self._run(x, residual, self.act)
-        return self._finish(self._run(x, None, None), residual)  # It broadcasts or promotes.
+        return _finish(self._run(x, None, None), residual, self.act)  # It broadcasts or promotes.
 
-    def _finish(self, y: Tensor, residual: Any) -> Tensor:
-        """The epilogue, in PyTorch."""
-        y = y if residual is None else y + residual
-        return ACTIVATIONS[self.act](y) if self.act else y
-
-    # Whatever changes or copies the weights drops what was made of them.
+    # Whatever moves or copies the weights drops what was made of them.
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         before = self.weight
@@ -129,8 +147,13 @@ class Layer(nn.Module):
         return self
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._bound = {}
+        before = (self.weight.dtype, self.weight.device)
         super()._load_from_state_dict(*args, **kwargs)
+        if (self.weight.dtype, self.weight.device) != before:
+            self._bound = {}
+        # In place, since a captured CUDA graph goes on reading the same memory.
+        for bound in {id(bound.packed): bound for bound in self._bound.values()}.values():
+            bound.kernel.repack(bound.packed, self.weight.contiguous())
 
     def __getstate__(self) -> Any:
         return super().__getstate__() | {"_bound": {}}
@@ -169,9 +192,14 @@ class Conv2d(Layer):
         layer = {"k": self.out_channels, "pad": self._pad, "groups": self.groups, **window}
         return line_of("conv2d", x=x, layout="nhwc", **layer, **epilogue)
 
+    def _one_shot(self, x: Tensor) -> Any:
+        window = {"stride": self.stride, "dilation": self.dilation, "padding": self._pad}
+        x = x.contiguous(memory_format=torch.channels_last)
+        return conv2d(x, self.weight, self.bias, groups=self.groups, math=self.math, **window)
+
     def _layer(self, x: Tensor, residual: Any) -> Tensor:
         if x.dim() == 3:
-            return self._finish(self._run(x[None], None, None)[0].contiguous(), residual)
+            return _finish(self._run(x[None], None, None)[0].contiguous(), residual, self.act)
         y = super()._layer(x, residual)
         return y.contiguous() if self.contiguous else y
 
@@ -193,6 +221,9 @@ class Linear(Layer):
         sizes = {"m": math.prod(x[:-1]), "n": self.out_features, "k": self.in_features}
         return line_of("gemm", **sizes, tb=1, prepack="b", **epilogue)
 
+    def _one_shot(self, x: Tensor) -> Any:
+        return matmul(x, self.weight.t(), self.bias, math=self.math)
+
     def _flat(self, tensor: Tensor) -> Tensor:
         return tensor.view(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
@@ -208,4 +239,4 @@ class LinearWithNorm(Linear):
     def _layer(self, x: Tensor, residual: Any) -> Tensor:
         if x.dim() == 2:
             return super()._layer(x, residual)
-        return self._finish(self.unfolded(x), residual)
+        return _finish(self.unfolded(x), residual, self.act)

@@ -10,39 +10,67 @@ from .._core import View
 from .._lines import Shape, integers, line_of
 from .._operations import local2d, output_size
 from .._runtime import compile
+from ._operators import define, fake_local2d
+
+
+def _forward(x: Tensor, w: Tensor, bias: Tensor | None, stride: Shape, padding: Shape) -> Any:
+    untraced = local2d.__wrapped__  # type: ignore[attr-defined]
+    bias = None if bias is None else bias.detach()
+    return untraced(x.detach(), w.detach(), bias, stride=stride, padding=padding)
+
+
+def _gradient(of: str, x: Tensor, w: Tensor, dy: Tensor, stride: Shape, padding: Shape) -> Any:
+    """`of` is "data" or "weights". Both have f32 kernels only."""
+    operands = (dy, w) if of == "data" else (x, dy)
+    tensors = [operand.detach().float().contiguous() for operand in operands]
+    views = [View.of(tensor, of) for tensor in tensors]
+    layer = {"x": x.shape, "k": dy.shape[1], "kernel": w.shape[4:6], "groups": w.shape[0]}
+    window = {"stride": tuple(stride), "pad": tuple(padding)}
+    line = line_of(f"local2d_backward_{of}", **layer, **window, align=alignment(views))
+    return compile(line, views[0].target)(*tensors).to(dy.dtype)
+
+
+def _fake_gradient(of: str, x: Tensor, w: Tensor, dy: Tensor, *_: Shape) -> Any:
+    return dy.new_empty(x.shape if of == "data" else w.shape)
 
 
 class _Local2d(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, stride: Shape, padding: Shape
-    ) -> Any:
+    def forward(ctx: Any, run: Any, x: Tensor, w: Tensor, bias: Any, *window: Shape) -> Any:
         ctx.save_for_backward(x, w)
-        ctx.window = {"stride": stride, "pad": padding}
-        bias = None if bias is None else bias.detach()
-        return local2d(x.detach(), w.detach(), bias, stride=stride, padding=padding)
+        ctx.window = window
+        return run(x, w, bias, *window)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
-        x, w = ctx.saved_tensors
-        layer = {"x": x.shape, "k": dy.shape[1], "kernel": w.shape[4:6], "groups": w.shape[0]}
+        def gradient(of: str) -> Any:
+            operands = (*ctx.saved_tensors, dy)
+            return torch.ops.shapejit.locally_connected_gradient(of, *operands, *ctx.window)
 
-        def gradient(operation: str, *operands: Tensor) -> Tensor:
-            # The gradients have f32 kernels only.
-            tensors = [operand.detach().float().contiguous() for operand in operands]
-            views = [View.of(tensor, operation) for tensor in tensors]
-            line = line_of(operation, **layer, **ctx.window, align=alignment(views))
-            return compile(line, views[0].target)(*tensors).to(dy.dtype)
-
-        wants_x, wants_w, wants_bias, *_ = ctx.needs_input_grad
+        _, wants_x, wants_w, wants_bias, *_ = ctx.needs_input_grad
         return (
-            gradient("local2d_backward_data", dy, w) if wants_x else None,
-            gradient("local2d_backward_weights", x, dy) if wants_w else None,
+            None,
+            gradient("data") if wants_x else None,
+            gradient("weights") if wants_w else None,
             dy.sum((0, 2, 3)) if wants_bias else None,
             None,
             None,
         )
+
+
+_WINDOW = "int[] stride, int[] padding"
+define(
+    f"locally_connected(Tensor x, Tensor w, Tensor? bias, {_WINDOW}) -> Tensor",
+    _forward,
+    fake_local2d,
+    _Local2d.apply,
+)
+define(
+    f"locally_connected_gradient(str of, Tensor x, Tensor w, Tensor dy, {_WINDOW}) -> Tensor",
+    _gradient,
+    _fake_gradient,
+)
 
 
 class LocallyConnected2d(nn.Module):
@@ -92,12 +120,13 @@ class LocallyConnected2d(nn.Module):
     def forward(self, x: Tensor) -> Any:
         if x.dim() == 3:
             return self.forward(x[None])[0]
-        if x.shape[1:] != (self.in_channels, *self.input_size):
+        if not torch.jit.is_tracing() and x.shape[1:] != (self.in_channels, *self.input_size):
             size = "x".join(map(str, (self.in_channels, *self.input_size)))
             raise ValueError(f"x: expected Nx{size}, got shape {tuple(x.shape)}")
         if torch.is_autocast_enabled(x.device.type):
             x = x.to(self.weight.dtype)
-        return _Local2d.apply(x, self.weight, self.bias, self.stride, self.padding)
+        window = (self.stride, self.padding)
+        return torch.ops.shapejit.locally_connected(x, self.weight, self.bias, *window)
 
     def extra_repr(self) -> str:
         names = ("input_size", "kernel_size", "stride", "padding", "groups")

@@ -11,7 +11,7 @@ from torch.utils import _pytree
 
 from .._errors import Error
 from ._fusion import fused
-from ._layers import Conv2d, Linear
+from ._layers import Conv2d, Layer, Linear
 from ._support import HEAVY_MODULES, obstacle_in
 
 
@@ -79,23 +79,33 @@ def _check(got: Any, expected: Any) -> None:
             torch.testing.assert_close(ours, theirs, rtol=0, atol=bound, equal_nan=True)
 
 
-def optimize(model: nn.Module, example: Any, *more: Any) -> nn.Module:
+def optimize(model: nn.Module, example: Any, *more: Any, math: str | None = None) -> nn.Module:
     """A copy of the model for inference, whose Conv2d and Linear layers are shapejit's.
 
     Batch norm is folded, and activations and residual additions are fused. torch.fx can misread a
     model, so the copy is checked on model(example, *more), and fuses less if it must. Its `skipped`
-    maps the name of each such layer that stays in PyTorch to the reason.
+    maps the name of each such layer that stays in PyTorch to the reason. With math="tf32", a GPU
+    may round the factors of f32 layers to 11 bits.
     """
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise TypeError(f"model: expected an eager torch.nn.Module, got {type(model).__name__}")
     if any(module.training for module in model.modules()):
         raise ValueError("model: is in training mode; call its eval() first")
+    if math not in (None, "strict", "tf32"):
+        raise ValueError(f"math: expected 'strict' or 'tf32', got {math!r}")
     inputs = (example, *more)
     expected = _results(_copy_of(model), inputs)
 
+    def rewritten(rewrite: Callable[[nn.Module], nn.Module]) -> nn.Module:
+        own = rewrite(_copy_of(model)).eval()
+        for layer in own.modules():
+            if isinstance(layer, Layer) and layer.weight.dtype == torch.float32:
+                layer.math = math
+        return own
+
     def checked(rewrite: Callable[[nn.Module], nn.Module]) -> nn.Module:
-        _check(_results(rewrite(_copy_of(model)).eval(), inputs), expected)
-        return rewrite(_copy_of(model)).eval()  # Anew, as the check may have changed its state.
+        _check(_results(rewritten(rewrite), inputs), expected)
+        return rewritten(rewrite)  # Anew, as the check may have changed its state.
 
     for contiguous in (False, True):
         try:
