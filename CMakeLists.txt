@@ -40,7 +40,7 @@ add_subdirectory(templates)
 add_subdirectory(src)
 include(cmake/install.cmake)
 if(SHAPEJIT_PYTHON)
-  add_subdirectory(src/python)
+  add_subdirectory(src/frontends/python)
 endif()
 
 if(SHAPEJIT_FUZZ)

@@ -10,7 +10,7 @@
 #include "jit/nvrtc/device.hpp"
 #include "jit/nvrtc/driver.hpp"
 #include "shapejit/shapejit.hpp"
-#include "src/verify/timing.hpp"
+#include "src/checking/verify/timing.hpp"
 
 namespace shapejit::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 
 namespace shapejit::bench {
 

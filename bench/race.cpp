@@ -9,7 +9,7 @@
 
 #include "bench/roofline.hpp"
 
-#include "src/verify/timing.hpp"
+#include "src/checking/verify/timing.hpp"
 
 namespace shapejit::bench {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/verify/timing.hpp"
+#include "src/checking/verify/timing.hpp"
 
 namespace shapejit::bench {
 

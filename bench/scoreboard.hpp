@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "bench/race.hpp"
-#include "src/cli/output.hpp"
+#include "src/frontends/cli/output.hpp"
 
 namespace shapejit::bench {
 

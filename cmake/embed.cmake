@@ -1,9 +1,10 @@
-# Writes OUTPUT, a C++ file that defines shapejit::templates::FUNCTION() to return the FILES.
+# Writes OUTPUT, a C++ file that defines shapejit::templates::FUNCTION() to return the FILES, each
+# named by its path from ROOT.
 set(arrays "")
 set(entries "")
 set(index 0)
 foreach(file IN LISTS FILES)
-  cmake_path(GET file FILENAME name)
+  cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${ROOT} OUTPUT_VARIABLE name)
   file(SIZE ${file} size)
   file(READ ${file} hex HEX)
   string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${hex}")

@@ -1,5 +1,4 @@
-# An operation is a folder here. Its struct joins the variant in include/shapejit/problem.hpp.
-set(library_folders core runtime tuner cpu gpu conv2d gemm local2d transpose)
+set(library_folders core operations runtime targets tuner)
 
 list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${patterns})
@@ -25,12 +24,8 @@ target_link_libraries(shapejit_settings PUBLIC fmt::fmt OpenMP::OpenMP_CXX)
 
 # References, guarded memory and timers. The library's tuner has one hidden copy of them, and the
 # tool, the tests and the benchmarks another.
-add_library(shapejit_verify_objects OBJECT
-  verify/memory.cpp
-  verify/reference.cpp
-  verify/tensor.cpp
-  verify/timing.cpp
-  verify/trial.cpp)
+file(GLOB verify_sources CONFIGURE_DEPENDS checking/verify/*.cpp)
+add_library(shapejit_verify_objects OBJECT ${verify_sources})
 
 add_library(shapejit SHARED ${library_sources} $<TARGET_OBJECTS:shapejit_verify_objects>)
 add_library(shapejit::shapejit ALIAS shapejit)
@@ -48,11 +43,11 @@ target_link_options(shapejit PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-secti
 add_library(shapejit_verify STATIC $<TARGET_OBJECTS:shapejit_verify_objects>)
 target_link_libraries(shapejit_verify PUBLIC shapejit shapejit_jit)
 
-file(GLOB sweep_sources CONFIGURE_DEPENDS sweep/*.cpp)
+file(GLOB sweep_sources CONFIGURE_DEPENDS checking/sweep/*.cpp)
 add_library(shapejit_sweep STATIC ${sweep_sources})
 target_link_libraries(shapejit_sweep PUBLIC shapejit_verify)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS frontends/cli/*.cpp)
 add_executable(shapejit_cli ${cli_sources})
 set_target_properties(shapejit_cli PROPERTIES OUTPUT_NAME shapejit)
 target_compile_definitions(shapejit_cli PRIVATE SHAPEJIT_LLVM_VERSION="${LLVM_PACKAGE_VERSION}")

@@ -17,7 +17,8 @@ function(embed function)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
   set(script ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
   add_custom_command(OUTPUT ${output} DEPENDS ${ARGN} ${script} VERBATIM
-    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DFUNCTION=${function} "-DFILES=${ARGN}" -P ${script})
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DFUNCTION=${function} "-DFILES=${ARGN}"
+            -DROOT=${PROJECT_SOURCE_DIR} -P ${script})
   target_sources(shapejit_templates PRIVATE ${output})
 endfunction()
 
@@ -41,7 +42,7 @@ function(add_cpu_template name)
   target_sources(shapejit_templates PRIVATE ${stem}_generic.o)
 endfunction()
 
-file(GLOB cuda_files CONFIGURE_DEPENDS cuda/*.cu cuda/*.cuh)
+file(GLOB_RECURSE cuda_files CONFIGURE_DEPENDS cuda/*.cu cuda/*.cuh)
 embed(cuda_sources ${cuda_files})
 add_cpu_template(transpose)
 add_cpu_template(local2d)

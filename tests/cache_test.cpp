@@ -11,7 +11,7 @@
 #include "jit/cache/hash.hpp"
 #include "jit/cache/memory_cache.hpp"
 #include "jit/files.hpp"
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 #include "tests/support.hpp"
 
 namespace shapejit::test {

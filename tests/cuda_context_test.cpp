@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "jit/nvrtc/driver.hpp"
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 #include "tests/support.hpp"
 
 namespace shapejit::test {

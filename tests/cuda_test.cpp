@@ -4,7 +4,7 @@
 
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/graph.hpp"
-#include "src/verify/timing.hpp"
+#include "src/checking/verify/timing.hpp"
 #include "tests/sweep.hpp"
 
 namespace shapejit::test {
@@ -239,7 +239,7 @@ TEST_F(OnGpu, WeightsPackedForAnotherLayoutAreRightOrRefused) {
   EXPECT_EQ(other.accepts(packed), other.pack(weights.data()).size() == packed.size());
 }
 
-// Without unbounded() in templates/cuda/ptx.cuh, NVRTC 13.0 gives this kernel wrong offsets.
+// Without unbounded() in templates/cuda/common/ptx.cuh, NVRTC 13.0 gives this kernel wrong offsets.
 TEST_F(OnGpu, TheTapOfAShortLoopDoesNotWrap) {
   const Problem problem =
       "conv2d x=2x128x3x19 k=23 kernel=3x3 dilation=1x2 pad=4,8,3,2 layout=nchw4 dtype=u8";

@@ -14,7 +14,7 @@ cmp "$1/$identity" build/$identity
 
 # NVRTC's flags, clang's flags, LLVM's pipeline, each kind of template, and a planner.
 for file in jit/nvrtc/compiler.cpp templates/CMakeLists.txt jit/orc/specializer.cpp \
-  templates/cuda/finish.cuh templates/cuda/transpose.cu templates/cpu/plane.hpp src/gpu/tiling.hpp; do
+  templates/cuda/product/finish.cuh templates/cuda/transpose/transpose.cu templates/cpu/plane.hpp src/targets/gpu/tiling.hpp; do
   before=$(<build/$identity)
   echo >>$file
   rm build/$identity

@@ -1,6 +1,6 @@
 #include <sys/mman.h>
 
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 #include "tests/sweep.hpp"
 
 namespace shapejit::test {

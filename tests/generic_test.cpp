@@ -3,7 +3,7 @@
 #include <set>
 #include <thread>
 
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 #include "tests/sweep.hpp"
 
 namespace shapejit::test {

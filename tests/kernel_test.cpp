@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 #include "tests/support.hpp"
 
 namespace shapejit::test {

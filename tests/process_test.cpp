@@ -10,7 +10,7 @@
 
 #include "jit/cache/folder.hpp"
 #include "jit/files.hpp"
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 #include "tests/support.hpp"
 
 namespace shapejit::test {

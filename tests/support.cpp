@@ -8,7 +8,7 @@
 
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/x86/isa.hpp"
-#include "src/verify/memory.hpp"
+#include "src/checking/verify/memory.hpp"
 
 namespace shapejit::test {
 namespace {

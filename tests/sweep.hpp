@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "src/sweep/checker.hpp"
-#include "src/sweep/problems.hpp"
+#include "src/checking/sweep/checker.hpp"
+#include "src/checking/sweep/problems.hpp"
 #include "tests/support.hpp"
 
 namespace shapejit::test {

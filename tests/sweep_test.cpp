@@ -5,8 +5,8 @@
 #include <set>
 #include <sstream>
 
-#include "src/sweep/shrink.hpp"
-#include "src/sweep/workers.hpp"
+#include "src/checking/sweep/shrink.hpp"
+#include "src/checking/sweep/workers.hpp"
 #include "tests/sweep.hpp"
 #include "tests/tool.hpp"
 

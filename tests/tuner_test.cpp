@@ -1,4 +1,4 @@
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 #include "tests/sweep.hpp"
 
 namespace shapejit::test {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "src/verify/trial.hpp"
+#include "src/checking/verify/trial.hpp"
 #include "tests/support.hpp"
 
 namespace shapejit::test {

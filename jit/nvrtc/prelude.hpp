@@ -15,7 +15,7 @@ namespace shapejit::cuda {
 /// The only generated part of a CUDA kernel: named constants, and then the template's #include.
 ///
 /// In a generic prelude, the values of index(), count(), option(), factor() and list() are not in
-/// the text. They are words for each launch to give, as templates/cuda/given.cuh says.
+/// the text. They are words for each launch to give, as templates/cuda/common/given.cuh says.
 class Prelude {
  public:
   /// `Index` is the type of extents and offsets; 64 bits cost registers and instructions.
@@ -70,7 +70,7 @@ class Prelude {
     return fmt::format(
         "using Index = {};\n#define KERNEL {}\n{}{}#include \"{}\"\n",
         wide_index_ ? "long long" : "int", symbol,
-        generic_ ? fmt::format("constexpr int kGivenWords = {};\n#include \"given.cuh\"\n",
+        generic_ ? fmt::format("constexpr int kGivenWords = {};\n#include \"templates/cuda/common/given.cuh\"\n",
                                given_.size())
                  : "",
         text_, template_file);

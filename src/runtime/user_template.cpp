@@ -13,7 +13,7 @@
 #include "jit/nvrtc/parameters.hpp"
 #include "jit/stopwatch.hpp"
 #include "src/core/checks.hpp"
-#include "src/gpu/templates.hpp"
+#include "src/targets/gpu/templates.hpp"
 
 namespace shapejit {
 namespace {

@@ -9,7 +9,7 @@
 #include "jit/nvrtc/function.hpp"
 #include "jit/stopwatch.hpp"
 #include "src/core/checks.hpp"
-#include "src/verify/timing.hpp"
+#include "src/checking/verify/timing.hpp"
 
 namespace shapejit {
 namespace {

@@ -1,0 +1,108 @@
+#include "src/checking/sweep/checker.hpp"
+
+#include <algorithm>
+#include <map>
+#include <thread>
+
+namespace shapejit::sweep {
+namespace {
+
+constexpr std::string_view kGeneric = "generic";
+constexpr int64_t kMostTerms = 1 << 24;
+
+/// OpenMP's idle threads would spin, on cores that other checkers need.
+class FreshThreads final : public Executor {
+ public:
+  explicit FreshThreads(int count) : count_(count) {}
+
+  int threads() const override { return count_; }
+
+  void run(int count, Task task, const void* context) override {
+    std::vector<std::jthread> helpers;
+    for (int index = 1; index < count; ++index) helpers.emplace_back(task, context, index);
+    task(context, 0);
+  }
+
+ private:
+  int count_;
+};
+
+/// The default plan and then the others at random, or those of the suspect's algorithm by likeness.
+std::vector<std::string> plans_in_order(const Problem& problem, const Rules& rules) {
+  std::vector<PlanSummary> left = plans(problem, rules.target);
+  std::vector<std::string> names;
+  if (rules.suspect.empty()) {
+    names.push_back(left.front().name);
+    left.erase(left.begin());
+    Random random(rules.seed + left.size());
+    while (!left.empty()) names.push_back(draw_plan(left, random));
+    return names;
+  }
+  for (const PlanSummary& plan : left) {
+    if (verify::algorithm_of(plan.name) == verify::algorithm_of(rules.suspect))
+      names.push_back(plan.name);
+  }
+  std::ranges::stable_sort(names, std::greater(), [&](const std::string& name) {
+    return std::ranges::mismatch(name, rules.suspect).in1 - name.begin();
+  });
+  return names;
+}
+
+}  // namespace
+
+std::string draw_plan(std::vector<PlanSummary>& plans, Random& random) {
+  std::map<std::string_view, std::vector<int64_t>> by_algorithm;
+  for (int64_t i = 0; i < std::ssize(plans); ++i) {
+    by_algorithm[verify::algorithm_of(plans[i].name)].push_back(i);
+  }
+  const auto& indices =
+      std::next(by_algorithm.begin(), random.between(0, std::ssize(by_algorithm) - 1))->second;
+  const auto chosen = plans.begin() + indices[random.between(0, std::ssize(indices) - 1)];
+  std::string name = chosen->name;
+  plans.erase(chosen);
+  return name;
+}
+
+Trials::Trials(const Problem& problem, const Target& target, std::uint64_t seed)
+    : first_(problem, target,
+             {.seed = seed, .guard = verify::Guard::after, .most_terms = kMostTerms}),
+      second_(problem, target,
+              {.seed = seed,
+               .guard = verify::Guard::before,
+               .residual_in_place = true,
+               .values = verify::Values::one_sign,
+               .most_terms = kMostTerms}) {}
+
+verify::Verdict Trials::check(const Kernel& kernel) {
+  const verify::Verdict verdict = first_.check(kernel);
+  return verdict.fault.empty() ? second_.check(kernel) : verdict;
+}
+
+Checker::Checker(Rules rules, std::function<void(const std::string&)> starting)
+    : rules_(std::move(rules)),
+      starting_(std::move(starting)),
+      runtime_({.cache_dir = "",
+                .cache_path = std::vector<std::filesystem::path>(),
+                .on_miss = OnMiss::compile,
+                .record = "",
+                .executor = std::make_shared<FreshThreads>(rules_.threads)}) {}
+
+std::string Checker::check(const Problem& problem) const {
+  const std::vector<std::string> names = plans_in_order(problem, rules_);
+  Trials trials(problem, rules_.target, rules_.seed);
+  const auto failure_of = [&](const Kernel& kernel) { return trials.check(kernel).fault; };
+
+  int compiled = 0;
+  for (const std::string& name : names) {
+    starting_(name);
+    const Kernel kernel = runtime_.compile_plan(problem, rules_.target, name);
+    if (std::string failure = failure_of(kernel); !failure.empty()) return failure;
+    if (kernel.origin() == Origin::compiled && ++compiled == rules_.most_compiled) break;
+  }
+  if (rules_.suspect.empty() ? !rules_.generic || compiled == 0 : rules_.suspect != kGeneric)
+    return {};
+  starting_(std::string(kGeneric));
+  return failure_of(runtime_.compile_generic(problem, rules_.target));
+}
+
+}  // namespace shapejit::sweep

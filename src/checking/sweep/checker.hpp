@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "shapejit/runtime.hpp"
+#include "src/checking/sweep/random.hpp"
+#include "src/checking/verify/trial.hpp"
+
+namespace shapejit::sweep {
+
+/// Removes one of the plans and returns its name. Every algorithm among them is as likely.
+std::string draw_plan(std::vector<PlanSummary>& plans, Random& random);
+
+/// A problem's two sets of operands, each against an unmapped page. The first has the page after
+/// it, and values of both signs. The second has it before, values of one sign, and the residual in
+/// place.
+class Trials {
+ public:
+  Trials(const Problem& problem, const Target& target, std::uint64_t seed);
+
+  /// The verdict of the first that fails, if any does.
+  verify::Verdict check(const Kernel& kernel);
+
+ private:
+  verify::Trial first_, second_;
+};
+
+struct Rules {
+  Target target;
+  std::uint64_t seed = 1;
+  /// How many of a problem's plans may take a compiler.
+  int most_compiled = 0;
+  bool generic = false;
+  int threads = 3;  ///< Of a CPU kernel. An odd number cuts its work unevenly.
+  /// If there is one, only the plans most like it are checked.
+  std::string suspect{};
+};
+
+/// Holds kernels to the f64 reference.
+class Checker {
+ public:
+  /// `starting` hears of each plan before it is built, as a faulty one may end the process.
+  Checker(Rules rules, std::function<void(const std::string& plan)> starting);
+
+  /// What is wrong with the last plan started; empty if all were right.
+  std::string check(const Problem& problem) const;
+
+ private:
+  Rules rules_;
+  std::function<void(const std::string&)> starting_;
+  Runtime runtime_;
+};
+
+}  // namespace shapejit::sweep

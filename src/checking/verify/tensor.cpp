@@ -1,0 +1,109 @@
+#include "src/checking/verify/tensor.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <functional>
+#include <future>
+#include <numeric>
+#include <thread>
+
+namespace shapejit::verify {
+namespace {
+
+template <class Value>
+void write(std::byte* to, Value value) {
+  std::memcpy(to, &value, sizeof(value));
+}
+
+/// Truncates, which is as good as rounding for test data.
+void write_truncated(std::byte* to, DType dtype, double value) {
+  if (dtype == DType::f64) write(to, value);
+  if (dtype == DType::f32) write(to, static_cast<float>(value));
+  if (dtype == DType::s32) write(to, static_cast<std::int32_t>(value * 32768));
+  if (dtype == DType::bf16) {
+    write<std::uint16_t>(to, std::bit_cast<std::uint32_t>(static_cast<float>(value)) >> 16);
+  }
+  if (dtype == DType::f16) {
+    const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value * 0x1p-112));
+    write<std::uint16_t>(to, (bits >> 16 & 0x8000U) | (bits >> 13 & 0x7FFFU));
+  }
+}
+
+}  // namespace
+
+Shape Shape::dense(const std::vector<int64_t>& extents) {
+  Shape shape{extents, std::vector<int64_t>(extents.size(), 1)};
+  for (std::size_t axis = extents.size(); axis-- > 1;) {
+    shape.strides[axis - 1] = shape.strides[axis] * extents[axis];
+  }
+  return shape;
+}
+
+int64_t Shape::count() const {
+  return std::accumulate(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
+}
+
+int64_t Shape::span() const {
+  if (count() == 0) return 0;
+  int64_t elements = 1;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis)
+    elements += (extents[axis] - 1) * std::abs(strides[axis]);
+  return elements;
+}
+
+int64_t Shape::seek(int64_t index, Coordinates& at) const {
+  int64_t offset = 0;
+  for (std::size_t axis = extents.size(); axis-- > 0 && index > 0; index /= extents[axis]) {
+    at[axis] = index % extents[axis];
+    offset += at[axis] * strides[axis];
+  }
+  return offset;
+}
+
+// Plain threads rather than OpenMP's, which belong to the kernels under test.
+void in_parallel(int64_t count, int64_t work_per_item,
+                 const std::function<void(int64_t begin, int64_t end)>& work) {
+  constexpr int64_t kWorkPerThread = 1 << 18;
+  static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  const int64_t parts = std::clamp<int64_t>(
+      count / (kWorkPerThread / std::max<int64_t>(work_per_item, 1) + 1), 1, cores);
+  std::vector<std::future<void>> helpers;
+  for (int64_t part = 1; part < parts; ++part) {
+    helpers.push_back(
+        std::async(std::launch::async, work, count * part / parts, count * (part + 1) / parts));
+  }
+  work(0, count / parts);
+  for (auto& helper : helpers) helper.get();
+}
+
+Tensor::Tensor(const Shape& shape, DType dtype) : dtype_(dtype), size_(size_of(dtype)) {
+  if (shape.count() == 0) return;
+  for (std::size_t axis = 0; axis < shape.extents.size(); ++axis) {
+    const int64_t reach = (shape.extents[axis] - 1) * shape.strides[axis] * size_;
+    if (reach < 0) origin -= reach;
+  }
+  bytes.assign(shape.span() * size_, kPoison);
+}
+
+Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, Values values) {
+  Tensor tensor(shape, dtype);
+  const std::uint64_t stream = scramble(seed);
+  shape.for_each(1, [&](const Coordinates& at, int64_t offset, int64_t /*index*/) {
+    std::byte* element = tensor.element(offset);
+    const std::array<std::uint64_t, 2> bits = {scramble(stream + offset),
+                                               scramble(stream - offset - 1)};
+    if (shape.is_padding(at)) {
+      std::memset(element, 0, tensor.size_);
+    } else if (values == Values::any_bits || tensor.size_ == 1) {
+      std::memcpy(element, bits.data(), tensor.size_);
+    } else {
+      const double value = static_cast<double>(static_cast<int64_t>(bits[0])) * 0x1p-63;
+      write_truncated(element, dtype, values == Values::one_sign ? std::abs(value) : value);
+    }
+  });
+  return tensor;
+}
+
+}  // namespace shapejit::verify

@@ -1,0 +1,52 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <span>
+
+#include "jit/files.hpp"
+#include "src/frontends/cli/commands.hpp"
+
+namespace shapejit::cli {
+namespace {
+
+void print_plans(const std::vector<PlanSummary>& candidates) {
+  constexpr std::size_t kShown = 8;
+  const auto shown = std::span(candidates).first(std::min(kShown, candidates.size()));
+  std::size_t width = 0;
+  for (const PlanSummary& plan : shown) width = std::max(width, plan.name.size());
+  fmt::print("plan     {}\n\nThe best {} of {} candidates, by the cost model's estimate:\n",
+             candidates.front().name, shown.size(), candidates.size());
+  for (const PlanSummary& plan : shown) {
+    fmt::print("{:>10.2f} us  {:<{}}  {}\n", plan.estimated_seconds * 1e6, plan.name, width,
+               plan.reason);
+  }
+}
+
+void dump(const std::vector<Listing>& stages, const std::filesystem::path& folder) {
+  std::filesystem::create_directories(folder);
+  fmt::print("\nWrote to {}:", folder.string());
+  for (const Listing& stage : stages) {
+    write_file(folder / stage.file_name, stage.content);
+    fmt::print(" {}", stage.file_name);
+  }
+  fmt::print("\n");
+}
+
+}  // namespace
+
+int explain(const Arguments& arguments) {
+  const std::vector<ManifestRow> rows = arguments.rows();
+  if (rows.size() != 1) {
+    throw InvalidArgument("LINE", fmt::format("expected one problem, got {}", rows.size()));
+  }
+  const Problem& problem = rows.front().problem;
+  const Target target = arguments.target().architecture();
+  const std::vector<PlanSummary> candidates = plans(problem, target);
+  fmt::print("problem  {}\ntarget   {}\n", problem.normalized().line(), target.name());
+  print_plans(candidates);
+  if (!arguments.dump_dir.empty()) dump(listings(problem, target), arguments.dump_dir);
+  return kDone;
+}
+
+}  // namespace shapejit::cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "shapejit/kernel.hpp"
+#include "src/frontends/python/expected.hpp"
+
+namespace shapejit::python {
+
+/// Python's Packed.
+struct PackedArray : Packed {
+  bool is_a;
+};
+
+/// Python's Kernel, which checks each array against the problem.
+class Handle {
+ public:
+  using Stream = std::optional<std::uintptr_t>;
+
+  /// `problem` is as the user gave it; the kernel's own may have merged and reordered axes.
+  Handle(const Problem& problem, Kernel kernel);
+
+  nb::object call(nb::handle first, nb::handle second, nb::handle bias, nb::handle residual,
+                  nb::handle quantization, nb::handle out, Stream stream) const;
+  PackedArray pack(nb::handle weights, Stream stream) const;
+  PackedArray pack_a(nb::handle a, Stream stream) const;
+  void repack(const PackedArray& packed, nb::handle source, Stream stream) const;
+
+  const Kernel& kernel() const { return kernel_; }
+
+ private:
+  struct Inputs;
+
+  void check(const View& view, const Expected& expected) const;
+  void run(const Inputs& inputs, const View& out) const;
+  nb::object run_into_new(const Inputs& inputs, nb::handle like) const;
+  View packable(nb::handle array, const Expected& expected, Stream stream) const;
+
+  Kernel kernel_;
+  ExpectedOperands expected_;
+  int device_;
+};
+
+}  // namespace shapejit::python

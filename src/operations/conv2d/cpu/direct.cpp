@@ -1,0 +1,300 @@
+#include "src/operations/conv2d/cpu/direct.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "src/targets/cpu/stages.hpp"
+#include "templates/x86/matrix_copy.hpp"
+
+namespace shapejit::conv2d {
+namespace {
+
+class Direct final : public Executable {
+ public:
+  Direct(const DirectBlocking& blocking, int threads, Listings* listings)
+      : b_(blocking),
+        threads_(threads),
+        input_(b_.staged ? b_.patch_input() : b_.geometry.x),
+        in_bytes_(size_of(b_.numerics.in)),
+        out_bytes_(size_of(b_.numerics.out)),
+        output_aligned_(b_.aligned(b_.geometry.group_outputs())) {
+    x86::Assembler a(b_.vectors);
+    products_.resize(std::max<int64_t>(b_.geometry.y.block, 2));
+    for (int64_t bundle = 0; bundle < std::min<int64_t>(b_.bundles.count(), b_.geometry.y.block);
+         ++bundle)
+      emit_bundle(a, bundle);
+    emit_bundle(a, b_.bundles.count() - 1);
+    const Nchw strides = b_.geometry.weight_strides();
+    for (int kind = 0; b_.numerics.is_float() && kind < b_.channels.kinds(); ++kind) {
+      const cpu::Panels panels = b_.panels(b_.channels.size_of_kind(kind));
+      pack_tap_[kind] = emit_copy(a, {b_.channels.size_of_kind(kind),
+                                      b_.filters.total,
+                                      {strides.c, strides.n},
+                                      panels.view(),
+                                      panels.width,
+                                      panels.panel_bytes()});
+    }
+    code_ = a.finish(listings);
+  }
+
+  Footprint footprint() const override {
+    const std::string format =
+        fmt::format("direct {} panel={} bundle={} channels={}", b_.numerics.name(),
+                    b_.panels(1).width, b_.bundles.part, b_.channels.part);
+    return {code_.size(),
+            b_.staged ? input_.span() * b_.numerics.operand_bytes() : 0,
+            threads_,
+            {.packed_bytes = b_.bundles.count() * b_.bundle_bytes(),
+             .format = b_.geometry.packed_format(format)}};
+  }
+
+  void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
+    for (int64_t bundle = 0; bundle < b_.bundles.count(); ++bundle, packed += b_.bundle_bytes()) {
+      const int64_t groups = b_.bundles.size(bundle);
+      for (int64_t group = 0; group < groups; ++group) pack_group(weights, bundle, group, packed);
+      const cpu::Panels panels = b_.panels(channels_in(bundle, 0));
+      for (int64_t at = 0;
+           !b_.numerics.is_float() && at < panels.bytes_for(groups * b_.geometry.group_outputs());
+           at += panels.panel_bytes()) {
+        panels.sum_columns(packed + at);
+      }
+    }
+  }
+
+  void run(const Call& call) const override {
+    call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* scratch) {
+      x86::Requantization scalars;
+      b_.numerics.prepare(*call.quantization, scalars);
+      const int64_t blocks = b_.filters.count();
+      for (int64_t item = begin; item < end;) {
+        Patch patch = locate(item / blocks);
+        const int64_t first = item % blocks;
+        const int64_t count = std::min(blocks - first, end - item);
+        for (; patch.channels < stages_.count(); ++patch.channels) {
+          const std::byte* input = fetch_input(call.x, patch, scalars, scratch);
+          for (int64_t block = first; block < first + count; ++block)
+            multiply(call, patch, block, input, scalars);
+        }
+        item += count;
+      }
+    });
+  }
+
+ private:
+  struct Patch {
+    int64_t n, lines, pixels, bundle;
+    int64_t channels = 0;
+  };
+  /// By the kind of stage, lines, pixels and filters.
+  struct Products {
+    bool emitted = false;
+    std::size_t functions[cpu::Stages::kKinds][2][2][2] = {};
+  };
+
+  int64_t first_filter(int64_t bundle) const {
+    return b_.bundles.begin(bundle) * b_.geometry.group_outputs();
+  }
+
+  /// Bundles differ in their code by where in a block they start, or by being a smaller last one.
+  std::size_t kind_of(int64_t bundle) const {
+    return output_aligned_ ? b_.bundles.kind(bundle) : first_filter(bundle) % b_.geometry.y.block;
+  }
+
+  void emit_bundle(x86::Assembler& a, int64_t bundle) {
+    Products& products = products_[kind_of(bundle)];
+    if (std::exchange(products.emitted, true)) return;
+    for (const int64_t channels : stages_.examples()) {
+      for (int kinds = 0; kinds < 8; ++kinds) {
+        const int lines = kinds / 4;
+        const int pixels = kinds / 2 % 2;
+        const int filters = kinds % 2;
+        if (lines >= b_.lines.kinds() || pixels >= b_.pixels.kinds() ||
+            filters >= b_.filters.kinds())
+          continue;
+        products.functions[stages_.kind(channels)][lines][pixels][filters] = emit_product(
+            a, product(bundle, channels, b_.lines.size_of_kind(lines),
+                       b_.pixels.size_of_kind(pixels), b_.filters.size_of_kind(filters)));
+      }
+    }
+  }
+
+  int64_t channels_in(int64_t bundle, int64_t block) const {
+    return std::min(b_.channels.size(block), b_.bundles.size(bundle) * b_.geometry.group_inputs());
+  }
+
+  x86::Product product(int64_t bundle, int64_t channels, int64_t lines, int64_t pixels,
+                       int64_t filters) const {
+    const Geometry& geometry = b_.geometry;
+    const Conv2d& conv = geometry.conv;
+    const int64_t groups = b_.bundles.size(bundle);
+    const cpu::Panels panels = b_.panels(channels_in(bundle, channels));
+    const int64_t bytes = b_.numerics.operand_bytes();
+    // A stride that is never taken may be too large to multiply.
+    const auto times = [](int64_t count, int64_t step, int64_t stride) {
+      return count > 1 ? step * stride : 0;
+    };
+    const Nchw& strides = input_.strides;
+    const Size2d stride = b_.staged ? Size2d(rows_.stride(), columns_.stride()) : conv.stride;
+    const Size2d dilation =
+        b_.staged ? Size2d(rows_.dilation(), columns_.dilation()) : conv.dilation;
+    x86::MatrixView y = line_of(geometry.y, out_bytes_);
+    y.phase = first_filter(bundle) % y.block;
+    y.padded = output_aligned_;
+    return {.multiply = b_.numerics.multiply,
+            .lines = lines,
+            .rows = pixels,
+            .columns = std::min(filters, groups * geometry.group_outputs()),
+            .steps = b_.steps(channels_in(bundle, channels)),
+            .taps = {{conv.kernel.h, dilation.h * strides.h * bytes},
+                     {conv.kernel.w, dilation.w * strides.w * bytes}},
+            .a = {times(pixels, stride.w, strides.w), strides.c, input_.block, bytes},
+            .a_line_bytes = times(lines, stride.h, strides.h) * bytes,
+            .panel_vectors = b_.panel_vectors,
+            .b = panels.view(),
+            .b_panel_bytes = panels.panel_bytes(),
+            .prefetch_b = b_.bundles.count() * b_.bundle_bytes() > cpu::l2_bytes() / 2,
+            .c = y,
+            .c_line_bytes = geometry.y.strides.h * out_bytes_,
+            .prefetch_c =
+                conv.layout == Layout::nhwc && geometry.y.span() * out_bytes_ > cpu::l2_bytes(),
+            .epilogue = stages_.epilogue(channels, b_.numerics.epilogue(conv))};
+  }
+
+  void pack_group(const std::byte* weights, int64_t bundle, int64_t group,
+                  std::byte* packed) const {
+    const Geometry& geometry = b_.geometry;
+    const Nchw strides = geometry.weight_strides();
+    const int64_t k = first_filter(bundle) + group * geometry.group_outputs();
+    const int64_t taps = geometry.window.taps();
+    for (int64_t piece = 0; piece < stages_.count() * taps; ++piece) {
+      const int64_t block = piece / taps;
+      const int64_t tap = piece % taps;
+      const int64_t c = b_.channels.begin(block);
+      const int64_t width = geometry.conv.kernel.w;
+      const std::byte* from =
+          weights + geometry.weight_offset(k, c, tap / width, tap % width) * in_bytes_;
+      const cpu::Panels panels = b_.panels(channels_in(bundle, block));
+      const int64_t step = tap * b_.steps(channels_in(bundle, block));
+      if (b_.numerics.is_float()) {
+        code_.function_at<x86::CopyFunction>(pack_tap_[b_.channels.kind(block)])(
+            from, packed + b_.packed_bytes(c) + panels.offset_of_step(step));
+      } else {
+        panels.place_bytes(from, {geometry.group_inputs(), strides.c},
+                           {geometry.group_outputs(), strides.n},
+                           step * b_.numerics.depth() + group * geometry.group_inputs(),
+                           group * geometry.group_outputs(), packed);
+      }
+    }
+  }
+
+  Patch locate(int64_t index) const {
+    const auto take = [&](const Partition& partition) {
+      return partition.part >= partition.total
+                 ? 0
+                 : std::exchange(index, index / partition.count()) % partition.count();
+    };
+    const int64_t bundle = take(b_.bundles);
+    const int64_t pixels = take(b_.pixels);
+    const int64_t lines = take(b_.lines);
+    return {index, lines, pixels, bundle};
+  }
+
+  /// The top left of a patch's input, in the caller's image or staged with its border.
+  const std::byte* fetch_input(const std::byte* images, const Patch& patch,
+                               const x86::Requantization& scalars, std::byte* scratch) const {
+    const Images& x = b_.geometry.x;
+    const Window& window = b_.geometry.window;
+    const int64_t top = b_.lines.begin(patch.lines) * window.stride.h - window.pad.top;
+    const int64_t left = b_.pixels.begin(patch.pixels) * window.stride.w - window.pad.left;
+    const int64_t first = b_.bundles.begin(patch.bundle) * b_.geometry.group_inputs() +
+                          b_.channels.begin(patch.channels);
+    if (!b_.staged) return images + x.offset(patch.n, first, top, left) * in_bytes_;
+
+    const int64_t count = channels_in(patch.bundle, patch.channels);
+    const Axis channels =
+        x.layout == Layout::nhwc ? Axis{count, x.strides.c} : Axis{input_.block, 1};
+    // The pixels of a run are evenly spaced, `step` apart.
+    const int64_t run = columns_.sparse && columns_.taps > 1 ? 1 : columns_.extent;
+    const int64_t step = columns_.sparse && run > 1 ? columns_.source_stride : 1;
+    const int64_t pixel = input_.strides.w;
+    const int64_t pixel_bytes = pixel * b_.numerics.operand_bytes();
+    // A run from (h, w) on.
+    const auto stage_run = [&](int64_t c, int64_t h, int64_t w, std::byte* to) {
+      const int64_t begin =
+          h >= 0 && h < x.extents.h ? std::clamp<int64_t>(ceil_div(-w, step), 0, run) : run;
+      const int64_t end = std::clamp<int64_t>(ceil_div(x.extents.w - w, step), begin, run);
+      if (begin > 0) b_.numerics.fill_with_zero(to, begin * pixel, scalars);
+      if (end < run)
+        b_.numerics.fill_with_zero(to + end * pixel_bytes, (run - end) * pixel, scalars);
+      if (begin == end) return;
+      b_.numerics.convert(images + x.offset(patch.n, c, h, w + begin * step) * in_bytes_,
+                          {end - begin, end - begin > 1 ? step * x.strides.w : x.strides.w},
+                          channels, to + begin * pixel_bytes, pixel);
+    };
+    std::byte* to = scratch;
+    for (int64_t c = first; c < first + count; c += channels.extent) {
+      for (int64_t row = 0; row < rows_.extent; ++row) {
+        for (int64_t column = 0; column < columns_.extent; column += run, to += run * pixel_bytes) {
+          stage_run(c, top + rows_.source(row), left + columns_.source(column), to);
+        }
+      }
+    }
+    return scratch;
+  }
+
+  void multiply(const Call& call, const Patch& patch, int64_t block, const std::byte* input,
+                x86::Requantization& scalars) const {
+    const int64_t k = first_filter(patch.bundle) + b_.filters.begin(block);
+    const int64_t offset = b_.geometry.y.offset(patch.n, k, b_.lines.begin(patch.lines),
+                                                b_.pixels.begin(patch.pixels)) *
+                           out_bytes_;
+    const cpu::Panels panels = b_.panels(b_.channels.size(patch.channels));
+    const std::byte* filters = call.w + patch.bundle * bundle_bytes_ +
+                               patch.channels * channel_block_bytes_ +
+                               panels.bytes_for(b_.filters.begin(block)) + panels.offset_of_step(0);
+    scalars.w_scale = offset_by(call.quantization->w_scale, k);
+    const auto& functions =
+        products_[kind_of(patch.bundle)].functions[stages_.kind(patch.channels)];
+    code_.function_at<x86::ProductFunction>(functions[b_.lines.kind(patch.lines)][b_.pixels.kind(
+        patch.pixels)][b_.filters.kind(block)])(input, filters, call.y + offset,
+                                                offset_by(call.bias, k * x86::kFloatBytes),
+                                                offset_by(call.residual, offset), &scalars);
+    if (!output_aligned_ && patch.bundle == b_.bundles.count() - 1 && block == 0)
+      clear_padding(call.y, patch);
+  }
+
+  /// The channels after the last, when the micro-kernel's vectors do not line up with the blocks.
+  void clear_padding(std::byte* images, const Patch& patch) const {
+    const Images& y = b_.geometry.y;
+    const int64_t bytes = (round_up(y.extents.c, y.block) - y.extents.c) * out_bytes_;
+    for (int64_t line = 0; bytes > 0 && line < b_.lines.size(patch.lines); ++line) {
+      for (int64_t pixel = 0; pixel < b_.pixels.size(patch.pixels); ++pixel) {
+        const int64_t offset = y.offset(patch.n, y.extents.c, b_.lines.begin(patch.lines) + line,
+                                        b_.pixels.begin(patch.pixels) + pixel);
+        std::memset(images + offset * out_bytes_, 0, bytes);
+      }
+    }
+  }
+
+  DirectBlocking b_;
+  int threads_;
+  Images input_;  // What the micro-kernel reads: the caller's images or the staged patch.
+  StagedAxis rows_ = b_.staged_rows();
+  StagedAxis columns_ = b_.staged_columns();
+  int64_t in_bytes_, out_bytes_;
+  bool output_aligned_;
+  int64_t bundle_bytes_ = b_.bundle_bytes();
+  int64_t channel_block_bytes_ = b_.packed_bytes(b_.channels.part);
+  cpu::Stages stages_{b_.channels};
+  std::vector<Products> products_;
+  std::size_t pack_tap_[2] = {};
+  x86::CodeBlock code_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> DirectBlocking::emit(int threads, Listings* listings) const {
+  return std::make_unique<Direct>(*this, threads, listings);
+}
+
+}  // namespace shapejit::conv2d

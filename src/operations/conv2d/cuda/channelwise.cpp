@@ -1,0 +1,190 @@
+// Plans templates/cuda/conv/channelwise.cu. src/targets/gpu/cost_model.hpp says where the constants come from.
+#include <algorithm>
+#include <numeric>
+
+#include "src/operations/conv2d/cuda/algorithms.hpp"
+
+namespace shapejit::conv2d {
+namespace {
+
+using gpu::Product;
+using gpu::View;
+
+constexpr int64_t kThreads = 128;
+
+constexpr double kStart = 1910;
+constexpr double kBlockLatency = 5.51;
+constexpr double kLoadLatency = 428;
+constexpr double kPerInstruction = 0.888;
+constexpr double kPerThread = 2.8;
+constexpr double kPerLoad = 1.07;
+constexpr double kPerLoadedByte = 0.528;
+constexpr double kIntegerFactor = 2.72;
+constexpr double kIssueFactor = 0.948;
+constexpr double kOutputFactor = 0.0738;
+constexpr double kRereadShare = 0.3;
+constexpr double kMemoryFactor = 0.816;
+
+bool is_depthwise(const Product& product) {
+  return product.b.extents.c == 1 && product.y.extents.c == 1;
+}
+
+int64_t stored_channels(const Product& product) {
+  return product.out_channels() + product.out_padding();
+}
+
+/// The widest access to an operand that has the output's channels, whatever their groups.
+int64_t access_across_groups(const Product& product, View view) {
+  view.extents.c = stored_channels(product);
+  view.group_stride = view.group_channels = 0;
+  return view.access_along_channels();
+}
+
+class ChannelwisePlan final : public gpu::TemplatePlan {
+ public:
+  ChannelwisePlan(const gpu::SharedProduct& shared, int64_t lanes, Size2d tile)
+      : TemplatePlan(shared),
+        lanes_(lanes),
+        tile_(tile),
+        patch_((tile.h - 1) * window().stride.h + window().kernel.h,
+               (tile.w - 1) * window().stride.w + window().kernel.w) {}
+
+  std::string name() const override {
+    return fmt::format("channelwise lanes={} tile={}x{}", lanes_, tile_.h, tile_.w);
+  }
+
+  bool fits() const {
+    // A longer tile pays only where windows overlap, or are single pixels side by side.
+    const auto may_tile = [](int64_t tile, int64_t extent, int64_t kernel, int64_t stride,
+                             int64_t dilation) {
+      return tile == 1 || (tile <= extent && dilation == 1 && (stride < kernel || stride == 1));
+    };
+    constexpr int64_t kLongestUnrolledRow = 48;
+    const Window& taps = window();
+    const Nchw& y = product().y.extents;
+    return may_tile(tile_.h, y.h, taps.kernel.h, taps.stride.h, taps.dilation.h) &&
+           may_tile(tile_.w, y.w, taps.kernel.w, taps.stride.w, taps.dilation.w) &&
+           (is_unrolled() || (tile_.h == 1 && (tile_.w == 1 || patch_.w <= kLongestUnrolledRow))) &&
+           blocks() <= kMaxExtent;
+  }
+
+ private:
+  const Window& window() const { return product().a.window; }
+  int64_t inputs() const { return is_depthwise(product()) ? lanes_ : 1; }
+  int64_t sums() const { return tile_.h * tile_.w * lanes_; }
+  int64_t vectors() const { return stored_channels(product()) / lanes_; }
+  Size2d tiles() const {
+    return {ceil_div(product().y.extents.h, tile_.h), ceil_div(product().y.extents.w, tile_.w)};
+  }
+  int64_t work() const {
+    return product().samples * product().y.extents.n * vectors() * tiles().h * tiles().w;
+  }
+  int64_t blocks() const { return ceil_div(work(), kThreads); }
+
+  /// With the whole patch and all the weights in registers.
+  double unrolled_registers() const {
+    const int64_t words = ceil_div(inputs() * product().a.element_bytes, 4);
+    return real(patch_.h) * real(patch_.w * words) +
+           real(window().taps() * lanes_ + sums() + 2 * lanes_);
+  }
+  bool is_unrolled() const { return unrolled_registers() <= 220; }
+
+  int64_t resident() const {
+    const double registers = is_unrolled() ? 28 + unrolled_registers() : real(80 + 2 * sums());
+    return product().gpu.resident_blocks(
+        kThreads, std::min<int64_t>(static_cast<int64_t>(registers), 255), 0);
+  }
+
+  std::string_view template_name() const override { return "conv/channelwise"; }
+
+  gpu::WeightOrder weight_order() const override {
+    const int64_t size = product().b.element_bytes;
+    const int64_t channels = product().b.extents.c;
+    const int64_t filters = stored_channels(product());
+    return {
+        .name = fmt::format("channelwise {}", filters),
+        .bytes = window().taps() * channels * filters * size,
+        .place = [=, per_group = product().y.extents.c](const gpu::Filter& filter, int64_t tap,
+                                                        int64_t channel) {
+          return ((tap * channels + channel) * filters + filter.group * per_group + filter.column) *
+                 size;
+        }};
+  }
+
+  cuda::Prelude prelude() const override {
+    const Product& whole = product();
+    cuda::Prelude text =
+        whole.prelude(whole.tap_depth(), std::max(weight_order().bytes, work() + kThreads));
+    whole.a.specialize(text, "A", inputs());
+    // Filters are counted through all the groups.
+    View filters = whole.b;
+    filters.strides.n = window().taps() * whole.b.extents.c;
+    filters.specialize(text, "B", 1);
+    whole.y.specialize(text, "Y", access_across_groups(whole, whole.y));
+    return text.flag("kDepthwise", is_depthwise(whole))
+        .index("kGroupInputs", whole.b.extents.c)
+        .number("kLanes", lanes_)
+        .index("kVectors", vectors())
+        .number("kTileH", tile_.h)
+        .number("kTileW", tile_.w)
+        .index("kTilesH", tiles().h)
+        .index("kTilesW", tiles().w)
+        .index("kWork", work())
+        .number("kThreads", kThreads)
+        .number("kBlocksPerSm", std::min(resident(), ceil_div(blocks(), whole.gpu.multiprocessors)))
+        .flag("kUnrolled", is_unrolled());
+  }
+
+  cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {
+    return {blocks(), kThreads, 0};
+  }
+
+  gpu::Demand demand() const override {
+    const Product& whole = product();
+    const double channels = real(whole.b.extents.c);
+    const double pixels = real(patch_.h) * real(patch_.w);
+    const double taps = real(window().taps());
+    const double size = real(whole.a.element_bytes);
+    const double values = pixels * real(inputs()) + taps * real(lanes_);
+    const double fmas =
+        taps * real(sums()) * (whole.arithmetic.is_quantized() ? kIntegerFactor : 1);
+    const double instructions =
+        kPerThread + channels * (fmas + (size < 4 ? values : 0) + kPerLoad * (pixels + taps) +
+                                 kPerLoadedByte * values * size);
+    const int64_t access = std::min(lanes_, access_across_groups(whole, whole.y));
+
+    return {.tiles = blocks(),
+            .resident = resident(),
+            .start = kStart,
+            .busy = kThreads * (kIssueFactor * instructions / whole.gpu.fmas_per_cycle +
+                                kOutputFactor * real(sums()) * cycles_per_output(whole, access)),
+            .latency = kBlockLatency +
+                       kLoadLatency * channels * (is_unrolled() ? 1 : real(patch_.h)) +
+                       kPerInstruction * instructions,
+            .l2_bytes = kRereadShare * kThreads * channels * pixels * real(inputs()) * size,
+            .memory_factor = kMemoryFactor};
+  }
+
+  int64_t lanes_;
+  Size2d tile_, patch_;
+};
+
+}  // namespace
+
+void add_channelwise_plans(const gpu::SharedProduct& product, Plans& plans) {
+  if (product->b.extents.c > 16 && product->y.extents.c > 4) return;
+  const int64_t widest = std::min<int64_t>(product->a.widest_access(), 8);
+  const int64_t most_lanes =
+      std::gcd(widest, is_depthwise(*product) ? access_across_groups(*product, product->a)
+                       : product->groups == 1 ? stored_channels(*product)
+                                              : product->y.extents.c);
+  for (int64_t lanes = most_lanes; lanes >= std::min<int64_t>(most_lanes, 2); lanes /= 2) {
+    for (const Size2d tile :
+         {Size2d(1, 1), {1, 2}, {1, 4}, {1, 7}, {2, 2}, {2, 4}, {2, 7}, {4, 1}, {4, 2}, {4, 4}}) {
+      auto plan = std::make_unique<ChannelwisePlan>(product, lanes, tile);
+      if (plan->fits()) plans.push_back(std::move(plan));
+    }
+  }
+}
+
+}  // namespace shapejit::conv2d

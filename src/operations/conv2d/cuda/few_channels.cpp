@@ -1,0 +1,240 @@
+// Plans templates/cuda/conv/few_channels.cu. src/targets/gpu/cost_model.hpp says where the constants come from.
+#include <algorithm>
+#include <bit>
+
+#include "src/operations/conv2d/cuda/algorithms.hpp"
+
+namespace shapejit::conv2d {
+namespace {
+
+using gpu::Product;
+
+/// Beyond this, a pixel fills most of an implicit GEMM's step.
+constexpr int64_t kMostGroupBytes = 64;
+
+constexpr double kStart = 1940;
+constexpr double kPerFilterByte = 0.00375;
+constexpr double kTileLatency = 143;
+constexpr double kElementsLatency = 72.4;
+constexpr double kProductLatency = 62.3;
+constexpr double kMmaLatency = 0.369;
+constexpr double kOutputLatency = 28.4;
+constexpr double kMmaFactor = 0.0381;
+constexpr double kPerSharedLoad = 1.3;
+constexpr double kPerAsyncUnit = 0.339;
+constexpr double kPerElement = 0.515;
+constexpr double kOutputFactor = 0.887;
+constexpr double kMemoryFactor = 0.518;
+
+/// How the filters are packed, which all the plans of a layer share.
+struct Filters {
+  explicit Filters(const Product& product)
+      : element_bytes(product.a.element_bytes),
+        group_bytes(product.a.extents.c * element_bytes <= 4
+                        ? 4
+                        : round_up(product.a.extents.c * element_bytes, 8)),
+        products(ceil_div(product.a.window.taps() * group_bytes, 32)),
+        tile_n(std::clamp<int64_t>(std::bit_ceil<std::uint64_t>(product.columns()), 16, 64)),
+        column_tiles(ceil_div(product.columns(), tile_n)) {}
+
+  int64_t bytes_of_group() const { return products * 32 * tile_n; }
+
+  /// Within its group and tile of columns.
+  int64_t place(int64_t column, int64_t tap, int64_t channel) const {
+    const int64_t run = tile_n / 8;
+    const int64_t byte = tap * group_bytes + channel * element_bytes;
+    const int64_t lane = column / run * 4 + byte % 32 / 8;
+    const int64_t word = byte % 8 / 4 * 2 + column % 2;
+    return ((byte / 32 * run / 2 + column % run / 2) * 32 + lane) * 16 + word * 4 + byte % 4;
+  }
+
+  int64_t element_bytes, group_bytes;
+  int64_t products;  // Of 32 bytes each.
+  int64_t tile_n, column_tiles;
+};
+
+Size2d patch_of(const Window& window, Size2d tile) {
+  return {(tile.h - 1) * window.stride.h + window.reach().h,
+          (tile.w - 1) * window.stride.w + window.reach().w};
+}
+
+/// The tile of at most this many pixels that covers an image with the fewest tiles and loads.
+Size2d best_tile(const gpu::View& x, int64_t pixels) {
+  const Size2d grid = x.grid();
+  const auto cost = [&](Size2d tile) {
+    const Size2d patch = patch_of(x.window, tile);
+    const double loads =
+        real(patch.h) * real(patch.w) / real(x.window.stride.h * x.window.stride.w);
+    return real(ceil_div(grid.h, tile.h) * ceil_div(grid.w, tile.w)) * (2 * real(pixels) + loads);
+  };
+  Size2d best = 1;
+  for (int64_t width = 1; width <= std::min(pixels, grid.w); ++width) {
+    const Size2d tile(even_part(grid.h, pixels / width), width);
+    if (cost(tile) <= cost(best)) best = tile;
+  }
+  return best;
+}
+
+class FewChannelsPlan final : public gpu::TemplatePlan {
+ public:
+  FewChannelsPlan(const gpu::SharedProduct& shared, int64_t slab_groups, int64_t warps_m,
+                  int64_t bands)
+      : TemplatePlan(shared),
+        filters_(*shared),
+        slab_groups_(slab_groups),
+        warps_m_(warps_m),
+        bands_(bands),
+        tile_(best_tile(shared->a, warps_m * bands * 16)),
+        patch_(patch_of(shared->a.window, tile_)),
+        access_(shared->a.access_along_channels()) {}
+
+  std::string name() const override {
+    return fmt::format("few_channels tile={}x{} groups={} warps={} bands={}", tile_.h, tile_.w,
+                       slab_groups_, warps(), bands_);
+  }
+
+  bool fits() const {
+    constexpr int64_t kLongestPatch = 1 << 16;
+    const bool half_empty = bands_ > 1 && 2 * tile_.h * tile_.w <= warps_m_ * bands_ * 16;
+    return !half_empty && std::max(patch_.h, patch_.w) < kLongestPatch && resident() > 0 &&
+           tiles() * filter_sets() < kMaxExtent;
+  }
+
+ private:
+  int64_t warps() const { return warps_m_ * slab_groups_; }
+  int64_t slabs() const { return ceil_div(product().groups, slab_groups_); }
+  int64_t filter_sets() const { return slabs() * filters_.column_tiles; }
+  Size2d tiles_of_image() const {
+    return {ceil_div(product().y.extents.h, tile_.h), ceil_div(product().y.extents.w, tile_.w)};
+  }
+  int64_t tiles() const { return product().a.extents.n * tiles_of_image().h * tiles_of_image().w; }
+
+  /// Padded so that the windows of neighbouring lanes lie in different banks.
+  int64_t pixel_bytes() const {
+    const int64_t slab = slab_groups_ * filters_.group_bytes;
+    const int64_t shift = std::min<int64_t>(filters_.group_bytes, 32) / product().a.window.stride.w;
+    const int64_t unit = std::max<int64_t>(access_ * filters_.element_bytes, 8);
+    return slab % 64 == 0 ? slab + round_up(std::max<int64_t>(shift, 1), unit) : slab;
+  }
+  bool is_async() const { return access_ * filters_.element_bytes >= 4; }
+  int64_t slab_bytes() const { return slab_groups_ * filters_.bytes_of_group(); }
+  int64_t shared_bytes() const { return slab_bytes() + patch_.h * patch_.w * pixel_bytes(); }
+  int64_t resident() const {
+    const int64_t channels = filters_.tile_n / (product().arithmetic.is_quantized() ? 4 : 8);
+    return product().gpu.resident_blocks(
+        32 * warps(), bands_ * (filters_.tile_n / 2 + 12) + channels + (is_async() ? 64 : 80),
+        shared_bytes());
+  }
+
+  std::string_view template_name() const override { return "conv/few_channels"; }
+
+  gpu::WeightOrder weight_order() const override {
+    const int64_t groups = slabs() * slab_groups_;
+    const int64_t sums = filter_sets() * slab_bytes();
+    const int64_t tile_n = filters_.tile_n;
+    const auto set_of = [=](const gpu::Filter& filter) {
+      return filter.column / tile_n * groups + filter.group;
+    };
+    gpu::WeightOrder order{
+        .name = fmt::format("few_channels {}x{}x{}", groups, tile_n, filters_.group_bytes),
+        .bytes = sums + filters_.column_tiles * groups * tile_n * 4,
+        .place =
+            [=, filters = filters_](const gpu::Filter& filter, int64_t tap, int64_t channel) {
+              return set_of(filter) * filters.bytes_of_group() +
+                     filters.place(filter.column % tile_n, tap, channel);
+            },
+        .rounds_to_tf32 = product().arithmetic.tf32};
+    if (product().arithmetic.is_quantized()) {
+      order.place_of_sum = [=](const gpu::Filter& filter) {
+        return sums + (set_of(filter) * tile_n + filter.column % tile_n) * 4;
+      };
+    }
+    return order;
+  }
+
+  cuda::Prelude prelude() const override {
+    cuda::Prelude text = product().prelude(product().tap_depth(), weight_order().bytes);
+    product().a.specialize(text, "A", access_);
+    product().y.specialize(text, "Y", product().out_access());
+    return text.number("kGroupBytes", filters_.group_bytes)
+        .number("kTileN", filters_.tile_n)
+        .number("kColumnTiles", filters_.column_tiles)
+        .number("kSlabGroups", slab_groups_)
+        .number("kSlabs", slabs())
+        .number("kWarpsM", warps_m_)
+        .number("kBands", bands_)
+        .number("kTileH", tile_.h)
+        .number("kTileW", tile_.w)
+        .number("kTilesH", tiles_of_image().h)
+        .number("kTilesW", tiles_of_image().w)
+        .number("kTiles", tiles())
+        .number("kPatchH", patch_.h)
+        .number("kPatchW", patch_.w)
+        .number("kPixelBytes", pixel_bytes())
+        .number("kSharedBytes", shared_bytes())
+        .number("kBlocksPerSm", resident());
+  }
+
+  cuda::LaunchShape launch_shape(int64_t multiprocessors) const override {
+    const int64_t walkers =
+        std::clamp<int64_t>(multiprocessors * resident() / filter_sets(), 1, tiles());
+    return {filter_sets() * walkers, 32 * warps(), shared_bytes()};
+  }
+
+  gpu::Demand demand() const override {
+    const Product& whole = product();
+    const double products = real(filters_.products);
+    const double octets = real(filters_.tile_n) / 8;
+    const double mmas = products * octets * real(bands_);
+    const double loads = products * (octets + real(2 * bands_));
+    const double patch_bytes = real(patch_.h * patch_.w * slab_groups_ * filters_.group_bytes);
+    const int64_t access_bytes = access_ * filters_.element_bytes;
+
+    const double fill = is_async() ? kPerAsyncUnit * patch_bytes / real(access_bytes)
+                                   : kPerElement * patch_bytes / real(filters_.element_bytes);
+    const double outputs = real(bands_ * 16 * filters_.tile_n);
+    const double per_output =
+        cycles_per_output(whole, std::min(whole.out_access(), filters_.tile_n / 8));
+    const double warp = kMmaFactor * mmas * 2048 / whole.gpu.macs_per_cycle +
+                        kPerSharedLoad * loads + kOutputFactor * outputs * per_output;
+    return {.tiles = tiles() * filter_sets(),
+            .resident = resident(),
+            .start = kStart + kPerFilterByte * real(slab_bytes()),
+            .busy = real(warps()) * warp + fill,
+            .latency = kTileLatency + (is_async() ? 0 : kElementsLatency) +
+                       kProductLatency * products + kMmaLatency * mmas +
+                       kOutputLatency * outputs / 32,
+            .l2_bytes = patch_bytes,
+            .memory_factor = kMemoryFactor};
+  }
+
+  Filters filters_;
+  int64_t slab_groups_, warps_m_, bands_;
+  Size2d tile_, patch_;
+  int64_t access_;
+};
+
+}  // namespace
+
+void add_few_channels_plans(const gpu::SharedProduct& product, Plans& plans) {
+  const Filters filters(*product);
+  const bool depthwise =
+      product->groups > 1 && product->a.extents.c == 1 && product->y.extents.c < 4;
+  if (product->arithmetic.is_strict_f32() || product->packed_b.empty() || depthwise ||
+      filters.group_bytes > kMostGroupBytes) {
+    return;
+  }
+  // A slab reads at least a whole sector of each pixel.
+  const int64_t least_groups = std::min(product->groups, ceil_div(32, filters.group_bytes));
+  for (int64_t groups = 1; groups <= 8 && groups < 2 * product->groups; groups *= 2) {
+    if (groups < least_groups || groups * filters.group_bytes > 2 * gpu::kLineBytes) continue;
+    for (int64_t warps = std::max<int64_t>(groups, 4); warps <= 8; warps *= 2) {
+      for (int64_t bands = 1; bands <= 4 && bands * filters.tile_n <= 128; bands *= 2) {
+        auto plan = std::make_unique<FewChannelsPlan>(product, groups, warps / groups, bands);
+        if (plan->fits()) plans.push_back(std::move(plan));
+      }
+    }
+  }
+}
+
+}  // namespace shapejit::conv2d

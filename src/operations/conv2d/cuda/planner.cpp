@@ -1,0 +1,96 @@
+// States a convolution as a product, and collects the plans of every template that suits it.
+#include "src/operations/conv2d/cuda/algorithms.hpp"
+#include "src/operations/conv2d/planners.hpp"
+#include "src/core/operation.hpp"
+
+namespace shapejit::conv2d {
+namespace {
+
+using gpu::View;
+
+/// With per-sample filters each image is a product of its own.
+View view_of(const Images& images, const Conv2d& conv, DType dtype, int64_t alignment) {
+  const auto [n, c, h, w] = images.extents;
+  View view({conv.per_sample ? 1 : n, c / conv.groups, h, w}, images.strides, dtype, alignment);
+  view.block = images.block;
+  view.is_of_images = true;
+  if (c <= images.block) view.strides.c = images.block;
+  if (conv.per_sample && n > 1) view.sample_stride = images.strides.n;
+  if (conv.groups > 1) view.group_channels = view.extents.c;
+  return view;
+}
+
+View view_of_input(const Geometry& geometry, int64_t alignment) {
+  const Conv2d& conv = geometry.conv;
+  View x = view_of(geometry.x, conv, conv.dtype, alignment);
+  x.window = geometry.window;
+  // The zeros that fill the last block of channels may be read with it.
+  if (conv.groups == 1) x.extents.c = round_up(x.extents.c, x.block);
+  if (x.block == 1) x.group_stride = std::exchange(x.group_channels, 0) * x.strides.c;
+  return x;
+}
+
+View view_of_weights(const Geometry& geometry, int64_t alignment) {
+  const Conv2d& conv = geometry.conv;
+  View w({geometry.group_outputs(), geometry.group_inputs(), conv.kernel.h, conv.kernel.w},
+         geometry.weight_strides(), conv.dtype, alignment);
+  w.is_of_images = true;
+  w.window.kernel = conv.kernel;
+  w.origin = geometry.weight_offset(0, 0, 0, 0);
+  if (conv.groups > 1) w.group_stride = geometry.group_outputs() * geometry.reduction();
+  if (conv.per_sample && conv.x.n > 1) w.sample_stride = conv.k * geometry.reduction();
+  return w;
+}
+
+gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machine& machine) {
+  const Conv2d& conv = geometry.conv;
+  require<UnsupportedProblem>(conv.algo == ConvAlgo::automatic || conv.algo == ConvAlgo::direct,
+                              "algo", "conv2d on CUDA takes auto or direct, not {}",
+                              to_text(conv.algo));
+  const auto arithmetic = gpu::Arithmetic::of(conv);
+  if (arithmetic.is_quantized())
+    check_quantized(conv.dtype, arithmetic.out, geometry.reduction(), "kernel");
+  const gpu::Product product{.gpu = gpu::Architecture(machine),
+                             .device = machine.device,
+                             .arithmetic = arithmetic,
+                             .a = view_of_input(geometry, alignment),
+                             .b = view_of_weights(geometry, alignment),
+                             .y = view_of(geometry.y, conv, arithmetic.out, alignment),
+                             .samples = conv.per_sample ? conv.x.n : 1,
+                             .groups = conv.groups,
+                             .packed_b = conv.per_sample ? "" : geometry.packed_format("cuda")};
+
+  require<UnsupportedProblem>(product.reach() < 0x1p62, "x_strides",
+                              "with this pad, stride and dilation, offsets would pass 64 bits");
+
+  return product;
+}
+
+}  // namespace
+
+Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
+  const Conv2d& conv = geometry.conv;
+  const auto product = std::make_shared<const gpu::Product>(
+      product_of(geometry, alignment_of(conv, machine), machine));
+  Plans plans;
+  add_channelwise_plans(product, plans);
+  add_few_channels_plans(product, plans);
+  // A product pads each group to 32 filters.
+  if (conv.groups == 1 || geometry.group_outputs() > 4 || plans.empty()) {
+    add_skinny_plans(product, plans);
+    add_tiled_plans(product, plans);
+  }
+  require<UnsupportedProblem>(!plans.empty(), "x",
+                              "the output needs more blocks than one launch has; split the batch");
+  return plans;
+}
+
+std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geometry& exemplar,
+                                           const Machine& machine) {
+  return gpu::generic_tiled_plan(
+      {geometry.conv.align, exemplar.conv.align, [&](bool is_exemplar, int64_t alignment) {
+         return product_of(is_exemplar ? exemplar : geometry, alignment, machine);
+       }});
+}
+
+}  // namespace shapejit::conv2d

@@ -1,0 +1,293 @@
+#include <algorithm>
+#include <cstring>
+
+#include "src/targets/cpu/stages.hpp"
+#include "src/operations/gemm/cpu/blocking.hpp"
+#include "src/operations/gemm/cpu/totals.hpp"
+#include "templates/x86/matrix_copy.hpp"
+
+namespace shapejit::gemm {
+namespace {
+
+class BlockedGemm final : public Executable {
+ public:
+  BlockedGemm(const Blocking& blocking, int threads, Listings* listings)
+      : b_(blocking),
+        threads_(threads),
+        panels_(b_.panels()),
+        in_bytes_(size_of(b_.numerics.in)),
+        out_bytes_(size_of(b_.numerics.out)) {
+    x86::Assembler a(b_.vectors);
+    for (const int64_t block : stages_.examples()) emit_products(a, block);
+    if (b_.numerics.is_float()) emit_packers(a);
+    code_ = a.finish(listings);
+  }
+
+  Footprint footprint() const override {
+    const Gemm& gemm = b_.geometry.gemm;
+    Footprint footprint{code_.size(), packing_bytes_ + totals_.scratch_bytes(), threads_};
+    if (b_.a == Source::prepacked) {
+      footprint.packed_x = {
+          .packed_bytes = distinct(b_.geometry.a) * b_.a_bytes(gemm.m),
+          .format = fmt::format("strips {} {} {} {}x{}x{}", b_.numerics.name(), to_text(gemm.dtype),
+                                b_.vectors.bytes, distinct(b_.geometry.a), gemm.m, gemm.k)};
+    }
+    if (b_.b == Source::prepacked) {
+      footprint.packed_w = {
+          .packed_bytes = distinct(b_.geometry.b) * panels_.bytes_for(gemm.n),
+          .format = fmt::format("panels {} {} {}x{}x{}", b_.numerics.name(), panels_.width,
+                                distinct(b_.geometry.b), gemm.k, gemm.n)};
+    }
+    if (is_one_call_ && gemm.batch == 1 && !gemm.bias && !gemm.residual) {
+      footprint.function =
+          code_.function_at<std::remove_pointer_t<GemmFunction>>(products_[0][0][0]);
+    }
+    return footprint;
+  }
+
+  void pack(Input which, const std::byte* source, std::byte* packed) const override {
+    const Gemm& gemm = b_.geometry.gemm;
+    for (int64_t matrix = 0; matrix < distinct(which == Input::x ? b_.geometry.a : b_.geometry.b);
+         ++matrix) {
+      if (which == Input::x) {
+        pack_rows(source, {matrix, 0}, 0, gemm.m, packed + matrix * b_.a_bytes(gemm.m));
+        continue;
+      }
+      for (int64_t panel = 0; panel < b_.columns.count();
+           ++panel, packed += panels_.panel_bytes()) {
+        pack_panel(source, {matrix, 0}, panel, packed);
+      }
+    }
+  }
+
+  void run(const Call& call) const override {
+    if (is_one_call_) {
+      run_small(call);
+      return;
+    }
+    call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* scratch) {
+      const int64_t panels = b_.columns.count();
+      for (int64_t item = begin; item < end;) {
+        const int64_t first = item % panels;
+        const int64_t count = std::min({panels - first, end - item, totals_.most_panels()});
+        multiply_rows(call, item / panels / b_.rows.count(), item / panels % b_.rows.count(), first,
+                      first + count, scratch);
+        item += count;
+      }
+    });
+  }
+
+ private:
+  /// A matrix of the batch, and a block of the reduction.
+  struct Slice {
+    int64_t matrix, block;
+  };
+
+  /// A broadcast operand is packed once.
+  static int64_t distinct(const Matrices& matrices) {
+    return matrices.batch_stride == 0 ? 1 : matrices.batch;
+  }
+
+  x86::MatrixView view_of(const Matrices& matrices) const {
+    return {matrices.row_stride, matrices.column_stride, 1, in_bytes_};
+  }
+
+  x86::MatrixView packed_a_view() const {
+    const int64_t bytes = b_.numerics.operand_bytes();
+    const int64_t run =
+        std::min(b_.vectors.lanes(), 8);  // At most one turn of the micro-kernel's loop.
+    if (b_.numerics.is_float()) return {run, Blocking::kStripRows * run, run, bytes};
+    return {b_.a_row_bytes() / bytes, 1, 1, bytes};
+  }
+
+  void emit_products(x86::Assembler& a, int64_t block) {
+    const Geometry& geometry = b_.geometry;
+    const bool strips = b_.a != Source::in_place && b_.numerics.is_float();
+    const bool b_packed = b_.b != Source::in_place;
+    x86::Epilogue epilogue = b_.numerics.epilogue(geometry.gemm);
+    epilogue.alpha = geometry.gemm.alpha;
+    epilogue.beta = geometry.gemm.beta;
+    const int64_t half_l2 = cpu::l2_bytes() / 2;
+    for (int rows = 0; rows < b_.rows.kinds(); ++rows) {
+      for (int columns = 0; columns < b_.columns.kinds(); ++columns) {
+        products_[stages_.kind(block)][rows][columns] = emit_product(
+            a, {.multiply = b_.numerics.multiply,
+                .rows = b_.rows.size_of_kind(rows),
+                .columns = b_.columns.size_of_kind(columns),
+                .steps = ceil_div(b_.depth.size(block), b_.numerics.depth()),
+                .a = b_.a == Source::in_place ? view_of(geometry.a) : packed_a_view(),
+                .a_strip_rows = strips ? Blocking::kStripRows : 0,
+                .a_strip_bytes = b_.a_bytes(1),
+                .panel_vectors = b_.panel_vectors,
+                .b = b_packed ? panels_.view() : view_of(geometry.b),
+                .b_panel_bytes = b_packed ? panels_.panel_bytes()
+                                          : view_of(geometry.b).bytes_to(0, panels_.width),
+                .b_packed = b_packed,
+                .prefetch_b =
+                    b_.b == Source::prepacked && panels_.bytes_for(geometry.gemm.n) > half_l2,
+                .c = {geometry.c.row_stride, 1, 1, out_bytes_},
+                .prefetch_c = geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2,
+                .epilogue = stages_.epilogue(block, epilogue)});
+      }
+    }
+  }
+
+  /// The depths of a packed operand's pieces: one if it is prepacked.
+  cpu::Partition packed_depths(Source source) const {
+    return source == Source::prepacked
+               ? cpu::Partition{b_.depth.total, std::max<int64_t>(b_.depth.total, 1)}
+               : b_.depth;
+  }
+
+  void emit_packers(x86::Assembler& a) {
+    const Geometry& geometry = b_.geometry;
+    const cpu::Partition strips{geometry.gemm.m, Blocking::kStripRows};
+    for (int depth = 0; b_.a != Source::in_place && depth < packed_depths(b_.a).kinds(); ++depth) {
+      for (int rows = 0; rows < strips.kinds(); ++rows) {
+        pack_strip_[depth][rows] =
+            emit_copy(a, {strips.size_of_kind(rows), packed_depths(b_.a).size_of_kind(depth),
+                          view_of(geometry.a), packed_a_view(), b_.vectors.lanes(),
+                          Blocking::kStripRows * b_.vectors.bytes});
+      }
+    }
+    for (int depth = 0; b_.b != Source::in_place && depth < packed_depths(b_.b).kinds(); ++depth) {
+      for (int columns = 0; columns < b_.columns.kinds(); ++columns) {
+        pack_panel_[depth][columns] = emit_copy(
+            a, {packed_depths(b_.b).size_of_kind(depth), b_.columns.size_of_kind(columns),
+                view_of(geometry.b), panels_.view(), panels_.width, panels_.panel_bytes()});
+      }
+    }
+  }
+
+  void pack_rows(const std::byte* source, Slice slice, int64_t first, int64_t count,
+                 std::byte* to) const {
+    const Matrices& a = b_.geometry.a;
+    const auto row = [&](int64_t index) {
+      return source + a.offset(slice.matrix, index, b_.depth.begin(slice.block)) * in_bytes_;
+    };
+    if (!b_.numerics.is_float()) {
+      b_.numerics.convert(row(first), {count, a.row_stride}, {a.columns, a.column_stride}, to,
+                          packed_a_view().row_stride);
+      return;
+    }
+    const cpu::Partition strips{a.rows, Blocking::kStripRows};
+    const auto& functions = pack_strip_[packed_depths(b_.a).kind(slice.block)];
+    const int64_t strip_bytes = b_.a_bytes(1);
+    for (int64_t index = first; index < first + count;
+         index += Blocking::kStripRows, to += strip_bytes) {
+      code_.function_at<x86::CopyFunction>(functions[strips.kind(index / Blocking::kStripRows)])(
+          row(index), to);
+    }
+  }
+
+  void pack_panel(const std::byte* source, Slice slice, int64_t panel, std::byte* to) const {
+    const Matrices& b = b_.geometry.b;
+    const std::byte* from =
+        source +
+        b.offset(slice.matrix, b_.depth.begin(slice.block), b_.columns.begin(panel)) * in_bytes_;
+    if (b_.numerics.is_float()) {
+      code_.function_at<x86::CopyFunction>(
+          pack_panel_[packed_depths(b_.b).kind(slice.block)][b_.columns.kind(panel)])(from, to);
+      return;
+    }
+    std::memset(to, 0, panels_.panel_bytes());
+    panels_.place_bytes(from, {b.rows, b.row_stride}, {b_.columns.size(panel), b.column_stride}, 0,
+                        0, to);
+    panels_.sum_columns(to);
+  }
+
+  const std::byte* fetch_rows(const std::byte* source, Slice slice, int64_t rows,
+                              std::byte* scratch) const {
+    const Matrices& a = b_.geometry.a;
+    if (a.columns == 0) return nullptr;
+    const int64_t first = b_.rows.begin(rows);
+    const int64_t depth = b_.depth.begin(slice.block);
+    if (b_.a == Source::in_place) return source + a.offset(slice.matrix, first, depth) * in_bytes_;
+    if (b_.a == Source::prepacked) {
+      return source + slice.matrix % distinct(a) * b_.a_bytes(a.rows) + b_.a_bytes(first) +
+             packed_a_view().bytes_to(0, depth);
+    }
+    pack_rows(source, slice, first, b_.rows.size(rows), scratch);
+    return scratch;
+  }
+
+  const std::byte* fetch_panel(const std::byte* source, Slice slice, int64_t panel,
+                               std::byte* scratch) const {
+    const Matrices& b = b_.geometry.b;
+    if (b.rows == 0) {
+      // An integer epilogue still reads the row of sums.
+      alignas(64) static constexpr std::byte kZeros[256] = {};
+      return kZeros + panels_.offset_of_step(0);
+    }
+    const int64_t depth = b_.depth.begin(slice.block);
+    if (b_.b == Source::in_place)
+      return source + b.offset(slice.matrix, depth, b_.columns.begin(panel)) * in_bytes_;
+    if (b_.b == Source::prepacked) {
+      return source +
+             (slice.matrix % distinct(b) * b_.columns.count() + panel) * panels_.panel_bytes() +
+             panels_.offset_of_step(depth);
+    }
+    pack_panel(source, slice, panel, scratch);
+    return scratch + panels_.offset_of_step(0);
+  }
+
+  void multiply_rows(const Call& call, int64_t matrix, int64_t rows, int64_t first_panel,
+                     int64_t end_panel, std::byte* scratch) const {
+    x86::Requantization scalars;
+    b_.numerics.prepare(*call.quantization, scalars);
+    Totals::Block block(totals_,
+                        call.y + b_.geometry.c.offset(matrix, b_.rows.begin(rows), 0) * out_bytes_,
+                        b_.rows.size(rows), first_panel, end_panel, scratch + packing_bytes_);
+    for (Slice slice{matrix, 0}; slice.block < stages_.count(); ++slice.block) {
+      block.make_room(slice.block);
+      const std::byte* a = fetch_rows(call.x, slice, rows, scratch);
+      const auto& functions = products_[stages_.kind(slice.block)][b_.rows.kind(rows)];
+      for (int64_t panel = first_panel; panel < end_panel; ++panel) {
+        const int64_t column = b_.columns.begin(panel);
+        const int64_t offset =
+            b_.geometry.c.offset(matrix, b_.rows.begin(rows), column) * out_bytes_;
+        scalars.w_scale = offset_by(call.quantization->w_scale, column);
+        code_.function_at<x86::ProductFunction>(functions[b_.columns.kind(panel)])(
+            a, fetch_panel(call.w, slice, panel, scratch + a_scratch_bytes_), call.y + offset,
+            offset_by(call.bias, column * b_.vectors.lane_bytes), offset_by(call.residual, offset),
+            &scalars);
+      }
+    }
+  }
+
+  void run_small(const Call& call) const {
+    const Geometry& geometry = b_.geometry;
+    auto* product = code_.function_at<x86::ProductFunction>(products_[0][0][0]);
+    call.team.share(geometry.gemm.batch, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+      for (int64_t matrix = begin; matrix < end; ++matrix) {
+        const int64_t offset = matrix * geometry.c.batch_stride * out_bytes_;
+        product(offset_by(call.x, matrix * geometry.a.batch_stride * in_bytes_),
+                offset_by(call.w, matrix * geometry.b.batch_stride * in_bytes_), call.y + offset,
+                call.bias, offset_by(call.residual, offset), nullptr);
+      }
+    });
+  }
+
+  Blocking b_;
+  int threads_;
+  cpu::Panels panels_;
+  int64_t in_bytes_, out_bytes_;
+  bool is_one_call_ = b_.is_one_call();
+  cpu::Stages stages_{b_.depth};
+  int64_t a_scratch_bytes_ =
+      b_.a == Source::scratch ? round_up(b_.a_bytes(b_.rows.size(0)), Team::kScratchAlignment) : 0;
+  int64_t packing_bytes_ = a_scratch_bytes_ + (b_.b == Source::scratch ? panels_.panel_bytes() : 0);
+  Totals totals_{b_};
+  std::size_t products_[cpu::Stages::kKinds][2][2] = {};  // By the kind of rows and of columns.
+  std::size_t pack_strip_[2][2] = {};                     // By the kind of depth and of rows.
+  std::size_t pack_panel_[2][2] = {};                     // By the kind of depth and of columns.
+  x86::CodeBlock code_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> Blocking::emit(int threads, Listings* listings) const {
+  return std::make_unique<BlockedGemm>(*this, threads, listings);
+}
+
+}  // namespace shapejit::gemm

@@ -1,0 +1,55 @@
+#include "src/operations/gemm/cpu/totals.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace shapejit::gemm {
+
+Totals::Totals(const Blocking& blocking)
+    : columns_(blocking.columns),
+      depth_blocks_(blocking.depth.count()),
+      row_stride_(blocking.geometry.c.row_stride),
+      is_f64_(blocking.vectors.lane_bytes == 8) {
+  if (depth_blocks_ <= kLongestChain + 1) return;
+  // Enough panels that packing A again for the next ones costs little.
+  constexpr int64_t kMostScratchBytes = 4 << 20;
+  const int64_t panel_bytes =
+      blocking.rows.size(0) * columns_.size(0) * blocking.vectors.lane_bytes;
+  const bool on_stack =
+      blocking.a != Source::scratch && blocking.b != Source::scratch && panel_bytes <= kStackBytes;
+  most_panels_ = std::clamp<int64_t>((on_stack ? kStackBytes : kMostScratchBytes) / panel_bytes, 1,
+                                     most_panels_);
+  scratch_bytes_ = on_stack ? 0 : most_panels_ * panel_bytes;
+}
+
+Totals::Block::Block(const Totals& totals, std::byte* rows_of_c, int64_t rows, int64_t first_panel,
+                     int64_t end_panel, std::byte* scratch)
+    : totals_(totals),
+      rows_of_c_(rows_of_c),
+      rows_(rows),
+      first_column_(totals.columns_.begin(first_panel)),
+      end_column_(std::min(totals.columns_.begin(end_panel), totals.columns_.total)),
+      memory_(totals.scratch_bytes_ > 0 ? scratch : stack_.data()) {}
+
+void Totals::Block::move_sums(int64_t depth_block) {
+  const auto for_each_of = [&]<class Float>(Float* total, const auto& visit) {
+    for (int64_t row = 0; row < rows_; ++row) {
+      Float* sums = reinterpret_cast<Float*>(rows_of_c_) + row * totals_.row_stride_;
+      for (int64_t column = first_column_; column < end_column_; ++column)
+        visit(sums[column], *total++);
+    }
+  };
+  const auto for_each = [&](const auto& visit) {
+    totals_.is_f64_ ? for_each_of(reinterpret_cast<double*>(memory_), visit)
+                    : for_each_of(reinterpret_cast<float*>(memory_), visit);
+  };
+  if (depth_block == totals_.depth_blocks_ - 1) {
+    if (depth_block > kLongestChain) for_each([](auto& sum, auto& total) { sum += total; });
+  } else if (depth_block == kLongestChain) {
+    for_each([](auto& sum, auto& total) { total = std::exchange(sum, 0); });
+  } else if (depth_block % kLongestChain == 0) {
+    for_each([](auto& sum, auto& total) { carry(sum, total); });
+  }
+}
+
+}  // namespace shapejit::gemm

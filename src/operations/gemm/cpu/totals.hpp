@@ -1,0 +1,55 @@
+// The blocks of a reduction add up in C. If they are too many for one chain (templates/chains.hpp),
+// a thread now and then carries its part of C into totals of its own.
+#pragma once
+
+#include <array>
+
+#include "src/operations/gemm/cpu/blocking.hpp"
+#include "templates/chains.hpp"
+
+namespace shapejit::gemm {
+
+class Totals {
+ public:
+  explicit Totals(const Blocking& blocking);
+
+  /// How many panels a thread may take through the reduction together.
+  int64_t most_panels() const { return most_panels_; }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  /// Some rows and panels of C, on their way through the reduction.
+  class Block;
+
+ private:
+  /// A product that packs nothing has no workspace, and needs none for a few rows' totals.
+  static constexpr int64_t kStackBytes = 32 << 10;
+
+  cpu::Partition columns_;
+  int64_t depth_blocks_, row_stride_;
+  bool is_f64_;
+  int64_t most_panels_ = columns_.count();
+  int64_t scratch_bytes_ = 0;
+};
+
+class Totals::Block {
+ public:
+  /// `rows_of_c` is at column 0.
+  Block(const Totals& totals, std::byte* rows_of_c, int64_t rows, int64_t first_panel,
+        int64_t end_panel, std::byte* scratch);
+
+  /// Comes before each block of the reduction. Before the last one, it gives C its totals back.
+  void make_room(int64_t depth_block) {
+    if (depth_block >= kLongestChain) move_sums(depth_block);
+  }
+
+ private:
+  void move_sums(int64_t depth_block);
+
+  const Totals& totals_;
+  std::byte* rows_of_c_;
+  int64_t rows_, first_column_, end_column_;
+  std::byte* memory_;
+  alignas(double) std::array<std::byte, kStackBytes> stack_;
+};
+
+}  // namespace shapejit::gemm

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "jit/nvrtc/function.hpp"
+#include "jit/nvrtc/prelude.hpp"
+#include "src/targets/gpu/cost_model.hpp"
+#include "src/operations/transpose/cuda/walks.hpp"
+
+namespace shapejit::transpose {
+
+/// One launch of templates/cuda/transpose/transpose.cu, which makes one move.
+struct Launch {
+  /// A throttled tile is staged, with few blocks to an SM. A prefetched one is throttled, and an
+  /// earlier block has asked L2 for it. A generic one is direct.
+  enum class Way : std::uint8_t { direct, staged, throttled, prefetched, generic };
+
+  static Launch generic(const Move& move, const gpu::Architecture& architecture);
+
+  Launch(Box whole, Way chosen, const gpu::Architecture& architecture)
+      : box(std::move(whole)), way(chosen), walks(box, is_staged()), gpu(architecture) {}
+
+  bool is_staged() const { return way == Way::staged || is_throttled(); }
+  bool is_generic() const { return way == Way::generic; }
+  bool is_throttled() const { return way == Way::throttled || is_prefetched(); }
+  bool is_prefetched() const { return way == Way::prefetched; }
+  bool fits() const;
+  cuda::LaunchShape shape() const;
+  /// The blocks that the GPU holds at once.
+  int64_t wave() const { return gpu.multiprocessors * resident(); }
+  int64_t resident() const;
+  bool leaves_room() const { return !is_generic() && 2 * box.tiles() <= wave(); }
+  cuda::Prelude prelude() const;
+  double estimated_seconds() const;
+
+  Box box;
+  Way way;
+  Walks walks;
+  gpu::Architecture gpu;
+};
+
+}  // namespace shapejit::transpose

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "src/targets/gpu/architecture.hpp"
+#include "src/targets/gpu/view.hpp"
+
+namespace shapejit::gpu {
+
+/// Products take the reduction in steps of one line of shared memory.
+constexpr int64_t kLineBytes = 128;
+
+/// The types, and what happens to a sum on its way to the output.
+struct Arithmetic {
+  /// Throws UnsupportedProblem for types that no template takes.
+  template <class Op>
+  static Arithmetic of(const Op& op) {
+    const Arithmetic arithmetic{
+        op.dtype, op.out_dtype.value_or(op.dtype), op.math == Math::tf32, op.bias, op.residual,
+        op.act};
+    require<UnsupportedProblem>(op.dtype != DType::f64, "dtype", "CUDA has no kernel for f64");
+    require<UnsupportedProblem>(op.out_dtype != DType::f64, "out_dtype",
+                                "CUDA has no kernel for f64");
+    return arithmetic;
+  }
+
+  int64_t element_bytes() const { return size_of(in); }
+  int64_t step_depth() const { return kLineBytes / element_bytes(); }
+  bool is_quantized() const { return element_bytes() == 1; }
+  bool is_strict_f32() const { return in == DType::f32 && !tf32; }
+
+  /// The most terms of a chain (templates/chains.hpp) of FMAs, and of tensor-core products.
+  int64_t longest_fma_chain() const;
+  int64_t longest_mma_chain() const;
+
+  DType in, out;
+  bool tf32, bias, residual;
+  Activation act;
+  double alpha = 1, beta = 0;
+};
+
+/// How a kernel learns its extents. `generic_wide` has 64-bit indices whether it needs them or not.
+enum class Extents : std::uint8_t { constant, generic, generic_wide };
+
+/// What a convolution or a GEMM amounts to: y = a b' for each group of each sample, where the rows
+/// of b are the filters.
+struct Product {
+  /// Of one group, with the zeros that fill y's last block of channels.
+  int64_t columns() const { return y.extents.c + out_padding(); }
+  int64_t out_channels() const { return groups * y.extents.c; }
+  int64_t out_padding() const { return round_up(out_channels(), y.block) - out_channels(); }
+  int64_t parts() const { return samples * groups; }
+  /// The places that each tap has in the reduction, unless a plan pads them further.
+  int64_t tap_depth() const { return std::max<int64_t>(a.extents.c, 1); }
+  int64_t steps(int64_t tap_depth) const {
+    return ceil_div(a.window.taps() * tap_depth, arithmetic.step_depth());
+  }
+  /// How many neighbouring channels of y one store can take.
+  int64_t out_access() const;
+  /// A bound on the offsets and coordinates of all three views.
+  double reach() const;
+  /// What must come from memory or go to it.
+  double memory_bytes() const;
+
+  /// Starts a kernel's source with what operands.cuh and epilogue.cuh read, except for the views.
+  /// `packed_bytes` counts towards the choice of the index's width.
+  cuda::Prelude prelude(int64_t tap_depth, int64_t packed_bytes) const;
+
+  Architecture gpu;
+  int device;  ///< -1 if this machine has no such GPU.
+  Arithmetic arithmetic;
+  View a, b, y;
+  int64_t samples = 1, groups = 1;
+  /// Names the weights, if they are packed from `b`; empty if kernels read `b` in place.
+  std::string packed_b{};
+  /// If `a` is a packed copy, what it is made from.
+  std::optional<View> source_of_a{};
+  Extents extents = Extents::constant;
+};
+
+/// A product that is to run as a generic kernel, and that kernel's exemplar.
+struct GenericProducts {
+  /// Takes the two problems' `align`. `product_of(is_exemplar, alignment)` states one of them.
+  template <class ProductOf>
+  GenericProducts(std::optional<int64_t> align, std::optional<int64_t> exemplars_align,
+                  const ProductOf& product_of)
+      : own(product_of(false, align.value_or(16))),
+        exemplar(product_of(true, exemplars_align ? 1 : 16)) {
+    own.extents = exemplar.extents = exemplars_align ? Extents::generic_wide : Extents::generic;
+  }
+
+  Product own, exemplar;
+};
+
+}  // namespace shapejit::gpu

@@ -1,0 +1,113 @@
+// Plans templates/cuda/product/skinny_product.cu. cost_model.hpp says where the constants come from.
+#include <algorithm>
+
+#include "src/targets/gpu/template_plan.hpp"
+
+namespace shapejit::gpu {
+namespace {
+
+constexpr int64_t kMostRows = 16;
+
+constexpr double kStart = 1780;
+constexpr double kBlockLatency = 47.2;
+constexpr double kBatchLatency = 912;
+constexpr double kPerWarp = 0.98;
+constexpr double kPerLineRead = 1.39;
+constexpr double kPerFmaRow = 8.9;
+constexpr double kFmaFactor = 0.578;
+constexpr double kMemoryFactor = 0.81;
+
+class SkinnyPlan final : public TemplatePlan {
+ public:
+  SkinnyPlan(const SharedProduct& shared, bool transposed, int64_t octets, int64_t warps)
+      : TemplatePlan(shared),
+        transposed_(transposed),
+        octets_(octets),
+        warps_(warps),
+        steps_(shared->steps(shared->tap_depth())),
+        // Up to eight 16-byte loads of B in flight for each lane.
+        batch_(even_part(ceil_div(steps_, warps), 4 / octets)) {}
+
+  std::string name() const override {
+    return fmt::format("skinny columns={} warps={}", 8 * octets_, warps_);
+  }
+
+  bool fits() const { return resident() > 0 && std::max(blocks(), steps_) < kMaxExtent / 2; }
+
+ private:
+  PackedLines packed() const { return {product(), product().tap_depth()}; }
+  int64_t rows() const { return product().a.rows(); }
+  /// Packing spreads a column's neighbours over 32 lines.
+  int64_t column_tiles() const {
+    return ceil_div(round_up(product().columns(), product().packed_b.empty() ? 1 : 32),
+                    8 * octets_);
+  }
+  int64_t blocks() const { return product().parts() * column_tiles(); }
+  int64_t shared_bytes() const { return warps_ * rows() * 8 * octets_ * 4; }
+  int64_t resident() const {
+    const int64_t sums =
+        product().arithmetic.is_strict_f32() ? rows() * (octets_ + 4) : 8 * octets_ + 16 * batch_;
+    return product().gpu.resident_blocks(32 * warps_, 48 + 8 * batch_ * octets_ + sums,
+                                         shared_bytes());
+  }
+
+  std::string_view template_name() const override { return "product/skinny_product"; }
+  WeightOrder weight_order() const override { return packed().order(); }
+
+  cuda::Prelude prelude() const override {
+    cuda::Prelude text = product().prelude(product().tap_depth(), packed().bytes());
+    product().a.specialize(text, "A", product().a.widest_access());
+    product().b.specialize(text, "B", product().b.widest_access());
+    product().y.specialize(text, "Y", 1);
+    packed().specialize(text);
+    return text.flag("kTransposedB", transposed_)
+        .number("kOctets", octets_)
+        .number("kWarps", warps_)
+        .number("kBatch", batch_)
+        .number("kColumnTiles", column_tiles())
+        .number("kBlocksPerSm", resident());
+  }
+
+  cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {
+    return {blocks(), 32 * warps_, shared_bytes()};
+  }
+
+  Demand demand() const override {
+    const double columns = real(8 * octets_);
+    const double lines = columns + real(rows());
+    const double fmas =
+        real(rows()) * (kPerFmaRow + kFmaFactor * columns * 32 / product().gpu.fmas_per_cycle);
+    const double step = kPerLineRead * lines + (product().arithmetic.is_strict_f32() ? fmas : 0);
+    return {.tiles = blocks(),
+            .resident = resident(),
+            .start = kStart,
+            .busy = real(steps_) * step + kPerWarp * real(warps_),
+            .latency = kBlockLatency + kBatchLatency * real(ceil_div(steps_, batch_ * warps_)),
+            .l2_bytes = real(steps_ * kLineBytes) * lines,
+            .memory_factor = kMemoryFactor};
+  }
+
+  bool transposed_;
+  int64_t octets_, warps_;
+  int64_t steps_, batch_;
+};
+
+}  // namespace
+
+void add_skinny_plans(const SharedProduct& product, Plans& plans) {
+  const int64_t widest = product->a.widest_access();
+  if (product->a.rows() > kMostRows || product->a.access_along_channels() != widest) return;
+  const bool packed = !product->packed_b.empty();
+  const bool transposed =
+      product->arithmetic.is_strict_f32() && (packed || product->b.access_along_rows() == widest);
+  if (!packed && !transposed && product->b.access_along_channels() != widest) return;
+  for (int64_t octets = transposed ? 4 : 1; octets <= 4; octets *= 2) {
+    for (const int64_t warps : {2, 4, 8, 16}) {
+      if (warps > 2 && warps >= 2 * product->steps(product->tap_depth())) break;
+      auto plan = std::make_unique<SkinnyPlan>(product, transposed, octets, warps);
+      if (plan->fits()) plans.push_back(std::move(plan));
+    }
+  }
+}
+
+}  // namespace shapejit::gpu

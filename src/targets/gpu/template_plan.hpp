@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+
+#include "jit/nvrtc/function.hpp"
+#include "src/targets/gpu/cost_model.hpp"
+#include "src/targets/gpu/packing.hpp"
+
+namespace shapejit::gpu {
+
+using SharedProduct = std::shared_ptr<const Product>;
+
+/// A plan that is one launch of a template in templates/cuda/.
+class TemplatePlan : public Plan {
+ public:
+  explicit TemplatePlan(SharedProduct product) : product_(std::move(product)) {}
+
+  double estimated_seconds() const final;
+  std::string reason() const final;
+  bool needs_compiler() const final { return true; }
+  Code compile(const std::string& symbol, Listings* listings) const final;
+  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const final;
+
+  std::unique_ptr<Executable> load_sharing(const Executable& loaded) const final;
+
+  /// `own`, if the generic code of the exemplar's plan is its code too; else null.
+  static std::unique_ptr<Plan> if_served(std::unique_ptr<TemplatePlan> own,
+                                         const TemplatePlan& exemplar);
+
+ protected:
+  bool is_generic() const { return product().extents != Extents::constant; }
+  const Product& product() const { return *product_; }
+  Demand own_demand() const { return demand(); }
+
+ private:
+  /// The file is NAME.cu.
+  virtual std::string_view template_name() const = 0;
+  virtual cuda::Prelude prelude() const = 0;
+  virtual Demand demand() const = 0;
+
+  /// Unused unless the weights are packed.
+  virtual WeightOrder weight_order() const { return {}; }
+  /// Only a kernel whose blocks take tile after tile depends on the device's multiprocessors.
+  virtual cuda::LaunchShape launch_shape(int64_t multiprocessors) const = 0;
+
+  /// Whether the next grid may start at once. By default, if it could fetch packed weights
+  /// meanwhile.
+  virtual bool leaves_room() const;
+  cuda::LaunchShape shape_on_device() const;
+
+  SharedProduct product_;
+};
+
+/// Adds the plans of gathered_product.cu and streamed_product.cu.
+void add_tiled_plans(const SharedProduct& product, Plans& plans);
+
+/// A plan of gathered_product.cu. Null if the exemplar's code cannot compute the product.
+std::unique_ptr<Plan> generic_tiled_plan(const GenericProducts& products);
+
+/// Adds those of skinny_product.cu, if the product has at most 16 rows and aligned operands.
+void add_skinny_plans(const SharedProduct& product, Plans& plans);
+
+}  // namespace shapejit::gpu

@@ -1,0 +1,105 @@
+// Specializes and launches templates/cuda/product/gathered_product.cu and streamed_product.cu.
+#include "src/targets/gpu/template_plan.hpp"
+#include "src/targets/gpu/tensor_maps.hpp"
+#include "src/targets/gpu/tiling.hpp"
+
+namespace shapejit::gpu {
+namespace {
+
+class TiledPlan final : public TemplatePlan {
+ public:
+  TiledPlan(const SharedProduct& shared, const Tiling& tiling)
+      : TemplatePlan(shared), tiling_(tiling) {}
+
+  std::string name() const override { return (is_generic() ? "generic " : "") + tiling_.name(); }
+
+ private:
+  bool is_streamed() const { return tiling_.method == Method::streamed; }
+  PackedLines packed() const { return {product(), tiling_.tap_depth}; }
+
+  std::string_view template_name() const override {
+    return is_streamed() ? "product/streamed_product" : "product/gathered_product";
+  }
+  Demand demand() const override { return demand_of(product(), tiling_); }
+  WeightOrder weight_order() const override { return packed().order(); }
+
+  /// The tiles that run at once then cover a squarish part of y, and so read the least of A and B.
+  int64_t panel_tiles() const {
+    constexpr int64_t kMostColumns = 2048;
+    int64_t tiles = std::min(tiling_.column_tiles, kMostColumns / tiling_.tile_n);
+    while (tiling_.column_tiles % tiles != 0) --tiles;
+    return tiles;
+  }
+
+  /// TMA is slow to fill in rows past the last. No sum of theirs is stored, so any bits will do.
+  int64_t loaded_rows() const {
+    const bool may_stop = is_streamed() && !tiling_.a.transposed;
+    return may_stop ? std::min(tiling_.tile_m, product().a.rows()) : tiling_.tile_m;
+  }
+
+  cuda::Prelude prelude() const override {
+    cuda::Prelude text = product().prelude(tiling_.tap_depth, packed().bytes());
+    product().a.specialize(text, "A", tiling_.a.access);
+    product().b.specialize(text, "B", tiling_.b.access);
+    product().y.specialize(text, "Y", tiling_.out_access);
+    packed().specialize(text);
+    return text.number("kMethod", static_cast<int>(tiling_.method))
+        .flag("kTransposedA", tiling_.a.transposed)
+        .flag("kTransposedB", tiling_.b.transposed)
+        .flag("kAlongLinesA", tiling_.a.along_lines)
+        .flag("kAlongLinesB", tiling_.b.along_lines)
+        .flag("kWindowedA", tiling_.windowed)
+        .number("kTileM", tiling_.tile_m)
+        .number("kLoadedRows", loaded_rows())
+        .number("kTileN", tiling_.tile_n)
+        .count("kRowTiles", tiling_.row_tiles)
+        .count("kColumnTiles", tiling_.column_tiles)
+        .count("kPanelTiles", panel_tiles())
+        .number("kWarpsM", tiling_.warps_m)
+        .number("kWarpsN", tiling_.warps_n)
+        .number("kStages", tiling_.stages)
+        .number("kSplit", tiling_.split)
+        .count("kBlockSteps", tiling_.block_steps())
+        .flag("kHoldsTotals", tiling_.holds_totals)
+        .macro("SPLIT_IN_CLUSTERS", tiling_.split > 1 ? 1 : 0)
+        .number("kSharedBytes", tiling_.shared_bytes())
+        .number("kBlocksPerSm", tiling_.resident);
+  }
+
+  cuda::LaunchShape launch_shape(int64_t multiprocessors) const override {
+    cuda::LaunchShape shape{tiling_.tiles * tiling_.split, tiling_.launched_threads(),
+                            tiling_.shared_bytes()};
+    if (!is_streamed()) return shape;
+    if (tiling_.split == 1)
+      shape.blocks = std::min(shape.blocks, multiprocessors * tiling_.resident);
+    const Product& whole = product();
+    shape.maps[0] = tiling_.windowed
+                        ? windows_map(whole, loaded_rows())
+                        : matrix_map(whole, whole.a, tiling_.a.transposed, loaded_rows());
+    if (whole.packed_b.empty())
+      shape.maps[1] = matrix_map(whole, whole.b, tiling_.b.transposed, tiling_.tile_n);
+    return shape;
+  }
+
+  Tiling tiling_;
+};
+
+}  // namespace
+
+void add_tiled_plans(const SharedProduct& product, Plans& plans) {
+  for (const Tiling& tiling : candidate_tilings(*product)) {
+    plans.push_back(std::make_unique<TiledPlan>(product, tiling));
+  }
+}
+
+std::unique_ptr<Plan> generic_tiled_plan(const GenericProducts& products) {
+  const auto plan_of = [&](const Product& product) {
+    const std::optional<Tiling> tiling = generic_tiling(product, products.exemplar);
+    return tiling ? std::make_unique<TiledPlan>(std::make_shared<Product>(product), *tiling)
+                  : nullptr;
+  };
+  auto own = plan_of(products.own);
+  return own ? TemplatePlan::if_served(std::move(own), *plan_of(products.exemplar)) : nullptr;
+}
+
+}  // namespace shapejit::gpu

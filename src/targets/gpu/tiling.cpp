@@ -1,0 +1,228 @@
+#include "src/targets/gpu/tiling.hpp"
+
+#include <algorithm>
+#include <span>
+#include <tuple>
+
+#include "src/targets/gpu/tensor_maps.hpp"
+
+namespace shapejit::gpu {
+namespace {
+
+struct Shape {
+  int64_t tile_m, tile_n, warps_m, warps_n;
+};
+
+// In these three, a warp has a multiple of 16 rows and of 32 columns.
+constexpr Shape kFmaShapes[] = {
+    {16, 64, 1, 2},  {16, 128, 1, 4},  {32, 32, 1, 1},   {32, 32, 2, 1},  {32, 64, 1, 2},
+    {32, 128, 1, 4}, {64, 32, 2, 1},   {64, 64, 2, 2},   {64, 128, 1, 4}, {128, 32, 4, 1},
+    {128, 64, 2, 2}, {128, 128, 2, 4}, {128, 128, 2, 2}, {128, 256, 2, 4}};
+constexpr Shape kMma64Shapes[] = {
+    {16, 64, 1, 2},  {16, 128, 1, 4}, {32, 32, 2, 1},  {32, 64, 2, 2},  {32, 128, 1, 4},
+    {64, 32, 4, 1},  {64, 64, 2, 2},  {64, 64, 4, 2},  {96, 64, 2, 2},  {128, 32, 4, 1},
+    {128, 64, 4, 2}, {128, 64, 2, 2}, {64, 128, 2, 4}, {128, 128, 2, 4}};
+constexpr Shape kMmaShapes[] = {{32, 32, 2, 1},  {32, 64, 2, 2},  {64, 32, 4, 1},
+                                {64, 64, 2, 2},  {128, 32, 4, 1}, {128, 64, 4, 2},
+                                {64, 128, 2, 4}, {128, 128, 2, 4}};
+// A warpgroup has 64 rows of each band, and all the columns.
+constexpr Shape kWgmmaShapes[] = {
+    {64, 32, 4, 1},   {64, 64, 4, 1},    {64, 96, 4, 1},   {64, 128, 4, 1},
+    {64, 192, 4, 1},  {64, 256, 4, 1},   {128, 32, 8, 1},  {128, 64, 8, 1},
+    {128, 96, 8, 1},  {128, 128, 8, 1},  {128, 192, 8, 1}, {128, 256, 8, 1},
+    {192, 64, 12, 1}, {192, 128, 12, 1}, {256, 64, 8, 1},  {256, 128, 8, 1}};
+
+std::span<const Shape> shapes_of(Method method) {
+  if (uses_fma(method)) return kFmaShapes;
+  if (method == Method::mma64) return kMma64Shapes;
+  if (method == Method::mma) return kMmaShapes;
+  return kWgmmaShapes;
+}
+
+std::vector<Method> methods_for(const Product& product) {
+  if (product.arithmetic.is_strict_f32()) {
+    std::vector methods = {Method::fma};
+    if (product.packed_b.empty() && product.b.access_along_channels() > 1)
+      methods.push_back(Method::fma_rows);
+    if (product.gpu.has_fast_f64) methods.push_back(Method::mma64);
+    return methods;
+  }
+  if (!product.gpu.has_wgmma()) return {Method::mma};
+  // cp.async cannot round to tf32, and wgmma would truncate.
+  if (product.arithmetic.tf32) return {Method::mma, Method::streamed};
+  return {Method::mma, Method::wgmma, Method::streamed};
+}
+
+Loading loading_of(const View& view, Method method, bool must_transpose) {
+  // Tensor cores take only halves transposed, and mma64 has loads of its own.
+  const bool may_transpose = view.element_bytes == 2 || method == Method::mma64;
+  const int64_t along_rows = view.access_along_rows();
+  const int64_t along_channels = view.access_along_channels();
+  if (must_transpose || (may_transpose && along_rows > along_channels)) {
+    return {true, along_rows, view.strides.c != 1};
+  }
+  return {false, along_channels, view.strides.c == 1};
+}
+
+/// What a thread keeps from step to step for a gathered operand.
+int64_t gather_registers(const View& view, const Loading& loading, int64_t lines, int64_t threads) {
+  const int64_t access_bytes = loading.access * view.element_bytes;
+  const int64_t units = ceil_div(lines * kLineBytes, std::max<int64_t>(access_bytes, 4) * threads);
+  const int64_t per_row = view.overhangs() ? 4 : 3;
+  if (access_bytes == 16) return units * per_row;
+  return ceil_div(lines * 8, threads) * per_row + units * (access_bytes < 4 ? 4 : 1) + 16;
+}
+
+/// An upper bound, found by compiling the shapes above for every architecture.
+int64_t registers_per_thread(const Product& product, const Tiling& tiling) {
+  const int64_t sums = tiling.tile_m * tiling.tile_n / tiling.threads();
+  int64_t registers = sums + 32;
+  if (tiling.holds_totals && chain_ends(product, tiling) > 0) registers += sums;
+  if (tiling.method == Method::mma64) registers += sums + tiling.tile_m / tiling.warps_m / 2 + 16;
+
+  if (product.arithmetic.is_quantized() || product.arithmetic.residual)
+    registers += registers < 96 ? 16 : 8;
+  if (tiling.method == Method::streamed) return registers;
+  if (tiling.method == Method::mma) registers += 24;
+  if (uses_fma(tiling.method)) registers += tiling.tile_m / tiling.warps_m / 2 + 16;
+  if (tiling.method == Method::fma_rows) registers += 16;
+  registers += gather_registers(product.a, tiling.a, tiling.tile_m, tiling.threads());
+  if (product.packed_b.empty()) {
+    registers += gather_registers(product.b, tiling.b, tiling.tile_n, tiling.threads());
+  }
+  return registers;
+}
+
+/// Decides how the operands are loaded. False if the method cannot load them.
+bool choose_loading(const Product& product, Tiling& tiling) {
+  const bool packed = !product.packed_b.empty();
+  tiling.a = loading_of(product.a, tiling.method, false);
+  tiling.b = packed ? Loading{product.arithmetic.is_strict_f32(), product.b.widest_access()}
+                    : loading_of(product.b, tiling.method, tiling.method == Method::fma);
+  tiling.out_access = product.out_access();
+  tiling.tap_depth = product.tap_depth();
+  if (tiling.method == Method::streamed) {
+    if (!packed && !matrix_map(product, product.b, tiling.b.transposed, 1)) return false;
+    tiling.windowed = !matrix_map(product, product.a, tiling.a.transposed, 1);
+    if (tiling.windowed) {
+      const int64_t depth = product.arithmetic.step_depth();
+      if (!windows_map(product, 1) || 4 * tiling.tap_depth < depth) return false;
+      tiling.tap_depth = round_up(tiling.tap_depth, depth);
+    }
+  }
+  tiling.steps = product.steps(tiling.tap_depth);
+  return true;
+}
+
+void count_tiles(const Product& product, Tiling& tiling) {
+  tiling.row_tiles = ceil_div(product.a.rows(), tiling.tile_m);
+  tiling.column_tiles = ceil_div(product.columns(), tiling.tile_n);
+  tiling.tiles = product.parts() * tiling.row_tiles * tiling.column_tiles;
+}
+
+bool fits_launch(const Tiling& tiling) {
+  return std::max(tiling.tiles, tiling.steps) <= kMaxExtent;
+}
+
+bool suits(const Product& product, const Tiling& tiling) {
+  const int64_t depth = product.arithmetic.step_depth();
+  const bool whole_lines = (!tiling.a.transposed || tiling.tile_m % depth == 0) &&
+                           (!tiling.b.transposed || tiling.tile_n % depth == 0);
+  // A tile that is half empty has a smaller one that does better.
+  const int64_t narrowest = tiling.b.transposed ? std::max<int64_t>(depth, 32) : 32;
+  return whole_lines && (tiling.tile_n <= narrowest || tiling.tile_n / 2 < product.columns()) &&
+         (tiling.tile_m <= 64 || tiling.tile_m / 2 < product.a.rows());
+}
+
+bool may_split(const Product& product, const Tiling& tiling) {
+  // The blocks would each have only a part of the filters' sums.
+  const bool sums_filters = product.arithmetic.is_quantized() && product.packed_b.empty();
+  return product.gpu.is_hopper_or_later() && !sums_filters && tiling.steps % tiling.split == 0 &&
+         tiling.tiles * tiling.split <= 4 * product.gpu.multiprocessors;
+}
+
+void add_depths(const Product& product, Tiling tiling, std::vector<Tiling>& tilings) {
+  // A streamed block's ring runs on into its next tile.
+  const bool runs_on =
+      tiling.method == Method::streamed && tiling.tiles > product.gpu.multiprocessors;
+  const int64_t most = tiling.block_steps() * (runs_on && tiling.split == 1 ? 4 : 1);
+  for (const int64_t depth : {2, 3, 4, 6, 9}) {
+    tiling.stages = std::min(depth, most);
+    const bool starves = tiling.method >= Method::wgmma &&
+                         tiling.stages < std::min<int64_t>(3, tiling.block_steps());
+    for (const bool holds_totals : {true, false}) {
+      tiling.holds_totals = holds_totals;
+      tiling.resident = product.gpu.resident_blocks(
+          tiling.launched_threads(), registers_per_thread(product, tiling), tiling.shared_bytes());
+      if (tiling.resident > 0) break;
+    }
+    if (!starves && tiling.resident > 0) tilings.push_back(tiling);
+    if (tiling.stages == most || (tiling.method < Method::mma && depth == 4)) break;
+  }
+}
+
+}  // namespace
+
+int64_t Tiling::shared_bytes() const {
+  constexpr int64_t kWarpChunk = 256;
+  // An inbox of its own saves a barrier, and a large one would cost stages.
+  constexpr int64_t kLargestOwnInbox = 20 << 10;
+  const int64_t ring = stages * (tile_m + tile_n) * kLineBytes;
+  const int64_t inbox =
+      split > 1 ? round_up(tile_m * tile_n / kWarpChunk, split) * kWarpChunk * 4 : 0;
+  // racecheck reports another block's store where cp.async has written, whatever lies between.
+  const bool takes_stages = method == Method::streamed && inbox > kLargestOwnInbox;
+  return (takes_stages ? std::max(ring, inbox) : ring + inbox) + 16 * (tile_n + stages);
+}
+
+std::string Tiling::name() const {
+  constexpr std::string_view kNames[] = {"fma", "fma_rows", "mma64", "mma", "wgmma", "tma"};
+  return fmt::format("{} tile={}x{} warps={} stages={} split={}", kNames[static_cast<int>(method)],
+                     tile_m, tile_n, warps_m * warps_n, stages, split);
+}
+
+int64_t chain_ends(const Product& product, const Tiling& tiling) {
+  const Arithmetic& arithmetic = product.arithmetic;
+  if (arithmetic.is_quantized() || tiling.method == Method::mma64) return 0;
+  return (tiling.block_steps() * arithmetic.step_depth() - 1) /
+         (uses_fma(tiling.method) ? arithmetic.longest_fma_chain()
+                                  : arithmetic.longest_mma_chain());
+}
+
+std::vector<Tiling> candidate_tilings(const Product& product) {
+  std::vector<Tiling> tilings;
+  for (const Method method : methods_for(product)) {
+    Tiling tiling{method, 0, 0, 0, 0};
+    if (!choose_loading(product, tiling)) continue;
+    for (const Shape& shape : shapes_of(method)) {
+      std::tie(tiling.tile_m, tiling.tile_n, tiling.warps_m, tiling.warps_n) =
+          std::tie(shape.tile_m, shape.tile_n, shape.warps_m, shape.warps_n);
+      count_tiles(product, tiling);
+      if (!suits(product, tiling) || !fits_launch(tiling)) continue;
+      // Eight blocks is the largest cluster that every device can run.
+      for (tiling.split = 1; tiling.split <= 8; ++tiling.split) {
+        if (tiling.split == 1 || may_split(product, tiling)) add_depths(product, tiling, tilings);
+      }
+    }
+  }
+  return tilings;
+}
+
+std::optional<Tiling> generic_tiling(const Product& product, const Product& exemplar) {
+  Tiling tiling{exemplar.arithmetic.is_strict_f32() ? Method::fma : Method::mma, 64, 64, 2, 2, 3};
+  choose_loading(exemplar, tiling);
+  tiling.tap_depth = product.tap_depth();
+  tiling.steps = product.steps(tiling.tap_depth);
+  tiling.resident = 1;
+  count_tiles(product, tiling);
+  const auto allows = [](const View& view, const Loading& loading) {
+    return loading.access <=
+           (loading.transposed ? view.access_along_rows() : view.access_along_channels());
+  };
+  const bool serves = allows(product.a, tiling.a) &&
+                      (!product.packed_b.empty() || allows(product.b, tiling.b)) &&
+                      tiling.out_access <= product.out_access() && fits_launch(tiling);
+  return serves ? std::optional(tiling) : std::nullopt;
+}
+
+}  // namespace shapejit::gpu

@@ -1,0 +1,124 @@
+#include "src/targets/gpu/view.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace shapejit::gpu {
+namespace {
+
+int64_t common_divisor(std::initializer_list<int64_t> numbers) {
+  return std::accumulate(numbers.begin(), numbers.end(), int64_t{0}, std::gcd<int64_t, int64_t>);
+}
+
+/// The axes that rows are counted along, innermost first, with those that continue each other
+/// merged.
+std::vector<Axis> row_axes(const View& view) {
+  std::vector<Axis> merged;
+  const auto add = [&](int64_t extent, int64_t step, int64_t stride) {
+    if (extent == 1) return;
+    if (!merged.empty() &&
+        real(step) * real(stride) == real(merged.back().extent) * real(merged.back().stride)) {
+      merged.back().extent *= extent;
+    } else {
+      merged.push_back({extent, step * stride});
+    }
+  };
+  add(view.grid().w, view.window.stride.w, view.strides.w);
+  add(view.grid().h, view.window.stride.h, view.strides.h);
+  add(view.extents.n, 1, view.strides.n);
+  return merged;
+}
+
+}  // namespace
+
+View::View(const Nchw& image_extents, const Nchw& image_strides, DType dtype, int64_t alignment)
+    : extents(image_extents),
+      strides{extents.n > 1 ? image_strides.n : 0, image_strides.c,
+              extents.h > 1 ? image_strides.h : 0, extents.w > 1 ? image_strides.w : 0},
+      element_bytes(size_of(dtype)),
+      aligned_elements(std::max<int64_t>(alignment / element_bytes, 1)) {}
+
+Size2d View::grid() const {
+  const Nchw output = window.output(extents, 1);
+  return {output.h, output.w};
+}
+
+std::optional<int64_t> View::row_stride() const {
+  const std::vector<Axis> axes = row_axes(*this);
+  if (axes.size() > 1) return std::nullopt;
+  return axes.empty() ? 0 : axes.front().stride;
+}
+
+int64_t View::access_along_channels() const {
+  if (block == 1 && strides.c != 1) return 1;
+  return common_divisor({widest_access(), aligned_elements, extents.c, strides.n, strides.h,
+                         strides.w, origin, sample_stride, group_stride, group_channels,
+                         block > 1 ? std::gcd(block, strides.c) : 0});
+}
+
+int64_t View::access_along_rows() const {
+  const std::vector<Axis> axes = row_axes(*this);
+  if (!is_matrix() || axes.empty() || axes.front().stride != 1) return 1;
+  int64_t access = common_divisor({widest_access(), aligned_elements, axes.front().extent,
+                                   strides.c, origin, sample_stride, group_stride});
+  for (std::size_t i = 1; i < axes.size(); ++i) access = std::gcd(access, axes[i].stride);
+  return access;
+}
+
+double View::reach(int64_t samples, int64_t groups) const {
+  // No tile has more rows, and no block looks further ahead in the reduction.
+  constexpr double kSlack = 256;
+  constexpr double kStepsAhead = 64;
+  const auto along = [](double count, int64_t stride) {
+    return count * (std::abs(real(stride)) + 1);
+  };
+  const Padding& pad = window.pad;
+  const double taps_ahead =
+      window.taps() > 1 ? kStepsAhead * kSlack / real(std::max<int64_t>(extents.c, 1)) : 0;
+  const double down = real(extents.h + pad.top + pad.bottom) + kSlack * real(window.stride.h) +
+                      taps_ahead * real(window.dilation.h);
+  const double across = real(extents.w + pad.left + pad.right) + kSlack * real(window.stride.w);
+  const double channels = real(extents.c + groups * group_channels) + kSlack;
+  const double images = real(extents.n) + kSlack / real(grid().h * grid().w);
+  return along(images, strides.n) + along(channels / real(block), strides.c) +
+         along(down, strides.h) + along(across, strides.w) + along(real(samples), sample_stride) +
+         along(real(groups), group_stride) + real(rows()) + channels * real(window.taps());
+}
+
+void View::specialize(cuda::Prelude& prelude, std::string_view name, int64_t access) const {
+  const bool any_images = prelude.is_generic() && is_of_images;
+  prelude.open_struct(name);
+  const std::pair<std::string_view, int64_t> of_images[] = {{"kHeight", extents.h},
+                                                            {"kWidth", extents.w},
+                                                            {"kGridH", grid().h},
+                                                            {"kGridW", grid().w},
+                                                            {"kTaps", window.taps()},
+                                                            {"kKernelW", window.kernel.w},
+                                                            {"kStepH", window.stride.h},
+                                                            {"kStepW", window.stride.w},
+                                                            {"kDilationH", window.dilation.h},
+                                                            {"kDilationW", window.dilation.w},
+                                                            {"kPadTop", window.pad.top},
+                                                            {"kPadLeft", window.pad.left},
+                                                            {"kStrideH", strides.h},
+                                                            {"kStrideW", strides.w}};
+  for (const auto& [constant, value] : of_images)
+    any_images ? prelude.index(constant, value) : prelude.fixed_index(constant, value);
+  prelude.index("kRows", rows())
+      .index("kChannels", extents.c)
+      .flag("kOverhangs", any_images || overhangs())
+      .fixed_index("kBlock", block)
+      .index("kStrideN", strides.n)
+      .index("kStrideC", strides.c)
+      .flag("kEvenRows", !any_images && row_stride().has_value())
+      .index("kRowStride", row_stride().value_or(0))
+      .index("kOrigin", origin)
+      .index("kSampleStride", sample_stride)
+      .index("kGroupStride", group_stride)
+      .index("kGroupChannels", group_channels)
+      .number("kAccess", access)
+      .close_struct();
+}
+
+}  // namespace shapejit::gpu

@@ -1,0 +1,119 @@
+// The arguments of every kernel, and where the operands' elements are.
+//
+// The prelude has a struct of constants for each of A (x), B (the weights) and Y, written by
+// src/targets/gpu/view.cpp. Each is a matrix whose rows are the windows of some images, and whose columns
+// run over the taps of a window and then the channels. A plain matrix has images of one pixel.
+#pragma once
+
+#include "templates/cuda/common/elements.cuh"
+
+// As shapejit::Quantization.
+struct Quantization {
+  float x_scale;
+  int x_zero;
+  const float* w_scale;
+  float r_scale;
+  int r_zero;
+  float y_scale;
+  int y_zero;
+};
+
+constexpr int kBiasType = kQuantized ? kS32 : kType;
+
+struct Operands {
+  // Four bytes of what A's padding stands for.
+  DEVICE u32 padding() const { return kQuantized ? (quantization.x_zero & 0xFF) * 0x01010101U : 0; }
+
+  const Element* a;
+  const Element* b;
+  const Bits<kBiasType>* bias;
+  const Bits<kOutType>* residual;
+  Bits<kOutType>* y;
+  Quantization quantization;
+};
+
+// One of the independent products: a group of channels, of one matrix of a batch or of one image
+// that has its own filters.
+struct Part {
+  Index sample, group;
+};
+
+template <class View>
+DEVICE Index offset_of(const Part& part) {
+  return View::kOrigin + part.sample * View::kSampleStride + part.group * View::kGroupStride;
+}
+
+template <class View>
+DEVICE Index channel_offset(Count channel) {
+  return Index(channel / View::kBlock) * View::kStrideC + Index(channel % View::kBlock);
+}
+
+template <class View>
+DEVICE bool in_image(Index h, Index w) {
+  return !View::kOverhangs || (Count(h) < View::kHeight && Count(w) < View::kWidth);
+}
+
+// A row's window: its top left corner, which may be in the padding.
+template <class View>
+struct Row {
+  Row() = default;
+  DEVICE explicit Row(Count row) {
+    const Count per_image = View::kGridH * View::kGridW;
+    image = View::kRows == per_image ? 0 : row / per_image;
+    const Count pixel = per_image == 1 ? 0 : row - image * per_image;
+    top = Index(pixel / View::kGridW) * View::kStepH - View::kPadTop;
+    left = Index(pixel % View::kGridW) * View::kStepW - View::kPadLeft;
+    offset = View::kEvenRows
+                 ? Index(row) * View::kRowStride - View::kPadTop * View::kStrideH -
+                       View::kPadLeft * View::kStrideW
+                 : image * View::kStrideN + top * View::kStrideH + left * View::kStrideW;
+  }
+
+  Index image, top, left, offset;
+};
+
+// Products take the reduction in steps of one 128-byte line, a line of shared memory's swizzle.
+constexpr int kLineBytes = 128;
+constexpr int kStepDepth = kLineBytes / kElementBytes;
+
+// A position in the reduction, in which every tap has kTapDepth places for its channels.
+template <class View>
+struct Tap {
+  DEVICE Tap(Count step, Count within, Index group) {
+    const Count steps_per_tap = (kTapDepth - 1) / kStepDepth + 1;
+    const Count position = step * kStepDepth + within;
+    Count tap = 0;
+    channel = position;
+    if (View::kTaps > 1 && known_or(kTapDepth, 1) % kStepDepth == 0) {
+      // The same for the whole block, which the compiler sees only in this form.
+      tap = step / steps_per_tap;
+      channel = step % steps_per_tap * kStepDepth + within;
+    } else if (known_or(View::kTaps, kMany) > 1) {
+      tap = position / kTapDepth;
+      channel = position % kTapDepth;
+    }
+    exists = (View::kTaps * kTapDepth % kStepDepth == 0 || position < View::kTaps * kTapDepth) &&
+             (View::kChannels == kTapDepth || channel < View::kChannels);
+    down = tap / View::kKernelW * View::kDilationH;
+    across = tap % View::kKernelW * View::kDilationW;
+    offset = down * View::kStrideH + across * View::kStrideW +
+             channel_offset<View>(group * View::kGroupChannels + channel);
+  }
+
+  DEVICE bool is_in(const Row<View>& row) const {
+    return exists && in_image<View>(row.top + down, row.left + across);
+  }
+
+  bool exists;
+  Index channel, down, across, offset;
+};
+
+// Like copy_async, with any word as the padding.
+template <int kBytes, bool kZeros>
+DEVICE void copy_or_pad(u32 to, const Element* from, bool valid, u32 padding) {
+  if (kZeros || valid) {
+    copy_async<kBytes>(to, from, valid);
+  } else {
+    store_shared(to, Vector<kS32, kBytes / 4>::filled(padding).words);
+  }
+}

@@ -1,0 +1,73 @@
+// The tensor cores' instructions for one warp. For every type, a product takes 16 rows and 8
+// columns through 32 bytes of the reduction, and a register holds the same bytes of them.
+#pragma once
+
+#include "templates/cuda/common/elements.cuh"
+
+// An asm statement takes only literal text, so the preprocessor spells out the types.
+#if ELEMENT_TYPE == 1
+#define MMA_DEPTH "k8"
+#define MMA_INPUT ".tf32"
+#elif ELEMENT_TYPE < 4
+#define MMA_DEPTH "k16"
+#else
+#define MMA_DEPTH "k32"
+#endif
+
+#if ELEMENT_TYPE == 2
+#define MMA_INPUT ".f16"
+#elif ELEMENT_TYPE == 3
+#define MMA_INPUT ".bf16"
+#elif ELEMENT_TYPE == 4
+#define MMA_INPUT ".s8"
+#elif ELEMENT_TYPE == 5
+#define MMA_INPUT ".u8"
+#endif
+
+#if ELEMENT_TYPE < 4
+#define MMA_WEIGHT MMA_INPUT
+#define MMA_SUM ".f32"
+#define SUM(i) "+f"(sums[i])
+#else
+#define MMA_WEIGHT ".s8"
+#define MMA_SUM ".s32"
+#define SUM(i) "+r"(sums[i])
+#endif
+
+#define MMA(operand_types)                                                        \
+  asm("mma.sync.aligned.m16n8" MMA_DEPTH ".row.col" MMA_SUM operand_types MMA_SUM \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"          \
+      : SUM(0), SUM(1), SUM(2), SUM(3)                                            \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+// Lane 4g + q holds words q and q + 4 of column g in b, and of rows g and g + 8 in a: first q of
+// both rows. Its sums are columns 2q and 2q + 1 of row g, and then of row g + 8.
+DEVICE void mma(Sum* sums, const u32* a, const u32* b) {
+  MMA(MMA_INPUT MMA_WEIGHT);
+}
+
+DEVICE void mma_weights_first(Sum* sums, const u32* a, const u32* b) {
+  MMA(MMA_WEIGHT MMA_INPUT);
+}
+
+// With the layout of mma for 4-byte elements.
+DEVICE void mma_f64(double* sums, const double (&a)[4], const double (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+}
+
+// Loads four matrices of 8 x 16 bytes, whose rows the lanes point to.
+template <bool kTransposeHalves>
+DEVICE void load_matrices(u32 (&fragment)[4], u32 from) {
+  if constexpr (kTransposeHalves) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                 : "r"(from));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                 : "r"(from));
+  }
+}

@@ -1,0 +1,148 @@
+// Takes a tile's sums through the epilogue, chunk by chunk.
+//
+// With kSplit > 1 the blocks of a cluster have each summed a part of the reduction. A warp's worth
+// of chunks belongs to one of them: the others send it their partial sums through distributed
+// shared memory, and it adds them in rank order, so the result has the same bits on every run.
+#pragma once
+
+#include "templates/cuda/common/ptx_hopper.cuh"
+#include "templates/cuda/product/tile_channels.cuh"
+
+#if SPLIT_IN_CLUSTERS
+#define CLUSTER __cluster_dims__(kSplit, 1, 1)
+#else
+#define CLUSTER
+#endif
+
+constexpr u32 kWarpChunks = kChunksPerThread * kWarps;
+constexpr u32 kInboxSlotBytes = 32 * kChunk * sizeof(Sum);
+constexpr u32 kInboxBytes = kSplit > 1 ? ceil_div(kWarpChunks, kSplit) * kSplit* kInboxSlotBytes
+                                       : 0;
+constexpr u32 kInboxOffset = kChannelOffset - kInboxBytes;
+constexpr bool kInboxTakesStages = kInboxOffset < kStages * kStageBytes;
+static_assert(kInboxBytes <= kChannelOffset, "the planner counts differently");
+
+// A block's inbox must be ready before it is written to: the block has started or, if the inbox
+// takes the place of the stages, has done with them.
+DEVICE void open_inbox_at_start() {
+  if constexpr (kSplit > 1 && !kInboxTakesStages) announce_to_cluster();
+}
+
+DEVICE Outputs<kChunk> outputs_at(const Operands& op, const Tile& tile, Place place) {
+  const Index row = tile.first_row + place.row;
+  const Index column = tile.first_column + place.column;
+  const bool row_exists = Y::kRows % kTileM == 0 || row < Y::kRows;
+  const Index count = Y::kChannels % kTileN == 0 && kOutPadding == 0
+                          ? kChunk
+                          : columns_left(tile.part.group, column);
+  return {op, offset_of<Y>(tile.part) + Row<Y>(row).offset, tile.part.group * Y::kChannels + column,
+          row_exists ? count : 0};
+}
+
+DEVICE void finish_own_sums(const Operands& op, const Tile& tile, Accumulators& accumulators,
+                            u32 channel_set) {
+  constexpr int kRows = 2 * kBands;
+  // Enough loads of the residual in flight to hide them, in few enough registers.
+  constexpr int kBatch = !known_or(kResidual, true) && known_or(kBeta, 1) == 0 ? 1
+                         : kChunksPerThread % 4 == 0 && size_of(kOutType) < 4  ? 4
+                                                                               : 2;
+  const Quantizer quantize(op.quantization);
+  const u32 warp = threadIdx.x / 32;
+  Channel channels[kChunk];
+#pragma unroll
+  for (int first = 0; first < kChunksPerThread; first += kBatch) {
+    Outputs<kChunk> outputs[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i)
+      outputs[i] = outputs_at(op, tile, place_of_chunk(warp, first + i));
+#pragma unroll
+    for (int chunk = first; chunk < first + kBatch; ++chunk) {
+      if (chunk % kRows == 0) {
+        TileChannels::read_chunk(channel_set, place_of_chunk(warp, chunk).column, channels);
+      }
+      Sum sums[kChunk];
+      accumulators.read_chunk(chunk, sums);
+      outputs[chunk - first].store(op, quantize, sums, channels);
+    }
+  }
+}
+
+// A generic epilogue has every option in it. Unrolled, it would take the compiler many seconds.
+DEVICE void finish_in_a_loop(const Operands& op, const Tile& tile, Accumulators& accumulators,
+                             u32 channel_set) {
+  Sum sums[kChunksPerThread][kChunk];
+#pragma unroll
+  for (int chunk = 0; chunk < kChunksPerThread; ++chunk)
+    accumulators.read_chunk(chunk, sums[chunk]);
+  const Quantizer quantize(op.quantization);
+#pragma unroll 1
+  for (int chunk = 0; chunk < kChunksPerThread; ++chunk) {
+    const Place place = place_of_chunk(threadIdx.x / 32, chunk);
+    Channel channels[kChunk];
+    TileChannels::read_chunk(channel_set, place.column, channels);
+    outputs_at(op, tile, place).store(op, quantize, sums[chunk], channels);
+  }
+}
+
+DEVICE void finish_cluster_sums(const Operands& op, const Tile& tile, Accumulators& accumulators,
+                                u32 channel_set) {
+  constexpr u32 kSecondHalf = kInboxSlotBytes / 2;
+  const u32 rank = blockIdx.x % kSplit;
+  const u32 warp = threadIdx.x / 32;
+  const u32 inboxes = shared_memory() + kInboxOffset + threadIdx.x % 32 * 16;
+  const auto inbox = [&](u32 item, u32 sender) {
+    return inboxes + (item / kSplit * kSplit + sender) * kInboxSlotBytes;
+  };
+
+  if constexpr (kInboxTakesStages) publish_to_cluster();
+  wait_for_cluster();
+#pragma unroll
+  for (int chunk = 0; chunk < kChunksPerThread; ++chunk) {
+    const u32 item = chunk * kWarps + warp;
+    Sum sums[kChunk];
+    accumulators.read_chunk(chunk, sums);
+    u32 words[kChunk];
+#pragma unroll
+    for (int i = 0; i < kChunk; ++i) words[i] = bits_of(sums[i]);
+    store_to_peer(item % kSplit, inbox(item, rank), words);
+    store_to_peer(item % kSplit, inbox(item, rank) + kSecondHalf, words + 4);
+  }
+  publish_to_cluster();
+  wait_for_cluster();
+
+  const Quantizer quantize(op.quantization);
+#pragma unroll
+  for (u32 first = 0; first < kWarpChunks; first += kWarps * kSplit) {
+    const u32 item = first + warp * kSplit + rank;
+    if (item >= kWarpChunks) break;
+    const Place place = place_of_chunk(item % kWarps, item / kWarps);
+    const Outputs<kChunk> outputs = outputs_at(op, tile, place);
+    Sum sums[kChunk] = {};
+#pragma unroll
+    for (int sender = 0; sender < kSplit; ++sender) {
+      u32 words[kChunk];
+      load_shared<4>(words, inbox(item, sender));
+      load_shared<4>(words + 4, inbox(item, sender) + kSecondHalf);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) sums[i] += sum_of(words[i]);
+    }
+    Channel channels[kChunk];
+    TileChannels::read_chunk(channel_set, place.column, channels);
+    outputs.store(op, quantize, sums, channels);
+  }
+}
+
+// A block that has several tiles counts them in `turn`: with two sets of channels, one barrier to a
+// tile is enough.
+DEVICE void finish(const Operands& op, const Tile& tile, const TileChannels& channels,
+                   Accumulators& accumulators, u32 turn = 0) {
+  const u32 channel_set = shared_memory() + kChannelOffset + turn % 2 * kChannelSetBytes;
+  channels.publish(op, channel_set);
+  if constexpr (kSplit > 1) {
+    finish_cluster_sums(op, tile, accumulators, channel_set);
+  } else {
+    if constexpr (kUsesChannels) sync_first_threads<kThreads>();
+    if constexpr (kGeneric) finish_in_a_loop(op, tile, accumulators, channel_set);
+    if constexpr (!kGeneric) finish_own_sums(op, tile, accumulators, channel_set);
+  }
+}

@@ -1,0 +1,191 @@
+// A GEMM or an implicit GEMM for sm_90a, in which TMA loads the operands and wgmma multiplies them.
+//
+// One thread of an extra warp keeps a ring of stages full, and the other warps empty it. A block
+// takes every gridDim-th tile, so the next tile's loads overlap this one's epilogue. With
+// kSplit > 1 it has only its part of one tile's reduction.
+//
+// The constants and the tensor maps come from src/targets/gpu/tiled.cpp.
+#include "templates/cuda/product/finish.cuh"
+#include "templates/cuda/product/multiply_wgmma.cuh"
+
+template <class Visit>
+DEVICE void for_each_tile(const Visit& visit) {
+  if constexpr (kSplit > 1) {
+    visit(Tile(blockIdx.x / kSplit), 0, true);
+  } else {
+    constexpr u32 kTiles = u32(kSamples) * kGroups * kRowTiles * kColumnTiles;
+#pragma unroll 1
+    for (u32 turn = 0; turn * gridDim.x + blockIdx.x < kTiles; ++turn) {
+      const u32 number = turn * gridDim.x + blockIdx.x;
+      visit(Tile(number), turn, number + gridDim.x >= kTiles);
+    }
+  }
+}
+
+// A matrix's map has an axis of extent 1 in place of one with stride 0.
+template <class View, int kLines, bool kTransposed>
+DEVICE void copy_matrix(u32 to, const TensorMap& map, const Part& part, int first_row, int step,
+                        u32 barrier) {
+  const int group = View::kGroupStride != 0 ? part.group : 0;
+  const int sample = View::kSampleStride != 0 ? part.sample : 0;
+  if constexpr (kTransposed) {
+#pragma unroll
+    for (int line = 0; line < kLines; line += kStepDepth) {
+      copy_box(to + line * kLineBytes, map, {first_row + line, step * kStepDepth, group, sample},
+               barrier);
+    }
+  } else {
+    copy_box(to, map, {step * kStepDepth, first_row, group, sample}, barrier);
+  }
+}
+
+// Loads a tile's A, step after step.
+class RowLoader {
+ public:
+  DEVICE RowLoader(const Tile& tile, Index step)
+      : tile_(tile), row_(tile.first_row), tap_(step, 0, 0) {}
+
+  DEVICE void load(const TensorMap& map, Index step, Slot slot) {
+    if constexpr (kWindowedA) {
+      const int4 corner{int(tile_.part.group * A::kChannels + tap_.channel), int(row_.left),
+                        int(row_.top), int(tile_.part.sample + row_.image)};
+      copy_windows(slot.stage(), map, corner, tap_.across, tap_.down, slot.filled());
+      const bool ends_tap = tap_.channel == kTapDepth - kStepDepth;
+      const bool ends_row = ends_tap && tap_.across == (A::kKernelW - 1) * A::kDilationW;
+      tap_.channel = ends_tap ? 0 : tap_.channel + kStepDepth;
+      tap_.across = ends_row ? 0 : tap_.across + (ends_tap ? A::kDilationW : 0);
+      tap_.down += ends_row ? A::kDilationH : 0;
+    } else {
+      copy_matrix<A, kTileM, kTransposedA>(slot.stage(), map, tile_.part, tile_.first_row, step,
+                                           slot.filled());
+    }
+  }
+
+ private:
+  Tile tile_;
+  Row<A> row_;
+  Tap<A> tap_;
+};
+
+DEVICE void load_b(const Operands& op, const TensorMap& map, const Tile& tile, Index step,
+                   Slot slot) {
+  const u32 to = slot.stage() + kBytesOfA;
+  arrive_expecting(slot.filled(), kLoadedRows * kLineBytes + kBytesOfB);
+  if constexpr (kPacked) {
+    copy_bulk(to, packed_lines(op, tile.part, step, tile.first_column), kBytesOfB, slot.filled());
+  } else {
+    copy_matrix<B, kTileN, kTransposedB>(to, map, tile.part, tile.first_column, step,
+                                         slot.filled());
+  }
+}
+
+DEVICE void produce(const Operands& op, const TensorMap& a_map, const TensorMap& b_map) {
+  constexpr int kEarlySteps = kPacked ? smaller(kStages, kBlockSteps) : 0;
+  const Index first_step = blockIdx.x % kSplit * kBlockSteps;
+  prefetch_map(a_map);
+  if constexpr (!kPacked) prefetch_map(b_map);
+  Slot slot;
+  for_each_tile([&](const Tile& tile, u32 turn, bool /*is_last*/) {
+    RowLoader rows(tile, first_step);
+    int step = 0;
+    if (turn == 0) {
+#pragma unroll
+      for (u32 i = 0; int(i) < kEarlySteps; ++i) load_b(op, b_map, tile, first_step + i, Slot{i});
+      follow_previous_grid();
+#pragma unroll
+      for (; step < kEarlySteps; ++step, slot.advance()) rows.load(a_map, first_step + step, slot);
+    }
+#pragma unroll 1
+    for (; step < kBlockSteps; ++step, slot.advance()) {
+      // A new mbarrier counts as having finished the phase before its first.
+      wait_for_mbarrier(slot.emptied(), slot.parity ^ 1);
+      load_b(op, b_map, tile, first_step + step, slot);
+      rows.load(a_map, first_step + step, slot);
+    }
+  });
+}
+
+// TMA pads with zeros, where 8-bit types need their zero point. Two threads share a line.
+DEVICE void pad_with_zero_point(const Operands& op, const Tile& tile, Index step, u32 stage) {
+  if (op.quantization.x_zero == 0) return;
+  const Tap<A> tap(step, 0, 0);
+#pragma unroll
+  for (int band = 0; band < kBands; ++band) {
+    const u32 half_line = band * kThreads + threadIdx.x;
+    const Row<A> row(tile.first_row + half_line / 2);
+    if (in_image<A>(row.top + tap.down, row.left + tap.across)) continue;
+#pragma unroll
+    for (u32 byte = 0; byte < kLineBytes / 2; byte += 16) {
+      store_shared(stage + half_line * kLineBytes / 2 + byte,
+                   Vector<kS32, 4>::filled(op.padding()).words);
+    }
+  }
+  fence_async_proxy();
+  sync_first_threads<kThreads>();
+}
+
+DEVICE void consume(const Operands& op) {
+  const WgmmaMultiplier multiply;
+  const bool speaks_for_warp = threadIdx.x % 32 == 0;
+  follow_previous_grid();
+  Slot slot;
+  for_each_tile([&](const Tile& tile, u32 turn, bool is_last) {
+    TileChannels channels(op, tile);
+    Accumulators sums;
+    TileChains chains;
+    pin(sums);
+    u32 in_use = 0;  // The mbarrier that frees the stage of the wgmmas in flight.
+#pragma unroll 1
+    for (u32 step = 0; step < kBlockSteps; ++step, slot.advance()) {
+      make_room_for_wgmmas(chains, sums);
+      wait_for_mbarrier(slot.filled(), slot.parity);
+      if constexpr (kQuantized && A::kOverhangs) {
+        pad_with_zero_point(op, tile, blockIdx.x % kSplit * kBlockSteps + step, slot.stage());
+      }
+      multiply(sums, slot);
+      channels.observe(op, slot.stage());
+      wait_for_wgmmas<1>();
+      if (speaks_for_warp && step > 0) arrive(in_use);
+      in_use = slot.emptied();
+    }
+    wait_for_wgmmas<0>();
+    pin(sums);
+    if (speaks_for_warp) arrive(in_use);
+    if (is_last) let_next_grid_start();
+    chains.collect(sums);
+    finish(op, tile, channels, sums, turn);
+  });
+}
+
+// The producer has no sums to send. PTX would let it exit instead, but compute-sanitizer hangs
+// unless every warp meets each of finish_cluster_sums' barriers.
+DEVICE void pass_cluster_barriers() {
+  if constexpr (kSplit > 1) {
+    __syncwarp();
+    if constexpr (kInboxTakesStages) announce_to_cluster();
+    wait_for_cluster();
+    announce_to_cluster();
+    wait_for_cluster();
+  }
+}
+
+extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + 32, kBlocksPerSm)
+    KERNEL(const __grid_constant__ Operands op, const __grid_constant__ TensorMap a_map,
+           const __grid_constant__ TensorMap b_map) {
+  if (threadIdx.x == kThreads) {
+#pragma unroll
+    for (u32 index = 0; index < kStages; ++index) {
+      init_mbarrier(Slot{index}.filled(), 1);
+      init_mbarrier(Slot{index}.emptied(), kWarps);
+    }
+    fence_async_proxy();
+  }
+  __syncthreads();
+  open_inbox_at_start();
+  if (__shfl_sync(~0U, threadIdx.x / 32, 0) < kWarps) {
+    consume(op);
+  } else {
+    if (is_elected()) produce(op, a_map, b_map);
+    pass_cluster_barriers();
+  }
+}

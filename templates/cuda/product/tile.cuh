@@ -1,0 +1,125 @@
+// The geometry that every part of a tiled product agrees on, and src/targets/gpu/tiling.cpp mirrors.
+//
+// A block computes kTileM rows by kTileN columns. A stage holds one step of the reduction in shared
+// memory: the lines of A and then those of B. The warps form a kWarpsM x kWarpsN grid, and keep
+// their sums as tensor cores lay them out. Sums leave in "chunks" of 8 neighbouring columns.
+#pragma once
+
+#include "templates/cuda/common/chains.cuh"
+#include "templates/cuda/product/lines.cuh"
+
+// In the order of gpu::Method.
+enum Method { kFma, kFmaRows, kMma64, kMma, kWgmma, kStreamed };
+constexpr bool kUsesFma = kMethod <= kFmaRows;
+
+constexpr int kWarps = kWarpsM * kWarpsN;
+constexpr int kThreads = 32 * kWarps;
+
+constexpr int kChunk = 8;
+constexpr int kWarpColumns = kTileN / kWarpsN;
+constexpr int kBands = kTileM / (16 * kWarpsM);  // A warp has 16 rows of each band.
+constexpr int kChunksPerRow = kWarpColumns / 32;
+constexpr int kChunksPerThread = kBands * 2 * kChunksPerRow;
+
+// Packing and gathering can put B's lines in any order. TMA cannot.
+constexpr bool kPermuted = !kTransposedB && (kPacked || kMethod != kStreamed);
+
+constexpr u32 kBytesOfA = kTileM * kLineBytes;
+constexpr u32 kBytesOfB = kTileN * kLineBytes;
+constexpr u32 kStageBytes = kBytesOfA + kBytesOfB;
+
+// Shared memory holds the stages, the inbox of finish.cuh unless it takes their place, two sets of
+// the tile's channels, and two mbarriers for each stage.
+constexpr u32 kChannelSetBytes = kTileN * 8;
+constexpr u32 kBarrierOffset = kSharedBytes - kStages * 16;
+constexpr u32 kChannelOffset = kBarrierOffset - 2 * kChannelSetBytes;
+static_assert(kChannelOffset >= kStages * kStageBytes, "the planner counts differently");
+
+// A place in the ring of stages. It counts, since dividing a step's number would lengthen the chain
+// of scalar instructions that every step waits for.
+struct Slot {
+  DEVICE u32 stage() const { return shared_memory() + index * kStageBytes; }
+  DEVICE u32 filled() const { return shared_memory() + kBarrierOffset + index * 16; }
+  DEVICE u32 emptied() const { return filled() + 8; }
+
+  DEVICE void advance() {
+    const bool wraps = index == kStages - 1;
+    index = wraps ? 0 : index + 1;
+    parity ^= wraps;
+  }
+
+  u32 index = 0;
+  u32 parity = 0;  // Of its mbarriers' phase.
+};
+
+// Tiles are numbered so that those which run together share operands in L2: along the columns of
+// a panel, then the groups, the rows, the panels and the samples.
+struct Tile {
+  DEVICE explicit Tile(u32 number) {
+    first_column = take_digit(number, kPanelTiles) * kTileN;
+    part.group = take_digit(number, kGroups);
+    first_row = take_digit(number, kRowTiles) * kTileM;
+    first_column += take_digit(number, kColumnTiles / kPanelTiles) * (kPanelTiles * kTileN);
+    part.sample = kSamples > 1 ? number : 0;
+  }
+
+  Part part;
+  Index first_row, first_column;
+};
+
+// The lane whose sums this thread has. Shared memory serves a 16-byte load in half the time if
+// lanes 1 or 2 apart ask for the same address, and swapping two bits makes both of FMA's loads so.
+DEVICE u32 lane_of_sums() {
+  const u32 lane = threadIdx.x % 32;
+  return kUsesFma ? (lane & ~0b110U) | (lane & 0b10) << 1 | (lane & 0b100) >> 1 : lane;
+}
+
+struct Place {
+  int row, column;  // Within the tile.
+};
+
+// A thread's chunks are numbered down its rows first.
+DEVICE Place place_of_chunk(u32 warp, u32 chunk) {
+  const u32 lane = lane_of_sums();
+  const u32 row = chunk % (2 * kBands);
+  return {int((row / 2 * kWarpsM + warp % kWarpsM) * 16 + row % 2 * 8 + lane / 4),
+          int(warp / kWarpsM * kWarpColumns + chunk / (2 * kBands) * 32 + lane % 4 * kChunk)};
+}
+
+struct Accumulators {
+  DEVICE Sum& at(int chunk, int i) {
+    const int row = chunk % (2 * kBands);
+    return values[row / 2][chunk / (2 * kBands) * 16 + i / 2 * 4 + row % 2 * 2 + i % 2];
+  }
+
+  // The whole warp calls this together.
+  DEVICE void read_chunk(int chunk, Sum (&sums)[kChunk]) {
+#pragma unroll
+    for (int i = 0; i < kChunk; ++i) sums[i] = at(chunk, i);
+    if constexpr (!kPermuted && kMethod >= kMma) {
+      // Four lanes transpose their four pairs of columns.
+#pragma unroll
+      for (int bit = 1; bit <= 2; ++bit) {
+        const bool upper = threadIdx.x & bit;
+#pragma unroll
+        for (int i = 0; i < kChunk; ++i) {
+          if (i & 2 * bit) continue;
+          Sum& low = sums[i];
+          Sum& high = sums[i + 2 * bit];
+          const Sum received = __shfl_xor_sync(~0U, upper ? low : high, bit);
+          low = upper ? received : low;
+          high = upper ? high : received;
+        }
+      }
+    }
+  }
+
+  // For each band, four values per 8-column product.
+  Sum values[kBands][kWarpColumns / 2] = {};
+};
+
+// mma64 has sums of its own, in f64.
+using TileChains =
+    Chains<Accumulators, kUsesFma ? kLongestFmaChain : kLongestMmaChain,
+           kMethod == kMma64 ? 0 : known_or(kBlockSteps, kMostSteps) * 1LL * kStepDepth,
+           kHoldsTotals>;
