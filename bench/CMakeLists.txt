@@ -37,6 +37,9 @@ endif()
 add_executable(shapejit-latency latency.cpp)
 target_link_libraries(shapejit-latency PRIVATE shapejit fmt::fmt)
 
+add_executable(shapejit-function-errors function_errors.cpp)
+target_link_libraries(shapejit-function-errors PRIVATE shapejit_sweep)
+
 add_executable(shapejit-cache-cost cache.cpp)
 target_link_libraries(shapejit-cache-cost PRIVATE shapejit shapejit_jit)
 

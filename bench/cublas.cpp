@@ -20,7 +20,7 @@ void check(cublasStatus_t status) {
   throw std::runtime_error(fmt::format("cuBLASLt: {}", cublasLtGetStatusString(status)));
 }
 
-cudaDataType type_of(DType dtype) {
+cudaDataType cublas_type(DType dtype) {
   if (dtype == DType::f16) return CUDA_R_16F;
   if (dtype == DType::bf16) return CUDA_R_16BF;
   if (dtype == DType::s8) return CUDA_R_8I;
@@ -45,8 +45,8 @@ struct Matmul {
       const std::int64_t leading = transposed ? rows : columns;
       const auto batch = static_cast<int>(gemm.batch);
       const std::int64_t stride = rows * columns;
-      check(cublasLtMatrixLayoutInit(&layout, type_of(dtype), leading, transposed ? columns : rows,
-                                     leading));
+      check(cublasLtMatrixLayoutInit(&layout, cublas_type(dtype), leading,
+                                     transposed ? columns : rows, leading));
       check(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
                                              sizeof(batch)));
       check(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
@@ -86,7 +86,7 @@ std::optional<Gemm> product_for(const Problem& problem) {
   }
   const auto* gemm = problem.as<Gemm>();
   if (gemm == nullptr || size_of(gemm->dtype) == 1 || gemm->residual ||
-      gemm->act > Activation::relu || gemm->alpha != 1 || gemm->beta != 0) {
+      !is_none_or_relu(gemm->act) || gemm->alpha != 1 || gemm->beta != 0) {
     return std::nullopt;
   }
   return *gemm;
@@ -112,7 +112,7 @@ class Cublas final : public Peer {
     const Gemm& gemm = *trial.problem().as<Gemm>();
     Matmul matmul(gemm);
     if (gemm.bias)
-      matmul.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, trial.sets().front().bias.pointer());
+      matmul.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, trial.sets().front().bias().pointer());
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(cublasLtMatmulPreferenceInit(&preference));
     check(cublasLtMatmulPreferenceSetAttribute(&preference,
@@ -138,14 +138,14 @@ class Cublas final : public Peer {
   static verify::Launch launch_of(cublasLtHandle_t handle, Matmul matmul,
                                   const cublasLtMatmulAlgo_t& algorithm,
                                   const verify::Trial::Placed& placed, const Buffer& workspace) {
-    if (placed.bias.pointer() != nullptr)
-      matmul.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, placed.bias.pointer());
+    if (placed.bias().pointer() != nullptr)
+      matmul.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, placed.bias().pointer());
     return [=](void* stream) mutable {
       const std::int32_t one = matmul.is_integer ? 1 : std::bit_cast<std::int32_t>(1.0F);
       const std::int32_t zero = 0;
-      check(cublasLtMatmul(handle, &matmul.operation, &one, placed.w.pointer(), &matmul.b,
-                           placed.x.pointer(), &matmul.a, &zero, placed.y.pointer(), &matmul.c,
-                           placed.y.pointer(), &matmul.c, &algorithm, workspace.data(),
+      check(cublasLtMatmul(handle, &matmul.operation, &one, placed.w().pointer(), &matmul.b,
+                           placed.x().pointer(), &matmul.a, &zero, placed.y().pointer(), &matmul.c,
+                           placed.y().pointer(), &matmul.c, &algorithm, workspace.data(),
                            workspace.size(), static_cast<cudaStream_t>(stream)));
     };
   }

@@ -28,7 +28,7 @@ enum class Form : std::uint8_t {
   epilogue,
 };
 
-cudnnDataType_t type_of(DType dtype) {
+cudnnDataType_t cudnn_type(DType dtype) {
   if (dtype == DType::f16) return CUDNN_DATA_HALF;
   if (dtype == DType::bf16) return CUDNN_DATA_BFLOAT16;
   return dtype == DType::s8 ? CUDNN_DATA_INT8 : CUDNN_DATA_FLOAT;
@@ -40,7 +40,7 @@ class Layer {
   Layer(const Conv2d& conv, const verify::Reference& shapes, Form form)
       : conv_(conv),
         y_(shapes.y),
-        dtype_(type_of(conv.dtype)),
+        dtype_(cudnn_type(conv.dtype)),
         is_quantized_(shapes.is_quantized()) {
     const bool adds = conv.residual || form == Form::fused_with_add;
     const bool activates = conv.act != Activation::none;
@@ -52,7 +52,7 @@ class Layer {
       last_ = image(y_, kResidual);
       --stages_left_;
     } else {
-      convolve(shapes.x);
+      convolve(shapes.x());
     }
     if (form == Form::convolution) return;
     const auto per_channel = [&](Uid uid) {
@@ -210,12 +210,12 @@ struct Engine {
 
 /// cuDNN scales and then adds the bias, in f32, so it gets ours with the scales folded in.
 std::pair<Buffer, Buffer> folded_scales_and_bias(const verify::Trial& trial) {
-  const auto channels = static_cast<std::size_t>(trial.reference().channels);
+  const auto channels = static_cast<std::size_t>(trial.reference().y.channels);
   const verify::Trial::Placed& placed = trial.sets().front();
   std::vector<float> scales(channels);
   std::vector<std::int32_t> exact_bias(channels);
-  placed.w_scale.read(std::as_writable_bytes(std::span(scales)));
-  placed.bias.read(std::as_writable_bytes(std::span(exact_bias)));
+  placed.w_scale().read(std::as_writable_bytes(std::span(scales)));
+  placed.bias().read(std::as_writable_bytes(std::span(exact_bias)));
   std::vector<float> bias(channels);
   for (std::size_t k = 0; k < channels; ++k) {
     scales[k] *= trial.quantization().x_scale / trial.quantization().y_scale;
@@ -242,9 +242,9 @@ class Cudnn final : public Peer {
 
   bool enters(const Problem& problem) const override {
     const auto* conv = problem.as<Conv2d>();
-    return conv != nullptr && !conv->per_sample && conv->act <= Activation::relu &&
-           !conv->out_dtype && conv->dtype != DType::u8 &&
-           (conv->dtype != DType::s8 || !conv->residual) && (!second_ || stand_in_for(problem));
+    return conv != nullptr && !conv->per_sample && is_none_or_relu(conv->act) && !conv->out_dtype &&
+           conv->dtype != DType::u8 && (conv->dtype != DType::s8 || !conv->residual) &&
+           (!second_ || stand_in_for(problem));
   }
 
   /// Its f32 kernels are mostly for nchw, and its 8-bit ones need channels in fours or sixteens.
@@ -323,14 +323,14 @@ class Cudnn final : public Peer {
 
   static Descriptor operands_of(const Engine& engine, const verify::Trial::Placed& placed,
                                 const std::pair<Buffer, Buffer>& folded, const Buffer& workspace) {
-    void* const residual = placed.residual.pointer();
+    void* const residual = placed.residual().pointer();
     const std::array by_uid = {
-        placed.x.pointer(),
-        placed.w.pointer(),
+        placed.x().pointer(),
+        placed.w().pointer(),
         folded.first.data(),
-        folded.second.size() > 0 ? folded.second.data() : placed.bias.pointer(),
-        residual != nullptr ? residual : placed.y.pointer(),
-        placed.y.pointer()};
+        folded.second.size() > 0 ? folded.second.data() : placed.bias().pointer(),
+        residual != nullptr ? residual : placed.y().pointer(),
+        placed.y().pointer()};
     std::vector<void*> pointers;
     for (const std::int64_t uid : engine.operands) pointers.push_back(by_uid[uid - kX]);
     return Builder(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)

@@ -37,9 +37,9 @@ class Libxsmm final : public Peer {
     return {{libxsmm_get_target_arch(), [function, &trial](std::size_t set) -> verify::Launch {
                const verify::Trial::Placed& placed = trial.sets()[set];
                libxsmm_gemm_param operands{};
-               operands.a.primary = placed.w.pointer();
-               operands.b.primary = placed.x.pointer();
-               operands.c.primary = placed.y.pointer();
+               operands.a.primary = placed.w().pointer();
+               operands.b.primary = placed.x().pointer();
+               operands.c.primary = placed.y().pointer();
                return [function, operands](void*) { function(&operands); };
              }}};
   }

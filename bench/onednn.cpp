@@ -16,7 +16,7 @@ using Arguments = std::unordered_map<int, memory>;
 constexpr auto kF32 = memory::data_type::f32;
 constexpr auto kS32 = memory::data_type::s32;
 
-memory::data_type type_of(DType dtype) {
+memory::data_type onednn_type(DType dtype) {
   if (size_of(dtype) == 1)
     return dtype == DType::s8 ? memory::data_type::s8 : memory::data_type::u8;
   return dtype == DType::s32 ? kS32 : kF32;
@@ -30,8 +30,8 @@ memory::dims first(const std::vector<std::int64_t>& values, int count) {
 memory::desc describe_images(const verify::Shape& shape, DType dtype) {
   memory::dims extents = first(shape.extents, 4);
   extents[1] = shape.channels;
-  if (shape.extents[4] == 1) return {extents, type_of(dtype), first(shape.strides, 4)};
-  return {extents, type_of(dtype), shape.extents[4] == 8 ? Tag::nChw8c : Tag::nChw4c};
+  if (shape.extents[4] == 1) return {extents, onednn_type(dtype), first(shape.strides, 4)};
+  return {extents, onednn_type(dtype), shape.extents[4] == 8 ? Tag::nChw8c : Tag::nChw4c};
 }
 
 void append_activation(dnnl::post_ops& steps, Activation act) {
@@ -56,7 +56,11 @@ class OneDnn final : public Peer {
 
   std::vector<Contender> contenders(const verify::Trial& trial) override {
     const verify::Reference& shapes = trial.reference();
-    if (shapes.residual || shapes.reads_y) return {};
+    const auto reads_like_output = [](const OperandInfo& operand) {
+      return operand.is_read &&
+             (operand.role == verify::Role::output || operand.role == verify::Role::residual);
+    };
+    if (std::ranges::any_of(trial.problem().operands(), reads_like_output)) return {};
     if (const auto* conv = trial.problem().as<Conv2d>()) return convolutions(trial, *conv);
     if (shapes.dtype != DType::f32) return {};
     if (const auto* gemm = trial.problem().as<Gemm>()) return products(trial, *gemm);
@@ -105,12 +109,12 @@ class OneDnn final : public Peer {
                         std::vector<Buffer>& keep) {
     const Quantization& q = trial.quantization();
     const verify::Trial::Placed& placed = trial.sets().front();
-    const auto* w_scale = static_cast<const float*>(placed.w_scale.pointer());
-    const std::vector scales(w_scale, w_scale + trial.reference().channels);
+    const auto* w_scale = static_cast<const float*>(placed.w_scale().pointer());
+    const std::vector scales(w_scale, w_scale + trial.reference().y.channels);
     arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC] = vector_of(std::vector{q.x_scale}, keep);
     arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS] = vector_of(scales, keep);
     arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST] = vector_of(std::vector{q.y_scale}, keep);
-    if (const auto* bias = static_cast<const std::int32_t*>(placed.bias.pointer())) {
+    if (const auto* bias = static_cast<const std::int32_t*>(placed.bias().pointer())) {
       std::vector<float> scaled = scales;
       for (std::size_t k = 0; k < scaled.size(); ++k)
         scaled[k] *= q.x_scale * static_cast<float>(bias[k]);
@@ -127,16 +131,16 @@ class OneDnn final : public Peer {
     Arguments arguments = {
         {DNNL_ARG_SRC, allocate(plan.src_desc(), keep)},
         {DNNL_ARG_WEIGHTS, allocate(plan.weights_desc(), keep)},
-        {DNNL_ARG_BIAS, memory(plan.weights_desc(1), engine_, placed.bias.pointer())},
+        {DNNL_ARG_BIAS, memory(plan.weights_desc(1), engine_, placed.bias().pointer())},
         {DNNL_ARG_DST, allocate(plan.dst_desc(), keep)},
         {DNNL_ARG_SCRATCHPAD, allocate(plan.scratchpad_desc(), keep)}};
     if (trial.reference().is_quantized()) add_quantization(trial, arguments, keep);
-    reorder({x, engine_, placed.x.pointer()}, arguments.at(DNNL_ARG_SRC));
-    reorder({w, engine_, placed.w.pointer()}, arguments.at(DNNL_ARG_WEIGHTS));
+    reorder({x, engine_, placed.x().pointer()}, arguments.at(DNNL_ARG_SRC));
+    reorder({w, engine_, placed.w().pointer()}, arguments.at(DNNL_ARG_WEIGHTS));
     Contender made = contender(fmt::format("{} {}", plan.impl_info_str(), name),
                                dnnl::primitive(plan), arguments, keep);
     made.deliver = [this, from = arguments.at(DNNL_ARG_DST),
-                    to = memory(y, engine_, placed.y.pointer())] { reorder(from, to); };
+                    to = memory(y, engine_, placed.y().pointer())] { reorder(from, to); };
     made.saturates =
         trial.reference().is_quantized() && made.name.find("vnni") == std::string::npos;
     return made;
@@ -156,7 +160,7 @@ class OneDnn final : public Peer {
     const verify::Reference& shapes = trial.reference();
     if (conv.flip || conv.per_sample || (shapes.is_quantized() && size_of(shapes.out_dtype) != 1))
       return {};
-    const memory::desc x = describe_images(shapes.x, shapes.dtype);
+    const memory::desc x = describe_images(shapes.x(), shapes.dtype);
     const memory::desc y = describe_images(shapes.y, shapes.out_dtype);
     const memory::desc w = describe_filters(conv);
     const memory::desc bias = conv.bias ? memory::desc({conv.k}, kF32, Tag::a) : memory::desc();
@@ -198,8 +202,8 @@ class OneDnn final : public Peer {
     const auto describe = [&](const verify::Shape& shape) {
       return memory::desc(axes(shape.extents), kF32, axes(shape.strides));
     };
-    const memory::desc a = describe(trial.reference().x);
-    const memory::desc b = describe(trial.reference().w);
+    const memory::desc a = describe(trial.reference().x());
+    const memory::desc b = describe(trial.reference().w());
     const memory::desc c = describe(trial.reference().y);
     const dnnl::matmul::primitive_desc plan(
         engine_, a, gemm.prepack == Prepack::b ? memory::desc(b.get_dims(), kF32, Tag::any) : b,
@@ -212,8 +216,8 @@ class OneDnn final : public Peer {
     const verify::Reference& shapes = trial.reference();
     memory::desc x;
     memory::desc y;
-    if (shapes.x.channels >= 0) {
-      x = describe_images(shapes.x, shapes.dtype);
+    if (shapes.x().channels >= 0) {
+      x = describe_images(shapes.x(), shapes.dtype);
       y = describe_images(shapes.y, shapes.dtype);
     } else {
       memory::dims x_strides;
@@ -225,8 +229,8 @@ class OneDnn final : public Peer {
       x = {shapes.y.extents, kF32, x_strides};
       y = {shapes.y.extents, kF32, shapes.y.strides};
     }
-    const memory from(x, engine_, trial.sets().front().x.pointer());
-    const memory to(y, engine_, trial.sets().front().y.pointer());
+    const memory from(x, engine_, trial.sets().front().x().pointer());
+    const memory to(y, engine_, trial.sets().front().y().pointer());
     return {contender("reorder", dnnl::reorder(from, to),
                       {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}, {})};
   }

@@ -8,9 +8,9 @@ namespace {
 
 template <class Real>
 verify::Launch launch_of(const Gemm& gemm, const verify::Trial::Placed& placed, auto* routine) {
-  return [=, a = static_cast<const Real*>(placed.x.pointer()),
-          b = static_cast<const Real*>(placed.w.pointer()),
-          c = static_cast<Real*>(placed.y.pointer())](void*) {
+  return [=, a = static_cast<const Real*>(placed.x().pointer()),
+          b = static_cast<const Real*>(placed.w().pointer()),
+          c = static_cast<Real*>(placed.y().pointer())](void*) {
     routine(CblasRowMajor, gemm.ta ? CblasTrans : CblasNoTrans, gemm.tb ? CblasTrans : CblasNoTrans,
             gemm.m, gemm.n, gemm.k, gemm.alpha, a, gemm.lda.value_or(gemm.ta ? gemm.m : gemm.k), b,
             gemm.ldb.value_or(gemm.tb ? gemm.k : gemm.n), gemm.beta, c, gemm.ldc.value_or(gemm.n));

@@ -33,11 +33,16 @@ class Peer {
   virtual std::vector<Contender> contenders(const verify::Trial& trial) = 0;
 };
 
+inline bool is_none_or_relu(Activation act) {
+  return act == Activation::none || act == Activation::relu;
+}
+
 /// The trial's problem if it is a single f32 or f64 product with no epilogue, and else null.
 inline const Gemm* plain_product(const verify::Trial& trial) {
   const auto* gemm = trial.problem().as<Gemm>();
   const bool plain = gemm != nullptr && size_of(gemm->dtype) >= 4 && gemm->batch == 1 &&
-                     !gemm->bias && !gemm->residual && gemm->act == Activation::none;
+                     !gemm->bias && !gemm->residual && gemm->act == Activation::none &&
+                     trial.problem().epilogue().empty();
   return plain ? gemm : nullptr;
 }
 

@@ -27,10 +27,9 @@ verify::TrialOptions options_for(const Problem& problem, const RaceRules& rules)
 /// A peer chooses the weights' order, as it does its other layouts.
 Problem with_weights_in_pixel_order(const Problem& problem) {
   const auto* given = problem.as<Conv2d>();
-  if (given == nullptr || given->layout != Layout::nhwc) return problem;
-  Conv2d conv = *given;
-  conv.w_layout = WeightLayout::ohwi;
-  return conv;
+  if (given == nullptr || given->layout != Layout::nhwc || given->w_layout == WeightLayout::ohwi)
+    return problem;
+  return problem.line() + " w_layout=ohwi";
 }
 
 /// Like a small elementwise kernel of PyTorch's, it lets no other kernel start early.
@@ -76,14 +75,14 @@ verify::Timer checked_timer(Trial& trial, const Kernel& kernel, const RaceRules&
   if (const auto verdict = trial.check(kernel); !verdict.failure.empty()) {
     throw std::runtime_error("wrong result: " + verdict.failure);
   }
-  if (plain_product(trial) == nullptr || !kernel.plan().starts_with("one_call")) {
+  if (plain_product(trial) == nullptr || kernel.algorithm() != "one_call") {
     return timer_of(trial.bind_all(kernel), rules);
   }
   const Trial::Placed& placed = trial.sets().front();
   return verify::make_timer(
       trial.target(),
-      {[kernel, function = kernel.function(), a = placed.x.pointer(), b = placed.w.pointer(),
-        c = placed.y.pointer()](void*) { function(a, b, c); }});
+      {[kernel, function = kernel.function(), a = placed.x().pointer(), b = placed.w().pointer(),
+        c = placed.y().pointer()](void*) { function(a, b, c); }});
 }
 
 struct Entrant {
@@ -118,7 +117,7 @@ std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial, const Rac
 
 std::optional<Entrant> best_of(Peer& peer, Trial& trial, const RaceRules& rules) {
   // Loose enough for a peer that rounds between the stages, or uses Winograd.
-  const bool half = size_of(trial.reference().dtype) == 2 || trial.reference().tf32;
+  const bool half = type_of(trial.reference().dtype).is_half() || trial.reference().tf32;
   const verify::Tolerance tolerance{half ? 1e-3 : 1e-5, 1e-3};
   for (const Entrant& entrant : ranked_contenders(peer, trial, rules)) {
     const Launch launch = entrant.contender.bind(0);
@@ -145,7 +144,7 @@ Result race(const Runtime& runtime, const Problem& problem,
   std::vector<verify::Timer> timers = {checked_timer(trial, kernel, rules)};
   std::list<Trial> stand_ins;
   for (const auto& peer : peers) {
-    if (!peer->enters(problem)) continue;
+    if (!problem.epilogue().empty() || !peer->enters(problem)) continue;
     const auto other = peer->stand_in_for(trial.problem());
     Trial& theirs =
         other ? stand_ins.emplace_back(*other, rules.target, options_for(*other, rules)) : trial;

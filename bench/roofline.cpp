@@ -94,8 +94,10 @@ Timer gpu_copy_timer(const Trial& trial, int64_t bytes, int64_t each) {
       cuda::LaunchShape{ceil_div(bytes, 4096 * each), 256, 0, sm >= 90});
   std::vector<Launch> launches;
   for (const Trial::Placed& set : trial.sets()) {
-    launches.emplace_back([copy, operands = std::array{set.x.pointer(), set.y.pointer()}](
-                              void* stream) mutable { copy->launch(operands.data(), {}, stream); });
+    launches.emplace_back(
+        [copy, operands = std::array{set.x().pointer(), set.y().pointer()}](void* stream) {
+          copy->launch(std::array{cuda::Function::Argument{&operands}}, stream);
+        });
   }
   return verify::make_timer(trial.target(), launches);
 }
@@ -110,8 +112,8 @@ Timer copy_timer(const Trial& trial) {
   if (trial.target().is_cuda())
     return fastest_of({gpu_copy_timer(trial, bytes, 1), gpu_copy_timer(trial, bytes, 2),
                        gpu_copy_timer(trial, bytes, 4)});
-  const auto* from = static_cast<const std::byte*>(trial.sets().front().x.pointer());
-  auto* to = static_cast<std::byte*>(trial.sets().front().y.pointer());
+  const auto* from = static_cast<const std::byte*>(trial.sets().front().x().pointer());
+  auto* to = static_cast<std::byte*>(trial.sets().front().y().pointer());
   std::vector timers = {
       verify::make_timer(trial.target(), {[=](void*) { std::memcpy(to, from, bytes); }})};
   for (const int64_t streams : {1, 4})
@@ -125,8 +127,8 @@ Timer weights_timer(const Trial& trial) {
   const bool is_output = trial.problem().as<Local2dBackwardWeights>() != nullptr;
   const verify::Reference& shapes = trial.reference();
   const Trial::Placed& set = trial.sets().front();
-  const auto* weights = static_cast<const std::byte*>((is_output ? set.y : set.w).pointer());
-  const int64_t bytes = (is_output ? shapes.y : shapes.w).count() * size_of(shapes.dtype);
+  const auto* weights = static_cast<const std::byte*>((is_output ? set.y() : set.w()).pointer());
+  const int64_t bytes = (is_output ? shapes.y : shapes.w()).count() * size_of(shapes.dtype);
   std::vector<Timer> timers;
   for (const int64_t streams : {1, 4})
     timers.push_back(
@@ -142,7 +144,7 @@ Timer make_roofline(const Trial& trial) {
     return is_dense ? copy_timer(trial) : nullptr;
   }
   if (trial.target().is_cuda() || trial.reference().is_quantized()) return nullptr;
-  if (trial.problem().as<Conv2d>() != nullptr || trial.reference().matrices)
+  if (trial.problem().as<Conv2d>() != nullptr || trial.problem().as<Gemm>() != nullptr)
     return fma_timer(trial);
   return [products = fma_timer(trial), weights = weights_timer(trial)] {
     return std::max(products(), weights());

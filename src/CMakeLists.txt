@@ -15,6 +15,12 @@ add_custom_command(OUTPUT ${identity} DEPENDS ${generator_files} ${script} VERBA
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${identity} -DVERSION=${PROJECT_VERSION} "-DFILES=${generator_files}"
           -P ${script})
 
+# Each folder of operations/ is found here, so that a new one is listed nowhere else.
+file(GLOB operation_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} operations/*/operation.hpp)
+list(TRANSFORM operation_headers REPLACE ".+" "#include \"\\0\"\n")
+list(JOIN operation_headers "" includes)
+file(CONFIGURE OUTPUT generated/all_operations.hpp CONTENT "${includes}")
+
 # The tool reads the environment and judges entries as the library does, with its own copy of these.
 set(settings_sources core/checks.cpp core/values.cpp runtime/openmp_executor.cpp runtime/settings.cpp)
 list(TRANSFORM settings_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
@@ -24,16 +30,20 @@ target_link_libraries(shapejit_settings PUBLIC fmt::fmt OpenMP::OpenMP_CXX)
 
 # References, guarded memory and timers. The library's tuner has one hidden copy of them, and the
 # tool, the tests and the benchmarks another.
-file(GLOB verify_sources CONFIGURE_DEPENDS checking/verify/*.cpp)
+file(GLOB_RECURSE verify_sources CONFIGURE_DEPENDS checking/verify/*.cpp)
 add_library(shapejit_verify_objects OBJECT ${verify_sources})
 
 add_library(shapejit SHARED ${library_sources} $<TARGET_OBJECTS:shapejit_verify_objects>)
 add_library(shapejit::shapejit ALIAS shapejit)
 precompile_headers(shapejit <xbyak/xbyak.h>)
-# Public structs grow from one minor version to the next: programs are recompiled, never rewritten.
-set_target_properties(shapejit PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+# GCC would clear a call's operands with "rep stos", which takes as long as a small product.
+set_source_files_properties(runtime/c_api.cpp runtime/kernel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
+# The soname is that of the C API, which never changes. include/shapejit/export.hpp guards C++.
+set_target_properties(shapejit PROPERTIES SOVERSION 0.1
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(shapejit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(shapejit PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_features(shapejit INTERFACE cxx_std_17)
 target_link_libraries(shapejit PRIVATE shapejit_settings shapejit_templates shapejit_orc)
 # Our LLVM stays hidden, so that it cannot meet another one in the process.
@@ -41,11 +51,11 @@ target_link_options(shapejit PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-secti
   LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 add_library(shapejit_verify STATIC $<TARGET_OBJECTS:shapejit_verify_objects>)
-target_link_libraries(shapejit_verify PUBLIC shapejit shapejit_jit)
+target_link_libraries(shapejit_verify PUBLIC shapejit shapejit_jit shapejit_settings)
 
-file(GLOB sweep_sources CONFIGURE_DEPENDS checking/sweep/*.cpp)
+file(GLOB_RECURSE sweep_sources CONFIGURE_DEPENDS checking/sweep/*.cpp)
 add_library(shapejit_sweep STATIC ${sweep_sources})
-target_link_libraries(shapejit_sweep PUBLIC shapejit_verify)
+target_link_libraries(shapejit_sweep PUBLIC shapejit_verify shapejit_templates)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS frontends/cli/*.cpp)
 add_executable(shapejit_cli ${cli_sources})

@@ -1,7 +1,11 @@
 add_library(shapejit_templates STATIC
-  x86/activation.cpp
+  expression/approximations.cpp
+  expression/functions.cpp
+  expression/program.cpp
   x86/chains.cpp
   x86/epilogue.cpp
+  x86/evaluate.cpp
+  x86/finish.cpp
   x86/lane_pairs.cpp
   x86/lanewise_conv.cpp
   x86/micro_kernel.cpp
@@ -43,6 +47,6 @@ function(add_cpu_template name)
 endfunction()
 
 file(GLOB_RECURSE cuda_files CONFIGURE_DEPENDS cuda/*.cu cuda/*.cuh)
-embed(cuda_sources ${cuda_files})
+embed(cuda_sources ${cuda_files} ${CMAKE_CURRENT_SOURCE_DIR}/layouts.hpp)
 add_cpu_template(transpose)
 add_cpu_template(local2d)

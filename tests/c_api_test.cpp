@@ -65,6 +65,46 @@ TEST_F(CApi, WeightsArePackedAgainInPlace) {
   EXPECT_EQ(c, 43);
 }
 
+TEST_F(CApi, OperandsGoByNameOrIndex) {
+  ASSERT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=2 prepack=b epilogue='acc * g' operands=g:scalar",
+                             nullptr, &kernel),
+            SHAPEJIT_OK);
+  ASSERT_EQ(shapejit_operand_count(kernel), 4);
+  EXPECT_STREQ(shapejit_operand_name(kernel, 3), "g");
+  EXPECT_STREQ(shapejit_operand_name(kernel, 4), "");
+  const std::array<float, 2> a = {1, 10};
+  ASSERT_EQ(shapejit_pack(kernel, a.data(), nullptr, &packed), SHAPEJIT_OK);
+  std::vector<char> workspace(shapejit_workspace_size(kernel));
+  operands.workspace = workspace.data(), operands.workspace_size = workspace.size();
+  const float g = 2;
+  float c = 0;
+  const shapejit_named_operand named[] = {{nullptr, a.data(), nullptr},
+                                          {nullptr, nullptr, packed},
+                                          {"g", &g, nullptr},
+                                          {"c", &c, nullptr}};
+  ASSERT_EQ(shapejit_call_with(kernel, named, 4, &operands), SHAPEJIT_OK) << shapejit_last_error();
+  EXPECT_EQ(c, 202);
+
+  EXPECT_EQ(shapejit_call_with(kernel, named, 3, &operands), SHAPEJIT_INVALID_ARGUMENT);
+  EXPECT_STREQ(shapejit_last_error(), "c: the operand is missing");
+  shapejit_gemm_function function = nullptr;
+  EXPECT_EQ(shapejit_function(kernel, &function), SHAPEJIT_UNSUPPORTED_PROBLEM);
+}
+
+TEST_F(CApi, ASmallProductHasABareFunctionAndAnOrigin) {
+  for (const auto origin : {SHAPEJIT_EMITTED, SHAPEJIT_FROM_MEMORY}) {
+    shapejit_kernel_destroy(kernel);
+    ASSERT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=2", nullptr, &kernel), SHAPEJIT_OK);
+    EXPECT_EQ(shapejit_origin(kernel), origin);
+  }
+  shapejit_gemm_function function = nullptr;
+  ASSERT_EQ(shapejit_function(kernel, &function), SHAPEJIT_OK);
+  const std::array<float, 2> a = {3, 4};
+  float c = 0;
+  function(a.data(), a.data(), &c);
+  EXPECT_EQ(c, 25);
+}
+
 TEST_F(CApi, AGenericKernelStandsIn) {
   ASSERT_EQ(shapejit_compile_nowait(jit, "transpose shape=2x2", "cpu", &kernel), SHAPEJIT_OK);
   EXPECT_EQ(shapejit_is_generic(kernel), 1);

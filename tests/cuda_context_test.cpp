@@ -57,9 +57,9 @@ TEST_F(CallersCuda, AKernelWaitsForASlowProducerOnItsStream) {
   const verify::Trial::Placed& placed = trial.sets().front();
   const verify::Launch launch = trial.bind(diskless_runtime().compile(kProduct, "cuda"));
   std::vector<std::byte> a(std::size_t{512} * 768 * 2);
-  placed.x.read(a);
+  placed.x().read(a);
   const Buffer saved = uploaded("cuda", a);
-  placed.x.write(std::vector(a.size(), verify::Tensor::kPoison));
+  placed.x().write(std::vector(a.size(), verify::Tensor::kPoison));
 
   const auto produce_then_launch = [&](void* /*default_stream*/) {
     const cuda::ContextScope scope(0);
@@ -70,7 +70,7 @@ TEST_F(CallersCuda, AKernelWaitsForASlowProducerOnItsStream) {
     };
     cuda::check(import <decltype(cuLaunchHostFunc)>("cuLaunchHostFunc")(stream, dawdle, nullptr),
                 "cuLaunchHostFunc");
-    SHAPEJIT_CU(cuMemcpyAsync, std::bit_cast<CUdeviceptr>(placed.x.pointer()),
+    SHAPEJIT_CU(cuMemcpyAsync, std::bit_cast<CUdeviceptr>(placed.x().pointer()),
                 std::bit_cast<CUdeviceptr>(saved.data()), a.size(), stream);
     launch(stream);
     SHAPEJIT_CU(cuStreamSynchronize, stream);

@@ -4,6 +4,7 @@
 
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/graph.hpp"
+#include "jit/nvrtc/prelude.hpp"
 #include "src/checking/verify/timing.hpp"
 #include "tests/sweep.hpp"
 
@@ -13,9 +14,9 @@ namespace {
 constexpr const char* kLayer =
     "conv2d x=1x256x14x14 k=256 kernel=3x3 pad=1 layout=nhwc dtype=f16 bias=1 act=relu";
 
-std::string listing(const std::vector<Listing>& stages, std::string_view name) {
-  const auto found = std::ranges::find(stages, name, &Listing::file_name);
-  return found == stages.end() ? "" : found->content;
+std::string listing(const std::vector<Listing>& files, std::string_view name) {
+  const auto found = std::ranges::find(files, name, &Listing::file_name);
+  return found == files.end() ? "" : found->content;
 }
 
 /// Needs NVRTC, and no GPU.
@@ -37,6 +38,10 @@ TEST_P(CudaCompile, DefaultPlansOfRealLayersNeverSpill) {
                             {"resnet50", {"dtype=f16", "batch=32"}, 2},
                             {"resnet50", {"dtype=s8", "batch=32"}, 4},
                             {"resnet50", {"batch=32"}, 6},
+                            {"resnet50",
+                             {"dtype=f16", "batch=32", "epilogue=silu(acc*g+h)*s",
+                              "operands=g:channel,h:channel,s:tensor"},
+                             4},
                             {"mobilenet_v2", {"dtype=f16", "batch=32"}, 7},
                             {"resnext", {"dtype=f16", "batch=32"}, 5},
                             {"per_sample", {"layout=nchw4"}, 6},
@@ -53,7 +58,8 @@ TEST_P(CudaCompile, DefaultPlansOfRealLayersNeverSpill) {
     for (std::size_t i = 0; i < rows.size(); i += sample.one_row_in) {
       SCOPED_TRACE(rows[i].problem.line());
       const std::string log = listing(listings(rows[i].problem, GetParam()), "kernel.log");
-      EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
+      EXPECT_THAT(log, HasSubstr(" bytes spill stores"));
+      EXPECT_THAT(log, testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes (stack|spill)")));
       EXPECT_THAT(log, testing::Not(testing::ContainsRegex("warning|Performance Loss")));
     }
   }
@@ -112,6 +118,19 @@ TEST(CudaCompiler, AFailureCarriesTheLog) {
                              [] { diskless_runtime().compile(kLayer, "cuda:sm_999"); });
 }
 
+TEST(CudaPrelude, AnyOneNameMayBeGiven) {
+  cuda::Prelude prelude(false, {.names = {"A::kRows"}});
+  prelude.open_struct("A")
+      .variable_index("kRows", 37)
+      .variable_index("kColumns", 41)
+      .close_struct();
+  prelude.variable_index("kRows", 43);
+  EXPECT_THAT(prelude.given_words(), testing::ElementsAre(37));
+  EXPECT_THAT(prelude.including("", "k"),
+              testing::AllOf(HasSubstr("kColumns = 41"), HasSubstr("kRows = 43"),
+                             testing::Not(HasSubstr("37"))));
+}
+
 TEST(WithoutGpu, AnArchitectureCompilesAndTheCallSaysWhatIsMissing) {
   SKIP_IF_ABSENT(absence_of_nvrtc());
   const char* target = absence_of("cuda:sm_89").empty() ? "cuda:sm_80" : "cuda:sm_89";
@@ -131,8 +150,14 @@ class OnGpu : public testing::Test {
 };
 
 TEST_F(OnGpu, ASplitReductionGivesTheSameBitsEveryTime) {
-  verify::Trial trial(kLayer, "cuda");
-  const Kernel kernel = diskless_runtime().compile(kLayer, "cuda");
+  // Every architecture can split it, and an f32 output shows the order of the additions.
+  verify::Trial trial("gemm m=8 n=64 k=8192 tb=1 prepack=b dtype=f16 out_dtype=f32", "cuda");
+  const std::vector<PlanSummary> all = plans(trial.problem(), "cuda");
+  const auto split = std::ranges::find_if(all, [](const PlanSummary& plan) {
+    return testing::Value(plan.name, testing::ContainsRegex("split=[3-9]"));
+  });
+  ASSERT_NE(split, all.end()) << "two parts add up to the same bits in either order";
+  const Kernel kernel = diskless_runtime().compile_plan(trial.problem(), "cuda", split->name);
   ASSERT_EQ(trial.check(kernel).failure, "");
   const auto first = trial.output().bytes;
   for (int i = 0; i < 20; ++i) {
@@ -148,12 +173,12 @@ TEST_F(OnGpu, AGraphReplaysAfterTheLastHandleIsGone) {
   std::function<double()> replay;
   {
     const Kernel kernel = diskless_runtime().compile(trial.problem(), "cuda");
-    packed = kernel.pack(placed.w.pointer());
-    replay =
-        verify::make_timer("cuda", {[&](void* stream) {
-                             kernel({.x = placed.x.pointer(), .w = packed, .y = placed.y.pointer()},
-                                    {.stream = stream});
-                           }});
+    packed = kernel.pack(placed.w().pointer());
+    replay = verify::make_timer(
+        "cuda", {[&](void* stream) {
+          kernel({.x = placed.x().pointer(), .w = packed, .y = placed.y().pointer()},
+                 {.stream = stream});
+        }});
   }
   EXPECT_EQ(trial.check([&](void*) { replay(); }, verify::Tolerance::of(DType::f16, "")).failure,
             "");
@@ -162,15 +187,15 @@ TEST_F(OnGpu, AGraphReplaysAfterTheLastHandleIsGone) {
 TEST_F(OnGpu, AMissDuringACaptureWorksAndPackingIsRefused) {
   verify::Trial trial(kLayer, "cuda");
   const verify::Trial::Placed& placed = trial.sets().front();
-  const Packed packed = diskless_runtime().compile(kLayer, "cuda").pack(placed.w.pointer());
+  const Packed packed = diskless_runtime().compile(kLayer, "cuda").pack(placed.w().pointer());
   const auto replay = cuda::capture_timed_graph(verify::device_of("cuda"), [&](void* stream) {
     const Kernel kernel = diskless_runtime().compile(kLayer, "cuda");
     expect_error<InvalidArgument>("stream", "captured",
-                                  [&] { kernel.pack(placed.w.pointer(), stream); });
-    kernel({.x = placed.x.pointer(),
+                                  [&] { kernel.pack(placed.w().pointer(), stream); });
+    kernel({.x = placed.x().pointer(),
             .w = packed,
-            .bias = placed.bias.pointer(),
-            .y = placed.y.pointer()},
+            .bias = placed.bias().pointer(),
+            .y = placed.y().pointer()},
            {.stream = stream});
   });
   EXPECT_EQ(trial.check([&](void*) { replay(); }, verify::Tolerance::of(DType::f16, "")).failure,
@@ -182,7 +207,7 @@ TEST_F(OnGpu, PackingAndUnloadingLeaveAnotherStreamsCaptureValid) {
   const Kernel kernel = diskless_runtime().compile(kLayer, "cuda");
   const verify::Launch launch = trial.bind(kernel);
   const auto replay = cuda::capture_timed_graph(verify::device_of("cuda"), [&](void* stream) {
-    diskless_runtime().compile(kLayer, "cuda").pack(trial.sets().front().w.pointer());
+    diskless_runtime().compile(kLayer, "cuda").pack(trial.sets().front().w().pointer());
     launch(stream);
   });
   EXPECT_EQ(trial.check([&](void*) { replay(); }, verify::Tolerance::of(DType::f16, "")).failure,
@@ -195,7 +220,7 @@ TEST_F(OnGpu, QueuedCallsOutliveTheLastHandle) {
   const auto queue_and_drop = [&](void*) {
     const Kernel kernel = diskless_runtime().compile(trial.problem(), "cuda");
     for (int i = 0; i < 100; ++i)
-      kernel({.a = placed.x.pointer(), .b = placed.w.pointer(), .c = placed.y.pointer()});
+      kernel({.a = placed.x().pointer(), .b = placed.w().pointer(), .c = placed.y().pointer()});
   };
   EXPECT_EQ(trial.check(queue_and_drop, verify::Tolerance::of(DType::f32, "")).failure, "");
 }
@@ -230,15 +255,6 @@ TEST_F(OnGpu, EachLayerOfAChainSeesThePreviousOutput) {
   EXPECT_EQ(std::ranges::count(host, k512), kElements);
 }
 
-// The zeros of nchw4's last block take the second kernel one more tile of filters.
-TEST_F(OnGpu, WeightsPackedForAnotherLayoutAreRightOrRefused) {
-  const std::string layer = "conv2d x=8x8x56x56 k=126 groups=2 kernel=3x3 pad=1 dtype=s8 layout=";
-  const std::vector<std::int8_t> weights(std::size_t{126} * 4 * 9);
-  const Packed packed = diskless_runtime().compile(layer + "nhwc", "cuda").pack(weights.data());
-  const Kernel other = diskless_runtime().compile(layer + "nchw4", "cuda");
-  EXPECT_EQ(other.accepts(packed), other.pack(weights.data()).size() == packed.size());
-}
-
 // Without unbounded() in templates/cuda/common/ptx.cuh, NVRTC 13.0 gives this kernel wrong offsets.
 TEST_F(OnGpu, TheTapOfAShortLoopDoesNotWrap) {
   const Problem problem =
@@ -261,12 +277,12 @@ TEST_F(OnGpu, AMisalignedOperandIsRefusedBeforeTheLaunch) {
   const verify::Trial trial(kLayer, "cuda");
   const verify::Trial::Placed& placed = trial.sets().front();
   const Kernel kernel = diskless_runtime().compile(kLayer, "cuda");
-  const Packed packed = kernel.pack(placed.w.pointer());
+  const Packed packed = kernel.pack(placed.w().pointer());
   expect_error<InvalidArgument>("x", "aligned to 16", [&] {
-    kernel({.x = static_cast<char*>(placed.x.pointer()) + 2,
+    kernel({.x = static_cast<char*>(placed.x().pointer()) + 2,
             .w = packed,
-            .bias = placed.bias.pointer(),
-            .y = placed.y.pointer()});
+            .bias = placed.bias().pointer(),
+            .y = placed.y().pointer()});
   });
 }
 

@@ -129,9 +129,9 @@ TEST_P(CpuGemmSweep, EverySmallProductHasABareFunction) {
     const Kernel kernel = runtime.compile(gemm, target());
     const verify::Trial::Placed& placed = trial.sets().front();
     const auto call = [&](void*) {
-      kernel.function()(placed.x.pointer(), placed.w.pointer(), placed.y.pointer());
+      kernel.function()(placed.x().pointer(), placed.w().pointer(), placed.y().pointer());
     };
-    ASSERT_EQ(trial.check(call, verify::Tolerance::of(gemm.dtype, kernel.plan())).failure, "");
+    ASSERT_EQ(trial.check(call, verify::Tolerance::of(gemm.dtype, kernel.algorithm())).failure, "");
   }
   expect_error<UnsupportedProblem>("", "no bare function", [&] {
     runtime.compile("gemm m=4 n=4 k=4 bias=1", target()).function();

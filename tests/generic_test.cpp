@@ -10,9 +10,9 @@ namespace shapejit::test {
 namespace {
 
 Problem compiled_problem(int number, const Target& target, Random& random) {
-  if (number % 4 == 0) return random_transpose(random);
+  if (number % 4 == 0) return random_transpose(target, random);
   if (number % 4 == 1 || !target.is_cuda()) return random_local2d(target, random);
-  return number % 4 == 2 ? Problem(random_gemm(target, random)) : random_conv2d(target, random);
+  return number % 4 == 2 ? random_gemm(target, random) : random_conv2d(target, random);
 }
 
 std::string failure_of(const Kernel& kernel) {
@@ -47,7 +47,7 @@ TEST_P(Generic, RandomProblems) {
     EXPECT_TRUE(kernel.is_generic() || kernel.plan() == "nothing");
     verify::Trial trial(problem, target(),
                         {.guard = random.pick({verify::Guard::before, verify::Guard::after}),
-                         .residual_in_place = random.one_in(2),
+                         .in_place = random.one_in(2),
                          .most_terms = 1 << 22});
     ASSERT_EQ(trial.check(kernel).failure, "");
   }

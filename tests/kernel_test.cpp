@@ -53,10 +53,10 @@ TEST_F(BadCalls, TheGoodCallRuns) {
 }
 
 TEST_F(BadCalls, MissingOperands) {
-  operands.y = nullptr;
-  expect_refused("y", "missing");
   operands.bias = nullptr;
   expect_refused("bias", "missing");
+  operands.y = nullptr;
+  expect_refused("y", "missing");
   operands.w = nullptr;
   expect_refused("w", "missing");
   expect_error<InvalidArgument>("weights", "missing", [&] { kernel.pack(nullptr); });
@@ -192,8 +192,9 @@ TEST(Threads, ASmallStackIsEnough) {
       ASSERT_EQ(pthread_create(&thread, &attributes, body, &launch), 0);
       pthread_join(thread, nullptr);
     };
-    EXPECT_EQ(trial.check(on_small_stack, verify::Tolerance::of(DType::f32, kernel.plan())).failure,
-              "");
+    EXPECT_EQ(
+        trial.check(on_small_stack, verify::Tolerance::of(DType::f32, kernel.algorithm())).failure,
+        "");
   }
 }
 

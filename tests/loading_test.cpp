@@ -78,10 +78,10 @@ void call_on_streams_of_two_gpus() {
 }
 
 TEST(LoadingDeathTest, AStreamOfAnotherGpuIsRefused) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
   // The child runs this body anew, and looking for NVRTC would open a real driver.
   if (testing::internal::InDeathTestChild()) dlopen(fake_driver().c_str(), RTLD_NOW);
   SKIP_IF_ABSENT(absence_of_nvrtc());
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(call_on_streams_of_two_gpus(), testing::ExitedWithCode(0),
               "0: queued. 1: stream: belongs to cuda:1, and the kernel is for cuda:0");
 }

@@ -18,7 +18,7 @@ std::vector<Problem> in_each_type(const Target& target, const std::vector<std::s
                  {"dtype=f16 out_dtype=f32", "dtype=bf16 out_dtype=f32", "dtype=bf16"});
   std::vector<Problem> problems;
   for (const std::string& line : lines) {
-    for (const std::string& type : types) problems.emplace_back(line + " " + type);
+    for (const std::string& type : types) problems.emplace_back(fmt::format("{} {}", line, type));
   }
   return problems;
 }

@@ -54,6 +54,14 @@ TEST(Shrinking, KeepsOnlyWhatTheFaultNeeds) {
                 .line(),
             "gemm m=1 n=19 k=1 tb=1");
 
+  const auto has_a_row = [](const Problem& problem) {
+    return problem.line().find(":row") != std::string::npos;
+  };
+  EXPECT_THAT(
+      sweep::shrunk("gemm m=7 n=9 k=5 epilogue=exp(p)*acc-q operands=p:tensor,q:row", has_a_row)
+          .line(),
+      testing::EndsWith(" epilogue=acc+q operands=q:row"));
+
   const auto in_odd_groups = [](const Problem& problem) {
     const Conv2d& conv = *problem.as<Conv2d>();
     return conv.groups > 1 && conv.x.c / conv.groups == 5 && conv.x.n > 0;

@@ -12,7 +12,7 @@ RUN_ON_ALL_TARGETS(TransposeSweep);
 TEST_P(TransposeSweep, RandomProblems) {
   std::vector<Problem> problems;
   problems.reserve(200);
-  for (int i = 0; i < 200; ++i) problems.emplace_back(random_transpose(random));
+  for (int i = 0; i < 200; ++i) problems.emplace_back(random_transpose(target(), random));
   check(problems);
 }
 

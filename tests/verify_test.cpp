@@ -14,9 +14,9 @@ std::string failure_after(const Problem& problem, const std::function<void(float
   const verify::Launch launch = trial.bind(kernel);
   const auto tampered = [&](void* stream) {
     launch(stream);
-    tamper(static_cast<float*>(trial.sets().front().y.pointer()));
+    tamper(static_cast<float*>(trial.sets().front().y().pointer()));
   };
-  return trial.check(tampered, verify::Tolerance::of(DType::f32, kernel.plan())).failure;
+  return trial.check(tampered, verify::Tolerance::of(DType::f32, kernel.algorithm())).failure;
 }
 
 TEST(Checker, TellsAnInfiniteHalfFromPoison) {
@@ -38,6 +38,13 @@ TEST(Checker, CatchesEachKindOfFaultAndPrintsTheLine) {
       HasSubstr("padding"));
   EXPECT_THAT(failure_after("transpose shape=2x3", [](float* y) { std::swap(y[1], y[2]); }),
               HasSubstr("is not x["));
+}
+
+TEST(Checker, HoldsAnExpressionToItsOwnBound) {
+  const Problem gemm = "gemm m=3 n=5 k=7 epilogue=where(acc>0,sin(acc)*g,tanh(acc)) operands=g:row";
+  EXPECT_EQ(failure_after(gemm, [](float*) {}), "");
+  for (int i = 0; i < 15; ++i)
+    EXPECT_THAT(failure_after(gemm, [=](float* y) { y[i] += 1e-5F; }), HasSubstr("expected"));
 }
 
 TEST(Checker, CatchesAnOutputThatWasNeverWritten) {

@@ -23,6 +23,7 @@ class SHAPEJIT_API Buffer {
   void download(void* host, void* stream = nullptr) const;
 
  private:
+  friend class Kernel;
   std::shared_ptr<void> memory_;
   std::size_t size_ = 0;
   int device_ = -1;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "shapejit/buffer.hpp"
 #include "shapejit/export.hpp"
@@ -37,7 +38,7 @@ class Operand {
   Operand(const Packed&&) = delete;
 
  private:
-  friend class Kernel;
+  friend class Binder;
   const void* data_;
   std::uint64_t format_ = 0;
 };
@@ -59,9 +60,17 @@ struct Quantization {
   std::int32_t y_zero = 0;
 };
 
+/// An operand by its name in Problem::operands(). If an expression's operand has the name of
+/// another, it is the one meant. An empty name means the operand whose index is this one's in its
+/// list.
+struct NamedOperand {
+  std::string name;
+  Operand operand;
+};
+
 /// A gemm takes a, b and c; a gradient dy, w and dx, or x, dy and dw; any other operation x, w and
 /// y.
-struct Operands {
+struct SHAPEJIT_LAYOUT(2) Operands {
   const void* x = nullptr;
   const void* dy = nullptr;
   Operand w{};
@@ -74,6 +83,8 @@ struct Operands {
   void* dx = nullptr;
   void* dw = nullptr;
   Quantization quantization{};
+  /// The operands of an expression, and any of those above.
+  std::vector<NamedOperand> named{};
 };
 
 /// Scratch memory of the target, of any alignment and content, for one call at a time.
@@ -120,15 +131,21 @@ class SHAPEJIT_API Kernel {
   Packed pack_a(const void* a, void* stream = nullptr) const;
 
   /// Packs new values into the same memory, so that captured graphs use them too. `packed` must be
-  /// one that this kernel accepts, and no call on another thread or stream may be reading it.
+  /// one that this kernel accepts, and no call on another thread or stream may be reading it. From
+  /// device memory it only queues the work, and can be captured.
   void repack(const Packed& packed, const void* source, void* stream = nullptr) const;
+
+  /// Like pack(), but into packed_size() bytes of the caller's, which are aligned to 64 and must
+  /// outlive the result's use. It queues the work as repack() does.
+  Packed pack_into(void* memory, const void* weights, void* stream = nullptr) const;
+  std::size_t packed_size() const noexcept;
 
   /// Whether this kernel can use an operand that another one packed.
   bool accepts(const Packed& packed) const noexcept;
 
   /// The bare function of a small CPU gemm, valid while any copy of this handle lives. Every f32 or
-  /// f64 product with extents from 1 to 64 has one, unless it has a batch, a bias, a residual or
-  /// prepacking. Throws UnsupportedProblem for a kernel that has none.
+  /// f64 product with extents from 1 to 64 has one, unless it has a batch, a bias, a residual, an
+  /// expression or prepacking. Throws UnsupportedProblem for a kernel that has none.
   GemmFunction function() const;
 
   std::size_t workspace_size() const noexcept;
@@ -139,6 +156,8 @@ class SHAPEJIT_API Kernel {
   const Target& target() const noexcept;
   /// The algorithm and its parameters, for people to read.
   const std::string& plan() const noexcept;
+  /// One word, such as "winograd4", which tells the plan's error bound.
+  const std::string& algorithm() const noexcept;
   /// Whether Runtime::tune chose the plan.
   bool is_tuned() const noexcept;
   /// Whether its code takes the extents at run time, as from Runtime::compile_generic.
@@ -150,7 +169,7 @@ class SHAPEJIT_API Kernel {
   Kernel(std::shared_ptr<const struct LoadedKernel> loaded, Origin origin)
       : loaded_(std::move(loaded)), origin_(origin) {}
 
-  Packed pack_operand(bool is_a, const void* source, void* stream) const;
+  Packed pack_input(std::size_t index, void* memory, const void* source, void* stream) const;
 
   std::shared_ptr<const struct LoadedKernel> loaded_;
   Origin origin_;

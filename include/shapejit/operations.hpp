@@ -162,4 +162,13 @@ struct Transpose {
   std::optional<std::int64_t> align{};
 };
 
+namespace detail {
+
+/// Every operation, as the arguments of a template. The list grows, so it is not for callers.
+template <template <class...> class Template>
+using WithOperations =
+    Template<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose>;
+
+}  // namespace detail
+
 }  // namespace shapejit

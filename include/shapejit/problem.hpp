@@ -1,18 +1,44 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <variant>
+#include <vector>
 
 #include "shapejit/export.hpp"
 #include "shapejit/operations.hpp"
 
 namespace shapejit {
 
+/// One operand of a problem. Later releases may add members and roles.
+struct OperandInfo {
+  enum class Role : std::uint8_t { input, output, bias, residual, w_scale, expression };
+
+  std::string name;
+  Role role;
+  DType dtype;
+  /// Strides count elements, and are 0 where the operand is broadcast. A blocked layout has a fifth
+  /// axis, for the channels of a block.
+  std::vector<std::int64_t> shape, strides;
+  bool is_packed = false;    ///< A call takes it as a Packed.
+  bool is_optional = false;  ///< A call does not use it, so it may be null.
+  bool is_read = true;       ///< False for an output whose old values do not matter.
+};
+
 /// A valid problem of any operation. Every constructor throws InvalidProblem for one that is not.
-class SHAPEJIT_API Problem {
+class SHAPEJIT_API SHAPEJIT_LAYOUT(2) Problem {
+  using AnyOperation = detail::WithOperations<std::variant>;
+
  public:
+  template <class Op, class = std::enable_if_t<
+                          std::is_constructible_v<AnyOperation, std::in_place_type_t<Op>>>>
+  Problem(const Op& op) : operation_(op) {
+    validate();
+  }
+  // These also take a list in braces, from which the template deduces nothing.
   Problem(const Conv2d& conv);
   Problem(const Gemm& gemm);
   Problem(const Local2d& local);
@@ -23,6 +49,16 @@ class SHAPEJIT_API Problem {
   Problem(std::string_view line);
   Problem(const std::string& line) : Problem(std::string_view(line)) {}
   Problem(const char* line) : Problem(std::string_view(line)) {}
+
+  /// This problem with other values of a line's `epilogue` and `operands`, such as
+  /// "acc * gamma + skip" and "gamma:channel,skip:tensor". docs/expressions.md defines them.
+  Problem with_epilogue(std::string_view expression, std::string_view operands = {}) const;
+  /// The expression, without blanks; empty if there is none.
+  std::string_view epilogue() const noexcept;
+
+  /// What a call takes: the inputs, the outputs, those of the bias, residual and w_scale that it
+  /// has, and then the expression's operands in alphabetical order.
+  std::vector<OperandInfo> operands() const;
 
   /// The line that parses back to this problem, without the fields that have their default.
   std::string line() const;
@@ -38,16 +74,18 @@ class SHAPEJIT_API Problem {
 
  private:
   friend struct ProblemAccess;
-  std::variant<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose>
-      operation_;
+  void validate() const;
+
+  AnyOperation operation_;
+  std::shared_ptr<const struct Formula> formula_;
 };
 
 /// A parameter that takes a Problem, an operation's struct or a line, and neither copies nor checks
 /// it. That is what makes a memory hit quick.
 class ProblemRef {
-  using Given =
-      std::variant<std::string_view, const Problem*, const Conv2d*, const Gemm*, const Local2d*,
-                   const Local2dBackwardData*, const Local2dBackwardWeights*, const Transpose*>;
+  template <class... Ops>
+  using GivenOf = std::variant<std::string_view, const Problem*, const Ops*...>;
+  using Given = detail::WithOperations<GivenOf>;
 
  public:
   template <class Op, class = std::enable_if_t<std::is_class_v<Op> &&

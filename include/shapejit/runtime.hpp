@@ -115,6 +115,7 @@ struct PlanSummary {
   std::string name;          ///< As Kernel::plan() gives it.
   double estimated_seconds;  ///< By the cost model; on the CPU, for one thread.
   std::string reason;        ///< The figures behind the estimate.
+  std::string algorithm{};   ///< As Kernel::algorithm() gives it.
 };
 
 /// The candidate plans, best first. Compiles nothing.

@@ -56,6 +56,24 @@ typedef struct shapejit_operands {
   void* stream;  ///< A CUstream or cudaStream_t.
 } shapejit_operands;
 
+/// One operand of shapejit_call_with. It is plain or packed, and else left out. If an
+/// expression's operand has the name of another, it is the one that the name means.
+typedef struct shapejit_named_operand {
+  const char* name;  ///< If null, it is the operand whose index is this one's in its list.
+  const void* data;
+  const shapejit_packed* packed;
+} shapejit_named_operand;
+
+/// Where a kernel's code came from. Later releases may add values.
+typedef enum shapejit_kernel_origin {
+  SHAPEJIT_COMPILED = 0,
+  SHAPEJIT_FROM_MEMORY = 1,
+  SHAPEJIT_FROM_DISK = 2,
+  SHAPEJIT_EMITTED = 3,
+} shapejit_kernel_origin;
+
+typedef void (*shapejit_gemm_function)(const void* a, const void* b, void* c);
+
 /// The message of this thread's last call that failed, valid until the next one does.
 SHAPEJIT_API const char* shapejit_last_error(void);
 SHAPEJIT_API const char* shapejit_version(void);
@@ -83,11 +101,23 @@ SHAPEJIT_API shapejit_status shapejit_repack(const shapejit_kernel* kernel,
                                              void* stream);
 SHAPEJIT_API shapejit_status shapejit_call(const shapejit_kernel* kernel,
                                            const shapejit_operands* operands);
+/// Takes `count` operands by name or index. `others` may be null, or have more operands, the
+/// quantization, the workspace and the stream.
+SHAPEJIT_API shapejit_status shapejit_call_with(const shapejit_kernel* kernel,
+                                                const shapejit_named_operand* operands,
+                                                size_t count, const shapejit_operands* others);
+/// The bare function of a small CPU gemm, valid while the kernel lives.
+SHAPEJIT_API shapejit_status shapejit_function(const shapejit_kernel* kernel,
+                                               shapejit_gemm_function* function);
 
 // For a null handle these give 0 or "". A text lives as long as its handle.
 
 SHAPEJIT_API size_t shapejit_workspace_size(const shapejit_kernel* kernel);
 SHAPEJIT_API const char* shapejit_plan(const shapejit_kernel* kernel);
+SHAPEJIT_API size_t shapejit_operand_count(const shapejit_kernel* kernel);
+/// "" for an index past the last.
+SHAPEJIT_API const char* shapejit_operand_name(const shapejit_kernel* kernel, size_t index);
+SHAPEJIT_API shapejit_kernel_origin shapejit_origin(const shapejit_kernel* kernel);
 SHAPEJIT_API int shapejit_is_generic(const shapejit_kernel* kernel);
 SHAPEJIT_API int shapejit_accepts(const shapejit_kernel* kernel, const shapejit_packed* packed);
 

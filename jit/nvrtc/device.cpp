@@ -101,14 +101,36 @@ std::shared_ptr<std::span<std::byte>> allocate_guarded(int device, std::size_t b
   return memory;
 }
 
-void copy(int device, void* to, const void* from, std::size_t bytes, void* stream) {
-  const SetupScope scope(device);
+bool is_device_memory(int device, const void* address) {
+  const ContextScope scope(device);
+  // Unlike the call for one attribute, this one does not fail for host memory.
+  std::array names = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  unsigned type = 0;
+  int ordinal = -1;
+  std::array<void*, 2> values = {&type, &ordinal};
+  SHAPEJIT_CU(cuPointerGetAttributes, names.size(), names.data(), values.data(),
+              std::bit_cast<CUdeviceptr>(address));
+  return type == CU_MEMORYTYPE_DEVICE && ordinal == device;
+}
+
+void check_not_capturing(int device, void* stream) {
+  const ContextScope scope(device);
   if (is_capturing(stream)) {
     throw InvalidArgument("stream", "is being captured; pack and copy before the capture begins");
   }
+}
+
+void wait(int device, void* stream) {
+  const SetupScope scope(device);
+  SHAPEJIT_CU(cuStreamSynchronize, static_cast<CUstream>(stream));
+}
+
+void copy(int device, void* to, const void* from, std::size_t bytes, void* stream) {
+  const SetupScope scope(device);
+  check_not_capturing(device, stream);
   SHAPEJIT_CU(cuMemcpyAsync, std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
               bytes, static_cast<CUstream>(stream));
-  SHAPEJIT_CU(cuStreamSynchronize, static_cast<CUstream>(stream));
+  wait(device, stream);
 }
 
 }  // namespace shapejit::cuda

@@ -34,6 +34,7 @@ struct Driver {
   SHAPEJIT_IMPORT(cuMemFree);
   SHAPEJIT_IMPORT(cuMemcpyAsync);
   SHAPEJIT_IMPORT(cuPointerGetAttribute);
+  SHAPEJIT_IMPORT(cuPointerGetAttributes);
   SHAPEJIT_IMPORT(cuMemAddressReserve);
   SHAPEJIT_IMPORT(cuMemAddressFree);
   SHAPEJIT_IMPORT(cuMemGetAllocationGranularity);

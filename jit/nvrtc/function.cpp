@@ -22,7 +22,6 @@ struct Module {
 
   int device;
   CUlibrary library = nullptr;
-  CUkernel kernel = nullptr;
   /// A graph may replay the kernel after its last handle is gone, so it is never unloaded.
   mutable std::atomic<bool> captured = false;
 };
@@ -43,6 +42,15 @@ void blame_if_newer_than_driver(std::string_view compiler, const Error& failure)
                             compiler, runs->first, runs->second, failure.message()));
 }
 
+CUkernel loaded_kernel(const Module& module, const char* entry) {
+  CUkernel kernel = nullptr;
+  SHAPEJIT_CU(cuLibraryGetKernel, &kernel, module.library, entry);
+  // Loads it into this context now; the driver would otherwise do so during the first call.
+  CUfunction loaded = nullptr;
+  SHAPEJIT_CU(cuKernelGetFunction, &loaded, kernel);
+  return kernel;
+}
+
 }  // namespace
 
 Function::Function(int device, const std::string& cubin, std::string_view compiler,
@@ -50,32 +58,36 @@ Function::Function(int device, const std::string& cubin, std::string_view compil
     : shape_(shape) {
   const SetupScope scope(device);
   try {
-    const auto module = std::make_shared<Module>(device, cubin);
-    SHAPEJIT_CU(cuLibraryGetKernel, &module->kernel, module->library, entry);
-    // Loads it into this context now; the driver would otherwise do so during the first call.
-    CUfunction loaded = nullptr;
-    SHAPEJIT_CU(cuKernelGetFunction, &loaded, module->kernel);
-    module_ = module;
+    module_ = std::make_shared<Module>(device, cubin);
+    kernel_ = loaded_kernel(*module_, entry);
   } catch (const DeviceError& failure) {
     blame_if_newer_than_driver(compiler, failure);
     throw;
   }
   SHAPEJIT_CU(cuKernelSetAttribute, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-              static_cast<int>(shape.shared_bytes), module_->kernel, devices()[device].handle);
+              static_cast<int>(shape.shared_bytes), static_cast<CUkernel>(kernel_),
+              devices()[device].handle);
 }
 
-void Function::launch(void* first_parameter, std::array<const void*, 2> mapped,
-                      void* stream) const {
+Function Function::sibling(const char* entry, const LaunchShape& shape) const {
+  const SetupScope scope(module_->device);
+  Function other = *this;
+  other.kernel_ = loaded_kernel(*module_, entry);
+  other.shape_ = shape;
+  return other;
+}
+
+void Function::launch(std::span<const Argument> arguments, void* stream) const {
   const ContextScope scope(module_->device);
-  std::array<CUtensorMap, 2> descriptors{};
-  for (std::size_t i = 0; i < mapped.size(); ++i) {
-    if (const auto& map = shape_.maps[i]) map->encode(mapped[i], &descriptors[i]);
+  std::array<CUtensorMap, kMostArguments> descriptors;
+  std::array<void*, kMostArguments> values{};
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const auto& [value, map] = arguments[i];
+    values.at(i) = map != nullptr ? &descriptors[i] : const_cast<void*>(value);
+    if (map != nullptr) map->encode(value, values[i]);
   }
-  // The driver reads as many as the kernel has.
-  std::array<void*, 3> arguments = {first_parameter, &descriptors.front(), &descriptors.back()};
-  if (!shape_.given.empty()) arguments[1] = const_cast<std::int64_t*>(shape_.given.data());
   queue({static_cast<unsigned>(shape_.blocks), 1, 1}, {static_cast<unsigned>(shape_.threads), 1, 1},
-        arguments.data(), stream);
+        values.data(), stream);
 }
 
 void Function::launch(Extents grid, Extents block, void** arguments, void* stream) const {
@@ -98,8 +110,7 @@ void Function::queue(Extents grid, Extents block, void** arguments, void* stream
                               .hStream = static_cast<CUstream>(stream),
                               .attrs = &early_start,
                               .numAttrs = shape_.starts_early ? 1U : 0U};
-  SHAPEJIT_CU(cuLaunchKernelEx, &config, reinterpret_cast<CUfunction>(module_->kernel), arguments,
-              nullptr);
+  SHAPEJIT_CU(cuLaunchKernelEx, &config, static_cast<CUfunction>(kernel_), arguments, nullptr);
 
   if (!module_->captured.load(std::memory_order_relaxed) && is_capturing(stream) &&
       !ShortLivedGraphs::are_promised()) {

@@ -3,10 +3,9 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "jit/nvrtc/tensor_map.hpp"
 
@@ -20,10 +19,6 @@ struct LaunchShape {
   /// The kernel may start before the stream's previous one ends, and itself waits for that one
   /// (griddepcontrol.wait) before it touches an operand. Needs sm_90.
   bool starts_early = false;
-  /// A kernel that uses TMA takes two descriptors after its first parameter.
-  std::array<std::optional<TensorMap>, 2> maps{};
-  /// A generic kernel takes these as its second parameter.
-  std::vector<std::int64_t> given{};
 };
 
 /// While one lives, graphs captured on its thread are known to die before their kernels.
@@ -47,13 +42,23 @@ class Function {
   Function(int device, const std::string& cubin, std::string_view compiler, const char* entry,
            const LaunchShape& shape);
   /// The same code, which must allow for the shape's shared memory.
-  Function(const Function& loaded, LaunchShape shape)
-      : module_(loaded.module_), shape_(std::move(shape)) {
+  Function(const Function& loaded, const LaunchShape& shape)
+      : module_(loaded.module_), kernel_(loaded.kernel_), shape_(shape) {
     shape_.starts_early = loaded.shape_.starts_early;
   }
 
-  /// `mapped` are the operands that the shape's tensor maps describe.
-  void launch(void* first_parameter, std::array<const void*, 2> mapped, void* stream) const;
+  /// Another entry point of the same cubin, which needs at most 48 KB of shared memory.
+  Function sibling(const char* entry, const LaunchShape& shape) const;
+
+  /// One of a launch's arguments: its bytes, or an operand that is passed as a tensor map of it.
+  struct Argument {
+    const void* value;
+    const TensorMap* map = nullptr;
+  };
+  static constexpr std::size_t kMostArguments = 8;
+
+  /// With the shape's grid. The driver reads as many arguments as the kernel has.
+  void launch(std::span<const Argument> arguments, void* stream) const;
 
   using Extents = std::array<unsigned, 3>;
   /// For any kernel, which takes only its shared memory from the shape.
@@ -64,6 +69,7 @@ class Function {
   void queue(Extents grid, Extents block, void** arguments, void* stream) const;
 
   std::shared_ptr<const struct Module> module_;
+  void* kernel_ = nullptr;  // A CUkernel.
   LaunchShape shape_;
 };
 

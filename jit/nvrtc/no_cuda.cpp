@@ -23,9 +23,13 @@ int current_device() { refuse(); }
 std::shared_ptr<void> allocate(int, std::size_t) { refuse(); }
 std::shared_ptr<std::span<std::byte>> allocate_guarded(int, std::size_t) { refuse(); }
 void copy(int, void*, const void*, std::size_t, void*) { refuse(); }
+bool is_device_memory(int, const void*) { refuse(); }
+void check_not_capturing(int, void*) { refuse(); }
+void wait(int, void*) { refuse(); }
 std::function<double()> capture_timed_graph(int, const std::function<void(void*)>&) { refuse(); }
 Function::Function(int, const std::string&, std::string_view, const char*, const LaunchShape& shape) : shape_(shape) { refuse(); }
-void Function::launch(void*, std::array<const void*, 2>, void*) const { refuse(); }
+Function Function::sibling(const char*, const LaunchShape&) const { refuse(); }
+void Function::launch(std::span<const Argument>, void*) const { refuse(); }
 void Function::launch(Extents, Extents, void**, void*) const { refuse(); }
 // clang-format on
 // NOLINTEND(readability-named-parameter,readability-convert-member-functions-to-static)

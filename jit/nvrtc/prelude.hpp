@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <iterator>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,65 +14,90 @@ namespace shapejit::cuda {
 
 /// The only generated part of a CUDA kernel: named constants, and then the template's #include.
 ///
-/// In a generic prelude, the values of index(), count(), option(), factor() and list() are not in
-/// the text. They are words for each launch to give, as templates/cuda/common/given.cuh says.
+/// A fixed name is always a constant. A variable one is too, unless it is among the given names.
+/// Its value is then not in the text, but a word for each launch to pass
+/// (templates/cuda/common/given.cuh).
 class Prelude {
  public:
+  struct Given {
+    bool all = false;  ///< This makes the kernel generic.
+    /// A struct's member is written as "A::kRows".
+    std::vector<std::string> names{};
+  };
+
   /// `Index` is the type of extents and offsets; 64 bits cost registers and instructions.
-  Prelude(bool wide_index, bool generic) : wide_index_(wide_index), generic_(generic) {}
+  Prelude(bool wide_index, Given given) : wide_index_(wide_index), given_(std::move(given)) {}
 
-  bool is_generic() const { return generic_; }
-  const std::vector<std::int64_t>& given() const { return given_; }
+  bool is_generic() const { return given_.all; }
+  const std::vector<std::int64_t>& given_words() const { return words_; }
 
-  Prelude& index(std::string_view name, std::int64_t value) {
-    return vary("Index", name, value, value);
+  Prelude& variable_index(std::string_view name, std::int64_t value) {
+    return variable("Index", name, value, value);
   }
-  Prelude& count(std::string_view name, std::int64_t value) {
-    return vary("int", name, value, value);
+  Prelude& variable_int(std::string_view name, std::int64_t value) {
+    return variable("int", name, value, value);
   }
-  Prelude& option(std::string_view name, bool value) {
-    return vary("bool", name, value, value ? 1 : 0);
+  Prelude& variable_bool(std::string_view name, bool value) {
+    return variable("bool", name, value, value ? 1 : 0);
   }
-  Prelude& factor(std::string_view name, double value) {
+  Prelude& variable_float(std::string_view name, double value) {
     const auto single = static_cast<float>(value);
-    return vary("float", name, fmt::format("{:a}f", single), std::bit_cast<std::uint32_t>(single));
+    return variable("float", name, fmt::format("{:a}f", single),
+                    std::bit_cast<std::uint32_t>(single));
   }
 
-  // These three are constants in a generic kernel too.
   Prelude& fixed_index(std::string_view name, std::int64_t value) {
-    return add("Index", name, value);
+    return fixed("Index", name, value);
   }
-  Prelude& number(std::string_view name, std::int64_t value) { return add("int", name, value); }
-  Prelude& flag(std::string_view name, bool value) { return add("bool", name, value); }
+  Prelude& fixed_int(std::string_view name, std::int64_t value) {
+    return fixed("int", name, value);
+  }
+  Prelude& fixed_bool(std::string_view name, bool value) { return fixed("bool", name, value); }
+  template <class Value>
+  Prelude& fixed(std::string_view type, std::string_view name, const Value& value) {
+    return write("{}constexpr {} {} = {};\n", prefix(), type, name, value);
+  }
 
-  /// Constants that a template takes as a parameter pack, and reads with entry().
+  /// Constants that a template takes as a parameter pack, and reads with entry(). They are given
+  /// only in a generic kernel.
   Prelude& list(std::string_view name, std::vector<std::int64_t> values) {
     if (!std::exchange(has_lists_, true)) text_ += "template <Index...>\nstruct List {};\n";
-    for (std::int64_t& value : values) value = generic_ ? give(value) : value;
+    for (std::int64_t& value : values) value = is_generic() ? give(value) : value;
     return write("using {} = List<{}>;\n", name, fmt::join(values, ", "));
   }
 
   /// The constants between these two are a struct's, so that a template can take them as a type.
   Prelude& open_struct(std::string_view name) {
-    prefix_ = "  static ";
+    scope_ = fmt::format("{}::", name);
     return write("struct {} {{\n", name);
   }
   Prelude& close_struct() {
-    prefix_ = "";
+    scope_.clear();
     return write("}};\n");
   }
 
   /// For the choices that `if constexpr` cannot make, such as a kernel's attributes.
-  Prelude& macro(std::string_view name, int value) { return write("#define {} {}\n", name, value); }
+  template <class Value>
+  Prelude& macro(std::string_view name, const Value& value) {
+    return write("#define {} {}\n", name, value);
+  }
+
+  Prelude& code(std::string_view source) {
+    text_ += source;
+    return *this;
+  }
 
   /// The template's kernel is to be called KERNEL, which becomes `symbol`.
   std::string including(std::string_view template_file, std::string_view symbol) const {
     return fmt::format(
-        "using Index = {};\n#define KERNEL {}\n{}{}#include \"{}\"\n",
-        wide_index_ ? "long long" : "int", symbol,
-        generic_ ? fmt::format("constexpr int kGivenWords = {};\n#include \"templates/cuda/common/given.cuh\"\n",
-                               given_.size())
-                 : "",
+        "using Index = {0};\n#define KERNEL {1}\n#define GENERIC {2:d}\nconstexpr bool kGeneric = "
+        "{2};\n{3}{4}#include \"{5}\"\n",
+        wide_index_ ? "long long" : "int", symbol, is_generic(),
+        words_.empty()
+            ? ""
+            : fmt::format(
+                  "constexpr int kGivenWords = {};\n#include \"templates/cuda/common/given.cuh\"\n",
+                  words_.size()),
         text_, template_file);
   }
 
@@ -83,31 +108,30 @@ class Prelude {
  private:
   template <class... Args>
   Prelude& write(fmt::format_string<Args...> format, Args&&... args) {
-    text_ += fmt::format(format, std::forward<Args>(args)...);
-    return *this;
+    return code(fmt::format(format, std::forward<Args>(args)...));
   }
 
-  template <class Value>
-  Prelude& add(std::string_view type, std::string_view name, const Value& value) {
-    return write("{}constexpr {} {} = {};\n", prefix_, type, name, value);
-  }
+  std::string_view prefix() const { return scope_.empty() ? "" : "  static "; }
 
   template <class Value>
-  Prelude& vary(std::string_view type, std::string_view name, const Value& value,
-                std::int64_t word) {
-    if (!generic_) return add(type, name, value);
-    return write("{}constexpr Given<{}, {}> {}{{}};\n", prefix_, type, give(word), name);
+  Prelude& variable(std::string_view type, std::string_view name, const Value& value,
+                    std::int64_t word) {
+    const auto is_this = [&](const std::string& given) {
+      return given == scope_ + std::string(name);
+    };
+    if (!given_.all && std::ranges::none_of(given_.names, is_this)) return fixed(type, name, value);
+    return write("{}constexpr Given<{}, {}> {}{{}};\n", prefix(), type, give(word), name);
   }
 
   std::int64_t give(std::int64_t word) {
-    given_.push_back(word);
-    return std::ssize(given_) - 1;
+    words_.push_back(word);
+    return std::ssize(words_) - 1;
   }
 
-  bool wide_index_, generic_;
-  std::string text_;
-  std::vector<std::int64_t> given_;
-  std::string_view prefix_;
+  bool wide_index_;
+  Given given_;
+  std::string text_, scope_;
+  std::vector<std::int64_t> words_;
   bool has_lists_ = false;
 };
 

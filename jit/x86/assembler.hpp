@@ -4,6 +4,7 @@
 
 #include <xbyak/xbyak.h>
 
+#include <bit>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -91,6 +92,7 @@ class Assembler : public Xbyak::CodeGenerator {
   SHAPEJIT_EITHER_PRECISION(vdiv)
   SHAPEJIT_EITHER_PRECISION(vmax)
   SHAPEJIT_EITHER_PRECISION(vmin)
+  SHAPEJIT_EITHER_PRECISION(vfmadd132)
   SHAPEJIT_EITHER_PRECISION(vfmadd213)
   SHAPEJIT_EITHER_PRECISION(vfmadd231)
   SHAPEJIT_EITHER_PRECISION(vfnmadd231)
@@ -107,6 +109,7 @@ class Assembler : public Xbyak::CodeGenerator {
 
   Vector vector();
   Vector zeros();
+  int free_vectors() const { return std::popcount(free_vectors_); }
 
   /// x86 displacements hold 32 bits; a longer one goes through rax, so use the result at once.
   Xbyak::RegExp address(const Pointer& pointer);

@@ -56,8 +56,8 @@ void check_alignment(std::optional<int64_t> align, DType dtype) {
 }
 
 void check_quantized(DType in, DType out, int64_t terms, std::string_view terms_field) {
-  require<UnsupportedProblem>(size_of(out) == 1 || size_of(out) == 4, "out_dtype",
-                              "{} gives s8, u8, s32 or f32", to_text(in));
+  require<UnsupportedProblem>(is_quantized(out) || out == DType::s32 || out == DType::f32,
+                              "out_dtype", "{} gives s8, u8, s32 or f32", to_text(in));
   constexpr int64_t kMostTerms = INT32_MAX / (255 * 128);
   require<UnsupportedProblem>(terms <= kMostTerms, terms_field,
                               "a sum of {} products may overflow s32; the most is {}", terms,
@@ -70,9 +70,9 @@ void check_arithmetic_types(DType dtype, DType out_dtype, Math math) {
   check_enum("math", math);
   require(dtype != DType::c128, "dtype", "c128 is for transposes only");
   require(out_dtype != DType::c128, "out_dtype", "c128 is for transposes only");
-  const bool quantized = size_of(dtype) == 1;
-  require(dtype != DType::s32, "dtype", "s32 is only an output type; use out_dtype");
-  require(quantized || (size_of(out_dtype) > 1 && out_dtype != DType::s32), "out_dtype",
+  require(type_of(dtype).is_factor(), "dtype", "{} is only an output type; use out_dtype",
+          to_text(dtype));
+  require(is_quantized(dtype) || type_of(out_dtype).is_float(), "out_dtype",
           "{} needs dtype s8 or u8, not {}", to_text(out_dtype), to_text(dtype));
   require(math == Math::strict || dtype == DType::f32, "math", "tf32 needs dtype=f32, not {}",
           to_text(dtype));

@@ -11,6 +11,7 @@
 #include "jit/arithmetic.hpp"
 #include "shapejit/error.hpp"
 #include "shapejit/operations.hpp"
+#include "src/core/types.hpp"
 #include "src/core/values.hpp"
 
 namespace shapejit {
@@ -60,8 +61,8 @@ template <class Op>
 void check_epilogue(const Op& op) {
   check_enum("act", op.act);
   check_arithmetic_types(op.dtype, op.out_dtype.value_or(op.dtype), op.math);
-  require(op.out_dtype != DType::s32 || op.act <= Activation::relu, "act",
-          "an s32 output has no scale, so it takes only none or relu");
+  require(op.out_dtype != DType::s32 || op.act == Activation::none || op.act == Activation::relu,
+          "act", "an s32 output has no scale, so it takes only none or relu");
   check_alignment(op.align, op.dtype);
 }
 

@@ -1,51 +1,76 @@
-// An operation lists its fields once; parsing, printing and overrides all follow from the list.
+// An operation lists its fields once. Parsing, printing, overrides and the key of a memory hit all
+// follow from that list, and a member that is left out of it does not compile.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
-#include <type_traits>
-#include <vector>
+#include <tuple>
+#include <utility>
 
 #include "src/core/values.hpp"
 
 namespace shapejit {
 
-template <class Op>
+template <class Op, class Value>
 struct Field {
+  std::string text_of(const Op& op) const {
+    return write != nullptr ? write(op) : to_text(op.*member);
+  }
+
   std::string_view name;
-  void (*read)(const Token&, Op&);
-  std::string (*write)(const Op&);
+  Value Op::* member;
   bool required = false;
+  /// In place of the usual text of its type.
+  std::string (*write)(const Op&) = nullptr;
 };
 
-template <class Op>
-using Fields = std::vector<Field<Op>>;
-
 template <class Op, class Value>
-Op owner_of(Value Op::*);
-
-template <auto Member, class Op = decltype(owner_of(Member))>
-Field<Op> field(std::string_view name) {
-  return {name, [](const Token& token, Op& op) { read_value(token, op.*Member); },
-          [](const Op& op) { return to_text(op.*Member); }};
+constexpr Field<Op, Value> field(std::string_view name, Value Op::* member) {
+  return {name, member};
 }
 
-/// A field with no default. `write` replaces the usual text of its type.
-template <auto Member, class Op = decltype(owner_of(Member))>
-Field<Op> required_field(std::string_view name,
-                         std::type_identity_t<std::string (*)(const Op&)> write = nullptr) {
-  const Field<Op> usual = field<Member>(name);
-  return {name, usual.read, write != nullptr ? write : usual.write, true};
+/// A field with no default.
+template <class Op, class Value>
+constexpr Field<Op, Value> required_field(
+    std::string_view name, Value Op::* member,
+    std::type_identity_t<std::string (*)(const Op&)> write = nullptr) {
+  return {name, member, true, write};
 }
 
-/// Appends the fields that every arithmetic operation ends with.
+/// The fields that every operation with an epilogue ends with.
 template <class Op>
-Fields<Op> with_epilogue_fields(Fields<Op> fields) {
-  fields.insert(fields.end(), {field<&Op::dtype>("dtype"), field<&Op::bias>("bias"),
-                               field<&Op::residual>("residual"), field<&Op::act>("act"),
-                               field<&Op::out_dtype>("out_dtype"), field<&Op::math>("math"),
-                               field<&Op::align>("align")});
-  return fields;
+constexpr auto epilogue_fields() {
+  return std::tuple(field("dtype", &Op::dtype), field("bias", &Op::bias),
+                    field("residual", &Op::residual), field("act", &Op::act),
+                    field("out_dtype", &Op::out_dtype), field("math", &Op::math),
+                    field("align", &Op::align));
+}
+
+/// Initializes a member of any type. Its number is only for repeating it.
+template <std::size_t>
+struct AnyMember {
+  template <class Value>
+  operator Value() const;
+};
+
+template <class Op, std::size_t... kIndices>
+constexpr bool has_members(std::index_sequence<kIndices...> /*count*/) {
+  return requires { Op{AnyMember<kIndices>{}...}; };
+}
+
+template <class Op, class... Values>
+constexpr bool lists_each_member(const std::tuple<Field<Op, Values>...>& fields) {
+  const Op op;
+  const auto places = std::apply(
+      [&](const auto&... one) {
+        return std::array{static_cast<const void*>(&(op.*one.member))...};
+      },
+      fields);
+  return std::ranges::all_of(
+             places, [&](const void* place) { return std::ranges::count(places, place) == 1; }) &&
+         has_members<Op>(std::make_index_sequence<sizeof...(Values)>()) &&
+         !has_members<Op>(std::make_index_sequence<sizeof...(Values) + 1>());
 }
 
 }  // namespace shapejit

@@ -10,30 +10,12 @@
 #include "jit/listing.hpp"
 #include "shapejit/error.hpp"
 #include "shapejit/kernel.hpp"
-#include "src/core/team.hpp"
+#include "src/core/call.hpp"
 
 namespace shapejit {
 
-/// The operands of a call, already checked. Whatever their Naming, they arrive as x, w and y.
-struct Call {
-  const std::byte* x;
-  const std::byte* w;
-  const std::byte* bias;
-  const std::byte* residual;
-  std::byte* y;
-  const Quantization* quantization;
-  void* stream;
-  Team team;
-};
-
-/// An absent operand stays null at any offset.
-template <class Element>
-const Element* offset_by(const Element* operand, int64_t offset) {
-  return operand != nullptr ? operand + offset : nullptr;
-}
-
-/// The operands that can be packed.
-enum class Input : std::uint8_t { x, w };
+/// The inputs of a product, by their index.
+constexpr std::size_t kFirstFactor = 0, kSecondFactor = 1;
 
 struct Packing {
   /// Only needed on CUDA: the bytes that the source lies in, and how many precede its element 0.
@@ -48,8 +30,7 @@ struct Footprint {
   std::size_t code_bytes = 0;
   int64_t scratch_bytes = 0;  ///< For each thread.
   int useful_threads = 1;
-  Packing packed_w{};
-  Packing packed_x{};
+  std::array<Packing, 2> packed{};  ///< Of the first two inputs.
   GemmFunction function = nullptr;
 };
 
@@ -58,8 +39,10 @@ class Executable {
   virtual ~Executable() = default;
   virtual Footprint footprint() const = 0;
   virtual void run(const Call& call) const = 0;
-  /// From host memory to zeroed host memory, whatever the target. Allocates nothing.
-  virtual void pack(Input /*which*/, const std::byte* /*source*/, std::byte* /*packed*/) const {}
+  /// Both are the target's memory, and on the CPU `packed` is zeroed. Allocates nothing, and on
+  /// CUDA only queues the work.
+  virtual void pack(std::size_t /*input*/, const std::byte* /*source*/, std::byte* /*packed*/,
+                    void* /*stream*/) const {}
 };
 
 /// A compiler's output: what the disk cache stores.
@@ -80,8 +63,16 @@ class Plan {
  public:
   virtual ~Plan() = default;
 
-  /// Tells this plan from the problem's other candidates; the disk cache stores it.
-  virtual std::string name() const = 0;
+  /// Tells this plan from the problem's other candidates. The disk cache stores it, so it never
+  /// changes, and nothing parses it.
+  std::string name() const {
+    const std::string rest = parameters();
+    return (is_generic() ? "generic " : "") + algorithm() + (rest.empty() ? "" : " ") + rest;
+  }
+  /// One word. Plans of one algorithm have one error bound.
+  virtual std::string algorithm() const = 0;
+  virtual std::string parameters() const = 0;
+  virtual bool is_generic() const { return false; }
   virtual double estimated_seconds() const = 0;
   virtual std::string reason() const = 0;
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "shapejit/error.hpp"
+#include "src/core/types.hpp"
 
 namespace shapejit {
 namespace {
@@ -96,8 +97,11 @@ std::string in_quotes(std::string_view text) {
 }
 
 Names names_of(DType /*tag*/) {
-  static constexpr std::string_view kNames[] = {"f64", "f32", "f16", "bf16",
-                                                "s8",  "u8",  "s32", "c128"};
+  static constexpr auto kNames = [] {
+    std::array<std::string_view, std::size(kTypes)> names;
+    std::ranges::transform(kTypes, names.begin(), &Type::name);
+    return names;
+  }();
   return kNames;
 }
 
@@ -111,6 +115,7 @@ Names names_of(WeightLayout /*tag*/) {
   return kNames;
 }
 
+/// Each but the first names a function of templates/expression/functions.cpp.
 Names names_of(Activation /*tag*/) {
   static constexpr std::string_view kNames[] = {"none",   "relu", "relu6", "sigmoid",
                                                 "hswish", "silu", "gelu"};

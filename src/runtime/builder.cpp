@@ -83,7 +83,7 @@ Kernel Builder::generic_code(const Request& exemplar) const {
 Kernel Builder::generic(const Request& request, const Plan& plan, const Kernel* code) const {
   if (code == nullptr) return load(request, {plan, Kind::generic}, {}, Origin::emitted);
   auto executable = plan.load_sharing(*LoadedKernel::of(*code)->executable);
-  return LoadedKernel::handle(std::make_shared<LoadedKernel>(request, plan.name(), Kind::generic,
+  return LoadedKernel::handle(std::make_shared<LoadedKernel>(request, plan, Kind::generic,
                                                              std::move(executable), settings_),
                               code->origin());
 }
@@ -162,7 +162,7 @@ Kernel Builder::load(const Request& request, const Choice& choice, const Code& c
                      Origin origin) const {
   const x86::PerfName name(settings_.perf_map ? request.line : std::string_view());
   return LoadedKernel::handle(
-      std::make_shared<LoadedKernel>(request, choice.plan.name(), choice.kind,
+      std::make_shared<LoadedKernel>(request, choice.plan, choice.kind,
                                      choice.plan.load(code, nullptr), settings_),
       origin);
 }

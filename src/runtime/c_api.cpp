@@ -3,6 +3,7 @@
 #include "shapejit/shapejit.h"
 #include "shapejit/shapejit.hpp"
 #include "src/core/checks.hpp"
+#include "src/runtime/loaded_kernel.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): C's names.
 struct shapejit_runtime : shapejit::Runtime {};
@@ -134,23 +135,66 @@ shapejit_status shapejit_repack(const shapejit_kernel* kernel, const shapejit_pa
 }
 
 shapejit_status shapejit_call(const shapejit_kernel* kernel, const shapejit_operands* operands) {
+  if (operands == nullptr) return status_of([&] { given(operands, "operands"); });
+  return shapejit_call_with(kernel, nullptr, 0, operands);
+}
+
+shapejit_status shapejit_call_with(const shapejit_kernel* kernel,
+                                   const shapejit_named_operand* operands, size_t count,
+                                   const shapejit_operands* others) {
   return status_of([&] {
-    const shapejit_operands& op = *given(operands, "operands");
-    (*given(kernel, "kernel"))(
-        {.x = op.x,
-         .dy = op.dy,
-         .w = either(op.w, op.packed_w, "w"),
-         .a = either(op.a, op.packed_a, "a"),
-         .b = either(op.b, op.packed_b, "b"),
-         .bias = op.bias,
-         .residual = op.residual,
-         .y = op.y,
-         .c = op.c,
-         .dx = op.dx,
-         .dw = op.dw,
-         .quantization = quantization_of(op.quantization)},
-        {.workspace = {op.workspace, op.workspace_size}, .stream = op.stream});
+    Binder binder(*LoadedKernel::of(*given(kernel, "kernel")));
+    for (size_t i = 0; i < count; ++i) {
+      const shapejit_named_operand& one = given(operands, "operands")[i];
+      const std::string_view name = one.name != nullptr ? one.name : "";
+      binder.bind(name, i, either(one.data, one.packed, name));
+    }
+    static constexpr shapejit_operands kNone{};
+    const shapejit_operands& op = others != nullptr ? *others : kNone;
+    binder.run({.x = op.x,
+                .dy = op.dy,
+                .w = either(op.w, op.packed_w, "w"),
+                .a = either(op.a, op.packed_a, "a"),
+                .b = either(op.b, op.packed_b, "b"),
+                .bias = op.bias,
+                .residual = op.residual,
+                .y = op.y,
+                .c = op.c,
+                .dx = op.dx,
+                .dw = op.dw,
+                .quantization = quantization_of(op.quantization)},
+               {.workspace = {op.workspace, op.workspace_size}, .stream = op.stream});
   });
+}
+
+shapejit_status shapejit_function(const shapejit_kernel* kernel, shapejit_gemm_function* function) {
+  return status_of([&] {
+    *given(function, "function") = nullptr;
+    *function = given(kernel, "kernel")->function();
+  });
+}
+
+size_t shapejit_operand_count(const shapejit_kernel* kernel) {
+  return kernel != nullptr ? LoadedKernel::of(*kernel)->request.operands.size() : 0;
+}
+
+const char* shapejit_operand_name(const shapejit_kernel* kernel, size_t index) {
+  if (index >= shapejit_operand_count(kernel)) return "";
+  return LoadedKernel::of(*kernel)->request.operands[index].name.c_str();
+}
+
+shapejit_kernel_origin shapejit_origin(const shapejit_kernel* kernel) {
+  switch (kernel != nullptr ? kernel->origin() : Origin::compiled) {
+    case Origin::memory:
+      return SHAPEJIT_FROM_MEMORY;
+    case Origin::disk:
+      return SHAPEJIT_FROM_DISK;
+    case Origin::emitted:
+      return SHAPEJIT_EMITTED;
+    case Origin::compiled:
+      break;
+  }
+  return SHAPEJIT_COMPILED;
 }
 
 size_t shapejit_workspace_size(const shapejit_kernel* kernel) {

@@ -36,20 +36,54 @@ std::string with_plain_blanks(std::string_view line) {
   return plain;
 }
 
+/// A line's struct, and the two fields that the struct does not hold.
+template <class Op>
+struct Draft {
+  Op op{};
+  std::string epilogue{}, operands{};
+};
+
 Token parse_token(std::string_view text) {
   const std::size_t equals = text.find('=');
   require(equals != std::string_view::npos && equals > 0, "",
-          "expected field=value with no spaces, got {}", in_quotes(text));
-  return {lower_case(text.substr(0, equals)), std::string(text.substr(equals + 1))};
+          "expected field=value with no spaces, got {}; an expression with spaces needs quotes",
+          in_quotes(text));
+  const std::string name = lower_case(text.substr(0, equals));
+  std::string_view value = text.substr(equals + 1);
+  if (name != "name" && (value.starts_with('"') || value.starts_with('\''))) {
+    require(value.size() > 1 && value.back() == value.front(), name,
+            "lacks its closing quote in {}", in_quotes(value));
+    value = value.substr(1, value.size() - 2);
+  }
+  return {name, std::string(value)};
+}
+
+template <class Op, class Visit>
+void for_each_field(const Visit& visit) {
+  std::apply([&](const auto&... field) { (visit(field), ...); }, Operation<Op>::kFields);
 }
 
 template <class Op>
-bool read_field(const Token& token, Op& op) {
-  const auto& fields = Operation<Op>::fields();
-  const auto field = std::ranges::find(fields, token.name, &Field<Op>::name);
-  if (field == fields.end()) return false;
-  field->read(token, op);
-  return true;
+std::vector<std::string_view> field_names() {
+  std::vector<std::string_view> names;
+  for_each_field<Op>([&](const auto& field) { names.push_back(field.name); });
+  if constexpr (HasEpilogue<Op>) names.insert(names.end(), {"epilogue", "operands"});
+  return names;
+}
+
+template <class Op>
+bool read_field(const Token& token, Draft<Op>& draft) {
+  if (HasEpilogue<Op> && (token.name == "epilogue" || token.name == "operands")) {
+    (token.name == "epilogue" ? draft.epilogue : draft.operands) = token.value;
+    return true;
+  }
+  bool found = false;
+  for_each_field<Op>([&](const auto& field) {
+    if (field.name != token.name) return;
+    read_value(token, draft.op.*field.member);
+    found = true;
+  });
+  return found;
 }
 
 template <class Op>
@@ -59,27 +93,24 @@ constexpr bool is_batch_of_images(const Token& token) {
 
 template <class Op>
 bool takes_override(const Token& token) {
-  const auto& fields = Operation<Op>::fields();
-  return is_batch_of_images<Op>(token) ||
-         std::ranges::find(fields, token.name, &Field<Op>::name) != fields.end();
+  return is_batch_of_images<Op>(token) || std::ranges::count(field_names<Op>(), token.name) > 0;
 }
 
 template <class Op>
-void apply_override(const Token& token, Op& op) {
-  if constexpr (requires { op.x.n; }) {
-    if (is_batch_of_images<Op>(token)) read_value(token, op.x.n);
+void apply_override(const Token& token, Draft<Op>& draft) {
+  if constexpr (requires { draft.op.x.n; }) {
+    if (is_batch_of_images<Op>(token)) read_value(token, draft.op.x.n);
   }
-  read_field(token, op);
+  read_field(token, draft);
 }
 
 template <class Op>
 [[noreturn]] void reject_field(const Token& token) {
-  std::vector<std::string_view> names;
-  for (const auto& field : Operation<Op>::fields()) names.push_back(field.name);
+  std::vector<std::string_view> names = field_names<Op>();
   const std::string fields = fmt::format("{}", fmt::join(names, " "));
   names.insert(names.end(), {"name", "count"});
   throw InvalidProblem(
-      token.name, fmt::format("{} has no such field; it has {}{}", Operation<Op>::name(), fields,
+      token.name, fmt::format("{} has no such field; it has {}{}", Operation<Op>::kName, fields,
                               suggestion(token.name, names)));
 }
 
@@ -92,15 +123,14 @@ void check_name(std::string_view name) {
     const auto is_next = [&](std::string_view field) {
       return rest.starts_with(std::string(field) + '=');
     };
-    require(!is_next("count") &&
-                std::ranges::none_of(Operation<Op>::fields(), is_next, &Field<Op>::name),
-            "name", "runs on into a field; put a plain space before {}", in_quotes(rest));
+    require(!is_next("count") && std::ranges::none_of(field_names<Op>(), is_next), "name",
+            "runs on into a field; put a plain space before {}", in_quotes(rest));
   }
 }
 
 template <class Op>
 ManifestRow read_row(std::span<const Token> own, std::span<const Token> overrides) {
-  Op op;
+  Draft<Op> draft;
   std::string name;
   int64_t count = 1;
   std::set<std::string, std::less<>> given;
@@ -112,19 +142,19 @@ ManifestRow read_row(std::span<const Token> own, std::span<const Token> override
     } else if (token.name == "count") {
       read_value(token, count);
       check_range("count", {count}, 1);
-    } else if (!read_field(token, op)) {
+    } else if (!read_field(token, draft)) {
       reject_field<Op>(token);
     }
   }
   for (const Token& token : overrides) {
-    apply_override(token, op);
+    apply_override(token, draft);
     given.insert(token.name);
   }
-  for (const auto& field : Operation<Op>::fields()) {
+  for_each_field<Op>([&](const auto& field) {
     require(!field.required || given.contains(field.name), field.name, "is missing; {} needs it",
-            Operation<Op>::name());
-  }
-  return {Problem(op), name, count};
+            Operation<Op>::kName);
+  });
+  return {Problem(draft.op).with_epilogue(draft.epilogue, draft.operands), name, count};
 }
 
 template <class Op>
@@ -144,10 +174,11 @@ void check_override(const Token& token) {
   bool accepted = false;
   std::string objection;
   std::vector<std::string_view> names;
-  ProblemAccess::for_each_operation([&]<class Op>(Op op) {
-    for (const auto& field : Operation<Op>::fields()) names.push_back(field.name);
+  ProblemAccess::for_each_operation([&]<class Op>(const Op&) {
+    std::ranges::copy(field_names<Op>(), std::back_inserter(names));
     try {
-      apply_override(token, op);
+      Draft<Op> draft;
+      apply_override(token, draft);
       accepted = accepted || takes_override<Op>(token);
     } catch (const InvalidProblem& error) {
       objection = error.message();
@@ -178,7 +209,7 @@ void parse_line(std::string_view line, std::span<const Token> overrides,
   const std::size_t before = rows.size();
   std::vector<std::string_view> known;
   ProblemAccess::for_each_operation([&]<class Op>(const Op&) {
-    known.push_back(Operation<Op>::name());
+    known.push_back(Operation<Op>::kName);
     if (operation == known.back()) read_rows<Op>(std::span(words).subspan(1), overrides, rows);
   });
   if (rows.size() > before) return;
@@ -199,14 +230,18 @@ Token parse_override(std::string_view text) {
 }
 
 std::string print_line(const Problem& problem) {
-  return ProblemAccess::visit(problem, []<class Op>(const Op& op) {
-    std::string line(Operation<Op>::name());
+  return ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
+    std::string line(Operation<Op>::kName);
     const Op defaults;
-    for (const auto& field : Operation<Op>::fields()) {
-      const std::string value = field.write(op);
-      if (field.required || value != field.write(defaults)) {
+    for_each_field<Op>([&](const auto& field) {
+      const std::string value = field.text_of(op);
+      if (field.required || value != field.text_of(defaults)) {
         line += fmt::format(" {}={}", field.name, value);
       }
+    });
+    if (const SharedFormula& formula = ProblemAccess::formula_of(problem)) {
+      line += " epilogue=" + formula->text;
+      if (!formula->declarations.empty()) line += " operands=" + formula->declarations;
     }
     return line;
   });

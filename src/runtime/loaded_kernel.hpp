@@ -6,6 +6,7 @@
 #include <string>
 
 #include "jit/cache/entry.hpp"
+#include "src/runtime/binder.hpp"
 #include "src/runtime/request.hpp"
 #include "src/runtime/settings.hpp"
 
@@ -22,7 +23,7 @@ struct Resident {
 struct LoadedKernel : Resident {
   using Pointer = std::shared_ptr<const LoadedKernel>;
 
-  LoadedKernel(const Request& loaded, std::string plan, cache::Kind code_kind,
+  LoadedKernel(const Request& loaded, const Plan& plan, cache::Kind code_kind,
                std::unique_ptr<Executable> code, const Settings& settings);
 
   static Kernel handle(Pointer loaded, Origin origin) { return {std::move(loaded), origin}; }
@@ -30,13 +31,11 @@ struct LoadedKernel : Resident {
 
   Request request;
   Target target;
-  Signature signature;
-  std::uintptr_t alignment;
-  std::string plan_name;
+  std::string plan_name, algorithm;
   cache::Kind kind;
   std::unique_ptr<Executable> executable;
   Footprint footprint;
-  std::uint64_t x_format, w_format;  ///< 0 for an operand that is not packed.
+  CallRules rules;
   std::shared_ptr<Executor> executor;
   int threads;
   std::size_t scratch_stride;

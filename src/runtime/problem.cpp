@@ -8,12 +8,6 @@
 namespace shapejit {
 namespace {
 
-template <class Op>
-Op validated(const Op& op) {
-  Operation<Op>::validate(op);
-  return op;
-}
-
 Problem parsed(std::string_view line) {
   std::vector<ManifestRow> rows;
   parse_line(line, {}, rows);
@@ -23,23 +17,88 @@ Problem parsed(std::string_view line) {
   return std::move(rows.front().problem);
 }
 
+/// Moves an outermost activation to `act` where that means the same. Returns the rest of the text.
+template <class Op>
+std::string_view without_activation(const Expression& expression, Op& op) {
+  const Expression::Node& result = expression.result();
+  if (result.function == nullptr || op.residual || op.act != Activation::none) return result.text;
+  const Names names = names_of(op.act);
+  const auto found = std::ranges::find(names, result.function->name);
+  if (found == names.end()) return result.text;
+  op.act = static_cast<Activation>(found - names.begin());
+  return expression.nodes[result.arguments.front()].text;
+}
+
 }  // namespace
 
-Problem::Problem(const Conv2d& conv) : operation_(validated(conv)) {}
-Problem::Problem(const Gemm& gemm) : operation_(validated(gemm)) {}
-Problem::Problem(const Local2d& local) : operation_(validated(local)) {}
-Problem::Problem(const Local2dBackwardData& gradient) : operation_(validated(gradient)) {}
-Problem::Problem(const Local2dBackwardWeights& gradient) : operation_(validated(gradient)) {}
-Problem::Problem(const Transpose& transpose) : operation_(validated(transpose)) {}
+Problem::Problem(const Conv2d& conv) : operation_(conv) {
+  validate();
+}
+Problem::Problem(const Gemm& gemm) : operation_(gemm) {
+  validate();
+}
+Problem::Problem(const Local2d& local) : operation_(local) {
+  validate();
+}
+Problem::Problem(const Local2dBackwardData& gradient) : operation_(gradient) {
+  validate();
+}
+Problem::Problem(const Local2dBackwardWeights& gradient) : operation_(gradient) {
+  validate();
+}
+Problem::Problem(const Transpose& transpose) : operation_(transpose) {
+  validate();
+}
 Problem::Problem(std::string_view line) : Problem(parsed(line)) {}
 
 std::string Problem::line() const {
   return print_line(*this);
 }
 
+void Problem::validate() const {
+  ProblemAccess::visit(*this, []<class Op>(const Op& op) { Operation<Op>::validate(op); });
+}
+
+Problem Problem::with_epilogue(std::string_view expression, std::string_view operands) const {
+  Problem problem = *this;
+  problem.formula_ = ProblemAccess::visit(*this, [&]<class Op>(const Op& op) -> SharedFormula {
+    if (expression.empty() && operands.empty()) return nullptr;
+    if constexpr (HasEpilogue<Op>) {
+      require(!expression.empty(), "epilogue", "is missing; operands needs it");
+      require(op.out_dtype != DType::s32, "epilogue",
+              "an s32 output has no scale, so it takes no expression");
+      return std::make_shared<const Formula>(expression, operands,
+                                             Operation<Op>::epilogue_output(op), op.dtype);
+    }
+    throw InvalidProblem("epilogue", fmt::format("{} has none", Operation<Op>::kName));
+  });
+  return problem;
+}
+
+std::string_view Problem::epilogue() const noexcept {
+  return formula_ ? formula_->text : std::string_view();
+}
+
+std::vector<OperandInfo> Problem::operands() const {
+  return ProblemAccess::visit(*this, [&]<class Op>(const Op& op) {
+    OperandTable table = Operation<Op>::operands(op);
+    if constexpr (HasEpilogue<Op>) {
+      add_epilogue_operands({op.dtype, op.bias, op.residual}, Operation<Op>::epilogue_output(op),
+                            formula_.get(), table);
+    }
+    return table;
+  });
+}
+
 Problem Problem::normalized() const {
-  return ProblemAccess::visit(
-      *this, []<class Op>(const Op& op) { return Problem(Operation<Op>::normalize(op)); });
+  return ProblemAccess::visit(*this, [&]<class Op>(const Op& given) {
+    Op op = Operation<Op>::normalize(given);
+    if constexpr (HasEpilogue<Op>) {
+      const std::string_view text = formula_ ? without_activation(formula_->expression, op) : "acc";
+      if (text != "acc") return Problem(op).with_epilogue(text, formula_->normal_declarations);
+    }
+    return Problem(op);
+  });
 }
 
 }  // namespace shapejit

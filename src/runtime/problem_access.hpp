@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "all_operations.hpp"
 #include "shapejit/problem.hpp"
 
 namespace shapejit {
@@ -15,14 +16,22 @@ struct ProblemAccess {
     return std::visit(visitor, problem.operation_);
   }
 
-  /// Calls the visitor with the line or the struct.
+  static const SharedFormula& formula_of(const Problem& problem) { return problem.formula_; }
+
+  /// Another struct of the same operation, which must have the same output.
+  template <class Op>
+  static Problem with_struct(const Problem& problem, const Op& op) {
+    Problem other(op);
+    other.formula_ = problem.formula_;
+    return other;
+  }
+
+  /// Calls the visitor with the line, the Problem or the struct.
   template <class Visitor>
   static auto visit_given(const ProblemRef& problem, const Visitor& visitor) {
     return std::visit(
         [&]<class Given>(Given given) {
-          if constexpr (std::is_same_v<Given, const Problem*>) {
-            return visit(*given, visitor);
-          } else if constexpr (std::is_pointer_v<Given>) {
+          if constexpr (std::is_pointer_v<Given>) {
             return visitor(*given);
           } else {
             return visitor(given);
@@ -39,7 +48,7 @@ struct ProblemAccess {
   /// Calls the visitor with a default struct of each operation.
   template <class Visitor>
   static void for_each_operation(const Visitor& visitor) {
-    [&]<class... Ops>(const std::variant<Ops...>&) { (visitor(Ops{}), ...); }(Variant{});
+    [&]<IsOperation... Ops>(const std::variant<Ops...>&) { (visitor(Ops{}), ...); }(Variant{});
   }
 };
 

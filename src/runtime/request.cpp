@@ -12,7 +12,8 @@ namespace {
 /// The plan of every problem whose output is empty.
 class NothingToDo final : public Plan, public Executable {
  public:
-  std::string name() const override { return "nothing"; }
+  std::string algorithm() const override { return "nothing"; }
+  std::string parameters() const override { return {}; }
   double estimated_seconds() const override { return 0; }
   std::string reason() const override { return "the output is empty"; }
   std::unique_ptr<Executable> load(const Code& /*code*/, Listings* /*listings*/) const override {
@@ -23,24 +24,27 @@ class NothingToDo final : public Plan, public Executable {
 };
 
 Problem normalized_for(const Problem& problem, const Machine& machine) {
-  return ProblemAccess::visit(problem, [&]<class Op>(const Op& given) {
-    Op op = Operation<Op>::normalize(given);
+  const Problem normal = problem.normalized();
+  return ProblemAccess::visit(normal, [&](auto op) {
     if (op.align == default_alignment(op.dtype, machine)) op.align.reset();
-    return Problem(op);
+    return ProblemAccess::with_struct(normal, op);
   });
 }
 
 }  // namespace
 
 Request::Request(const Problem& given, Machine resolved)
-    : Subject{std::move(resolved), {}}, problem(normalized_for(given, machine)) {
+    : Subject{std::move(resolved), {}},
+      problem(normalized_for(given, machine)),
+      operands(problem.operands()) {
   line = problem.line();
 }
 
 Plans Request::plans() const {
-  if (signature().writes_output) {
-    return ProblemAccess::visit(
-        problem, [&]<class Op>(const Op& op) { return Operation<Op>::plan(op, machine); });
+  if (has_output()) {
+    return ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
+      return Operation<Op>::plan(op, ProblemAccess::formula_of(problem), machine);
+    });
   }
   Plans only;
   only.push_back(std::make_unique<NothingToDo>());
@@ -60,7 +64,7 @@ Plans Request::ranked_plans() const {
 
 std::vector<Request> Request::exemplars() const {
   std::vector<Request> requests;
-  if (!signature().writes_output) return requests;
+  if (!has_output()) return requests;
   ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
     for (const Op& exemplar : Operation<Op>::exemplars(op, machine))
       requests.emplace_back(exemplar, machine);
@@ -70,21 +74,27 @@ std::vector<Request> Request::exemplars() const {
 
 std::unique_ptr<Plan> Request::generic_plan(const Request& exemplar) const {
   return ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
-    return Operation<Op>::plan_generic(op, *exemplar.problem.as<Op>(), machine);
+    return Operation<Op>::plan_generic(op, ProblemAccess::formula_of(problem),
+                                       *exemplar.problem.as<Op>(), machine);
   });
 }
 
 std::string Request::symbol(bool generic) const {
   std::string name = (generic ? "shapejit_generic_" : "shapejit_") + line;
+  // An expression is long, and its user's text.
+  constexpr std::string_view kExpression = " epilogue";
+  if (const std::size_t found = name.find(kExpression); found != std::string::npos)
+    name.resize(found + kExpression.size());
   std::erase(name, '=');
   std::ranges::replace_if(
       name, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); }, '_');
   return name;
 }
 
-Signature Request::signature() const {
-  return ProblemAccess::visit(problem,
-                              []<class Op>(const Op& op) { return Operation<Op>::signature(op); });
+bool Request::has_output() const {
+  return std::ranges::any_of(operands, [](const OperandInfo& operand) {
+    return operand.role == Role::output && !is_empty(operand);
+  });
 }
 
 std::int64_t Request::alignment() const {

@@ -28,10 +28,12 @@ struct Request : Subject {
 
   /// The line as an identifier, which is a kernel's name in profilers.
   std::string symbol(bool generic) const;
-  Signature signature() const;
+  /// False if there is nothing to compute.
+  bool has_output() const;
   std::int64_t alignment() const;
 
   Problem problem;
+  OperandTable operands;
 };
 
 /// Null if no candidate has that name.

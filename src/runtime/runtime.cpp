@@ -217,7 +217,7 @@ Kernel Runtime::tune(const Problem& problem, const Target& target,
                      const TuneOptions& options) const {
   const Request request = located(problem, target);
   request.machine.check_present();
-  if (!request.signature().writes_output) return compile(problem, target);
+  if (!request.has_output()) return compile(problem, target);
   const std::string key = memory_key(request, Slot::specialized);
   // With no folder, memory is the only record of a tuning.
   if (auto loaded = as_kernel(state_->memory.find(key));
@@ -272,7 +272,8 @@ const std::filesystem::path& Runtime::cache_dir() const noexcept {
 std::vector<PlanSummary> plans(const Problem& problem, const Target& target) {
   std::vector<PlanSummary> summaries;
   for (const auto& plan : Request(problem, target).ranked_plans()) {
-    summaries.push_back({plan->name(), plan->estimated_seconds(), plan->reason()});
+    summaries.push_back(
+        {plan->name(), plan->estimated_seconds(), plan->reason(), plan->algorithm()});
   }
   return summaries;
 }
@@ -282,9 +283,9 @@ std::vector<Listing> listings(const Problem& problem, const Target& target) {
   const Request request(problem, target.architecture());
   const Plans candidates = request.ranked_plans();
   const Plan& best = *candidates.front();
-  Listings stages;
-  best.load(best.compile(request.symbol(false), &stages), &stages);
-  return stages;
+  Listings files;
+  best.load(best.compile(request.symbol(false), &files), &files);
+  return files;
 }
 
 std::string_view version() noexcept {

@@ -24,45 +24,25 @@ class Spelling {
  private:
   static constexpr std::size_t kCapacity = 640;
 
-  // Each operation starts with a letter of its own. A member that is added to its struct stops
-  // these bindings from compiling.
-
-  void add(const Conv2d& op) {
-    const auto& [x, k, kernel, stride, dilation, pad, groups, flip, layout, x_strides, y_strides,
-                 w_layout, per_sample, algo, dtype, bias, residual, act, out_dtype, math, align] =
-        op;
-    add_all('c', flip, layout, w_layout, per_sample, algo, dtype, bias, residual, act, math, x, k,
-            kernel, stride, dilation, pad, groups, x_strides, y_strides, out_dtype, align);
+  template <class Op>
+  void add(const Op& op) {
+    // Its place among the operations tells it from the others, and from a line.
+    constexpr auto kIndex = static_cast<char>(ProblemAccess::Variant(Op()).index());
+    std::apply([&](const auto&... field)
+                   __attribute__((always_inline)) { add_all(kIndex, op.*field.member...); },
+               Operation<Op>::kFields);
   }
 
-  void add(const Gemm& op) {
-    const auto& [m, n, k, ta, tb, lda, ldb, ldc, alpha, beta, batch, stride_a, stride_b, stride_c,
-                 prepack, dtype, bias, residual, act, out_dtype, math, align] = op;
-    add_all('g', ta, tb, prepack, dtype, bias, residual, act, math, m, n, k, alpha, beta, batch,
-            lda, ldb, ldc, stride_a, stride_b, stride_c, out_dtype, align);
-  }
-
-  void add(const Local2d& op) {
-    const auto& [x, k, kernel, stride, pad, groups, flip, x_strides, y_strides, dtype, bias,
-                 residual, act, out_dtype, math, align] = op;
-    add_all('l', flip, dtype, bias, residual, act, math, x, k, kernel, stride, pad, groups,
-            x_strides, y_strides, out_dtype, align);
-  }
-
-  template <Local2dGradient kGradient>
-  void add(const Local2dBackward<kGradient>& op) {
-    const auto& [x, k, kernel, stride, pad, groups, flip, x_strides, y_strides, dtype, align] = op;
-    add_all('b', kGradient, flip, dtype, x, k, kernel, stride, pad, groups, x_strides, y_strides,
-            align);
-  }
-
-  void add(const Transpose& op) {
-    const auto& [shape, perm, x_strides, y_strides, from, to, dtype, align] = op;
-    add_all('t', dtype, shape, perm, x_strides, y_strides, from, to, align);
+  void add(const Problem& problem) {
+    ProblemAccess::visit(problem, [this](const auto& op) { add(op); });
+    if (const SharedFormula& formula = ProblemAccess::formula_of(problem)) {
+      add(std::string_view(formula->text));
+      add(std::string_view(formula->declarations));
+    }
   }
 
   void add(std::string_view line) {
-    add_all('"');
+    add_all('\xFF');
     append(line.data(), line.size());
   }
 
@@ -77,7 +57,7 @@ class Spelling {
   template <class Member>
   [[gnu::always_inline]] void put(std::size_t& size, const Member& member) {
     static_assert(std::has_unique_object_representations_v<Member> || std::is_scalar_v<Member>);
-    if (size + sizeof(member) <= kCapacity) std::memcpy(&bytes_[size], &member, sizeof(member));
+    if (size <= kCapacity - sizeof(member)) std::memcpy(&bytes_[size], &member, sizeof(member));
     size += sizeof(member);
   }
 

@@ -41,10 +41,25 @@ void append_range(const Token& token, std::string_view range, std::vector<std::s
   for (int64_t value = first; value <= last; value += step) values.push_back(to_text(value));
 }
 
+/// A comma between a function's arguments parts no values.
+std::vector<std::string_view> items_of(std::string_view list) {
+  std::vector<std::string_view> items;
+  std::size_t start = 0;
+  int depth = 0;
+  for (std::size_t at = 0; at < list.size(); ++at) {
+    depth += list[at] == '(' ? 1 : list[at] == ')' ? -1 : 0;
+    if (list[at] != ',' || depth != 0) continue;
+    items.push_back(list.substr(start, at - start));
+    start = at + 1;
+  }
+  items.push_back(list.substr(start));
+  return items;
+}
+
 std::vector<std::string> values_in(const Token& token, std::string list) {
   std::erase_if(list, [](char c) { return kBlanks.find(c) != std::string_view::npos; });
   std::vector<std::string> values;
-  for (const std::string_view item : split(list, ",")) {
+  for (const std::string_view item : items_of(list)) {
     require(!item.empty(), token.name, "a list has an empty value in {}", in_quotes(token.value));
     if (item.find("..") == std::string_view::npos) {
       values.emplace_back(item);
@@ -80,7 +95,10 @@ std::vector<std::string_view> words_of(std::string_view line) {
     const bool is_name = lower_case(line.substr(0, 5)) == "name=";
     std::size_t end = 0;
     for (; end < line.size() && kBlanks.find(line[end]) == std::string_view::npos; ++end) {
-      if (line[end] != '{' || is_name) continue;
+      if (is_name) continue;
+      if (end > 0 && line[end - 1] == '=' && (line[end] == '"' || line[end] == '\''))
+        end = std::min(line.find(line[end], end + 1), line.size() - 1);
+      if (line[end] != '{') continue;
       const std::size_t close = line.find_first_of("}=", end);
       if (close != std::string_view::npos && line[close] == '}') end = close;
     }

@@ -10,7 +10,7 @@
 
 namespace shapejit {
 
-/// The words of a line. Blanks within a list do not end one.
+/// The words of a line. Blanks within a list or a quoted value do not end one.
 std::vector<std::string_view> words_of(std::string_view line);
 
 /// Calls `visit` with the tokens of each combination, the last list changing fastest. A `name` is

@@ -8,8 +8,8 @@
 
 #include "jit/nvrtc/function.hpp"
 #include "jit/stopwatch.hpp"
-#include "src/core/checks.hpp"
 #include "src/checking/verify/timing.hpp"
+#include "src/core/checks.hpp"
 
 namespace shapejit {
 namespace {
@@ -24,8 +24,7 @@ std::vector<const Plan*> shortlist(const Plans& ranked, int count) {
   std::set<std::string> algorithms;
   for (const auto& plan : ranked) {
     if (plan->estimated_seconds() > slowest) break;
-    const std::string name = plan->name();
-    (algorithms.emplace(verify::algorithm_of(name)).second ? chosen : rest).push_back(plan.get());
+    (algorithms.insert(plan->algorithm()).second ? chosen : rest).push_back(plan.get());
   }
   chosen.insert(chosen.end(), rest.begin(), rest.end());
   chosen.resize(std::min<std::size_t>(chosen.size(), count));

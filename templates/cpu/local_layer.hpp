@@ -49,12 +49,20 @@ struct LocalLayer {
   std::int64_t channel_floats, patch_floats;
 };
 
+struct LocalRun {
+  std::int64_t image, first_channel, row, first_column, positions;
+};
+
 /// The operands are named as in the forward pass, whichever of them is the gradient.
 struct LocalOperands {
   float *x, *w, *y;
   const float *bias, *residual;
   /// Applies the activation to one image block's sums at one position; null if there is none.
   void (*activate)(float* sums);
+  /// If not null, it does all that follows the bias, for one image's sums at some positions of a
+  /// row.
+  void (*finish)(const void* context, const float* sums, const LocalRun& run);
+  const void* context;
 };
 
 /// Runs the items from `begin` to `end`. With vectors of N floats, the specialized entry points are

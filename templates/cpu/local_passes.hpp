@@ -195,6 +195,15 @@ struct Passes {
   INLINE void finish_row(const LocalOperands& op, const Item& item, int64_t h,
                          float* outputs) const {
     const LocalLayer::Images& y = layer.y;
+    if (op.finish != nullptr) {
+#pragma nounroll
+      for (int64_t n = 0; n < item.images.size(); ++n) {
+        op.finish(op.context, outputs + n * y.channels,
+                  {item.images.begin + n, item.group * y.channels, h, item.columns.begin,
+                   item.columns.size()});
+      }
+      return;
+    }
     const int64_t first = item.offset(y, h, item.columns.begin);
     const int64_t per_position = layer.block_images * y.channels;
     for (int64_t w = 0; w < item.columns.size(); ++w) {

@@ -17,7 +17,7 @@ void Chains::emit(Assembler& a, const std::vector<Xbyak::Ymm>& sums, int64_t ter
     add_terms(chains);
     return;
   }
-  // The first vector holds the levels' counters.
+  // The first vector holds the levels' counters and flags.
   const int vectors = 1 + chains.levels_ * static_cast<int>(sums.size());
   a.with_stack(vectors * a.vector_bytes(), [&](const Xbyak::Reg64& stack) {
     chains.stack_ = stack;
@@ -46,14 +46,22 @@ Xbyak::Address Chains::room_in(int level) {
   return a_.dword[stack_ + level * sizeof(std::int32_t)];
 }
 
+Xbyak::Address Chains::has_totals(int level) {
+  return a_.byte[stack_ + kMostCounters * sizeof(std::int32_t) + level];
+}
+
+/// Stores of zeros would queue behind the last tile's outputs, which may miss the cache.
 void Chains::clear(int level) {
-  const Vector zeros = a_.zeros();
-  for (std::size_t i = 0; i < sums_.size(); ++i) a_.vmovaps(total(level, i), zeros);
+  a_.mov(has_totals(level), 0);
   if (level + 1 < levels_) a_.mov(room_in(level), kLongestChain);
 }
 
 void Chains::add_to_sums(int level) {
+  Xbyak::Label done;
+  a_.cmp(has_totals(level), 0);
+  a_.je(done, Assembler::T_NEAR);
   for (std::size_t i = 0; i < sums_.size(); ++i) a_.vadd(sums_[i], sums_[i], total(level, i));
+  a_.L(done);
 }
 
 void Chains::emit_detours() {
@@ -86,6 +94,7 @@ void Chains::emit_end_of_chain() {
       a_.vmovaps(total(level, i), sums_[i]);
       a_.vxorps(low, low, low);
     }
+    a_.mov(has_totals(level), 1);
     a_.ret();
     if (may_fill) {
       a_.L(full);

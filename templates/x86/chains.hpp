@@ -23,6 +23,9 @@ class Chains {
   void make_room(std::int64_t terms);
 
  private:
+  /// The last level needs none, so this serves sums of up to 128^7 terms.
+  static constexpr int kMostCounters = 5;
+
   /// The code that leaves the loop to end a chain, and comes back.
   struct Detour {
     Xbyak::Label there, back;
@@ -33,6 +36,7 @@ class Chains {
 
   Xbyak::Address total(int level, std::size_t index);
   Xbyak::Address room_in(int level);
+  Xbyak::Address has_totals(int level);
   void clear(int level);
   void add_to_sums(int level);
   void emit_detours();

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "templates/x86/activation.hpp"
+#include "templates/x86/evaluate.hpp"
 #include "templates/x86/vector_memory.hpp"
 
 namespace shapejit::x86 {
@@ -17,17 +17,16 @@ void finish_floats(Assembler& a, const Epilogue& epilogue, std::vector<Vector> s
     const Vector bias = load_contiguous(a, to.bias, columns);
     for (const Vector& sum : sums) a.vadd(sum, sum, bias);
   }
-  store_rows(a, std::move(sums), to.out, to.view, columns,
-             [&](const Vector& sum, const Words& where) {
-               if (epilogue.beta == 1) {
-                 a.vadd(sum, sum, load(a, to.out, where));
-               } else if (epilogue.beta != 0) {
-                 const Vector old = load(a, to.out, where);
-                 a.vfmadd231(sum, old, a.constant(epilogue.beta));
-               }
-               if (epilogue.residual) a.vadd(sum, sum, load(a, to.residual, where));
-               activate(a, sum, epilogue.act);
-             });
+  store_rows(a, std::move(sums), to.out, to.view, columns, [&](Vector& sum, const Words& where) {
+    if (epilogue.beta == 1) {
+      a.vadd(sum, sum, load(a, to.out, where));
+    } else if (epilogue.beta != 0) {
+      const Vector old = load(a, to.out, where);
+      a.vfmadd231(sum, old, a.constant(epilogue.beta));
+    }
+    if (epilogue.residual) a.vadd(sum, sum, load(a, to.residual, where));
+    sum = activate(a, epilogue.act, std::move(sum));
+  });
 }
 
 #define SCALAR(name) a.at(to.requantization + offsetof(Requantization, name))
@@ -53,8 +52,8 @@ void scale_sums(Assembler& a, const std::vector<Vector>& sums, const Destination
 
 /// Each operation of the formula is rounded on its own, so that any f32 evaluation of it gives the
 /// same bits.
-void quantize_row(Assembler& a, const Epilogue& epilogue, const Vector& value,
-                  const Destination& to, int columns) {
+void quantize_row(Assembler& a, const Epilogue& epilogue, Vector value, const Destination& to,
+                  int columns) {
   if (epilogue.residual) {
     const Vector residual =
         load_bytes(a, to.residual, to.view, columns, epilogue.requantize_to == DType::s8);
@@ -63,11 +62,12 @@ void quantize_row(Assembler& a, const Epilogue& epilogue, const Vector& value,
     a.vmulps(residual, residual, SCALAR(r_scale));
     a.vaddps(value, value, residual);
   }
-  activate(a, value, epilogue.act);
+  value = activate(a, epilogue.act, std::move(value));
   a.vmulps(value, value, SCALAR(power));
   a.vminps(value, value, SCALAR(most));
   // After these, nothing is below zero, which is in range.
-  const bool non_negative = epilogue.act == Activation::relu || epilogue.act == Activation::relu6;
+  const bool non_negative =
+      epilogue.act != nullptr && (epilogue.act->name == "relu" || epilogue.act->name == "relu6");
   if (!non_negative) a.vmaxps(value, value, SCALAR(least));
   // Markstein's division gives the same bits as vdivps, several times faster on Intel's cores.
   const Vector rough = a.vector();
@@ -88,22 +88,28 @@ void finish_integers(Assembler& a, const Epilogue& epilogue, std::vector<Vector>
     store_rows(a, std::move(sums), to.out, to.view, columns,
                [&](const Vector& sum, const Words& where) {
                  if (epilogue.residual) a.vpaddd(sum, sum, load(a, to.residual, where));
-                 if (epilogue.act == Activation::relu) a.vpmaxsd(sum, sum, a.zeros());
+                 if (epilogue.act != nullptr)
+                   a.vpmaxsd(sum, sum, a.zeros());  // Only relu is valid.
                });
     return;
   }
   scale_sums(a, sums, to, columns);
-  if (epilogue.requantize_to == DType::f32) {
-    finish_floats(a, {.residual = epilogue.residual, .act = epilogue.act}, std::move(sums), to,
-                  columns);
-    return;
-  }
-  for (int64_t row = 0; row < std::ssize(sums); ++row) {
-    quantize_row(a, epilogue, sums[row], to.at(to.view.bytes_to(row, 0), 0), columns);
-  }
+  store_values(a, epilogue, std::move(sums), to, columns);
 }
 
 }  // namespace
+
+void store_values(Assembler& a, const Epilogue& epilogue, std::vector<Vector> values,
+                  const Destination& to, int columns) {
+  if (epilogue.requantize_to.value_or(DType::f32) == DType::f32) {
+    finish_floats(a, {.residual = epilogue.residual, .act = epilogue.act}, std::move(values), to,
+                  columns);
+    return;
+  }
+  for (int64_t row = 0; row < std::ssize(values); ++row) {
+    quantize_row(a, epilogue, std::move(values[row]), to.at(to.view.bytes_to(row, 0), 0), columns);
+  }
+}
 
 void apply_epilogue(Assembler& a, const Epilogue& epilogue, std::vector<Vector> sums,
                     const Destination& to, int columns) {

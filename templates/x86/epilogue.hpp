@@ -5,6 +5,7 @@
 
 #include "jit/x86/assembler.hpp"
 #include "shapejit/operations.hpp"
+#include "templates/expression/functions.hpp"
 #include "templates/x86/matrix_view.hpp"
 
 namespace shapejit::x86 {
@@ -15,7 +16,7 @@ struct Epilogue {
   double beta = 0;
   bool bias = false;
   bool residual = false;
-  Activation act = Activation::none;
+  const expression::Function* act = nullptr;
   /// Set if the sums are s32: the type that they become, by the formula of shapejit::Quantization.
   std::optional<DType> requantize_to{};
 };
@@ -57,5 +58,10 @@ struct Destination {
 /// spare registers.
 void apply_epilogue(Assembler& a, const Epilogue& epilogue, std::vector<Vector> sums,
                     const Destination& to, int columns);
+
+/// The end of that: adds the residual to floats, activates them, and stores them as the output's
+/// type.
+void store_values(Assembler& a, const Epilogue& epilogue, std::vector<Vector> values,
+                  const Destination& to, int columns);
 
 }  // namespace shapejit::x86

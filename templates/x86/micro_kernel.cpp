@@ -21,9 +21,9 @@ constexpr int64_t kStraightMultiplies = 256;
 /// Rows of a transposed B that are loaded together.
 constexpr int64_t kTransposedSteps = 4;
 
-class ProductEmitter {
+class MicroKernelEmitter {
  public:
-  ProductEmitter(Assembler& assembler, const Product& product)
+  MicroKernelEmitter(Assembler& assembler, const MicroKernel& product)
       : a_(assembler), p_(product), panel_(int64_t{product.panel_vectors} * assembler.lanes()) {}
 
   void emit() {
@@ -45,8 +45,8 @@ class ProductEmitter {
 
  private:
   struct Tile {
-    int64_t lines, rows, columns;
-    /// Indexed [line][vector][row].
+    int64_t scanlines, rows, columns;
+    /// Indexed [scanline][vector][row].
     std::vector<std::vector<std::vector<Vector>>> sums{};
     Chains* chains = nullptr;  ///< While the sums are being made.
   };
@@ -69,7 +69,7 @@ class ProductEmitter {
   }
 
   /// With very few rows B is a plain stream, which the hardware fetches better unaided.
-  bool streams_b() const { return p_.prefetch_b && p_.lines * p_.rows <= 3; }
+  bool streams_b() const { return p_.prefetch_b && p_.scanlines * p_.rows <= 3; }
   bool prefetches_b() const { return p_.prefetch_b && !streams_b(); }
   bool b_is_transposed() const { return p_.b.column_stride != 1; }
   int vectors_for(int64_t columns) const { return static_cast<int>(ceil_div(columns, a_.lanes())); }
@@ -85,17 +85,17 @@ class ProductEmitter {
         b_is_transposed() ? registers_of(a_.isa()) - kTransposedSteps - 2 : layout.most_rows;
     const bool strips = p_.a_strip_rows != 0;
     const int64_t tile_rows = strips ? p_.a_strip_rows : even_part(p_.rows, most);
-    const int64_t tile_lines = even_part(p_.lines, most / tile_rows);
-    tiles_per_panel_ = ceil_div(p_.rows, tile_rows) * ceil_div(p_.lines, tile_lines);
+    const int64_t tile_scanlines = even_part(p_.scanlines, most / tile_rows);
+    tiles_per_panel_ = ceil_div(p_.rows, tile_rows) * ceil_div(p_.scanlines, tile_scanlines);
     if (prefetches_b()) a_.lea(next_panel_ptr_, a_.at({b_ptr_, p_.b_panel_bytes}));
 
-    auto line_steps = output_steps(tile_lines * p_.c_line_bytes);
-    line_steps.push_back({a_ptr_, tile_lines * p_.a_line_bytes});
+    auto scanline_steps = output_steps(tile_scanlines * p_.c_scanline_bytes);
+    scanline_steps.push_back({a_ptr_, tile_scanlines * p_.a_scanline_bytes});
     auto row_steps = output_steps(p_.c.bytes_to(tile_rows, 0));
     row_steps.push_back({a_ptr_, strips ? p_.a_strip_bytes : p_.a.bytes_to(tile_rows, 0)});
-    a_.for_parts(p_.lines, tile_lines, line_steps, [&](int64_t lines) {
+    a_.for_parts(p_.scanlines, tile_scanlines, scanline_steps, [&](int64_t scanlines) {
       a_.for_parts(p_.rows, tile_rows, row_steps, [&](int64_t rows) {
-        Tile tile{lines, rows, columns};
+        Tile tile{scanlines, rows, columns};
         if (p_.prefetch_c) prefetch_output(tile);
         clear_accumulators(tile, layout.plain + layout.folded);
         layout.folded > 0 ? reduce_folded(tile, layout)
@@ -106,16 +106,16 @@ class ProductEmitter {
   }
 
   void prefetch_output(const Tile& tile) {
-    for (int64_t line = 0; line < tile.lines; ++line) {
-      prefetch_rows(a_, {c_ptr_, line * p_.c_line_bytes}, p_.c, tile.rows, tile.columns);
+    for (int64_t scanline = 0; scanline < tile.scanlines; ++scanline) {
+      prefetch_rows(a_, {c_ptr_, scanline * p_.c_scanline_bytes}, p_.c, tile.rows, tile.columns);
     }
   }
 
   void clear_accumulators(Tile& tile, int per_row) {
-    tile.sums.resize(tile.lines);
-    for (auto& line : tile.sums) {
-      line.resize(per_row);
-      for (auto& rows : line) {
+    tile.sums.resize(tile.scanlines);
+    for (auto& scanline : tile.sums) {
+      scanline.resize(per_row);
+      for (auto& rows : scanline) {
         for (int64_t row = 0; row < tile.rows; ++row) rows.push_back(a_.zeros());
       }
     }
@@ -123,12 +123,12 @@ class ProductEmitter {
 
   void in_chains(Tile& tile, const std::function<void()>& reduce) {
     std::vector<Xbyak::Ymm> sums;
-    for (const auto& line : tile.sums) {
-      for (const auto& rows : line) sums.insert(sums.end(), rows.begin(), rows.end());
+    for (const auto& scanline : tile.sums) {
+      for (const auto& rows : scanline) sums.insert(sums.end(), rows.begin(), rows.end());
     }
     // Integers add exactly.
     int64_t rounded_terms = p_.multiply == Multiply::floats ? p_.steps : 0;
-    for (const Product::Taps& taps : p_.taps) rounded_terms *= taps.count;
+    for (const MicroKernel::Taps& taps : p_.taps) rounded_terms *= taps.count;
     Chains::emit(a_, sums, rounded_terms, [&](Chains& chains) {
       tile.chains = &chains;
       reduce();
@@ -195,7 +195,7 @@ class ProductEmitter {
   }
 
   void over_depth(const Tile& tile, int64_t steps, const std::function<void(int64_t)>& body) {
-    const int64_t per_step = tile.lines * tile.rows * vectors_for(tile.columns);
+    const int64_t per_step = tile.scanlines * tile.rows * vectors_for(tile.columns);
     const bool straight = steps <= kStraightSteps && steps * per_step <= kStraightMultiplies;
     const int64_t turn = per_step >= kMultipliesOfABigTile ? kUnrolledSteps / 2 : kUnrolledSteps;
     const int64_t unrolled = straight ? steps : round_up(turn, p_.a.block);
@@ -206,7 +206,7 @@ class ProductEmitter {
   bool may_fold() const {
     const bool pairs_adjoin = p_.a.column_stride == 1 || p_.a.block % 2 == 0;
     const bool one_tap =
-        std::ranges::all_of(p_.taps, [](const Product::Taps& taps) { return taps.count == 1; });
+        std::ranges::all_of(p_.taps, [](const MicroKernel::Taps& taps) { return taps.count == 1; });
     return pairs_adjoin && one_tap && !b_is_transposed();
   }
 
@@ -218,7 +218,7 @@ class ProductEmitter {
         for (int64_t step = 0; step < steps; step += 2) multiply_two_steps(tile, layout, step);
       });
     });
-    for (auto& line : tile.sums) unfold(a_, line, layout.plain);
+    for (auto& scanline : tile.sums) unfold(a_, scanline, layout.plain);
     if (p_.steps % 2 == 1) {
       multiply_steps(tile, {a_ptr_, a_bytes_to(p_.steps - 1)},
                      {b_ptr_, p_.b.bytes_to(p_.steps - 1, 0)}, 1, vectors_for(tile.columns));
@@ -275,12 +275,12 @@ class ProductEmitter {
     }
   }
 
-  /// Calls visit(sums of the line, row, its element of A).
+  /// Calls visit(sums of the scanline, row, its element of A).
   template <class Visit>
   void for_each_row(const Tile& tile, const Pointer& a, const Visit& visit) {
-    for (int64_t line = 0; line < tile.lines; ++line) {
+    for (int64_t scanline = 0; scanline < tile.scanlines; ++scanline) {
       for (int64_t row = 0; row < tile.rows; ++row)
-        visit(tile.sums[line], row, a + line * p_.a_line_bytes + p_.a.bytes_to(row, 0));
+        visit(tile.sums[scanline], row, a + scanline * p_.a_scanline_bytes + p_.a.bytes_to(row, 0));
     }
   }
 
@@ -318,17 +318,18 @@ class ProductEmitter {
                              {requantization_ptr_},
                              {w_scale_ptr_},
                              {b_ptr_, -p_.b.bytes_to(1, 0)}};
-    for (int64_t line = 0; line < tile.lines; ++line) {
+    for (int64_t scanline = 0; scanline < tile.scanlines; ++scanline) {
       for (int v = 0; v < vectors_for(tile.columns); ++v) {
-        const int64_t bytes = line * p_.c_line_bytes + p_.c.bytes_to(0, int64_t{v} * a_.lanes());
-        apply_epilogue(a_, p_.epilogue, std::move(tile.sums[line][v]),
+        const int64_t bytes =
+            scanline * p_.c_scanline_bytes + p_.c.bytes_to(0, int64_t{v} * a_.lanes());
+        apply_epilogue(a_, p_.epilogue, std::move(tile.sums[scanline][v]),
                        corner.at(bytes, int64_t{v} * a_.vector_bytes()), columns_in(tile, v));
       }
     }
   }
 
   Assembler& a_;
-  const Product& p_;
+  const MicroKernel& p_;
   int64_t panel_;
   int64_t tiles_per_panel_ = 1;
   Xbyak::Reg64 a_ptr_ = a_.rdi;
@@ -342,8 +343,8 @@ class ProductEmitter {
 
 }  // namespace
 
-std::size_t emit_product(Assembler& a, const Product& product) {
-  return a.function([&] { ProductEmitter(a, product).emit(); });
+std::size_t emit_micro_kernel(Assembler& a, const MicroKernel& product) {
+  return a.function([&] { MicroKernelEmitter(a, product).emit(); });
 }
 
 }  // namespace shapejit::x86

@@ -15,8 +15,8 @@
 
 namespace shapejit::x86 {
 
-using ProductFunction = void(const void* a, const void* b, void* c, const void* bias,
-                             const void* residual, const Requantization* requantization);
+using MicroKernelFunction = void(const void* a, const void* b, void* c, const void* bias,
+                                 const void* residual, const Requantization* requantization);
 
 /// What one lane does at a step.
 enum class Multiply : std::uint8_t {
@@ -64,22 +64,22 @@ struct RowLayout {
   int most_rows;
 };
 
-struct Product {
+struct MicroKernel {
   struct Taps {
     int64_t count;
     int64_t a_bytes;
   };
 
   Multiply multiply = Multiply::floats;
-  /// The rows of A and C come in lines, as the pixels of an image do.
-  int64_t lines = 1;
-  int64_t rows;  ///< In each line.
+  /// The rows of A and C come in scanlines, as the pixels of an image do.
+  int64_t scanlines = 1;
+  int64_t rows;  ///< In each scanline.
   int64_t columns;
   int64_t steps;             ///< Of the reduction, at each tap.
   std::vector<Taps> taps{};  ///< Nested, outermost first. B's rows run on from tap to tap.
 
   MatrixView a;
-  int64_t a_line_bytes = 0;
+  int64_t a_scanline_bytes = 0;
   /// If not 0, A is packed in strips of this many rows, which `a` describes, `a_strip_bytes` apart.
   int64_t a_strip_rows = 0;
   int64_t a_strip_bytes = 0;
@@ -96,13 +96,13 @@ struct Product {
   bool prefetch_b = false;
 
   MatrixView c;
-  int64_t c_line_bytes = 0;
+  int64_t c_scanline_bytes = 0;
   /// Fetch a tile of C while its sums are made. For a C that comes from afar.
   bool prefetch_c = false;
   Epilogue epilogue{};
 };
 
-/// Emits a ProductFunction, and returns its offset.
-std::size_t emit_product(Assembler& a, const Product& product);
+/// Emits a MicroKernelFunction, and returns its offset.
+std::size_t emit_micro_kernel(Assembler& a, const MicroKernel& product);
 
 }  // namespace shapejit::x86

@@ -232,7 +232,7 @@ std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixVie
 
 void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const MatrixView& view,
                 int columns, const BeforeStore& before_store) {
-  const auto finish = [&](const Vector value, const Words& where) {
+  const auto finish = [&](Vector value, const Words& where) {
     if (before_store) before_store(value, where);
     if (columns < std::min(view.with_padding(columns), a.lanes())) {
       a.vandps(value, value, a.leading_ones(columns * words_per_lane(a)));
@@ -275,14 +275,16 @@ Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int
                   bool is_signed) {
   Vector to = a.zeros();
   const Xmm bytes = to.low128();
-  for_byte_pieces(view, columns, [&](int first, int size, int64_t offset) {
-    const Xbyak::Address piece = a.at(from + offset);
-    if (size == 16) a.vmovups(bytes, piece);
-    if (size == 8) a.vpinsrq(bytes, bytes, piece, first / 8);
-    if (size == 4) a.vpinsrd(bytes, bytes, piece, first / 4);
-    if (size == 2) a.vpinsrw(bytes, bytes, piece, first / 2);
-    if (size == 1) a.vpinsrb(bytes, bytes, piece, first);
-  });
+  if (view.column_stride == 0) a.vpbroadcastb(bytes, a.at(from));
+  for_byte_pieces(view, view.column_stride == 0 ? 0 : columns,
+                  [&](int first, int size, int64_t offset) {
+                    const Xbyak::Address piece = a.at(from + offset);
+                    if (size == 16) a.vmovups(bytes, piece);
+                    if (size == 8) a.vpinsrq(bytes, bytes, piece, first / 8);
+                    if (size == 4) a.vpinsrd(bytes, bytes, piece, first / 4);
+                    if (size == 2) a.vpinsrw(bytes, bytes, piece, first / 2);
+                    if (size == 1) a.vpinsrb(bytes, bytes, piece, first);
+                  });
   is_signed ? a.vpmovsxbd(to, bytes) : a.vpmovzxbd(to, bytes);
   return to;
 }

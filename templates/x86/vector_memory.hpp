@@ -39,7 +39,7 @@ std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixVie
                               int columns);
 
 /// Works lane by lane on a vector that is about to be stored at `where`.
-using BeforeStore = std::function<void(const Vector& value, const Words& where)>;
+using BeforeStore = std::function<void(Vector& value, const Words& where)>;
 
 /// The reverse of load_rows. It frees each register as it goes.
 void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const MatrixView& view,

@@ -9,12 +9,12 @@ namespace shapejit::x86 {
 namespace {
 
 /// The values along one axis of a tile. An empty Vector stands for zero.
-using Line = std::vector<Vector>;
+using Strip = std::vector<Vector>;
 using Sink = std::function<void(int position, const Vector&)>;
 
 /// The sum of coefficient times value. Terms of coefficient 1 come first, to need no
 /// multiplication.
-Vector combine(Assembler& a, const Coefficients& coefficients, const Line& values) {
+Vector combine(Assembler& a, const Coefficients& coefficients, const Strip& values) {
   std::vector<std::size_t> terms;
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (values[i] && coefficients[i] != 0) terms.push_back(i);
@@ -59,7 +59,7 @@ void butterfly(Assembler& a, Vector& first, Vector& second, Fraction scale) {
 
 /// Applies a matrix whose rows are the points. Those of p and -p differ only in the signs of the
 /// odd columns, so they share two half-length sums.
-void evaluate_at_points(Assembler& a, const Matrix& matrix, const Line& values, const Sink& sink) {
+void evaluate_at_points(Assembler& a, const Matrix& matrix, const Strip& values, const Sink& sink) {
   const int last = static_cast<int>(matrix.size()) - 1;
   sink(0, combine(a, matrix[0], values));
   for (int point = 1; point < last; point += 2) {
@@ -80,8 +80,9 @@ void evaluate_at_points(Assembler& a, const Matrix& matrix, const Line& values, 
   if (last % 2 == 1) sink(last, combine(a, matrix[last], values));
 }
 
-void transform_line(Assembler& a, const Matrix& matrix, int stride, Line values, const Sink& sink) {
-  Line polynomial;
+void transform_strip(Assembler& a, const Matrix& matrix, int stride, Strip values,
+                     const Sink& sink) {
+  Strip polynomial;
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (i % stride == 0) {
       polynomial.push_back(std::move(values[i]));
@@ -95,12 +96,12 @@ void transform_line(Assembler& a, const Matrix& matrix, int stride, Line values,
 
 /// Applies the first `count` rows of a matrix whose columns are the points. Even rows need only the
 /// sum of the values at p and -p, and odd rows only their difference.
-Line interpolate(Assembler& a, const Matrix& matrix, Line values, int count) {
+Strip interpolate(Assembler& a, const Matrix& matrix, Strip values, int count) {
   const std::size_t points = matrix[0].size();
   for (std::size_t point = 1; point + 1 < points; point += 2) {
     butterfly(a, values[point], values[point + 1], 1);
   }
-  Line results;
+  Strip results;
   for (int row = 0; row < count; ++row) {
     Coefficients coefficients = matrix[row];
     for (std::size_t point = 1; point + 1 < points; point += 2) {
@@ -125,10 +126,10 @@ struct Grid {
   }
 };
 
-void prefetch_line(Assembler& a, const Xbyak::Reg64& line, const TileMemory& memory, int pixels,
-                   int channels) {
+void prefetch_scanline(Assembler& a, const Xbyak::Reg64& scanline, const TileMemory& memory,
+                       int pixels, int channels) {
   if (memory.prefetch_bytes != 0)
-    prefetch_rows(a, {line, memory.prefetch_bytes}, memory.line, pixels, channels);
+    prefetch_rows(a, {scanline, memory.prefetch_bytes}, memory.scanline, pixels, channels);
 }
 
 Vector load_vector(Assembler& a, const Pointer& from) {
@@ -146,15 +147,15 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, int stride,
   const Grid positions{{a.rsi}, points, memory.position_stride * kFloatBytes};
 
   const auto transform_rows = [&](const Grid& halfway) {
-    const std::vector<Step> steps = {{a.rdi, memory.line_stride * kFloatBytes},
+    const std::vector<Step> steps = {{a.rdi, memory.scanline_stride * kFloatBytes},
                                      {halfway.corner.base, points * halfway.stride_bytes}};
     a.repeat(rows.end - rows.begin, steps, [&] {
-      prefetch_line(a, a.rdi, memory, points - 3 + stride, shape.channels);
-      Line pixels(inputs);
+      prefetch_scanline(a, a.rdi, memory, points - 3 + stride, shape.channels);
+      Strip pixels(inputs);
       std::ranges::move(
-          load_rows(a, {a.rdi}, memory.line, columns.end - columns.begin, shape.channels),
+          load_rows(a, {a.rdi}, memory.scanline, columns.end - columns.begin, shape.channels),
           pixels.begin() + columns.begin);
-      transform_line(a, matrix, stride, std::move(pixels), [&](int point, const Vector& value) {
+      transform_strip(a, matrix, stride, std::move(pixels), [&](int point, const Vector& value) {
         a.vmovaps(a.at(halfway(rows.begin, point)), value);
       });
     });
@@ -162,13 +163,13 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, int stride,
   const auto transform_columns = [&](const Grid& halfway) {
     a.repeat(points, {{halfway.corner.base, halfway.stride_bytes}, {a.rsi, positions.stride_bytes}},
              [&] {
-               Line values(inputs);
+               Strip values(inputs);
                for (int row = rows.begin; row < rows.end; ++row)
                  values[row] = load_vector(a, halfway(row, 0));
-               transform_line(a, matrix, stride, std::move(values),
-                              [&](int point, const Vector& value) {
-                                a.vmovaps(a.at(positions(point, 0)), value);
-                              });
+               transform_strip(a, matrix, stride, std::move(values),
+                               [&](int point, const Vector& value) {
+                                 a.vmovaps(a.at(positions(point, 0)), value);
+                               });
              });
   };
   return a.function([&] {
@@ -185,13 +186,13 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, int stride
                                   const Epilogue& epilogue) {
   const int points = static_cast<int>(matrix[0].size() + (stride - 1) * matrix.size());
   const Grid positions{{a.rdi}, points, memory.position_stride * kFloatBytes};
-  const int64_t line_bytes = memory.line_stride * kFloatBytes;
+  const int64_t scanline_bytes = memory.scanline_stride * kFloatBytes;
 
   const auto transform_columns = [&](const Grid& halfway) {
     a.repeat(
         points, {{halfway.corner.base, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}},
         [&] {
-          Line values;
+          Strip values;
           for (int point = 0; point < points; ++point)
             values.push_back(load_vector(a, positions(point, 0)));
           int row = 0;
@@ -202,17 +203,18 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, int stride
   };
   const auto transform_rows = [&](const Grid& halfway) {
     std::vector<Step> steps = {{halfway.corner.base, points * halfway.stride_bytes},
-                               {a.rsi, line_bytes}};
-    if (epilogue.residual) steps.push_back({a.rcx, line_bytes});
+                               {a.rsi, scanline_bytes}};
+    if (epilogue.residual) steps.push_back({a.rcx, scanline_bytes});
     a.repeat(shape.rows.end, steps, [&] {
-      Line values;
+      Strip values;
       for (int point = 0; point < points; ++point)
         values.push_back(load_vector(a, halfway(0, point)));
-      prefetch_line(a, a.rsi, memory, static_cast<int>(matrix.size()), shape.channels);
-      Line pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
-      apply_epilogue(a, epilogue, std::move(pixels),
-                     {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.line},
-                     shape.channels);
+      prefetch_scanline(a, a.rsi, memory, static_cast<int>(matrix.size()), shape.channels);
+      Strip pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
+      apply_epilogue(
+          a, epilogue, std::move(pixels),
+          {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.scanline},
+          shape.channels);
     });
   };
   return a.function([&] {

@@ -33,8 +33,8 @@ struct TileShape {
 };
 
 struct TileMemory {
-  MatrixView line;  ///< One row of the image, as pixels by channels.
-  int64_t line_stride;
+  MatrixView scanline;  ///< One row of the image, as pixels by channels.
+  int64_t scanline_stride;
   int64_t position_stride;
   /// From each row of a tile to one that will soon be needed; 0 fetches nothing.
   int64_t prefetch_bytes = 0;

@@ -47,7 +47,7 @@ SUCCEEDS(cuMemAlloc_v2) SUCCEEDS(cuMemFree_v2) SUCCEEDS(cuMemcpyAsync) SUCCEEDS(
 SUCCEEDS(cuMemAddressReserve) SUCCEEDS(cuMemAddressFree) SUCCEEDS(cuMemGetAllocationGranularity)
 SUCCEEDS(cuMemCreate) SUCCEEDS(cuMemRelease) SUCCEEDS(cuMemMap) SUCCEEDS(cuMemUnmap) SUCCEEDS(cuMemSetAccess)
 SUCCEEDS(cuLibraryUnload) SUCCEEDS(cuLibraryGetKernel) SUCCEEDS(cuKernelGetFunction)
-SUCCEEDS(cuKernelSetAttribute) SUCCEEDS(cuLaunchKernelEx)
+SUCCEEDS(cuKernelSetAttribute) SUCCEEDS(cuLaunchKernelEx) SUCCEEDS(cuPointerGetAttributes)
 SUCCEEDS(cuTensorMapEncodeTiled) SUCCEEDS(cuTensorMapEncodeIm2col)
 SUCCEEDS(cuStreamCreate) SUCCEEDS(cuStreamDestroy_v2) SUCCEEDS(cuStreamSynchronize)
 SUCCEEDS(cuStreamIsCapturing) SUCCEEDS(cuThreadExchangeStreamCaptureMode)

@@ -112,7 +112,7 @@ def test_commands_succeed(code, nvrtc, monkeypatch):
 
 def test_links_lead_to_files_and_headings():
     for page in PAGES:
-        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        for name, anchor in re.findall(r"[^\[]\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
             text = (page.parent / (name or page.name)).read_text()
             headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", line).replace(" ", "-") for line in headings]

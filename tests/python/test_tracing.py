@@ -49,6 +49,9 @@ CALLS = {
     ),
     "local2d": lambda x: shapejit.local2d(x, x.permute(1, 2, 3, 0)[None, None, None]),
     "transpose": lambda x: shapejit.transpose(x, (0, -1, 1, 2)).view(2, -1),
+    "expression": lambda x: shapejit.matmul(
+        x, x.mT, epilogue="acc * tensor + half", operands={"tensor": x[..., :1], "half": 0.5}
+    ),
     "out": into_out,
     "quantized": quantized,
 }

@@ -38,13 +38,13 @@ std::vector<std::string> plans_in_order(const Problem& problem, const Rules& rul
     while (!left.empty()) names.push_back(draw_plan(left, random));
     return names;
   }
+  std::ranges::stable_sort(left, std::greater(), [&](const PlanSummary& plan) {
+    return std::ranges::mismatch(plan.name, rules.suspect).in1 - plan.name.begin();
+  });
   for (const PlanSummary& plan : left) {
-    if (verify::algorithm_of(plan.name) == verify::algorithm_of(rules.suspect))
+    if (plan.algorithm == left.front().algorithm && rules.suspect != kGeneric)
       names.push_back(plan.name);
   }
-  std::ranges::stable_sort(names, std::greater(), [&](const std::string& name) {
-    return std::ranges::mismatch(name, rules.suspect).in1 - name.begin();
-  });
   return names;
 }
 
@@ -53,7 +53,7 @@ std::vector<std::string> plans_in_order(const Problem& problem, const Rules& rul
 std::string draw_plan(std::vector<PlanSummary>& plans, Random& random) {
   std::map<std::string_view, std::vector<int64_t>> by_algorithm;
   for (int64_t i = 0; i < std::ssize(plans); ++i) {
-    by_algorithm[verify::algorithm_of(plans[i].name)].push_back(i);
+    by_algorithm[plans[i].algorithm].push_back(i);
   }
   const auto& indices =
       std::next(by_algorithm.begin(), random.between(0, std::ssize(by_algorithm) - 1))->second;
@@ -69,7 +69,7 @@ Trials::Trials(const Problem& problem, const Target& target, std::uint64_t seed)
       second_(problem, target,
               {.seed = seed,
                .guard = verify::Guard::before,
-               .residual_in_place = true,
+               .in_place = true,
                .values = verify::Values::one_sign,
                .most_terms = kMostTerms}) {}
 

@@ -33,12 +33,27 @@ void add_with_fewer_groups(const std::string& line, Lines& lines) {
   }
 }
 
+/// An expression and its operands go together.
+void add_with_less_expression(const std::string& line, Lines& lines) {
+  static const std::regex both(R"( epilogue=(\S+)(?: operands=(\S+))?)");
+  static const std::regex declaration(R"((\w+):[^,]+)");
+  std::smatch parts;
+  if (!std::regex_search(line, parts, both)) return;
+  const std::string rest = parts.prefix().str() + parts.suffix().str();
+  lines.push_back(rest);
+  lines.push_back(rest + " epilogue=acc*2");
+  for_each_match(parts.str(2), declaration, [&](const std::smatch& operand) {
+    lines.push_back(rest + " epilogue=acc+" + operand.str(1) + " operands=" + operand.str());
+  });
+}
+
 /// The boldest first.
 Lines simpler_lines(const Problem& problem) {
   static const std::regex field(R"( \S+)");
   static const std::regex number(R"(([=x,])(\d+)(?![.\de]))");
   const std::string line = problem.line();
   Lines lines;
+  add_with_less_expression(line, lines);
   for_each_match(line, field, [&](const std::smatch& match) {
     lines.push_back(line.substr(0, match.position()) + match.suffix().str());
   });

@@ -1,52 +1,61 @@
 // What each operation means, as plain f64 loops that share no code with the planners or kernels.
 #pragma once
 
+#include <cmath>
 #include <functional>
 
 #include "shapejit/kernel.hpp"
+#include "src/checking/verify/by_operand.hpp"
 #include "src/checking/verify/tensor.hpp"
+#include "src/core/types.hpp"
 
 namespace shapejit::verify {
 
-struct Inputs {
-  Tensor x, w, bias, residual;
-  Tensor y;  ///< Before the call.
-  Tensor w_scale;
+/// The operands as they are before the call.
+struct Inputs : ByOperand<Tensor> {
   Quantization quantization;  ///< Without its pointer.
 };
 
-/// One output, with the two scales that its rounding error is measured against.
-struct Expected {
+/// One output before its epilogue, with the two scales that its rounding error is measured against.
+struct Sum {
+  /// Kahan's summation, since a plain f64 sum is less accurate than an f64 kernel must be.
+  void add(double term) {
+    const double corrected = term + lost;
+    const double grown = value + corrected;
+    lost = (value - grown) + corrected;
+    value = grown;
+    terms += std::abs(term);
+  }
+
   double value = 0;
   double lost = 0;         ///< To rounding, by the sum so far.
   double terms = 0;        ///< The sum of its terms' magnitudes.
   double filter_norm = 0;  ///< The Euclidean norm of its filter.
-  /// For an integer output: how far from `value`, which is not yet rounded, an f32 evaluation may
-  /// be.
-  double slack = 0;
 };
 
 struct Reference {
-  bool is_quantized() const { return compute && size_of(dtype) == 1; }
+  const Shape& x() const { return inputs[0]; }
+  const Shape& w() const { return inputs[1]; }
+  bool is_quantized() const { return compute && shapejit::is_quantized(dtype); }
 
-  DType dtype;
-  DType out_dtype = dtype;
-  int64_t alignment = 0;  ///< 0 if the problem does not say.
-  Shape x, w = Shape::none(), y;
-  int64_t channels = 0;  ///< Or columns, of y.
-  bool bias = false;
-  bool residual = false;
-  bool reads_y = false;
-  bool matrices = false;  ///< The operands are called a, b and c.
-  bool packs_x = false, packs_w = false;
-  bool tf32 = false;
+  std::vector<Shape> inputs;  ///< In the order of the table of operands.
+  Shape y;
   int64_t terms_per_output = 1;
-
-  /// Arithmetic: the output at these coordinates and this offset of y.
-  std::function<Expected(const Inputs&, const Coordinates&, int64_t)> compute{};
+  /// Arithmetic: the sum at these coordinates and this offset of y.
+  std::function<Sum(const Inputs&, const Coordinates&, int64_t)> compute{};
   /// A transpose: the offset in x of the output at these coordinates.
   std::function<int64_t(const Coordinates&)> source{};
+
+  // reference_of() fills in the rest.
+  DType dtype{}, out_dtype{};
+  int64_t alignment = 0;  ///< 0 if the problem does not say.
+  Activation act = Activation::none;
+  bool tf32 = false;
 };
+
+/// Each operation's file in references/ specializes it.
+template <class Op>
+Reference meaning_of(const Op& op);
 
 Reference reference_of(const Problem& problem);
 

@@ -17,21 +17,18 @@ void write(std::byte* to, Value value) {
   std::memcpy(to, &value, sizeof(value));
 }
 
-/// Truncates, which is as good as rounding for test data.
-void write_truncated(std::byte* to, DType dtype, double value) {
-  if (dtype == DType::f64) write(to, value);
-  if (dtype == DType::f32) write(to, static_cast<float>(value));
-  if (dtype == DType::s32) write(to, static_cast<std::int32_t>(value * 32768));
-  if (dtype == DType::bf16) {
-    write<std::uint16_t>(to, std::bit_cast<std::uint32_t>(static_cast<float>(value)) >> 16);
-  }
-  if (dtype == DType::f16) {
-    const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value * 0x1p-112));
-    write<std::uint16_t>(to, (bits >> 16 & 0x8000U) | (bits >> 13 & 0x7FFFU));
+}  // namespace
+
+void Tensor::write_truncated(int64_t offset, double value) {
+  std::byte* const to = element(offset);
+  if (type_.dtype == DType::f64) write(to, value);
+  if (type_.dtype == DType::f32) write(to, static_cast<float>(value));
+  if (type_.dtype == DType::s32) write(to, static_cast<std::int32_t>(value * 32768));
+  if (type_.is_half()) {
+    const auto bits = std::bit_cast<std::uint64_t>(value / widening_);
+    write<std::uint16_t>(to, bits >> 63 << 15 | (bits >> (52 - type_.fraction_bits()) & 0x7FFFU));
   }
 }
-
-}  // namespace
 
 Shape Shape::dense(const std::vector<int64_t>& extents) {
   Shape shape{extents, std::vector<int64_t>(extents.size(), 1)};
@@ -78,7 +75,8 @@ void in_parallel(int64_t count, int64_t work_per_item,
   for (auto& helper : helpers) helper.get();
 }
 
-Tensor::Tensor(const Shape& shape, DType dtype) : dtype_(dtype), size_(size_of(dtype)) {
+Tensor::Tensor(const Shape& shape, DType dtype) : type_(type_of(dtype)), size_(size_of(dtype)) {
+  if (type_.is_float()) widening_ = std::ldexp(1, 1023 - type_.exponent_bias());
   if (shape.count() == 0) return;
   for (std::size_t axis = 0; axis < shape.extents.size(); ++axis) {
     const int64_t reach = (shape.extents[axis] - 1) * shape.strides[axis] * size_;
@@ -96,11 +94,11 @@ Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, Value
                                                scramble(stream - offset - 1)};
     if (shape.is_padding(at)) {
       std::memset(element, 0, tensor.size_);
-    } else if (values == Values::any_bits || tensor.size_ == 1) {
+    } else if (values == Values::any_bits || is_quantized(dtype)) {
       std::memcpy(element, bits.data(), tensor.size_);
     } else {
       const double value = static_cast<double>(static_cast<int64_t>(bits[0])) * 0x1p-63;
-      write_truncated(element, dtype, values == Values::one_sign ? std::abs(value) : value);
+      tensor.write_truncated(offset, values == Values::one_sign ? std::abs(value) : value);
     }
   });
   return tensor;

@@ -8,7 +8,7 @@
 #include <functional>
 #include <vector>
 
-#include "shapejit/operations.hpp"
+#include "src/core/types.hpp"
 
 namespace shapejit::verify {
 
@@ -35,13 +35,13 @@ struct Shape {
   int64_t channels = -1;
 
   static Shape dense(const std::vector<int64_t>& extents);
-  static Shape none() { return dense({0}); }
 
   int64_t count() const;
   /// Elements from the lowest address to just past the highest.
   int64_t span() const;
   int64_t channel(const Coordinates& at) const { return at[1] * extents[4] + at[4]; }
-  bool is_padding(const Coordinates& at) const { return channels >= 0 && channel(at) >= channels; }
+  bool is_images() const { return channels >= 0; }
+  bool is_padding(const Coordinates& at) const { return is_images() && channel(at) >= channels; }
 
   /// Calls visit(coordinates, offset, index) for each element; the index counts the last axis
   /// fastest. A large shape is shared among threads.
@@ -83,28 +83,29 @@ class Tensor {
  public:
   static constexpr std::byte kPoison{0xFF};
 
+  Tensor() = default;
   Tensor(const Shape& shape, DType dtype);
 
   /// There are zeros in the padding, and poison between the elements.
   static Tensor random(const Shape& shape, DType dtype, std::uint64_t seed, Values values);
 
   double at(int64_t offset) const {
-    if (dtype_ == DType::f32) return read<float>(offset);
-    if (dtype_ == DType::f64) return read<double>(offset);
-    if (dtype_ == DType::s8) return read<std::int8_t>(offset);
-    if (dtype_ == DType::u8) return read<std::uint8_t>(offset);
-    if (dtype_ == DType::s32) return read<std::int32_t>(offset);
-    const std::uint32_t bits = read<std::uint16_t>(offset);
-    if (dtype_ == DType::bf16) return std::bit_cast<float>(bits << 16);
-    const std::uint32_t shifted = (bits & 0x8000U) << 16 | (bits & 0x7FFFU) << 13;
-    if ((bits & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(shifted | 0x7F800000U);
-    // An f16's exponent and fraction, shifted into an f32, make its value times 2^-112.
-    return std::bit_cast<float>(shifted) * 0x1p112;
+    if (type_.dtype == DType::f32) return read<float>(offset);
+    if (type_.dtype == DType::f64) return read<double>(offset);
+    if (type_.dtype == DType::s8) return read<std::int8_t>(offset);
+    if (type_.dtype == DType::u8) return read<std::uint8_t>(offset);
+    if (type_.dtype == DType::s32) return read<std::int32_t>(offset);
+    const std::uint64_t bits = read<std::uint16_t>(offset);
+    const std::uint64_t magnitude = (bits & 0x7FFFU) << (52 - type_.fraction_bits());
+    const bool is_finite = (magnitude >> 52) + 1 < 1U << type_.exponent_bits;
+    return std::bit_cast<double>(bits >> 15 << 63 | magnitude | (is_finite ? 0 : 0x7FFULL << 52)) *
+           widening_;
   }
 
   const std::byte* element(int64_t offset) const { return bytes.data() + origin + offset * size_; }
   std::byte* element(int64_t offset) { return bytes.data() + origin + offset * size_; }
 
+  bool is_empty() const { return bytes.empty(); }
   int element_bytes() const { return size_; }
 
   std::vector<std::byte> bytes;
@@ -118,8 +119,13 @@ class Tensor {
     return value;
   }
 
-  DType dtype_;
-  int size_;
+  /// Truncates, which is as good as rounding for test data.
+  void write_truncated(int64_t offset, double value);
+
+  Type type_{};
+  int size_ = 0;
+  /// A narrow float's exponent and fraction, shifted into an f64, make its value divided by this.
+  double widening_ = 1;
 };
 
 }  // namespace shapejit::verify

@@ -9,11 +9,14 @@
 #include <cstring>
 #include <limits>
 #include <mutex>
+#include <stdexcept>
 
 #include "jit/nvrtc/device.hpp"
 
 namespace shapejit::verify {
 namespace {
+
+constexpr double kWrong = std::numeric_limits<double>::infinity();
 
 /// Scales under which most outputs fall inside an 8-bit range, and some saturate.
 Quantization random_quantization(const Reference& reference, const TrialOptions& options) {
@@ -30,58 +33,80 @@ Quantization random_quantization(const Reference& reference, const TrialOptions&
           .y_zero = zero(reference.out_dtype, 2)};
 }
 
-Inputs make_inputs(const Reference& reference, const TrialOptions& options) {
-  int operand = 0;
-  const auto random = [&](bool present, const Shape& shape, DType dtype) {
-    return Tensor::random(present ? shape : Shape::none(), dtype, options.seed * 8 + operand++,
-                          reference.source ? Values::any_bits : options.values);
-  };
-  const bool quantized = reference.is_quantized();
-  const Shape channels = Shape::dense({reference.channels});
-  Inputs inputs{random(true, reference.x, reference.dtype),
-                random(true, reference.w, quantized ? DType::s8 : reference.dtype),
-                random(reference.bias, channels, quantized ? DType::s32 : reference.dtype),
-                random(reference.residual, reference.y, reference.out_dtype),
-                reference.reads_y ? random(true, reference.y, reference.out_dtype)
-                                  : Tensor(reference.y, reference.out_dtype),
-                random(quantized, channels, DType::f32),
-                quantized ? random_quantization(reference, options) : Quantization{}};
-  if (reference.residual && options.residual_in_place) inputs.y = inputs.residual;
+/// An operation's own operands have the reference's shapes, which puts the table to the test.
+Shape shape_of(std::size_t row, const std::vector<OperandInfo>& table, const Reference& reference) {
+  const OperandInfo& operand = table[row];
+  Shape listed{operand.shape, operand.strides};
+  const bool is_input = operand.role == Role::input;
+  if (!is_input && !is_like_output(operand, table)) return listed;
+  const Shape& own = is_input ? reference.inputs.at(row) : reference.y;
+  if (own.count() != listed.count() || own.span() != listed.span())
+    throw std::logic_error("the table of operands and the reference disagree on " + operand.name);
+  return own;
+}
+
+/// The row that is to be the output too, or else the output's own.
+std::size_t row_in_place(const std::vector<OperandInfo>& table, const TrialOptions& options) {
+  const auto out = std::ranges::find(table, Role::output, &OperandInfo::role);
+  const auto found = std::ranges::find_if(table, [&](const OperandInfo& operand) {
+    return options.in_place &&
+           (operand.role == Role::residual || operand.role == Role::expression) &&
+           operand.dtype == out->dtype && is_like_output(operand, table);
+  });
+  return (found != table.end() ? found : out) - table.begin();
+}
+
+Inputs make_inputs(const std::vector<OperandInfo>& table, const Reference& reference,
+                   const TrialOptions& options) {
+  Inputs inputs;
+  for (std::size_t row = 0; row < table.size(); ++row) {
+    const std::size_t source = table[row].role == Role::output ? row_in_place(table, options) : row;
+    const Shape shape = shape_of(source, table, reference);
+    const DType dtype = table[row].dtype;
+    inputs.add(table[row].role,
+               table[source].is_read
+                   ? Tensor::random(shape, dtype, options.seed * 32 + source,
+                                    reference.source ? Values::any_bits : options.values)
+                   : Tensor(shape, dtype));
+  }
+  if (reference.is_quantized()) inputs.quantization = random_quantization(reference, options);
   return inputs;
 }
 
-double largest(DType dtype) {
-  if (dtype == DType::f16) return 65504;
-  return dtype == DType::f64 ? std::numeric_limits<double>::max() : 3.38e38;
+/// In terms of a sum. An expression is evaluated on intervals, in software.
+int64_t work_per_output(const Problem& problem, const Reference& reference) {
+  return reference.terms_per_output + 32 * std::ssize(problem.epilogue());
 }
 
-double unit_roundoff(DType dtype) {
-  if (dtype == DType::f16) return 0x1p-11;
-  if (dtype == DType::bf16) return 0x1p-8;
-  return dtype == DType::f32 ? 0x1p-24 : 0x1p-53;
+/// The least magnitude that may round to infinity.
+double overflow_of(DType dtype) {
+  const Type& type = type_of(dtype);
+  return std::ldexp(2 - std::ldexp(1, -type.fraction_bits()), type.exponent_bias());
+}
+
+/// How far an output is from what is expected, as a share of the bound.
+double share_of(double value, const Expected& expected, DType dtype) {
+  if (std::isinf(expected.bound) || value == expected.value) return 0;
+  if (std::isnan(value)) return kWrong;
+  if (!std::isinf(value)) return std::abs(value - expected.value) / expected.bound;
+  return std::copysign(1, value) * expected.value + expected.bound > overflow_of(dtype) ? 0
+                                                                                        : kWrong;
 }
 
 }  // namespace
 
-Tolerance Tolerance::of(DType dtype, std::string_view plan) {
-  // Tensor cores truncate where they add.
-  if (size_of(dtype) == 2) return {4e-6, 0};
-  if (dtype == DType::f64) return {2e-15, 0};
-  if (plan.starts_with("winograd6") || plan.starts_with("winograd5")) return {1e-6, 2e-4};
-  if (plan.starts_with("winograd4")) return {1e-6, 1e-4};
-  if (plan.starts_with("winograd2")) return {1e-6, 1e-5};
-  return {1e-6, 0};
-}
-
 int sets_beyond_l2(const Problem& problem, const Target& target) {
   if (!target.is_cuda()) return 1;
-  const Reference shapes = reference_of(problem);
-  const int64_t bytes =
-      (shapes.x.count() + shapes.w.count() + shapes.y.count()) * size_of(shapes.dtype);
-  const auto l2 = static_cast<int64_t>(cuda::devices()[device_of(target)].l2_bytes);
+  int64_t bytes = 0;
   // A set takes the whole span of each view, however few its elements.
-  const int64_t room =
-      (shapes.x.span() + shapes.w.span() + shapes.y.span()) * size_of(shapes.dtype);
+  int64_t room = 0;
+  for (const OperandInfo& operand : problem.operands()) {
+    const Shape shape{operand.shape, operand.strides};
+    if (operand.role == Role::input || operand.role == Role::output)
+      bytes += shape.count() * size_of(operand.dtype);
+    room += shape.span() * size_of(operand.dtype);
+  }
+  const auto l2 = static_cast<int64_t>(cuda::devices()[device_of(target)].l2_bytes);
   const int64_t most = std::clamp<int64_t>((int64_t{2} << 30) / (room + 1), 1, 256);
   return static_cast<int>(std::min(std::max<int64_t>(2 * l2 / (bytes + 1) + 1, 2), most));
 }
@@ -90,14 +115,16 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
     : problem_(problem),
       target_(target),
       options_(options),
+      table_(problem.operands()),
       reference_(reference_of(problem)),
-      inputs_(make_inputs(reference_, options)),
-      output_(inputs_.y),
+      epilogue_(problem, reference_),
+      inputs_(make_inputs(table_, reference_, options)),
+      output_(inputs_.y()),
       packed_w_(options.sets),
       sample_shift_(std::bit_width<std::uint64_t>(
           reference_.y.count() /
-          std::max<int64_t>(options.most_terms / reference_.terms_per_output, 1))),
-      expected_(reference_.compute ? (reference_.y.count() >> sample_shift_) + 1 : 0) {
+          std::max<int64_t>(options.most_terms / work_per_output(problem, reference_), 1))),
+      samples_(reference_.compute ? (reference_.y.count() >> sample_shift_) + 1 : 0) {
   const int64_t usual = target.is_cuda() ? 16 : std::min(size_of(reference_.dtype), 8);
   const auto place = [&](const Tensor& tensor) {
     const Memory memory(target, tensor.bytes.size(), options.guard, tensor.origin,
@@ -106,53 +133,45 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
     memory.write(tensor.bytes);
     return memory;
   };
+  const std::size_t in_place = row_in_place(table_, options);
   for (int set = 0; set < options.sets; ++set) {
-    const Memory y = place(inputs_.y);
-    const bool in_place = reference_.residual && options.residual_in_place;
-    sets_.push_back({place(inputs_.x), place(inputs_.w), place(inputs_.bias),
-                     in_place ? y : place(inputs_.residual), y, place(inputs_.w_scale)});
+    Placed& placed = sets_.emplace_back();
+    for (std::size_t row = 0; row < table_.size(); ++row) {
+      const Role role = table_[row].role;
+      placed.add(role, row == in_place && role != Role::output ? placed.y() : place(inputs_[row]));
+    }
   }
 }
 
-Packed Trial::packed_weights(const Kernel& kernel, std::size_t set) const {
-  for (const Packed& packed : packed_w_[set]) {
-    if (kernel.accepts(packed)) return packed;
+Packed Trial::packed(const Kernel& kernel, std::size_t set, std::size_t row) const {
+  const void* const source = sets_[set][row].pointer();
+  if (row == 0) return kernel.pack_a(source);
+  for (const Packed& earlier : packed_w_[set]) {
+    if (kernel.accepts(earlier)) return earlier;
   }
-  return packed_w_[set].emplace_back(kernel.pack(sets_[set].w.pointer()));
+  return packed_w_[set].emplace_back(kernel.pack(source));
 }
 
 Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
   const Placed placed = sets_.at(set);
-  const Packed packed_x = reference_.packs_x ? kernel.pack_a(placed.x.pointer()) : Packed();
-  const Packed packed = reference_.packs_w ? packed_weights(kernel, set) : Packed();
-  const Operand weights = reference_.packs_w ? Operand(packed) : Operand(placed.w.pointer());
-  Operands operands{.bias = placed.bias.pointer(),
-                    .residual = placed.residual.pointer(),
-                    .quantization = inputs_.quantization};
-  operands.quantization.w_scale = static_cast<const float*>(placed.w_scale.pointer());
-  if (reference_.matrices) {
-    operands.a = reference_.packs_x ? Operand(packed_x) : Operand(placed.x.pointer());
-    operands.b = weights;
-    operands.c = placed.y.pointer();
-  } else if (problem_.as<Local2dBackwardData>() != nullptr) {
-    operands = {.dy = placed.x.pointer(), .w = weights, .dx = placed.y.pointer()};
-  } else if (problem_.as<Local2dBackwardWeights>() != nullptr) {
-    operands = {.x = placed.x.pointer(), .dy = placed.w.pointer(), .dw = placed.y.pointer()};
-  } else {
-    operands.x = placed.x.pointer();
-    operands.w = weights;
-    operands.y = placed.y.pointer();
+  Operands operands{.quantization = inputs_.quantization};
+  std::vector<Packed> packs;
+  for (std::size_t row = 0; row < table_.size(); ++row) {
+    operands.named.push_back({"", table_[row].is_packed
+                                      ? Operand(packs.emplace_back(packed(kernel, set, row)))
+                                      : Operand(placed[row].pointer())});
   }
   const Memory scratch(target_, kernel.workspace_size(), options_.guard);
   scratch.write(std::vector(kernel.workspace_size(), Tensor::kPoison));
   const Workspace workspace(scratch.pointer(), kernel.workspace_size());
-  return [kernel, operands, workspace, keep = std::tuple(placed, packed_x, packed, scratch)](
-             void* stream) { kernel(operands, {workspace, stream}); };
+  return [kernel, operands, workspace, keep = std::tuple(placed, packs, scratch)](void* stream) {
+    kernel(operands, {workspace, stream});
+  };
 }
 
 std::vector<Launch> Trial::bind_all(const Kernel& kernel) const {
   std::vector<Launch> launches(sets_.size());
-  in_parallel(std::ssize(sets_), reference_.w.count(), [&](int64_t begin, int64_t end) {
+  in_parallel(std::ssize(sets_), std::ssize(inputs_.w().bytes), [&](int64_t begin, int64_t end) {
     for (int64_t set = begin; set < end; ++set) launches[set] = bind(kernel, set);
   });
   return launches;
@@ -160,49 +179,41 @@ std::vector<Launch> Trial::bind_all(const Kernel& kernel) const {
 
 double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
                           const Tolerance& tolerance) {
-  constexpr double kWrong = std::numeric_limits<double>::infinity();
   const std::byte* got = output_.element(offset);
   const int size = size_of(reference_.out_dtype);
   if (reference_.y.is_padding(at))
     return std::count(got, got + size, std::byte{0}) == size ? 0 : kWrong;
   if (reference_.source)
-    return std::memcmp(got, inputs_.x.element(reference_.source(at)), size) == 0 ? 0 : kWrong;
+    return std::memcmp(got, inputs_.x().element(reference_.source(at)), size) == 0 ? 0 : kWrong;
 
   const double value = output_.at(offset);
-  if (std::isnan(value)) return kWrong;
-  if (std::isinf(value)) {
-    const double exact = reference_.compute(inputs_, at, offset).value;
-    return exact * value > 0 && std::abs(exact) > 0.999 * largest(reference_.out_dtype) ? 0
-                                                                                        : kWrong;
-  }
   const int64_t run = index >> sample_shift_;
-  if (((index ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) != 0)
-    return 0;
+  const bool is_sampled =
+      ((index ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) == 0;
+  if (!is_sampled && std::isfinite(value)) return 0;
 
-  std::optional<Expected>& expected = expected_[run];
-  if (!expected) expected = reference_.compute(inputs_, at, offset);
-  if (reference_.out_dtype == DType::s32) return value == expected->value ? 0 : kWrong;
-  if (size == 1) return std::abs(value - expected->value) / (0.5 + expected->slack);
-  // The smooth activations are approximated to within this.
-  const double activation_error = reference_.dtype == DType::f64 ? 1e-15 : 2e-7;
-  const double bound =
-      tolerance.of_terms * expected->terms + tolerance.of_filter * expected->filter_norm +
-      unit_roundoff(reference_.out_dtype) * std::abs(expected->value) + activation_error;
-  return std::abs(value - expected->value) / bound;
+  Sample extra;
+  Sample& sample = is_sampled ? samples_[run] : extra;
+  if (!sample.sum) sample.sum = reference_.compute(inputs_, at, offset);
+  if (std::exchange(sample.tolerance, tolerance) != tolerance)
+    sample.expected = epilogue_(inputs_, *sample.sum, at, offset, tolerance);
+  return share_of(value, sample.expected, reference_.out_dtype);
 }
 
-std::string Trial::describe(const Coordinates& at, int64_t offset) const {
+std::string Trial::describe(const Coordinates& at, int64_t offset,
+                            const Tolerance& tolerance) const {
   const std::string element =
       fmt::format("y[{}]", fmt::join(std::span(at).first(reference_.y.extents.size()), ","));
   if (reference_.y.is_padding(at)) return element + " is padding, and not zero";
   if (reference_.source) return fmt::format("{} is not x[{}]", element, reference_.source(at));
-  return fmt::format("{} is {}, expected {}", element, output_.at(offset),
-                     reference_.compute(inputs_, at, offset).value);
+  return fmt::format(
+      "{} is {}, expected {}", element, output_.at(offset),
+      epilogue_(inputs_, reference_.compute(inputs_, at, offset), at, offset, tolerance).value);
 }
 
 Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
-  const Memory& y = sets_.front().y;
-  y.write(inputs_.y.bytes);
+  const Memory& y = sets_.front().y();
+  y.write(inputs_.y().bytes);
   launch(nullptr);
   y.read(output_.bytes);
 
@@ -211,8 +222,8 @@ Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
   std::string fault;
   const int size = size_of(reference_.out_dtype);
   const bool has_gaps = reference_.y.count() * size < std::ssize(output_.bytes);
-  Tensor gaps = has_gaps ? output_ : Tensor(Shape::none(), reference_.out_dtype);
-  const int64_t work = (reference_.terms_per_output >> sample_shift_) + 1;
+  Tensor gaps = has_gaps ? output_ : Tensor();
+  const int64_t work = (work_per_output(problem_, reference_) >> sample_shift_) + 1;
   reference_.y.for_each(work, [&](const Coordinates& at, int64_t offset, int64_t index) {
     if (has_gaps) std::fill_n(gaps.element(offset), size, Tensor::kPoison);
     const double share = error_share(at, offset, index, tolerance);
@@ -220,7 +231,7 @@ Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
     const std::scoped_lock lock(mutex);
     if (share <= worst) return;
     worst = share;
-    if (!(share <= 1)) fault = describe(at, offset);
+    if (!(share <= 1)) fault = describe(at, offset, tolerance);
   });
   if (std::ranges::count(gaps.bytes, Tensor::kPoison) != std::ssize(gaps.bytes)) {
     fault = "memory between the elements of y was written";
@@ -235,8 +246,9 @@ Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
 Verdict Trial::check(const Kernel& kernel) {
   // tf32 rounds both factors of each term to 11 bits.
   const bool rounds = reference_.tf32 && target_.is_cuda();
-  Verdict verdict = check(
-      bind(kernel), rounds ? Tolerance{1e-3, 0} : Tolerance::of(reference_.dtype, kernel.plan()));
+  Verdict verdict =
+      check(bind(kernel),
+            rounds ? Tolerance{1e-3, 0} : Tolerance::of(reference_.dtype, kernel.algorithm()));
   if (!verdict.failure.empty()) verdict.failure += fmt::format(" ({})", kernel.plan());
   return verdict;
 }

@@ -3,34 +3,19 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "shapejit/kernel.hpp"
+#include "src/checking/verify/epilogue.hpp"
 #include "src/checking/verify/memory.hpp"
-#include "src/checking/verify/reference.hpp"
 
 namespace shapejit::verify {
-
-/// The first word of a plan's name.
-constexpr std::string_view algorithm_of(std::string_view plan) {
-  return plan.substr(0, plan.find(' '));
-}
-
-/// An output may be off by of_terms * Expected::terms + of_filter * Expected::filter_norm, besides
-/// its own rounding. docs/operations.md states these bounds to users.
-struct Tolerance {
-  /// The bound of the plan with this name.
-  static Tolerance of(DType dtype, std::string_view plan);
-
-  double of_terms;
-  double of_filter;
-};
 
 struct TrialOptions {
   std::uint64_t seed = 1;
   Guard guard = Guard::none;
-  bool residual_in_place = false;
+  /// The residual, or else an operand of the expression, is the output where it may be.
+  bool in_place = false;
   /// Of an arithmetic problem.
   Values values = Values::both_signs;
   /// If the reference would add more terms than this, it computes a seeded sample of the outputs,
@@ -57,9 +42,7 @@ using Launch = std::function<void(void* stream)>;
 /// A problem with seeded operands in a target's memory, and the means to judge an output.
 class Trial {
  public:
-  struct Placed {
-    Memory x, w, bias, residual, y, w_scale;
-  };
+  using Placed = ByOperand<Memory>;
 
   Trial(const Problem& problem, const Target& target, const TrialOptions& options = {});
 
@@ -76,28 +59,38 @@ class Trial {
   const Problem& problem() const { return problem_; }
   const Target& target() const { return target_; }
   const Reference& reference() const { return reference_; }
+  const Inputs& inputs() const { return inputs_; }
   const Quantization& quantization() const { return inputs_.quantization; }
   const std::vector<Placed>& sets() const { return sets_; }
   /// The output of the last check, with its poison between the elements.
   const Tensor& output() const { return output_; }
 
  private:
+  /// One of the outputs that the reference computes.
+  struct Sample {
+    std::optional<Sum> sum;
+    std::optional<Tolerance> tolerance;  ///< The last one, which `expected` is for.
+    Expected expected{};
+  };
+
   /// The element's error as a share of its bound; infinite if it is wrong in some other way.
   double error_share(const Coordinates& at, int64_t offset, int64_t index,
                      const Tolerance& tolerance);
-  Packed packed_weights(const Kernel& kernel, std::size_t set) const;
-  std::string describe(const Coordinates& at, int64_t offset) const;
+  Packed packed(const Kernel& kernel, std::size_t set, std::size_t row) const;
+  std::string describe(const Coordinates& at, int64_t offset, const Tolerance& tolerance) const;
 
   Problem problem_;
   Target target_;
   TrialOptions options_;
+  std::vector<OperandInfo> table_;
   Reference reference_;
+  Epilogue epilogue_;
   Inputs inputs_;
   Tensor output_;
   std::vector<Placed> sets_;
   mutable std::vector<std::vector<Packed>> packed_w_;  // For each set, in each format so far.
   int sample_shift_;  // The sample takes one output from each run of 2^shift.
-  std::vector<std::optional<Expected>> expected_;
+  std::vector<Sample> samples_;
 };
 
 }  // namespace shapejit::verify

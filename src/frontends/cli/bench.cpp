@@ -3,9 +3,9 @@
 #include <cstdio>
 #include <numeric>
 
+#include "src/checking/verify/timing.hpp"
 #include "src/frontends/cli/commands.hpp"
 #include "src/frontends/cli/output.hpp"
-#include "src/checking/verify/timing.hpp"
 
 namespace shapejit::cli {
 namespace {

@@ -23,12 +23,14 @@ void print_plans(const std::vector<PlanSummary>& candidates) {
   }
 }
 
-void dump(const std::vector<Listing>& stages, const std::filesystem::path& folder) {
-  std::filesystem::create_directories(folder);
+void dump(const std::vector<Listing>& files, const std::filesystem::path& folder) {
   fmt::print("\nWrote to {}:", folder.string());
-  for (const Listing& stage : stages) {
-    write_file(folder / stage.file_name, stage.content);
-    fmt::print(" {}", stage.file_name);
+  for (const Listing& file : files) {
+    const std::filesystem::path path = folder / file.file_name;
+    std::filesystem::create_directories(path.parent_path());
+    write_file(path, file.content);
+    // A kernel's headers are many, and in folders.
+    if (file.file_name.find('/') == std::string::npos) fmt::print(" {}", file.file_name);
   }
   fmt::print("\n");
 }

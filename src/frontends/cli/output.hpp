@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "shapejit/kernel.hpp"
+#include "src/runtime/origin.hpp"
 
 namespace shapejit::cli {
 
@@ -14,11 +15,6 @@ using Json = nlohmann::ordered_json;
 /// A row's name is the user's text, and may not be UTF-8.
 inline std::string to_text(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-constexpr std::string_view name_of(Origin origin) {
-  constexpr std::string_view kNames[] = {"compiled", "memory", "disk", "emitted"};
-  return kNames[static_cast<int>(origin)];
 }
 
 }  // namespace shapejit::cli

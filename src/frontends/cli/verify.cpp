@@ -1,11 +1,11 @@
 #include <omp.h>
 
 #include "jit/stopwatch.hpp"
+#include "src/checking/sweep/problems.hpp"
+#include "src/checking/sweep/workers.hpp"
 #include "src/frontends/cli/commands.hpp"
 #include "src/frontends/cli/output.hpp"
 #include "src/frontends/cli/progress.hpp"
-#include "src/checking/sweep/problems.hpp"
-#include "src/checking/sweep/workers.hpp"
 
 namespace shapejit::cli {
 namespace {

@@ -5,8 +5,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind 2.15 REQUIRED CONFIG)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(shapejit_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN shapejit
-  ${sources} ../../core/checks.cpp ../../core/images.cpp ../../core/values.cpp)
+nanobind_add_module(shapejit_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN shapejit ${sources})
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(shapejit_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN)
 target_link_libraries(shapejit_python PRIVATE shapejit fmt::fmt)

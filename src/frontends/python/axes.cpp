@@ -59,6 +59,12 @@ Axes Axes::moving() const {
   return kept;
 }
 
+Axes Axes::with_broadcast_as_1() const {
+  Axes all;
+  for (const Axis& axis : *this) all.push_back({axis.stride == 0 ? 1 : axis.extent, axis.stride});
+  return all;
+}
+
 std::vector<int64_t> Axes::shape() const {
   std::vector<int64_t> extents;
   for (const Axis& axis : *this) extents.push_back(axis.extent);

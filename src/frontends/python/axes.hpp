@@ -43,6 +43,8 @@ class Axes {
   Axes squeezed() const;
   /// Without those that are broadcast either.
   Axes moving() const;
+  /// An axis that is broadcast gets the extent 1.
+  Axes with_broadcast_as_1() const;
   std::vector<int64_t> shape() const;
   std::vector<int64_t> strides() const;
 

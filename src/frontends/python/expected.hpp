@@ -8,30 +8,39 @@ namespace shapejit::python {
 
 dlpack::Type dlpack_type(DType dtype);
 
+using Role = OperandInfo::Role;
+
+/// A row of the table of operands.
 struct Expected {
-  Expected(const char* operand, const Axes& given_axes, DType dtype, bool only_bits = false);
+  Expected(const OperandInfo& operand, bool only_bits);
 
   /// Raises TypeError or ValueError unless the view has this type, and these axes in the problem's
   /// order or as they are stored. Those that the problem broadcasts may be left out.
   void check(const View& view) const;
+  bool accepts(const Axes& given) const;
 
-  const char* name;
+  std::string name;
+  Role role;
   Axes axes;
   std::array<Axes, 4> accepted;  ///< Squeezed.
   dlpack::Type type;
-  bool any_of_its_size;
+  bool any_of_its_size, is_read;
+  bool is_like_output = false;  ///< Of a residual or an expression's operand.
 };
 
 struct ExpectedOperands {
-  static ExpectedOperands of(const Problem& problem);
+  static constexpr int kAbsent = -1;
 
+  explicit ExpectedOperands(const Problem& problem);
+
+  /// The row of an expression's operand, or kAbsent.
+  int find(std::string_view name) const;
   /// Of a new output. Images that come as NxHxWxC leave that way.
   Axes out_axes_for(const Axes& given_first) const;
 
-  Expected first;
-  std::optional<Expected> second{}, bias{}, residual{}, w_scale{};
-  Expected out;
-  bool reads_out = false;
+  std::vector<Expected> rows;
+  /// The rows that a call's arguments stand for.
+  int second = kAbsent, out = kAbsent, bias = kAbsent, residual = kAbsent, w_scale = kAbsent;
   bool is_nhwc_convolution = false;
 };
 

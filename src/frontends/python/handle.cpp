@@ -1,10 +1,12 @@
 #include "src/frontends/python/handle.hpp"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <charconv>
 
+#include "src/core/call.hpp"
 #include "src/frontends/python/errors.hpp"
 
 namespace shapejit::python {
@@ -39,7 +41,6 @@ void check_unwatched(const Operands&... operands) {
 /// An operand of one call: an array, a Packed, or neither.
 struct Input {
   const void* data() const { return view ? view->data : nullptr; }
-  bool is_torch() const { return view && view->is_torch; }
   Operand operand() const { return packed != nullptr ? Operand(*packed) : Operand(data()); }
 
   std::optional<View> view;
@@ -57,15 +58,14 @@ T number(nb::handle quantization, const char* name) {
 }  // namespace
 
 struct Handle::Inputs {
-  Input first, second, bias, residual, w_scale;
+  std::array<Input, Call::kMostOperands> rows;
   Quantization quantization;
   Stream stream;
+  bool has_tensor = false;  ///< Of PyTorch's.
 };
 
 Handle::Handle(const Problem& problem, Kernel kernel)
-    : kernel_(std::move(kernel)),
-      expected_(ExpectedOperands::of(problem)),
-      device_(device_of(kernel_.target())) {}
+    : kernel_(std::move(kernel)), expected_(problem), device_(device_of(kernel_.target())) {}
 
 void Handle::check(const View& view, const Expected& expected) const {
   if (view.device != device_) {
@@ -75,59 +75,78 @@ void Handle::check(const View& view, const Expected& expected) const {
   expected.check(view);
 }
 
+void Handle::take(nb::handle array, int row, const char* name, Inputs& inputs) const {
+  if (array.is_none() && row != 0) return;  // The kernel says if it is missing.
+  if (row == ExpectedOperands::kAbsent)
+    refuse<nb::type_error>(name, "\"{}\" takes none", kernel_.problem().line());
+  const Expected& expected = expected_.rows[row];
+  if (expected.role == Role::input && nb::isinstance<PackedArray>(array)) {
+    inputs.rows[row].packed = nb::inst_ptr<PackedArray>(array);
+    return;
+  }
+  const View& view =
+      inputs.rows[row].view.emplace(View::of(array, expected.name.c_str(), inputs.stream));
+  check(view, expected);
+  inputs.stream = view.stream;
+  inputs.has_tensor = inputs.has_tensor || view.is_torch;
+}
+
+void Handle::take_quantization(nb::handle quantization, Inputs& inputs) const {
+  if (expected_.w_scale == ExpectedOperands::kAbsent || !nb::hasattr(quantization, "w_scale"))
+    refuse<nb::type_error>("quantization", "must be a Quantization, for an 8-bit problem");
+  take(nb::getattr(quantization, "w_scale"), expected_.w_scale, "w_scale", inputs);
+  inputs.quantization = {.x_scale = number<float>(quantization, "x_scale"),
+                         .x_zero = number<std::int32_t>(quantization, "x_zero"),
+                         .r_scale = number<float>(quantization, "r_scale"),
+                         .r_zero = number<std::int32_t>(quantization, "r_zero"),
+                         .y_scale = number<float>(quantization, "y_scale"),
+                         .y_zero = number<std::int32_t>(quantization, "y_zero")};
+}
+
+void Handle::take_named(nb::handle operands, nb::handle like, Inputs& inputs) const {
+  if (!nb::isinstance<nb::dict>(operands))
+    refuse<nb::type_error>("operands", "expected a dict of names and arrays, got {}",
+                           nb::inst_name(operands).c_str());
+  for (const auto [key, array] : nb::borrow<nb::dict>(operands)) {
+    const nb::str name(key);
+    const int row = expected_.find(name.c_str());
+    if (row != ExpectedOperands::kAbsent && inputs.rows[row].view)
+      refuse<nb::value_error>(name.c_str(), "is given twice; letter case makes no difference");
+    if (row == ExpectedOperands::kAbsent ||
+        !(nb::isinstance<nb::float_>(array) || nb::isinstance<nb::int_>(array))) {
+      take(array, row, name.c_str(), inputs);
+      continue;
+    }
+    static LazyImport scalar_like("shapejit._arrays", "scalar_like");
+    take(scalar_like(like, array, name_of(expected_.rows[row].type)), row, name.c_str(), inputs);
+  }
+}
+
 nb::object Handle::call(nb::handle first, nb::handle second, nb::handle bias, nb::handle residual,
-                        nb::handle quantization, nb::handle out, Stream stream) const {
+                        nb::handle quantization, nb::handle operands, nb::handle out,
+                        Stream stream) const {
   Inputs inputs;
   inputs.stream = stream;
-  const auto take = [&](Input& input, nb::handle array, const char* name,
-                        const std::optional<Expected>& expected) {
-    if (array.is_none()) return;  // The kernel says if it is missing.
-    if (!expected) refuse<nb::type_error>(name, "\"{}\" takes none", kernel_.problem().line());
-    check(input.view.emplace(View::of(array, expected->name, inputs.stream)), *expected);
-    inputs.stream = input.view->stream;
-  };
-  const bool is_gemm = kernel_.problem().as<Gemm>() != nullptr;
-  if (is_gemm && nb::isinstance<PackedArray>(first)) {
-    inputs.first.packed = nb::inst_ptr<PackedArray>(first);
-  } else {
-    check(inputs.first.view.emplace(View::of(first, expected_.first.name, stream)),
-          expected_.first);
-    inputs.stream = inputs.first.view->stream;
-  }
-  if (nb::isinstance<PackedArray>(second)) {
-    inputs.second.packed = nb::inst_ptr<PackedArray>(second);
-  } else {
-    take(inputs.second, second, "w", expected_.second);
-  }
-  take(inputs.bias, bias, "bias", expected_.bias);
-  take(inputs.residual, residual, "residual", expected_.residual);
-  if (!quantization.is_none()) {
-    if (!expected_.w_scale || !nb::hasattr(quantization, "w_scale"))
-      refuse<nb::type_error>("quantization", "must be a Quantization, for an 8-bit problem");
-    take(inputs.w_scale, nb::getattr(quantization, "w_scale"), "w_scale", expected_.w_scale);
-    inputs.quantization = {number<float>(quantization, "x_scale"),
-                           number<std::int32_t>(quantization, "x_zero"),
-                           static_cast<const float*>(inputs.w_scale.data()),
-                           number<float>(quantization, "r_scale"),
-                           number<std::int32_t>(quantization, "r_zero"),
-                           number<float>(quantization, "y_scale"),
-                           number<std::int32_t>(quantization, "y_zero")};
-  }
-  Input result;
-  if (!out.is_none()) result.view = View::of(out, "out", inputs.stream);
-  if (inputs.first.is_torch() || inputs.second.is_torch() || inputs.bias.is_torch() ||
-      inputs.residual.is_torch() || result.is_torch()) {
-    check_unwatched(first, second, bias, residual, out);
-  }
-  if (!result.view) return run_into_new(inputs, inputs.first.view ? first : second);
-  run(inputs, *result.view);
+  take(first, 0, "x", inputs);
+  take(second, expected_.second, "w", inputs);
+  take(bias, expected_.bias, "bias", inputs);
+  take(residual, expected_.residual, "residual", inputs);
+  if (!quantization.is_none()) take_quantization(quantization, inputs);
+  const nb::handle like = inputs.rows[0].view ? first : second;
+  if (!operands.is_none()) take_named(operands, like, inputs);
+  std::optional<View> result;
+  if (!out.is_none()) result = View::of(out, "out", inputs.stream);
+  if (inputs.has_tensor || (result && result->is_torch))
+    check_unwatched(first, second, bias, residual, operands, out);
+  if (!result) return run_into_new(inputs, like);
+  run(inputs, *result);
   return nb::borrow(out);
 }
 
 nb::object Handle::run_into_new(const Inputs& inputs, nb::handle like) const {
-  const Input& source = inputs.first.view ? inputs.first : inputs.second;
-  const Expected& out = expected_.out;
-  if (expected_.reads_out || !source.view || out.axes.reach().first < 0)
+  const Input& source = inputs.rows[inputs.rows[0].view ? 0 : 1];
+  const Expected& out = expected_.rows[expected_.out];
+  if (out.is_read || !source.view || out.axes.reach().first < 0)
     refuse<nb::type_error>("out", "\"{}\" needs it", kernel_.problem().line());
   const Axes axes = expected_.out_axes_for(source.view->axes);
   static LazyImport make_fresh("shapejit._arrays", "Fresh");
@@ -138,38 +157,33 @@ nb::object Handle::run_into_new(const Inputs& inputs, nb::handle like) const {
 }
 
 void Handle::run(const Inputs& inputs, const View& out) const {
-  check(out, expected_.out);
+  check(out, expected_.rows[expected_.out]);
   if (out.read_only) refuse<nb::value_error>("out", "is read-only");
-  for (const Input* input :
-       {&inputs.first, &inputs.second, &inputs.bias, &inputs.residual, &inputs.w_scale}) {
-    if (!input->view || (input == &inputs.residual && input->data() == out.data)) continue;
-    if (out.overlaps(*input->view))
-      refuse<nb::value_error>("out", "overlaps an input; only the residual may be the output");
+  Operands operands{.quantization = inputs.quantization};
+  operands.named.resize(expected_.rows.size());
+  for (std::size_t row = 0; row < expected_.rows.size(); ++row) {
+    const Input& input = inputs.rows[row];
+    operands.named[row].operand = input.operand();
+    if (!input.view) continue;
+    if (expected_.rows[row].is_like_output && input.data() == out.data &&
+        input.view->itemsize() == out.itemsize())
+      continue;
+    if (out.overlaps(*input.view)) {
+      refuse<nb::value_error>("out",
+                              "overlaps an input; only the residual, or an operand that is laid "
+                              "out like the output, may be the output");
+    }
   }
-
-  Operands operands{.bias = inputs.bias.data(),
-                    .residual = inputs.residual.data(),
-                    .quantization = inputs.quantization};
-  const Problem& problem = kernel_.problem();
-  if (problem.as<Gemm>() != nullptr) {
-    operands.a = inputs.first.operand(), operands.b = inputs.second.operand();
-    operands.c = out.data;
-  } else if (problem.as<Local2dBackwardData>() != nullptr) {
-    operands.dy = inputs.first.data(), operands.w = inputs.second.operand();
-    operands.dx = out.data;
-  } else if (problem.as<Local2dBackwardWeights>() != nullptr) {
-    operands.x = inputs.first.data(), operands.dy = inputs.second.data();
-    operands.dw = out.data;
-  } else {
-    operands.x = inputs.first.data(), operands.w = inputs.second.operand();
-    operands.y = out.data;
-  }
+  operands.named[expected_.out].operand = out.data;
   const Unlocked unlocked;
   kernel_(operands, {workspace_of(kernel_), pointer_to(inputs.stream.value_or(out.stream))});
 }
 
-View Handle::packable(nb::handle array, const Expected& expected, Stream stream) const {
-  View view = View::of(array, expected.name, stream);
+View Handle::packable(nb::handle array, int row, Stream stream) const {
+  if (row == ExpectedOperands::kAbsent)
+    refuse<nb::type_error>("w", "\"{}\" takes none", kernel_.problem().line());
+  const Expected& expected = expected_.rows[row];
+  View view = View::of(array, expected.name.c_str(), stream);
   if (view.is_torch) check_unwatched(array);
   // A CUDA kernel packs from the host too.
   view.device < 0 ? expected.check(view) : check(view, expected);
@@ -177,21 +191,26 @@ View Handle::packable(nb::handle array, const Expected& expected, Stream stream)
 }
 
 PackedArray Handle::pack(nb::handle weights, Stream stream) const {
-  if (!expected_.second) refuse<nb::type_error>("w", "a transpose takes none");
-  const View view = packable(weights, *expected_.second, stream);
+  const View view = packable(weights, expected_.second, stream);
   const Unlocked unlocked;
   return {kernel_.pack(view.data, pointer_to(view.stream)), false};
 }
 
+PackedArray Handle::pack_into(nb::handle memory, nb::handle weights) const {
+  const View view = packable(weights, expected_.second, {});
+  void* const to = View::of(memory, "memory", view.stream).data;
+  const Unlocked unlocked;
+  return {kernel_.pack_into(to, view.data, pointer_to(view.stream)), false};
+}
+
 PackedArray Handle::pack_a(nb::handle a, Stream stream) const {
-  const View view = packable(a, expected_.first, stream);
+  const View view = packable(a, 0, stream);
   const Unlocked unlocked;
   return {kernel_.pack_a(view.data, pointer_to(view.stream)), true};
 }
 
 void Handle::repack(const PackedArray& packed, nb::handle source, Stream stream) const {
-  if (!expected_.second) refuse<nb::type_error>("packed", "a transpose takes none");
-  const View view = packable(source, packed.is_a ? expected_.first : *expected_.second, stream);
+  const View view = packable(source, packed.is_a ? 0 : expected_.second, stream);
   const Unlocked unlocked;
   kernel_.repack(packed, view.data, pointer_to(view.stream));
 }

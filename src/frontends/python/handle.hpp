@@ -19,8 +19,11 @@ class Handle {
   Handle(const Problem& problem, Kernel kernel);
 
   nb::object call(nb::handle first, nb::handle second, nb::handle bias, nb::handle residual,
-                  nb::handle quantization, nb::handle out, Stream stream) const;
+                  nb::handle quantization, nb::handle operands, nb::handle out,
+                  Stream stream) const;
   PackedArray pack(nb::handle weights, Stream stream) const;
+  /// `memory` is an array of packed_size() bytes.
+  PackedArray pack_into(nb::handle memory, nb::handle weights) const;
   PackedArray pack_a(nb::handle a, Stream stream) const;
   void repack(const PackedArray& packed, nb::handle source, Stream stream) const;
 
@@ -30,9 +33,12 @@ class Handle {
   struct Inputs;
 
   void check(const View& view, const Expected& expected) const;
+  void take(nb::handle array, int row, const char* name, Inputs& inputs) const;
+  void take_quantization(nb::handle quantization, Inputs& inputs) const;
+  void take_named(nb::handle operands, nb::handle like, Inputs& inputs) const;
   void run(const Inputs& inputs, const View& out) const;
   nb::object run_into_new(const Inputs& inputs, nb::handle like) const;
-  View packable(nb::handle array, const Expected& expected, Stream stream) const;
+  View packable(nb::handle array, int row, Stream stream) const;
 
   Kernel kernel_;
   ExpectedOperands expected_;

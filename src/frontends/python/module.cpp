@@ -8,8 +8,10 @@
 #include <map>
 
 #include "shapejit/shapejit.hpp"
+#include "src/core/types.hpp"
 #include "src/frontends/python/errors.hpp"
 #include "src/frontends/python/handle.hpp"
+#include "src/runtime/origin.hpp"
 
 namespace shapejit::python {
 namespace {
@@ -23,8 +25,8 @@ using Path = std::filesystem::path;
 auto allocate(const View& like, const Numbers& shape, const Numbers& strides,
               const std::string& dtype) {
   dlpack::Type type = like.type;
-  for (const DType other : {DType::f32, DType::f16, DType::bf16, DType::s8, DType::u8, DType::s32})
-    type = name_of(dlpack_type(other)) == dtype ? dlpack_type(other) : type;
+  for (const Type& other : kTypes)
+    type = name_of(dlpack_type(other.dtype)) == dtype ? dlpack_type(other.dtype) : type;
   const int64_t bytes = (Axes::of(shape, strides).reach().second + 1) * type.bits / 8;
   auto buffer = std::make_unique<Buffer>(like.target(), bytes);
   void* const data = buffer->data();
@@ -84,8 +86,10 @@ void define_kernel(nb::module_& module) {
   nb::class_<Handle>(module, "Kernel")
       .def("__call__", &Handle::call, nb::arg(), nb::arg() = nb::none(), "bias"_a = nb::none(),
            nb::kw_only(), "residual"_a = nb::none(), "quantization"_a = nb::none(),
-           "out"_a = nb::none(), "stream"_a = nb::none())
+           "operands"_a = nb::none(), "out"_a = nb::none(), "stream"_a = nb::none())
       .def("pack", &Handle::pack, "w"_a, nb::kw_only(), "stream"_a = nb::none())
+      .def("_pack_into", &Handle::pack_into, "memory"_a, "w"_a)
+      .def_prop_ro("_packed_size", [](const Handle& self) { return self.kernel().packed_size(); })
       .def("pack_a", &Handle::pack_a, "a"_a, nb::kw_only(), "stream"_a = nb::none())
       .def("repack", &Handle::repack, "packed"_a, "source"_a, nb::kw_only(),
            "stream"_a = nb::none())
@@ -98,6 +102,8 @@ void define_kernel(nb::module_& module) {
       .def_prop_ro("problem", [](const Handle& self) { return self.kernel().problem().line(); })
       .def_prop_ro("target", [](const Handle& self) { return self.kernel().target().name(); })
       .def_prop_ro("plan", [](const Handle& self) { return self.kernel().plan(); })
+      .def_prop_ro("origin",
+                   [](const Handle& self) { return shapejit::name_of(self.kernel().origin()); })
       .def_prop_ro("is_tuned", [](const Handle& self) { return self.kernel().is_tuned(); })
       .def_prop_ro("is_generic", [](const Handle& self) { return self.kernel().is_generic(); })
       .def("__repr__", [](const Handle& self) {
@@ -148,6 +154,18 @@ void define_runtime(nb::module_& module) {
   module.def(
       "normalized_line", [](std::string_view line) { return Problem(line).normalized().line(); },
       "line"_a);
+  module.def(
+      "with_epilogue",
+      [](std::string_view line, std::string_view expression, std::string_view operands) {
+        return Problem(line).with_epilogue(expression, operands).line();
+      },
+      "line"_a, "expression"_a, "operands"_a);
+  nb::dict names;
+  for (const Type& type : kTypes) {
+    if (type.encoding != Encoding::opaque)
+      names[name_of(dlpack_type(type.dtype)).c_str()] = type.name;
+  }
+  module.attr("DTYPES") = names;
 }
 
 }  // namespace

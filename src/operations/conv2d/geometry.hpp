@@ -2,14 +2,15 @@
 
 #include <string_view>
 
-#include "src/core/images.hpp"
+#include "src/core/formula.hpp"
 
 namespace shapejit::conv2d {
 
 /// A valid convolution with what follows from its fields.
 struct Geometry {
-  explicit Geometry(const Conv2d& problem)
+  explicit Geometry(const Conv2d& problem, SharedFormula its_formula = {})
       : conv(problem),
+        formula(std::move(its_formula)),
         window{problem.kernel, problem.stride, problem.dilation, problem.pad},
         x(problem.x, problem.layout, problem.x_strides),
         y(window.output(problem.x, problem.k), problem.layout, problem.y_strides) {}
@@ -54,6 +55,7 @@ struct Geometry {
   }
 
   Conv2d conv;
+  SharedFormula formula;
   Window window;
   Images x;
   Images y;

@@ -1,37 +1,10 @@
-#include "src/core/operation.hpp"
+#include "src/operations/conv2d/operation.hpp"
 
 #include "src/operations/conv2d/planners.hpp"
 #include "src/targets/gpu/templates.hpp"
 
 namespace shapejit {
 
-template <>
-std::string_view Operation<Conv2d>::name() {
-  return "conv2d";
-}
-
-template <>
-const Fields<Conv2d>& Operation<Conv2d>::fields() {
-  static const auto* const all = new auto(with_epilogue_fields<Conv2d>({
-      required_field<&Conv2d::x>("x"),
-      required_field<&Conv2d::k>("k"),
-      required_field<&Conv2d::kernel>("kernel", write_kernel),
-      field<&Conv2d::stride>("stride"),
-      field<&Conv2d::dilation>("dilation"),
-      field<&Conv2d::pad>("pad"),
-      field<&Conv2d::groups>("groups"),
-      field<&Conv2d::flip>("flip"),
-      field<&Conv2d::layout>("layout"),
-      field<&Conv2d::x_strides>("x_strides"),
-      field<&Conv2d::y_strides>("y_strides"),
-      field<&Conv2d::w_layout>("w_layout"),
-      field<&Conv2d::per_sample>("per_sample"),
-      field<&Conv2d::algo>("algo"),
-  }));
-  return *all;
-}
-
-template <>
 void Operation<Conv2d>::validate(const Conv2d& op) {
   check_enum("layout", op.layout);
   check_enum("w_layout", op.w_layout);
@@ -43,7 +16,6 @@ void Operation<Conv2d>::validate(const Conv2d& op) {
     check_size("per_sample", {op.x.n, op.k, op.x.c / op.groups, op.kernel.h, op.kernel.w});
 }
 
-template <>
 Conv2d Operation<Conv2d>::normalize(Conv2d op) {
   const conv2d::Geometry geometry(op);
   op.x_strides = normalized_strides(geometry.x);
@@ -56,20 +28,27 @@ Conv2d Operation<Conv2d>::normalize(Conv2d op) {
   return op;
 }
 
-template <>
-Signature Operation<Conv2d>::signature(const Conv2d& op) {
-  Signature signature = arithmetic_signature(op);
-  signature.writes_output = op.x.n > 0;
-  return signature;
+OperandTable Operation<Conv2d>::operands(const Conv2d& op) {
+  const conv2d::Geometry geometry(op);
+  const Nchw filters{op.k, geometry.group_inputs(), op.kernel.h, op.kernel.w};
+  std::vector<Axis> w =
+      axes_of(Images(filters, op.w_layout == WeightLayout::ohwi ? Layout::nhwc : Layout::nchw));
+  if (op.per_sample) w.insert(w.begin(), {op.x.n, op.k * geometry.reduction()});
+  return {input("x", op.dtype, axes_of(geometry.x)),
+          input("w", type_of(op.dtype).second_factor, w, !op.per_sample),
+          output("y", op.out_dtype.value_or(op.dtype), axes_of(geometry.y))};
 }
 
-template <>
-Plans Operation<Conv2d>::plan(const Conv2d& op, const Machine& machine) {
-  const conv2d::Geometry geometry(op);
+EpilogueOutput Operation<Conv2d>::epilogue_output(const Conv2d& op) {
+  return {conv2d::Geometry(op).y};
+}
+
+Plans Operation<Conv2d>::plan(const Conv2d& op, const SharedFormula& formula,
+                              const Machine& machine) {
+  const conv2d::Geometry geometry(op, formula);
   return machine.is_cuda() ? plan_on_cuda(geometry, machine) : plan_on_cpu(geometry, machine.isa());
 }
 
-template <>
 std::vector<Conv2d> Operation<Conv2d>::exemplars(const Conv2d& op, const Machine& machine) {
   if (!machine.is_cuda()) return {};
   return gpu::exemplars_like(
@@ -84,10 +63,11 @@ std::vector<Conv2d> Operation<Conv2d>::exemplars(const Conv2d& op, const Machine
              .math = op.math});
 }
 
-template <>
-std::unique_ptr<Plan> Operation<Conv2d>::plan_generic(const Conv2d& op, const Conv2d& exemplar,
+std::unique_ptr<Plan> Operation<Conv2d>::plan_generic(const Conv2d& op,
+                                                      const SharedFormula& formula,
+                                                      const Conv2d& exemplar,
                                                       const Machine& machine) {
-  return generic_plan_on_cuda(conv2d::Geometry(op), conv2d::Geometry(exemplar), machine);
+  return generic_plan_on_cuda(conv2d::Geometry(op, formula), conv2d::Geometry(exemplar), machine);
 }
 
 }  // namespace shapejit

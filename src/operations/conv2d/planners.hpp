@@ -1,8 +1,8 @@
 #pragma once
 
-#include "src/operations/conv2d/geometry.hpp"
 #include "src/core/machine.hpp"
 #include "src/core/plan.hpp"
+#include "src/operations/conv2d/geometry.hpp"
 
 namespace shapejit::conv2d {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "src/core/checks.hpp"
+#include "src/core/formula.hpp"
 
 namespace shapejit::gemm {
 
@@ -15,14 +15,14 @@ struct Matrices {
         columns(column_count),
         batch(batch_count),
         dense_leading(transposed ? rows : columns),
-        lines(transposed ? columns : rows),
-        leading(lines > 1 ? ld.value_or(dense_leading) : dense_leading),
+        stored_rows(transposed ? columns : rows),
+        leading(stored_rows > 1 ? ld.value_or(dense_leading) : dense_leading),
         row_stride(transposed ? 1 : leading),
         column_stride(transposed ? leading : 1),
-        batch_stride(batch > 1 ? stride.value_or(lines * ld.value_or(dense_leading))
+        batch_stride(batch > 1 ? stride.value_or(stored_rows * ld.value_or(dense_leading))
                                : dense_batch_stride()) {}
 
-  int64_t dense_batch_stride() const { return lines * leading; }
+  int64_t dense_batch_stride() const { return stored_rows * leading; }
   int64_t offset(int64_t matrix, int64_t row, int64_t column) const {
     return matrix * batch_stride + row * row_stride + column * column_stride;
   }
@@ -32,19 +32,27 @@ struct Matrices {
 
   int64_t rows, columns, batch;
   int64_t dense_leading;
-  int64_t lines;  ///< Rows as stored.
+  int64_t stored_rows;
   int64_t leading;
   int64_t row_stride, column_stride, batch_stride;
 };
 
 struct Geometry {
-  explicit Geometry(const Gemm& problem)
+  explicit Geometry(const Gemm& problem, SharedFormula its_formula = {})
       : gemm(problem),
+        formula(std::move(its_formula)),
         a(problem.m, problem.k, problem.ta, problem.lda, problem.batch, problem.stride_a),
         b(problem.k, problem.n, problem.tb, problem.ldb, problem.batch, problem.stride_b),
         c(problem.m, problem.n, false, problem.ldc, problem.batch, problem.stride_c) {}
 
+  /// As an EpilogueOutput has it.
+  Images c_as_images() const {
+    return {
+        {gemm.batch, gemm.n, 1, gemm.m}, Layout::nhwc, Nchw{c.batch_stride, 1, 0, c.row_stride}};
+  }
+
   Gemm gemm;
+  SharedFormula formula;
   Matrices a, b, c;
 };
 

@@ -1,4 +1,4 @@
-#include "src/core/operation.hpp"
+#include "src/operations/gemm/operation.hpp"
 
 #include <cmath>
 #include <limits>
@@ -25,34 +25,6 @@ void normalize_strides(const gemm::Matrices& matrices, std::optional<int64_t>& l
 
 }  // namespace
 
-template <>
-std::string_view Operation<Gemm>::name() {
-  return "gemm";
-}
-
-template <>
-const Fields<Gemm>& Operation<Gemm>::fields() {
-  static const auto* const all = new auto(with_epilogue_fields<Gemm>({
-      required_field<&Gemm::m>("m"),
-      required_field<&Gemm::n>("n"),
-      required_field<&Gemm::k>("k"),
-      field<&Gemm::ta>("ta"),
-      field<&Gemm::tb>("tb"),
-      field<&Gemm::lda>("lda"),
-      field<&Gemm::ldb>("ldb"),
-      field<&Gemm::ldc>("ldc"),
-      field<&Gemm::alpha>("alpha"),
-      field<&Gemm::beta>("beta"),
-      field<&Gemm::batch>("batch"),
-      field<&Gemm::stride_a>("stride_a"),
-      field<&Gemm::stride_b>("stride_b"),
-      field<&Gemm::stride_c>("stride_c"),
-      field<&Gemm::prepack>("prepack"),
-  }));
-  return *all;
-}
-
-template <>
 void Operation<Gemm>::validate(const Gemm& op) {
   check_enum("prepack", op.prepack);
   check_epilogue(op);
@@ -64,7 +36,7 @@ void Operation<Gemm>::validate(const Gemm& op) {
                                                 : std::numeric_limits<float>::max();
   require(std::abs(op.alpha) <= largest, "alpha", "must be finite, and at most {:.3g}", largest);
   require(std::abs(op.beta) <= largest, "beta", "must be finite, and at most {:.3g}", largest);
-  if (size_of(op.dtype) == 1) {
+  if (is_quantized(op.dtype)) {
     require(op.alpha == 1, "alpha", "must be 1 for {}; use x_scale", to_text(op.dtype));
     require(op.beta == 0, "beta", "must be 0 for {}; use residual=1", to_text(op.dtype));
   }
@@ -79,7 +51,6 @@ void Operation<Gemm>::validate(const Gemm& op) {
   check_output_view(op.stride_c ? "stride_c" : "ldc", geometry.c.axes());
 }
 
-template <>
 Gemm Operation<Gemm>::normalize(Gemm op) {
   const gemm::Geometry geometry(op);
   normalize_strides(geometry.a, op.lda, op.stride_a);
@@ -92,22 +63,30 @@ Gemm Operation<Gemm>::normalize(Gemm op) {
   return op;
 }
 
-template <>
-Signature Operation<Gemm>::signature(const Gemm& op) {
-  Signature signature = arithmetic_signature(op);
-  signature.naming = Naming::a_b_c;
-  signature.reads_inputs = op.k > 0;
-  signature.writes_output = op.m > 0 && op.n > 0 && op.batch > 0;
-  return signature;
+OperandTable Operation<Gemm>::operands(const Gemm& op) {
+  const gemm::Geometry geometry(op);
+  const auto axes = [&](const gemm::Matrices& matrices) {
+    std::vector<Axis> all = matrices.axes();
+    if (op.batch == 1) all.erase(all.begin());
+    return all;
+  };
+  const auto packs = [&](Prepack which) {
+    return op.prepack == which || op.prepack == Prepack::ab;
+  };
+  return {input("a", op.dtype, axes(geometry.a), packs(Prepack::a)),
+          input("b", type_of(op.dtype).second_factor, axes(geometry.b), packs(Prepack::b)),
+          output("c", op.out_dtype.value_or(op.dtype), axes(geometry.c), op.beta != 0)};
 }
 
-template <>
-Plans Operation<Gemm>::plan(const Gemm& op, const Machine& machine) {
-  const gemm::Geometry geometry(op);
+EpilogueOutput Operation<Gemm>::epilogue_output(const Gemm& op) {
+  return {gemm::Geometry(op).c_as_images(), {&Nchw::n, &Nchw::w, &Nchw::c}};
+}
+
+Plans Operation<Gemm>::plan(const Gemm& op, const SharedFormula& formula, const Machine& machine) {
+  const gemm::Geometry geometry(op, formula);
   return machine.is_cuda() ? plan_on_cuda(geometry, machine) : plan_on_cpu(geometry, machine.isa());
 }
 
-template <>
 std::vector<Gemm> Operation<Gemm>::exemplars(const Gemm& op, const Machine& machine) {
   if (!machine.is_cuda()) return {};
   return gpu::exemplars_like(Gemm{.m = 16,
@@ -121,10 +100,9 @@ std::vector<Gemm> Operation<Gemm>::exemplars(const Gemm& op, const Machine& mach
                                   .math = op.math});
 }
 
-template <>
-std::unique_ptr<Plan> Operation<Gemm>::plan_generic(const Gemm& op, const Gemm& exemplar,
-                                                    const Machine& machine) {
-  return generic_plan_on_cuda(gemm::Geometry(op), gemm::Geometry(exemplar), machine);
+std::unique_ptr<Plan> Operation<Gemm>::plan_generic(const Gemm& op, const SharedFormula& formula,
+                                                    const Gemm& exemplar, const Machine& machine) {
+  return generic_plan_on_cuda(gemm::Geometry(op, formula), gemm::Geometry(exemplar), machine);
 }
 
 }  // namespace shapejit

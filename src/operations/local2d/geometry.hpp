@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/core/images.hpp"
+#include "src/core/formula.hpp"
 #include "templates/cpu/local_layer.hpp"
 
 namespace shapejit::local2d {
@@ -9,8 +9,9 @@ using Pass = LocalPass;
 
 /// The layer of any of the three operations. A gradient has the place of its tensor: dx that of x.
 struct Geometry {
-  explicit Geometry(const Local2d& op, Pass which = Pass::forward)
+  explicit Geometry(const Local2d& op, Pass which = Pass::forward, SharedFormula its_formula = {})
       : layer(op),
+        formula(std::move(its_formula)),
         pass(which),
         window{op.kernel, op.stride, 1, op.pad},
         x(op.x, Layout::nchw, op.x_strides),
@@ -23,6 +24,7 @@ struct Geometry {
   int64_t weights() const { return y.extents.h * y.extents.w * depth() * layer.k; }
 
   Local2d layer;
+  SharedFormula formula;
   Pass pass;
   Window window;
   Images x, y;

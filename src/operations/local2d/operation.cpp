@@ -1,29 +1,13 @@
-// A locally connected layer and its two gradients, which share their fields and their checks.
-#include "src/core/operation.hpp"
+#include "src/operations/local2d/operation.hpp"
 
-#include "src/targets/gpu/templates.hpp"
 #include "src/operations/local2d/planners.hpp"
+#include "src/targets/gpu/templates.hpp"
 
 namespace shapejit {
 namespace {
 
 using local2d::Geometry;
 using local2d::Pass;
-
-template <class Op>
-Fields<Op> layer_fields() {
-  return {
-      required_field<&Op::x>("x"),
-      required_field<&Op::k>("k"),
-      required_field<&Op::kernel>("kernel", write_kernel),
-      field<&Op::stride>("stride"),
-      field<&Op::pad>("pad"),
-      field<&Op::groups>("groups"),
-      field<&Op::flip>("flip"),
-      field<&Op::x_strides>("x_strides"),
-      field<&Op::y_strides>("y_strides"),
-  };
-}
 
 template <class Op>
 Window window_of(const Op& op) {
@@ -45,6 +29,18 @@ void check_layer(const Op& op, const std::optional<Nchw>& output_strides) {
   const Nchw y = window_of(op).output(op.x, op.k);
   check_size("kernel", {y.h, y.w, op.x.c / op.groups, op.kernel.h, op.kernel.w, op.k});
 }
+
+struct LayerAxes {
+  template <class Op>
+  explicit LayerAxes(const Op& op) : x(axes_of(Images(op.x, Layout::nchw, op.x_strides))) {
+    const Nchw out = window_of(op).output(op.x, op.k);
+    y = axes_of(Images(out, Layout::nchw, op.y_strides));
+    w = dense_axes(
+        {op.groups, out.h, out.w, op.x.c / op.groups, op.kernel.h, op.kernel.w, op.k / op.groups});
+  }
+
+  std::vector<Axis> x, w, y;
+};
 
 Plans plans_for(const Geometry& geometry, const Machine& machine) {
   if (machine.is_cuda()) return local2d::plan_on_cuda(geometry, machine);
@@ -68,7 +64,7 @@ constexpr bool kIsOfData = std::is_same_v<Op, Local2dBackwardData>;
 template <class Op>
 Geometry geometry_of_gradient(const Op& op) {
   require<UnsupportedProblem>(op.dtype == DType::f32, "dtype", "{} takes only f32, not {}",
-                              Operation<Op>::name(), to_text(op.dtype));
+                              Operation<Op>::kName, to_text(op.dtype));
   const Local2d layer{.x = op.x,
                       .k = op.k,
                       .kernel = op.kernel,
@@ -84,42 +80,31 @@ Geometry geometry_of_gradient(const Op& op) {
 
 }  // namespace
 
-template <>
-std::string_view Operation<Local2d>::name() {
-  return "local2d";
-}
-
-template <>
-const Fields<Local2d>& Operation<Local2d>::fields() {
-  static const auto* const all = new auto(with_epilogue_fields(layer_fields<Local2d>()));
-  return *all;
-}
-
-template <>
 void Operation<Local2d>::validate(const Local2d& op) {
   check_epilogue(op);
   check_layer(op, op.y_strides);
 }
 
-template <>
 Local2d Operation<Local2d>::normalize(Local2d op) {
   normalize_epilogue(op);
   return with_normal_layer(op);
 }
 
-template <>
-Signature Operation<Local2d>::signature(const Local2d& op) {
-  Signature signature = arithmetic_signature(op);
-  signature.writes_output = op.x.n > 0;
-  return signature;
+OperandTable Operation<Local2d>::operands(const Local2d& op) {
+  const LayerAxes axes(op);
+  return {input("x", op.dtype, axes.x), input("w", type_of(op.dtype).second_factor, axes.w),
+          output("y", op.out_dtype.value_or(op.dtype), axes.y)};
 }
 
-template <>
-Plans Operation<Local2d>::plan(const Local2d& op, const Machine& machine) {
-  return plans_for(Geometry(op), machine);
+EpilogueOutput Operation<Local2d>::epilogue_output(const Local2d& op) {
+  return {Geometry(op).y};
 }
 
-template <>
+Plans Operation<Local2d>::plan(const Local2d& op, const SharedFormula& formula,
+                               const Machine& machine) {
+  return plans_for(Geometry(op, Pass::forward, formula), machine);
+}
+
 std::vector<Local2d> Operation<Local2d>::exemplars(const Local2d& op, const Machine& /*machine*/) {
   auto exemplar = plain_layer<Local2d>(op.dtype);
   exemplar.out_dtype = op.out_dtype;
@@ -127,31 +112,17 @@ std::vector<Local2d> Operation<Local2d>::exemplars(const Local2d& op, const Mach
   return gpu::exemplars_like(exemplar);
 }
 
-template <>
-std::unique_ptr<Plan> Operation<Local2d>::plan_generic(const Local2d& op, const Local2d& exemplar,
+std::unique_ptr<Plan> Operation<Local2d>::plan_generic(const Local2d& op,
+                                                       const SharedFormula& formula,
+                                                       const Local2d& exemplar,
                                                        const Machine& machine) {
-  return generic_plan_for(Geometry(op), Geometry(exemplar), machine);
+  return generic_plan_for(Geometry(op, Pass::forward, formula), Geometry(exemplar), machine);
 }
 
 // The members of both gradients.
 
-template <class Op>
-std::string_view Operation<Op>::name() {
-  return kIsOfData<Op> ? "local2d_backward_data" : "local2d_backward_weights";
-}
-
-template <class Op>
-const Fields<Op>& Operation<Op>::fields() {
-  static const auto* const all = [] {
-    auto* fields = new auto(layer_fields<Op>());
-    fields->insert(fields->end(), {field<&Op::dtype>("dtype"), field<&Op::align>("align")});
-    return fields;
-  }();
-  return *all;
-}
-
-template <class Op>
-void Operation<Op>::validate(const Op& op) {
+template <Local2dGradient kGradient>
+void Operation<Local2dBackward<kGradient>>::validate(const Op& op) {
   check_enum("dtype", op.dtype);
   check_alignment(op.align, op.dtype);
   check_layer(op, std::nullopt);
@@ -161,34 +132,36 @@ void Operation<Op>::validate(const Op& op) {
     check_output_view("x_strides", Images(op.x, Layout::nchw, op.x_strides).axes());
 }
 
-template <class Op>
-Op Operation<Op>::normalize(Op op) {
+template <Local2dGradient kGradient>
+auto Operation<Local2dBackward<kGradient>>::normalize(Op op) -> Op {
   return with_normal_layer(op);
 }
 
-template <class Op>
-Signature Operation<Op>::signature(const Op& op) {
-  return {.naming = kIsOfData<Op> ? Naming::dy_w_dx : Naming::x_dy_dw,
-          .weights = kIsOfData<Op>,
-          .dtype = op.dtype,
-          .out_dtype = op.dtype,
-          .reads_inputs = op.x.n > 0,
-          .writes_output = op.x.n > 0 || !kIsOfData<Op>};
+template <Local2dGradient kGradient>
+OperandTable Operation<Local2dBackward<kGradient>>::operands(const Op& op) {
+  const LayerAxes axes(op);
+  if (kIsOfData<Op>)
+    return {input("dy", op.dtype, axes.y), input("w", op.dtype, axes.w),
+            output("dx", op.dtype, axes.x)};
+  return {input("x", op.dtype, axes.x), input("dy", op.dtype, axes.y),
+          output("dw", op.dtype, axes.w)};
 }
 
-template <class Op>
-Plans Operation<Op>::plan(const Op& op, const Machine& machine) {
+template <Local2dGradient kGradient>
+Plans Operation<Local2dBackward<kGradient>>::plan(const Op& op, const SharedFormula& /*formula*/,
+                                                  const Machine& machine) {
   return plans_for(geometry_of_gradient(op), machine);
 }
 
-template <class Op>
-std::vector<Op> Operation<Op>::exemplars(const Op& op, const Machine& /*machine*/) {
+template <Local2dGradient kGradient>
+auto Operation<Local2dBackward<kGradient>>::exemplars(const Op& op, const Machine& /*machine*/)
+    -> std::vector<Op> {
   return gpu::exemplars_like(plain_layer<Op>(op.dtype));
 }
 
-template <class Op>
-std::unique_ptr<Plan> Operation<Op>::plan_generic(const Op& op, const Op& exemplar,
-                                                  const Machine& machine) {
+template <Local2dGradient kGradient>
+std::unique_ptr<Plan> Operation<Local2dBackward<kGradient>>::plan_generic(
+    const Op& op, const SharedFormula& /*formula*/, const Op& exemplar, const Machine& machine) {
   return generic_plan_for(geometry_of_gradient(op), geometry_of_gradient(exemplar), machine);
 }
 

@@ -1,4 +1,4 @@
-#include "src/core/operation.hpp"
+#include "src/operations/transpose/operation.hpp"
 
 #include <fmt/format.h>
 
@@ -42,6 +42,12 @@ std::vector<Axis> view_axes(std::string_view field, const std::vector<int64_t>& 
   return axes;
 }
 
+std::vector<int64_t> shape_of_y(const Transpose& op) {
+  std::vector<int64_t> shape = transpose::permutation_of(op);
+  for (int64_t& axis : shape) axis = op.shape[axis];
+  return shape;
+}
+
 void check_layout_change(const Transpose& op) {
   require(op.from.has_value(), "from", "is missing; to needs it");
   require(op.to.has_value(), "to", "is missing; from needs it");
@@ -77,28 +83,10 @@ Transpose problem_of(std::vector<transpose::MoveAxis> axes) {
 
 }  // namespace
 
-template <>
-std::string_view Operation<Transpose>::name() {
-  return "transpose";
+std::string write_shape(const Transpose& op) {
+  return fmt::format("{}", fmt::join(op.shape, "x"));
 }
 
-template <>
-const Fields<Transpose>& Operation<Transpose>::fields() {
-  static const auto* const all = new Fields<Transpose>{
-      required_field<&Transpose::shape>(
-          "shape", [](const Transpose& op) { return fmt::format("{}", fmt::join(op.shape, "x")); }),
-      field<&Transpose::perm>("perm"),
-      field<&Transpose::x_strides>("x_strides"),
-      field<&Transpose::y_strides>("y_strides"),
-      field<&Transpose::from>("from"),
-      field<&Transpose::to>("to"),
-      field<&Transpose::dtype>("dtype"),
-      field<&Transpose::align>("align"),
-  };
-  return *all;
-}
-
-template <>
 void Operation<Transpose>::validate(const Transpose& op) {
   check_enum("dtype", op.dtype);
   check_alignment(op.align, op.dtype);
@@ -114,14 +102,10 @@ void Operation<Transpose>::validate(const Transpose& op) {
       perm.size() == op.shape.size() && std::ranges::is_permutation(perm, identity(perm.size())),
       "perm", "must list each of the {} axes once, counting from 0; got {}", op.shape.size(),
       to_text(perm));
-  std::vector<int64_t> y_shape;
-  y_shape.reserve(perm.size());
-  for (const int64_t axis : perm) y_shape.push_back(op.shape[axis]);
   check_input_view("x_strides", view_axes("x_strides", op.shape, op.x_strides));
-  check_output_view("y_strides", view_axes("y_strides", y_shape, op.y_strides));
+  check_output_view("y_strides", view_axes("y_strides", shape_of_y(op), op.y_strides));
 }
 
-template <>
 Transpose Operation<Transpose>::normalize(Transpose op) {
   const DType dtype = type_of_same_size(op.dtype);
   const auto align = op.align;
@@ -137,18 +121,25 @@ Transpose Operation<Transpose>::normalize(Transpose op) {
   return op;
 }
 
-template <>
-Signature Operation<Transpose>::signature(const Transpose& op) {
-  return {.dtype = op.dtype, .out_dtype = op.dtype, .writes_output = !is_empty(op)};
+OperandTable Operation<Transpose>::operands(const Transpose& op) {
+  if (op.from && op.to) {
+    const Nchw extents{op.shape[0], op.shape[1], op.shape[2], op.shape[3]};
+    return {input("x", op.dtype, axes_of(Images(extents, *op.from))),
+            output("y", op.dtype, axes_of(Images(extents, *op.to)))};
+  }
+  const auto axes = [](const std::vector<int64_t>& extents, const std::vector<int64_t>& strides) {
+    return strides.empty() ? dense_axes(extents) : view_axes("", extents, strides);
+  };
+  return {input("x", op.dtype, axes(op.shape, op.x_strides)),
+          output("y", op.dtype, axes(shape_of_y(op), op.y_strides))};
 }
 
-template <>
-Plans Operation<Transpose>::plan(const Transpose& op, const Machine& machine) {
+Plans Operation<Transpose>::plan(const Transpose& op, const SharedFormula& /*formula*/,
+                                 const Machine& machine) {
   if (machine.is_cuda()) return transpose::plan_on_cuda(op, machine);
   return transpose::plan_on_cpu(op, machine.isa());
 }
 
-template <>
 std::vector<Transpose> Operation<Transpose>::exemplars(const Transpose& op,
                                                        const Machine& /*machine*/) {
   std::vector<Transpose> all = {{.shape = {2, 2}, .dtype = op.dtype}};
@@ -157,8 +148,8 @@ std::vector<Transpose> Operation<Transpose>::exemplars(const Transpose& op,
   return all;
 }
 
-template <>
 std::unique_ptr<Plan> Operation<Transpose>::plan_generic(const Transpose& op,
+                                                         const SharedFormula& /*formula*/,
                                                          const Transpose& exemplar,
                                                          const Machine& machine) {
   if (machine.is_cuda())

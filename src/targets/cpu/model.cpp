@@ -38,7 +38,7 @@ double sum_over(const Partition& partition, const Cost& cost) {
 }
 
 double tile_cycles(double rows, const x86::RowLayout& layout, int vector_bytes,
-                   const ProductShape& shape) {
+                   const MicroKernelShape& shape) {
   const double vectors = layout.plain + 0.5 * layout.folded;
   // Loads never issue quite for free beside the multiplications.
   constexpr double kPerLoad = 0.09;
@@ -83,22 +83,23 @@ double fetch_cycles(double bytes, double set_bytes) {
           missed(host.l3_bytes) * (1 / host.memory_bytes_per_cycle - 1 / host.l3_bytes_per_cycle));
 }
 
-double product_cycles(const ProductShape& shape, const x86::VectorType& vectors) {
+double product_cycles(const MicroKernelShape& shape, const x86::VectorType& vectors) {
   constexpr double kPerCall = 20;
   return kPerCall +
-         sum_over(
-             {shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()}, [&](int64_t columns) {
-               const x86::RowLayout layout(vectors, shape.multiply, columns, shape.steps,
-                                           shape.may_fold);
-               const int64_t most = layout.most_rows;
-               const int64_t tile_rows = even_part(shape.rows, most);
-               return sum_over(
-                   {shape.lines, even_part(shape.lines, most / tile_rows)}, [&](int64_t lines) {
-                     return sum_over({shape.rows, tile_rows}, [&](int64_t rows) {
-                       return tile_cycles(real(lines * rows), layout, vectors.bytes, shape);
-                     });
-                   });
-             });
+         sum_over({shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()},
+                  [&](int64_t columns) {
+                    const x86::RowLayout layout(vectors, shape.multiply, columns, shape.steps,
+                                                shape.may_fold);
+                    const int64_t most = layout.most_rows;
+                    const int64_t tile_rows = even_part(shape.rows, most);
+                    return sum_over({shape.scanlines, even_part(shape.scanlines, most / tile_rows)},
+                                    [&](int64_t scanlines) {
+                                      return sum_over({shape.rows, tile_rows}, [&](int64_t rows) {
+                                        return tile_cycles(real(scanlines * rows), layout,
+                                                           vectors.bytes, shape);
+                                      });
+                                    });
+                  });
 }
 
 double EmittedPlan::estimated_seconds() const {

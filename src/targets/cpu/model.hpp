@@ -18,14 +18,14 @@ int64_t l2_bytes();
 double fetch_cycles(double bytes, double set_bytes);
 
 /// A call of the micro-kernel, with its operands in L1 or L2.
-struct ProductShape {
-  int64_t lines, rows, columns, steps;
+struct MicroKernelShape {
+  int64_t scanlines, rows, columns, steps;
   int panel_vectors;
   x86::Multiply multiply = x86::Multiply::floats;
   int64_t a_row_bytes = 0;  ///< 0 if packed.
   bool may_fold = true;
 };
-double product_cycles(const ProductShape& shape, const x86::VectorType& vectors);
+double product_cycles(const MicroKernelShape& shape, const x86::VectorType& vectors);
 
 /// Where a plan's time goes, in cycles.
 struct Cycles {
@@ -47,17 +47,19 @@ class EmittedPlan : public Plan {
   int64_t items_;
 };
 
-/// The plan of any blocking that has name(), items(), estimate() and emit(threads, listings).
-template <class Blocking>
-std::unique_ptr<Plan> plan_of(const Blocking& blocking) {
+/// The plan of any blocking that has algorithm(), parameters(), items(), estimate() and
+/// emit(threads, listings).
+template <class AnyBlocking>
+std::unique_ptr<Plan> plan_of(const AnyBlocking& blocking) {
   struct BlockedPlan final : EmittedPlan {
-    explicit BlockedPlan(const Blocking& chosen)
+    explicit BlockedPlan(const AnyBlocking& chosen)
         : EmittedPlan(chosen.estimate(), chosen.items()), blocks(chosen) {}
-    std::string name() const override { return blocks.name(); }
+    std::string algorithm() const override { return blocks.algorithm(); }
+    std::string parameters() const override { return blocks.parameters(); }
     std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
       return blocks.emit(useful_threads(estimated_seconds(), blocks.items()), listings);
     }
-    Blocking blocks;
+    AnyBlocking blocks;
   };
   return std::make_unique<BlockedPlan>(blocking);
 }

@@ -63,9 +63,9 @@ template <class From, class To>
 
 std::vector<Numerics> Numerics::options(DType in, DType out, int64_t terms,
                                         std::string_view terms_field, x86::Isa isa) {
-  require<UnsupportedProblem>(size_of(in) != 2, "dtype", "the CPU has no kernel for {}; use f32",
-                              to_text(in));
-  if (size_of(in) > 1) {
+  require<UnsupportedProblem>(!type_of(in).is_half(), "dtype",
+                              "the CPU has no kernel for {}; use f32", to_text(in));
+  if (!is_quantized(in)) {
     require<UnsupportedProblem>(out == in, "out_dtype",
                                 "must be the same as dtype, or dtype s8 or u8");
     return {{in, out, Multiply::floats}};
@@ -86,7 +86,7 @@ std::string_view Numerics::name() const {
 void Numerics::prepare(const Quantization& given, x86::Requantization& scalars) const {
   if (is_float()) return;
   const bool shifted = in == DType::s8 && multiply == Multiply::byte_quads;
-  const int least = out == DType::s8 ? -128 : 0;
+  const int least = is_quantized(out) ? type_of(out).least() : 0;
   std::ranges::fill(scalars.x_zero, given.x_zero + (shifted ? kSignedToUnsigned : 0));
   std::ranges::fill(scalars.x_scale, given.x_scale);
   std::ranges::fill(scalars.r_zero, given.r_zero);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "shapejit/kernel.hpp"
-#include "src/core/checks.hpp"
+#include "src/core/formula.hpp"
 #include "templates/x86/micro_kernel.hpp"
 
 namespace shapejit::cpu {
@@ -33,7 +33,7 @@ struct Numerics {
   x86::Epilogue epilogue(const Op& op) const {
     return {.bias = op.bias,
             .residual = op.residual,
-            .act = op.act,
+            .act = function_of(op.act),
             .requantize_to = is_float() ? std::nullopt : std::optional(out)};
   }
 

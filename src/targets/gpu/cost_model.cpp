@@ -21,8 +21,9 @@ double overlapped(double power, std::initializer_list<double> times) {
 }
 
 double cycles_per_output(const Product& product, int64_t access) {
-  const bool quantizes = size_of(product.arithmetic.out) == 1;
-  return (quantizes ? kPerQuantizedOutput : kPerOutput) + kPerStore / real(access);
+  const bool quantizes = is_quantized(product.arithmetic.out);
+  return (quantizes ? kPerQuantizedOutput : kPerOutput) + kPerStore / real(access) +
+         real(product.arithmetic.formula_cost.operations) / product.gpu.fmas_per_cycle;
 }
 
 Estimate estimate(const Architecture& gpu, double memory_bytes, const Demand& demand) {

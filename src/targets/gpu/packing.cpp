@@ -1,14 +1,14 @@
 #include "src/targets/gpu/packing.hpp"
 
-#include <bit>
-#include <cmath>
-#include <cstring>
-
 namespace shapejit::gpu {
 namespace {
 
+int64_t distinct_samples(const View& view, const Product& product) {
+  return view.sample_stride != 0 ? product.samples : 1;
+}
+
 /// The bytes that the parts of a view lie in.
-Packing source_of(const View& view, int64_t samples, int64_t groups) {
+Packing span_of(const View& view, int64_t samples, int64_t groups) {
   int64_t lowest = view.origin;
   int64_t highest = view.origin;
   for (const Axis& axis :
@@ -21,136 +21,118 @@ Packing source_of(const View& view, int64_t samples, int64_t groups) {
           .source_origin = -lowest * view.element_bytes};
 }
 
-/// To nearest, as the kernels round the other operand.
-std::uint32_t rounded_to_tf32(std::uint32_t bits) {
-  constexpr std::uint32_t kQuietNan = 0x7FC00000;
-  return std::isnan(std::bit_cast<float>(bits)) ? kQuietNan : (bits + 0x1000) & ~0x1FFFU;
-}
-
-template <class Bits>
-void pack_filter(const View& b, const WeightOrder& order, const Filter& filter,
-                 const std::byte* source, std::byte* packed) {
-  const auto* weights = reinterpret_cast<const Bits*>(source) + b.origin +
-                        filter.sample * b.sample_stride + filter.group * b.group_stride +
-                        filter.column * b.strides.n;
-  std::int32_t sum = 0;
-  for (int64_t tap = 0; tap < b.window.taps(); ++tap) {
-    const Bits* channels =
-        weights + tap / b.extents.w * b.strides.h + tap % b.extents.w * b.strides.w;
-    for (int64_t c = 0; c < b.extents.c; ++c) {
-      Bits weight = channels[c * b.strides.c];
-      if constexpr (sizeof(Bits) == 1) sum += weight;
-      if constexpr (sizeof(Bits) == 4)
-        weight = order.rounds_to_tf32 ? rounded_to_tf32(weight) : weight;
-      std::memcpy(packed + order.place(filter, tap, c), &weight, sizeof(weight));
-    }
-  }
-  if (order.place_of_sum) std::memcpy(packed + order.place_of_sum(filter), &sum, sizeof(sum));
-}
-
-int64_t distinct_samples(const View& view, const Product& product) {
-  return view.sample_stride != 0 ? product.samples : 1;
-}
-
 }  // namespace
 
-Packer packer_of_b(const Product& product, WeightOrder order) {
-  if (product.packed_b.empty()) return {};
-  const int64_t samples = distinct_samples(product.b, product);
-  Packing packing = source_of(product.b, samples, product.groups);
-  packing.packed_bytes = order.bytes;
-  packing.format = fmt::format("{} {} bytes={} tf32={}", product.packed_b, order.name, order.bytes,
-                               order.rounds_to_tf32);
-  return {packing, [b = product.b, order = std::move(order), samples, groups = product.groups](
-                       const std::byte* source, std::byte* packed) {
-            const auto pack = b.element_bytes == 1   ? pack_filter<std::int8_t>
-                              : b.element_bytes == 2 ? pack_filter<std::uint16_t>
-                                                     : pack_filter<std::uint32_t>;
-            for (int64_t part = 0; part < samples * groups; ++part) {
-              for (int64_t column = 0; column < b.rows(); ++column) {
-                pack(b, order, {part / groups, part % groups, column}, source, packed);
-              }
-            }
-          }};
+Packer::Packer(const Product& product, const View& view, const Order& how, const Extents& extents,
+               std::string format, int64_t bytes, int64_t groups)
+    : order(how) {
+  // Enough for a thread to spread the cost of finding its filter, and a multiple of any run.
+  constexpr int64_t kBlockBytes = 1024;
+  if (groups == 0) groups = product.groups;
+  const int64_t samples = distinct_samples(view, product);
+  const bool has_sums =
+      product.arithmetic.is_quantized() && std::visit([](auto one) { return one.kHasSums; }, how);
+  // Only tensor cores take tf32, and A is rounded as it is loaded.
+  const bool rounds =
+      product.arithmetic.tf32 && (std::holds_alternative<layout::LineOrder>(how) ||
+                                  std::holds_alternative<layout::FragmentOrder>(how));
+  packing = span_of(view, samples, groups);
+  packing.packed_bytes = bytes;
+  packing.format = fmt::format("{} bytes={} tf32={}", std::move(format), bytes, rounds);
+  source = {.origin = view.origin,
+            .sample_stride = view.sample_stride,
+            .group_stride = view.group_stride,
+            .filter_stride = view.strides.n,
+            .channel_stride = view.strides.c,
+            .row_stride = view.strides.h,
+            .column_stride = view.strides.w,
+            .groups = groups,
+            .filters = view.extents.n,
+            .kernel_h = static_cast<unsigned>(view.extents.h),
+            .kernel_w = static_cast<unsigned>(view.extents.w),
+            .channels = static_cast<unsigned>(view.extents.c),
+            .tap_depth = static_cast<unsigned>(extents.tap_depth),
+            .parts = static_cast<unsigned>(samples * extents.groups),
+            .packed_groups = extents.groups,
+            .packed_filters = extents.filters,
+            .positions = extents.positions,
+            .block_positions = has_sums ? extents.positions : kBlockBytes / view.element_bytes,
+            .rounds_to_tf32 = rounds};
+}
+
+std::string_view Packer::order_name() const {
+  if (std::holds_alternative<layout::LineOrder>(order)) return "LineOrder";
+  if (std::holds_alternative<layout::FragmentOrder>(order)) return "FragmentOrder";
+  return std::holds_alternative<layout::RowOrder>(order) ? "RowOrder" : "FiltersLastOrder";
+}
+
+cuda::LaunchShape Packer::launch_shape() const {
+  return {source.parts * ceil_div(source.packed_filters, layout::kPackFilters) *
+              ceil_div(source.positions, source.block_positions),
+          layout::kPackThreads, int64_t{layout::kPackFilters} * 4};
+}
+
+void Packer::queue(const cuda::Function& kernel, const std::byte* elements, std::byte* packed,
+                   void* stream) const {
+  const void* how = std::visit([](const auto& one) -> const void* { return &one; }, order);
+  const std::array<cuda::Function::Argument, 4> arguments = {
+      {{&elements}, {&packed}, {&source}, {how}}};
+  kernel.launch(arguments, stream);
+  // The next kernel may fetch packed weights before the one ahead of it has ended. So that one is a
+  // block with nothing to do, which starts only when these are complete.
+  packed = nullptr;
+  cuda::Function(kernel, {1, 32, 0}).launch(arguments, stream);
 }
 
 Packer packer_of_a(const Product& product) {
   if (!product.source_of_a) return {};
   const View& from = *product.source_of_a;
   const int64_t samples = distinct_samples(from, product);
-  const int64_t row_bytes = product.a.extents.c * from.element_bytes;
-  Packing packing = source_of(from, samples, 1);
-  packing.packed_bytes = samples * from.rows() * row_bytes;
-  packing.format = fmt::format("rows {} {}x{}x{}", to_text(product.arithmetic.in), samples,
-                               from.rows(), from.extents.c);
-  return {packing, [=](const std::byte* source, std::byte* packed) {
-            const int64_t size = from.element_bytes;
-            for (int64_t row = 0; row < samples * from.rows(); ++row) {
-              const int64_t first =
-                  row / from.rows() * from.sample_stride + row % from.rows() * from.strides.n;
-              for (int64_t c = 0; c < from.extents.c; ++c) {
-                std::memcpy(packed + row * row_bytes + c * size,
-                            source + (first + c * from.strides.c) * size, size);
-              }
-            }
-          }};
+  const int64_t length = product.a.extents.c;
+  const int64_t row_bytes = length * from.element_bytes;
+  return {product,
+          from,
+          layout::RowOrder{from.rows(), row_bytes},
+          {1, from.rows(), length, length},
+          fmt::format("rows {} {}x{}x{}", to_text(product.arithmetic.in), samples, from.rows(),
+                      from.extents.c),
+          samples * from.rows() * row_bytes};
 }
 
 PackedLines::PackedLines(const Product& product, int64_t tap_depth)
-    : arithmetic_(product.arithmetic),
+    : product_(product),
       tap_depth_(tap_depth),
-      taps_(product.a.window.taps()),
-      steps_(product.steps(tap_depth)),
-      lines_(round_up(product.y.extents.c, 32)),
       samples_(distinct_samples(product.b, product)),
-      groups_(product.groups),
-      part_bytes_(product.packed_b.empty()
-                      ? 0
-                      : lines_ * (steps_ * kLineBytes + (arithmetic_.is_quantized() ? 4 : 0))) {}
+      order_{round_up(product.y.extents.c, 32), product.steps(tap_depth), 0,
+             product.arithmetic.is_strict_f32()} {
+  if (product.packed_b.empty()) return;
+  order_.part_bytes = order_.place_of_sum(0, product.arithmetic.is_quantized() ? order_.lines : 0);
+}
 
 int64_t PackedLines::bytes() const {
   // A tile reads on past its step's last line, for columns that it then drops.
   constexpr int64_t kWidestTile = 256;
-  return part_bytes_ == 0 ? 0 : samples_ * groups_ * part_bytes_ + kWidestTile * kLineBytes;
+  if (order_.part_bytes == 0) return 0;
+  return samples_ * product_.groups * order_.part_bytes + kWidestTile * kLineBytes;
 }
 
-int64_t PackedLines::start_of(const Filter& filter) const {
-  return (filter.sample * groups_ + filter.group) * part_bytes_;
-}
-
-int64_t PackedLines::place(const Filter& filter, int64_t position) const {
-  const int64_t byte = position * arithmetic_.element_bytes();
-  const int64_t column = filter.column;
-  const bool transposed = arithmetic_.is_strict_f32();
-  const int64_t line =
-      column / 32 * 32 +
-      (transposed ? position % 32 : column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2);
-  const int64_t along = transposed ? column % 32 * 4 : byte % kLineBytes;
-  return start_of(filter) + (byte / kLineBytes * lines_ + line) * kLineBytes +
-         (along ^ (line % 8 * 16));
-}
-
-WeightOrder PackedLines::order() const {
-  WeightOrder order{
-      .name = fmt::format("lines tap_depth={}", taps_ > 1 ? tap_depth_ : 0),
-      .bytes = bytes(),
-      .place = [*this](const Filter& filter, int64_t tap,
-                       int64_t channel) { return place(filter, tap * tap_depth_ + channel); },
-      .rounds_to_tf32 = arithmetic_.tf32};
-  if (arithmetic_.is_quantized()) {
-    order.place_of_sum = [*this](const Filter& filter) {
-      return start_of(filter) + steps_ * lines_ * kLineBytes + 4 * filter.column;
-    };
-  }
-  return order;
+Packer PackedLines::packer() const {
+  return {
+      product_,
+      product_.b,
+      order_,
+      {product_.groups, order_.lines, tap_depth_, order_.steps * product_.arithmetic.step_depth()},
+      fmt::format("{} lines tap_depth={}", product_.packed_b,
+                  product_.a.window.taps() > 1 ? tap_depth_ : 0),
+      bytes()};
 }
 
 void PackedLines::specialize(cuda::Prelude& prelude) const {
-  const int64_t part = part_bytes_ / arithmetic_.element_bytes();
-  prelude.count("kSteps", steps_)
-      .index("kPackedLines", lines_)
-      .index("kPackedGroupStride", part)
-      .index("kPackedSampleStride", samples_ > 1 ? groups_ * part : 0);
+  const int64_t part = order_.part_bytes / product_.arithmetic.element_bytes();
+  prelude.variable_int("kSteps", order_.steps)
+      .variable_index("kPackedLines", order_.lines)
+      .variable_index("kPackedGroupStride", part)
+      .variable_index("kPackedSampleStride", samples_ > 1 ? product_.groups * part : 0);
 }
 
 }  // namespace shapejit::gpu

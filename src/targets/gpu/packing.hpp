@@ -1,59 +1,62 @@
-// Puts weights in the order that a template reads them, on the host.
+// The host's side of templates/cuda/packing/pack.cuh.
 #pragma once
 
-#include <functional>
+#include <variant>
 
+#include "jit/nvrtc/function.hpp"
 #include "src/core/plan.hpp"
 #include "src/targets/gpu/product.hpp"
 
 namespace shapejit::gpu {
 
+/// How one operand is packed.
 struct Packer {
+  using Order = std::variant<layout::LineOrder, layout::FragmentOrder, layout::FiltersLastOrder,
+                             layout::RowOrder>;
+
+  /// With its padding.
+  struct Extents {
+    int64_t groups, filters, tap_depth, positions;
+  };
+
+  /// For an operand that is not packed.
+  Packer() = default;
+  /// The rows of `view` are the filters of each of the product's groups, or of `groups` if it is
+  /// not 0.
+  Packer(const Product& product, const View& view, const Order& how, const Extents& extents,
+         std::string format, int64_t bytes, int64_t groups = 0);
+
+  explicit operator bool() const { return packing.packed_bytes > 0; }
+
+  /// The name of its order's struct.
+  std::string_view order_name() const;
+  cuda::LaunchShape launch_shape() const;
+  /// `kernel` is its entry point, with launch_shape().
+  void queue(const cuda::Function& kernel, const std::byte* elements, std::byte* packed,
+             void* stream) const;
+
   Packing packing{};
-  /// From the operand's element 0 to zeroed memory.
-  std::function<void(const std::byte* source, std::byte* packed)> fill{};
+  layout::PackSource source{};
+  Order order{};
 };
 
-struct Filter {
-  int64_t sample, group, column;
-};
-
-/// A layout of packed weights, in bytes.
-struct WeightOrder {
-  std::string name;
-  int64_t bytes = 0;
-  /// Where a filter's weight for one tap and channel goes.
-  std::function<int64_t(const Filter&, int64_t tap, int64_t channel)> place;
-  /// Where the s32 sum of an 8-bit filter goes. Null if the template takes none.
-  std::function<int64_t(const Filter&)> place_of_sum{};
-  bool rounds_to_tf32 = false;
-};
-
-/// Empty if the product's weights are not packed.
-Packer packer_of_b(const Product& product, WeightOrder order);
 /// Empty if A is not packed.
 Packer packer_of_a(const Product& product);
 
-/// The lines of templates/cuda/product/lines.cuh. They do not depend on the tile, so every product of the
-/// same weights can share them.
+/// Weights in a LineOrder.
 class PackedLines {
  public:
   PackedLines(const Product& product, int64_t tap_depth);
 
   /// 0 if the weights are not packed.
   int64_t bytes() const;
-  WeightOrder order() const;
+  Packer packer() const;
   void specialize(cuda::Prelude& prelude) const;
 
  private:
-  int64_t place(const Filter& filter, int64_t position) const;
-  int64_t start_of(const Filter& filter) const;
-
-  Arithmetic arithmetic_;
-  int64_t tap_depth_, taps_;
-  int64_t steps_, lines_;
-  int64_t samples_, groups_;
-  int64_t part_bytes_;  // 0 if the weights are not packed.
+  const Product& product_;
+  int64_t tap_depth_, samples_;
+  layout::LineOrder order_;
 };
 
 }  // namespace shapejit::gpu

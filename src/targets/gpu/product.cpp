@@ -1,10 +1,51 @@
 #include "src/targets/gpu/product.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "templates/chains.hpp"
 
 namespace shapejit::gpu {
+namespace {
+
+void declare_types(cuda::Prelude& prelude, const Arithmetic& arithmetic) {
+  const Type& in = type_of(arithmetic.in);
+  const auto in_ptx = [](DType dtype, bool is_factor) {
+    return fmt::format("\".{}\"", is_factor && dtype == DType::f32 ? "tf32" : type_of(dtype).name);
+  };
+  prelude.fixed_int("kType", format_of(in.dtype))
+      .fixed_int("kWeightType", format_of(in.second_factor))
+      .fixed_int("kSumType", format_of(in.sum))
+      .fixed_int("kBiasType", format_of(in.bias()))
+      .fixed_int("kOutType", format_of(arithmetic.out))
+      .macro("MMA_INPUT", in_ptx(in.dtype, true))
+      .macro("MMA_WEIGHT", in_ptx(in.second_factor, true))
+      .macro("MMA_SUM", in_ptx(in.sum, false))
+      .macro("MMA_DEPTH", fmt::format("\"k{}\"", 256 / in.bits))
+      .macro("SUMS_ARE_INTEGERS", type_of(in.sum).is_float() ? 0 : 1)
+      .macro("FACTORS_ARE_HALVES", in.is_half() ? 1 : 0);
+}
+
+/// As View::reach().
+double reach_of_formula(const Product& product) {
+  constexpr double kSlack = 256;
+  double furthest = 0;
+  if (!product.arithmetic.formula) return furthest;
+  const View& y = product.y;
+  const Nchw most = y.is_of_images ? Nchw{y.extents.n * product.samples, product.out_channels(),
+                                          y.extents.h, y.extents.w}
+                                   : Nchw{product.samples, y.extents.c, 1, y.extents.n};
+  for (const Broadcast& operand : product.arithmetic.formula->operands) {
+    double reach = 0;
+    for (const auto axis : {&Nchw::n, &Nchw::c, &Nchw::h, &Nchw::w})
+      reach += (real(most.*axis) + (axis == &Nchw::n ? 0 : kSlack)) *
+               std::abs(real(operand.strides.*axis));
+    if (!operand.is_like_output) furthest = std::max(furthest, reach);
+  }
+  return furthest;
+}
+
+}  // namespace
 
 int64_t Arithmetic::longest_fma_chain() const {
   // The error grows as the root of the length, and the bound for halves is four times that of f32.
@@ -33,9 +74,10 @@ double Product::memory_bytes() const {
   const double weights =
       real(b.rows() * b.window.taps() * b.extents.c) * real(b.sample_stride != 0 ? samples : 1);
   const double passes = 1 + (arithmetic.residual ? 1 : 0) + (arithmetic.beta != 0 ? 1 : 0);
-  const double outputs = real(y.rows() * y.extents.c) * real(samples) * passes;
-  return real(groups) *
-         ((inputs + weights) * real(a.element_bytes) + outputs * real(y.element_bytes));
+  const double outputs = real(y.rows() * y.extents.c) * real(samples);
+  return real(groups) * ((inputs + weights) * real(a.element_bytes) +
+                         outputs * (passes * real(y.element_bytes) +
+                                    real(arithmetic.formula_cost.bytes_per_output)));
 }
 
 double Product::reach() const {
@@ -43,25 +85,27 @@ double Product::reach() const {
 }
 
 cuda::Prelude Product::prelude(int64_t tap_depth, int64_t packed_bytes) const {
-  cuda::Prelude text(
-      extents == Extents::generic_wide || std::max(reach(), real(packed_bytes)) > real(kMaxExtent),
-      extents != Extents::constant);
-  text.macro("ELEMENT_TYPE", static_cast<int>(arithmetic.in))
-      .number("kOutType", static_cast<int>(arithmetic.out))
-      .flag("kTf32", arithmetic.tf32)
-      .number("kLongestFmaChain", arithmetic.longest_fma_chain())
-      .number("kLongestMmaChain", arithmetic.longest_mma_chain())
-      .option("kBias", arithmetic.bias)
-      .option("kResidual", arithmetic.residual)
-      .count("kActivation", static_cast<int>(arithmetic.act))
-      .factor("kAlpha", arithmetic.alpha)
-      .factor("kBeta", arithmetic.beta)
-      .index("kSamples", samples)
-      .index("kGroups", groups)
-      .index("kOutChannels", out_channels())
-      .count("kOutPadding", out_padding())
-      .index("kTapDepth", tap_depth)
-      .flag("kPacked", !packed_b.empty());
+  const bool is_generic = extents != Extents::constant;
+  // A script always counts in 64 bits.
+  const double furthest =
+      std::max({reach(), real(packed_bytes), is_generic ? 0 : reach_of_formula(*this)});
+  cuda::Prelude text(extents == Extents::generic_wide || furthest > real(kMaxExtent),
+                     {.all = is_generic});
+  define_epilogue(text, arithmetic.formula.get(), arithmetic.in, arithmetic.act, y, out_channels());
+  declare_types(text, arithmetic);
+  text.fixed_bool("kTf32", arithmetic.tf32)
+      .fixed_int("kLongestFmaChain", arithmetic.longest_fma_chain())
+      .fixed_int("kLongestMmaChain", arithmetic.longest_mma_chain())
+      .variable_bool("kBias", arithmetic.bias)
+      .variable_bool("kResidual", arithmetic.residual)
+      .variable_float("kAlpha", arithmetic.alpha)
+      .variable_float("kBeta", arithmetic.beta)
+      .variable_index("kSamples", samples)
+      .variable_index("kGroups", groups)
+      .variable_index("kOutChannels", out_channels())
+      .variable_int("kOutPadding", out_padding())
+      .variable_index("kTapDepth", tap_depth)
+      .fixed_bool("kPacked", !packed_b.empty());
   return text;
 }
 

@@ -4,30 +4,33 @@
 #include <string>
 
 #include "src/targets/gpu/architecture.hpp"
-#include "src/targets/gpu/view.hpp"
+#include "src/targets/gpu/formula.hpp"
 
 namespace shapejit::gpu {
 
-/// Products take the reduction in steps of one line of shared memory.
-constexpr int64_t kLineBytes = 128;
+using layout::kLineBytes;
 
 /// The types, and what happens to a sum on its way to the output.
 struct Arithmetic {
   /// Throws UnsupportedProblem for types that no template takes.
   template <class Op>
-  static Arithmetic of(const Op& op) {
-    const Arithmetic arithmetic{
-        op.dtype, op.out_dtype.value_or(op.dtype), op.math == Math::tf32, op.bias, op.residual,
-        op.act};
+  static Arithmetic of(const Op& op, const SharedFormula& formula) {
     require<UnsupportedProblem>(op.dtype != DType::f64, "dtype", "CUDA has no kernel for f64");
     require<UnsupportedProblem>(op.out_dtype != DType::f64, "out_dtype",
                                 "CUDA has no kernel for f64");
-    return arithmetic;
+    return {op.dtype,
+            op.out_dtype.value_or(op.dtype),
+            op.math == Math::tf32,
+            op.bias,
+            op.residual,
+            op.act,
+            formula,
+            FormulaCost::of(formula.get(), op.dtype)};
   }
 
   int64_t element_bytes() const { return size_of(in); }
   int64_t step_depth() const { return kLineBytes / element_bytes(); }
-  bool is_quantized() const { return element_bytes() == 1; }
+  bool is_quantized() const { return shapejit::is_quantized(in); }
   bool is_strict_f32() const { return in == DType::f32 && !tf32; }
 
   /// The most terms of a chain (templates/chains.hpp) of FMAs, and of tensor-core products.
@@ -37,6 +40,8 @@ struct Arithmetic {
   DType in, out;
   bool tf32, bias, residual;
   Activation act;
+  SharedFormula formula;
+  FormulaCost formula_cost;
   double alpha = 1, beta = 0;
 };
 

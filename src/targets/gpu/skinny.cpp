@@ -1,4 +1,5 @@
-// Plans templates/cuda/product/skinny_product.cu. cost_model.hpp says where the constants come from.
+// Plans templates/cuda/product/skinny_product.cu. cost_model.hpp says where the constants come
+// from.
 #include <algorithm>
 
 #include "src/targets/gpu/template_plan.hpp"
@@ -28,8 +29,9 @@ class SkinnyPlan final : public TemplatePlan {
         // Up to eight 16-byte loads of B in flight for each lane.
         batch_(even_part(ceil_div(steps_, warps), 4 / octets)) {}
 
-  std::string name() const override {
-    return fmt::format("skinny columns={} warps={}", 8 * octets_, warps_);
+  std::string algorithm() const override { return "skinny"; }
+  std::string parameters() const override {
+    return fmt::format("columns={} warps={}", 8 * octets_, warps_);
   }
 
   bool fits() const { return resident() > 0 && std::max(blocks(), steps_) < kMaxExtent / 2; }
@@ -47,12 +49,14 @@ class SkinnyPlan final : public TemplatePlan {
   int64_t resident() const {
     const int64_t sums =
         product().arithmetic.is_strict_f32() ? rows() * (octets_ + 4) : 8 * octets_ + 16 * batch_;
-    return product().gpu.resident_blocks(32 * warps_, 48 + 8 * batch_ * octets_ + sums,
-                                         shared_bytes());
+    return product().gpu.resident_blocks(
+        32 * warps_,
+        48 + 8 * batch_ * octets_ + sums + product().arithmetic.formula_cost.channel_operands,
+        shared_bytes());
   }
 
   std::string_view template_name() const override { return "product/skinny_product"; }
-  WeightOrder weight_order() const override { return packed().order(); }
+  Packer weight_packer() const override { return packed().packer(); }
 
   cuda::Prelude prelude() const override {
     cuda::Prelude text = product().prelude(product().tap_depth(), packed().bytes());
@@ -60,12 +64,12 @@ class SkinnyPlan final : public TemplatePlan {
     product().b.specialize(text, "B", product().b.widest_access());
     product().y.specialize(text, "Y", 1);
     packed().specialize(text);
-    return text.flag("kTransposedB", transposed_)
-        .number("kOctets", octets_)
-        .number("kWarps", warps_)
-        .number("kBatch", batch_)
-        .number("kColumnTiles", column_tiles())
-        .number("kBlocksPerSm", resident());
+    return text.fixed_bool("kTransposedB", transposed_)
+        .fixed_int("kOctets", octets_)
+        .fixed_int("kWarps", warps_)
+        .fixed_int("kBatch", batch_)
+        .fixed_int("kColumnTiles", column_tiles())
+        .fixed_int("kBlocksPerSm", resident());
   }
 
   cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {

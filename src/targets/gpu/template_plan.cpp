@@ -7,41 +7,56 @@
 namespace shapejit::gpu {
 namespace {
 
-/// As in templates/cuda/common/operands.cuh.
-struct KernelOperands {
-  const std::byte *a, *b, *bias, *residual;
-  std::byte* y;
-  Quantization quantization;
+using Arguments = layout::Arguments<std::byte, std::byte, std::byte>;
+
+struct PackingEntry {
+  const char *kernel, *order;
 };
+/// As in templates/cuda/packing/pack.cuh.
+constexpr PackingEntry kPackingEntries[] = {{"shapejit_pack_a", "ORDER_OF_A"},
+                                            {"shapejit_pack_b", "ORDER_OF_B"}};
 
-class Launcher final : public Executable {
- public:
-  /// `function` is null if this machine has no such GPU.
-  Launcher(std::unique_ptr<cuda::Function> function, std::size_t code_bytes, Packer a, Packer b)
-      : function_(std::move(function)),
-        code_bytes_(code_bytes),
-        a_(std::move(a)),
-        b_(std::move(b)) {}
-
-  const cuda::Function* function() const { return function_.get(); }
-
+struct LoadedProduct final : Executable {
   Footprint footprint() const override {
-    return {.code_bytes = code_bytes_, .packed_w = b_.packing, .packed_x = a_.packing};
+    return {.code_bytes = code_bytes, .packed = {packers[0].packing, packers[1].packing}};
   }
 
-  void pack(Input which, const std::byte* source, std::byte* packed) const override {
-    (which == Input::x ? a_ : b_).fill(source, packed);
+  void pack(std::size_t input, const std::byte* source, std::byte* packed,
+            void* stream) const override {
+    if (const auto& kernel = packing_kernels.at(input))
+      packers.at(input).queue(*kernel, source, packed, stream);
   }
 
   void run(const Call& call) const override {
-    KernelOperands operands{call.x, call.w, call.bias, call.residual, call.y, *call.quantization};
-    function_->launch(&operands, {call.x, call.w}, call.stream);
+    if (!launcher) return;
+    const Quantization& q = *call.quantization;
+    Arguments arguments{
+        call.x(),
+        call.w(),
+        call.bias(),
+        call.residual(),
+        call.y(),
+        {q.x_scale, q.x_zero, call.w_scale(), q.r_scale, q.r_zero, q.y_scale, q.y_zero},
+        {}};
+    for (int i = 0; i < layout::kMostFormulaOperands; ++i)
+      arguments.formula_operands[i] = call.formula_operand(i);
+    // A specialized kernel has an empty struct in the script's place.
+    const auto launch = [&](const auto& tail) {
+      const struct {
+        Arguments arguments;
+        std::remove_cvref_t<decltype(tail)> last;
+      } operands{arguments, tail};
+      launcher->launch(&operands, {call.x(), call.w()}, call.stream);
+    };
+    script ? launch(*script) : launch(std::byte());
   }
 
- private:
-  std::unique_ptr<cuda::Function> function_;
-  std::size_t code_bytes_;
-  Packer a_, b_;
+  /// These are empty if this machine has no such GPU.
+  std::optional<Launcher> launcher;
+  std::array<std::optional<cuda::Function>, 2> packing_kernels;
+  std::array<Packer, 2> packers;
+  std::unique_ptr<layout::Script> script;
+  std::size_t code_bytes = 0;
 };
 
 }  // namespace
@@ -63,33 +78,59 @@ bool TemplatePlan::leaves_room() const {
          2 * asked.tiles <= product().gpu.multiprocessors * std::min<int64_t>(asked.resident, 2);
 }
 
+std::array<Packer, 2> TemplatePlan::packers() const {
+  return {packer_of_a(product()), product().packed_b.empty() ? Packer() : weight_packer()};
+}
+
 Code TemplatePlan::compile(const std::string& symbol, Listings* listings) const {
+  std::string postlude;
+  for (std::size_t input = 0; const Packer& packer : packers()) {
+    if (packer)
+      postlude += fmt::format("#define {} {}\n", kPackingEntries[input].order, packer.order_name());
+    ++input;
+  }
+  if (!postlude.empty()) postlude += "#include \"templates/cuda/packing/pack.cuh\"\n";
   return {cuda::compiler_version(),
           {compile_template(template_name(), symbol, prelude(), leaves_room(), product().gpu,
-                            listings)},
+                            listings, postlude)},
           symbol};
 }
 
 cuda::LaunchShape TemplatePlan::shape_on_device() const {
-  cuda::LaunchShape shape = launch_shape(cuda::devices()[product().device].multiprocessors);
-  if (is_generic()) shape.given = prelude().given();
-  return shape;
+  return launch_shape(cuda::devices()[product().device].multiprocessors);
+}
+
+std::unique_ptr<Executable> TemplatePlan::executable(const std::optional<cuda::Function>& function,
+                                                     std::size_t code_bytes) const {
+  auto loaded = std::make_unique<LoadedProduct>();
+  loaded->code_bytes = code_bytes;
+  loaded->packers = packers();
+  if (!function) return loaded;
+  loaded->launcher = Launcher{
+      *function, is_generic() ? prelude().given_words() : std::vector<int64_t>(), tensor_maps()};
+  if (is_generic())
+    loaded->script =
+        std::make_unique<layout::Script>(script_of(product().arithmetic.formula.get()));
+  for (std::size_t input = 0; input < loaded->packers.size(); ++input) {
+    if (const Packer& packer = loaded->packers[input])
+      loaded->packing_kernels[input] =
+          function->sibling(kPackingEntries[input].kernel, packer.launch_shape());
+  }
+  return loaded;
 }
 
 std::unique_ptr<Executable> TemplatePlan::load(const Code& code, Listings* /*listings*/) const {
-  std::unique_ptr<cuda::Function> function;
+  std::optional<cuda::Function> function;
   if (const int device = product().device; device >= 0)
     function = load_template(code, 0, shape_on_device(), product().gpu, device);
-  return std::make_unique<Launcher>(std::move(function), loaded_bytes(code.object(0)),
-                                    packer_of_a(product()), packer_of_b(product(), weight_order()));
+  return executable(function, loaded_bytes(code.object(0)));
 }
 
 std::unique_ptr<Executable> TemplatePlan::load_sharing(const Executable& loaded) const {
-  std::unique_ptr<cuda::Function> function;
-  if (const cuda::Function* code = dynamic_cast<const Launcher&>(loaded).function())
-    function = std::make_unique<cuda::Function>(*code, shape_on_device());
-  return std::make_unique<Launcher>(std::move(function), 0, packer_of_a(product()),
-                                    packer_of_b(product(), weight_order()));
+  std::optional<cuda::Function> function;
+  if (const auto& launcher = dynamic_cast<const LoadedProduct&>(loaded).launcher)
+    function.emplace(launcher->function, shape_on_device());
+  return executable(function, 0);
 }
 
 std::unique_ptr<Plan> TemplatePlan::if_served(std::unique_ptr<TemplatePlan> own,

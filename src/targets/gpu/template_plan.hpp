@@ -9,6 +9,7 @@
 namespace shapejit::gpu {
 
 using SharedProduct = std::shared_ptr<const Product>;
+using TensorMaps = std::array<std::optional<cuda::TensorMap>, 2>;
 
 /// A plan that is one launch of a template in templates/cuda/.
 class TemplatePlan : public Plan {
@@ -17,6 +18,7 @@ class TemplatePlan : public Plan {
 
   double estimated_seconds() const final;
   std::string reason() const final;
+  bool is_generic() const final { return product().extents != Extents::constant; }
   bool needs_compiler() const final { return true; }
   Code compile(const std::string& symbol, Listings* listings) const final;
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const final;
@@ -28,18 +30,18 @@ class TemplatePlan : public Plan {
                                          const TemplatePlan& exemplar);
 
  protected:
-  bool is_generic() const { return product().extents != Extents::constant; }
   const Product& product() const { return *product_; }
   Demand own_demand() const { return demand(); }
 
  private:
-  /// The file is NAME.cu.
+  /// The file is templates/cuda/NAME.cu.
   virtual std::string_view template_name() const = 0;
   virtual cuda::Prelude prelude() const = 0;
   virtual Demand demand() const = 0;
 
   /// Unused unless the weights are packed.
-  virtual WeightOrder weight_order() const { return {}; }
+  virtual Packer weight_packer() const { return {}; }
+  virtual TensorMaps tensor_maps() const { return {}; }
   /// Only a kernel whose blocks take tile after tile depends on the device's multiprocessors.
   virtual cuda::LaunchShape launch_shape(int64_t multiprocessors) const = 0;
 
@@ -47,6 +49,11 @@ class TemplatePlan : public Plan {
   /// meanwhile.
   virtual bool leaves_room() const;
   cuda::LaunchShape shape_on_device() const;
+  /// Of A and B.
+  std::array<Packer, 2> packers() const;
+  /// `function` is empty if this machine has no such GPU.
+  std::unique_ptr<Executable> executable(const std::optional<cuda::Function>& function,
+                                         std::size_t code_bytes) const;
 
   SharedProduct product_;
 };

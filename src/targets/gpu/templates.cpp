@@ -5,20 +5,33 @@
 
 namespace shapejit::gpu {
 
+void Launcher::launch(const void* operands, std::array<const void*, 2> mapped, void* stream) const {
+  // For a kernel that declares a map and does not use it.
+  alignas(64) static constexpr std::array<std::byte, 128> kNoMap{};
+  std::array<cuda::Function::Argument, 4> arguments{{{operands}}};
+  std::size_t count = 1;
+  if (!given_words.empty()) arguments[count++] = {given_words.data()};
+  for (std::size_t i = 0; i < maps.size(); ++i) {
+    const auto& map = maps[i];
+    arguments[count++] =
+        map ? cuda::Function::Argument{mapped[i], &*map} : cuda::Function::Argument{&kNoMap};
+  }
+  function.launch(std::span(arguments).first(count), stream);
+}
+
 std::string compile_template(std::string_view name, const std::string& symbol,
                              cuda::Prelude prelude, bool leaves_room, const Architecture& gpu,
-                             Listings* listings) {
-  const std::string source =
-      prelude.flag("kLeavesRoom", leaves_room).including(fmt::format("templates/cuda/{}.cu", name), symbol);
+                             Listings* listings, std::string_view postlude) {
+  const std::string source = prelude.fixed_bool("kLeavesRoom", leaves_room)
+                                 .including(fmt::format("templates/cuda/{}.cu", name), symbol)
+                                 .append(postlude);
   return cuda::compile(source, templates::cuda_sources(), gpu.sm, listings);
 }
 
-std::unique_ptr<cuda::Function> load_template(const Code& code, std::size_t object,
-                                              cuda::LaunchShape shape, const Architecture& gpu,
-                                              int device) {
+cuda::Function load_template(const Code& code, std::size_t object, cuda::LaunchShape shape,
+                             const Architecture& gpu, int device) {
   shape.starts_early = gpu.is_hopper_or_later();
-  return std::make_unique<cuda::Function>(device, code.object(object), code.compiler,
-                                          code.symbol.c_str(), shape);
+  return {device, code.object(object), code.compiler, code.symbol.c_str(), shape};
 }
 
 }  // namespace shapejit::gpu

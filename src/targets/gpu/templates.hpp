@@ -1,7 +1,7 @@
-// Compiles and loads the kernel of templates/cuda/NAME.cu.
+// Compiles and loads the kernel of templates/cuda/NAME.cu, where NAME includes its folder.
 #pragma once
 
-#include <memory>
+#include <optional>
 #include <string>
 
 #include "jit/listing.hpp"
@@ -12,14 +12,24 @@
 
 namespace shapejit::gpu {
 
-/// Returns the cubin. templates/cuda/common/basics.cuh says what `leaves_room` does.
+/// A template's kernel with what a launch passes it besides the operands: the words that its
+/// prelude left to be given, and for TMA the tensor maps of its first two operands.
+struct Launcher {
+  void launch(const void* operands, std::array<const void*, 2> mapped, void* stream) const;
+
+  cuda::Function function;
+  std::vector<std::int64_t> given_words{};
+  std::array<std::optional<cuda::TensorMap>, 2> maps{};
+};
+
+/// Returns the cubin. `postlude` follows the template. templates/cuda/common/basics.cuh says what
+/// `leaves_room` does.
 std::string compile_template(std::string_view name, const std::string& symbol,
                              cuda::Prelude prelude, bool leaves_room, const Architecture& gpu,
-                             Listings* listings);
+                             Listings* listings, std::string_view postlude = {});
 
-std::unique_ptr<cuda::Function> load_template(const Code& code, std::size_t object,
-                                              cuda::LaunchShape shape, const Architecture& gpu,
-                                              int device);
+cuda::Function load_template(const Code& code, std::size_t object, cuda::LaunchShape shape,
+                             const Architecture& gpu, int device);
 
 /// Driver 580 took 305 KB of host memory and 42 KB of the device's for a cubin of 24 KB, on average
 /// over 1,000 random kernels.

@@ -11,7 +11,11 @@ class TiledPlan final : public TemplatePlan {
   TiledPlan(const SharedProduct& shared, const Tiling& tiling)
       : TemplatePlan(shared), tiling_(tiling) {}
 
-  std::string name() const override { return (is_generic() ? "generic " : "") + tiling_.name(); }
+  std::string algorithm() const override { return std::string(algorithm_of(tiling_.method)); }
+  std::string parameters() const override {
+    return fmt::format("tile={}x{} warps={} stages={} split={}", tiling_.tile_m, tiling_.tile_n,
+                       tiling_.warps_m * tiling_.warps_n, tiling_.stages, tiling_.split);
+  }
 
  private:
   bool is_streamed() const { return tiling_.method == Method::streamed; }
@@ -21,7 +25,7 @@ class TiledPlan final : public TemplatePlan {
     return is_streamed() ? "product/streamed_product" : "product/gathered_product";
   }
   Demand demand() const override { return demand_of(product(), tiling_); }
-  WeightOrder weight_order() const override { return packed().order(); }
+  Packer weight_packer() const override { return packed().packer(); }
 
   /// The tiles that run at once then cover a squarish part of y, and so read the least of A and B.
   int64_t panel_tiles() const {
@@ -43,42 +47,47 @@ class TiledPlan final : public TemplatePlan {
     product().b.specialize(text, "B", tiling_.b.access);
     product().y.specialize(text, "Y", tiling_.out_access);
     packed().specialize(text);
-    return text.number("kMethod", static_cast<int>(tiling_.method))
-        .flag("kTransposedA", tiling_.a.transposed)
-        .flag("kTransposedB", tiling_.b.transposed)
-        .flag("kAlongLinesA", tiling_.a.along_lines)
-        .flag("kAlongLinesB", tiling_.b.along_lines)
-        .flag("kWindowedA", tiling_.windowed)
-        .number("kTileM", tiling_.tile_m)
-        .number("kLoadedRows", loaded_rows())
-        .number("kTileN", tiling_.tile_n)
-        .count("kRowTiles", tiling_.row_tiles)
-        .count("kColumnTiles", tiling_.column_tiles)
-        .count("kPanelTiles", panel_tiles())
-        .number("kWarpsM", tiling_.warps_m)
-        .number("kWarpsN", tiling_.warps_n)
-        .number("kStages", tiling_.stages)
-        .number("kSplit", tiling_.split)
-        .count("kBlockSteps", tiling_.block_steps())
-        .flag("kHoldsTotals", tiling_.holds_totals)
+    return text
+        .fixed("Method", "kMethod", fmt::format("Method({})", static_cast<int>(tiling_.method)))
+        .fixed_bool("kTransposedA", tiling_.a.transposed)
+        .fixed_bool("kTransposedB", tiling_.b.transposed)
+        .fixed_bool("kAlongLinesA", tiling_.a.along_lines)
+        .fixed_bool("kAlongLinesB", tiling_.b.along_lines)
+        .fixed_bool("kWindowedA", tiling_.windowed)
+        .fixed_int("kTileM", tiling_.tile_m)
+        .fixed_int("kLoadedRows", loaded_rows())
+        .fixed_int("kTileN", tiling_.tile_n)
+        .variable_int("kRowTiles", tiling_.row_tiles)
+        .variable_int("kColumnTiles", tiling_.column_tiles)
+        .variable_int("kPanelTiles", panel_tiles())
+        .fixed_int("kWarpsM", tiling_.warps_m)
+        .fixed_int("kWarpsN", tiling_.warps_n)
+        .fixed_int("kStages", tiling_.stages)
+        .fixed_int("kSplit", tiling_.split)
+        .variable_int("kBlockSteps", tiling_.block_steps())
+        .fixed_bool("kHoldsTotals", tiling_.holds_totals)
+        .fixed_bool("kLendsRegisters", tiling_.lends_registers)
         .macro("SPLIT_IN_CLUSTERS", tiling_.split > 1 ? 1 : 0)
-        .number("kSharedBytes", tiling_.shared_bytes())
-        .number("kBlocksPerSm", tiling_.resident);
+        .fixed_int("kBlocksPerSm", tiling_.resident);
   }
 
   cuda::LaunchShape launch_shape(int64_t multiprocessors) const override {
     cuda::LaunchShape shape{tiling_.tiles * tiling_.split, tiling_.launched_threads(),
                             tiling_.shared_bytes()};
-    if (!is_streamed()) return shape;
-    if (tiling_.split == 1)
+    if (is_streamed() && tiling_.split == 1)
       shape.blocks = std::min(shape.blocks, multiprocessors * tiling_.resident);
-    const Product& whole = product();
-    shape.maps[0] = tiling_.windowed
-                        ? windows_map(whole, loaded_rows())
-                        : matrix_map(whole, whole.a, tiling_.a.transposed, loaded_rows());
-    if (whole.packed_b.empty())
-      shape.maps[1] = matrix_map(whole, whole.b, tiling_.b.transposed, tiling_.tile_n);
     return shape;
+  }
+
+  TensorMaps tensor_maps() const override {
+    TensorMaps maps;
+    if (!is_streamed()) return maps;
+    const Product& whole = product();
+    maps[0] = tiling_.windowed ? windows_map(whole, loaded_rows())
+                               : matrix_map(whole, whole.a, tiling_.a.transposed, loaded_rows());
+    if (whole.packed_b.empty())
+      maps[1] = matrix_map(whole, whole.b, tiling_.b.transposed, tiling_.tile_n);
+    return maps;
   }
 
   Tiling tiling_;

@@ -73,16 +73,25 @@ int64_t gather_registers(const View& view, const Loading& loading, int64_t lines
   return ceil_div(lines * 8, threads) * per_row + units * (access_bytes < 4 ? 4 : 1) + 16;
 }
 
+bool has_large_epilogue(const Arithmetic& arithmetic) {
+  return arithmetic.is_quantized() || arithmetic.residual ||
+         arithmetic.formula_cost.bytes_per_output > 0;
+}
+
 /// An upper bound, found by compiling the shapes above for every architecture.
 int64_t registers_per_thread(const Product& product, const Tiling& tiling) {
   const int64_t sums = tiling.tile_m * tiling.tile_n / tiling.threads();
-  int64_t registers = sums + 32;
-  if (tiling.holds_totals && chain_ends(product, tiling) > 0) registers += sums;
+  const int64_t totals = tiling.holds_totals && chain_ends(product, tiling) > 0 ? sums : 0;
+  int64_t registers = sums + totals + 32;
   if (tiling.method == Method::mma64) registers += sums + tiling.tile_m / tiling.warps_m / 2 + 16;
-
-  if (product.arithmetic.is_quantized() || product.arithmetic.residual)
-    registers += registers < 96 ? 16 : 8;
-  if (tiling.method == Method::streamed) return registers;
+  const int64_t epilogue = !has_large_epilogue(product.arithmetic) ? 0 : registers < 96 ? 16 : 8;
+  // The epilogue has the registers of the totals, and in other methods those of the gathering.
+  if (tiling.method == Method::streamed) {
+    const FormulaCost& formula = product.arithmetic.formula_cost;
+    const int64_t addresses = formula.bytes_per_output + formula.channel_operands > 0 ? 8 : 0;
+    return sums + 32 + std::max(totals + addresses, epilogue + formula.registers(8));
+  }
+  registers += epilogue;
   if (tiling.method == Method::mma) registers += 24;
   if (uses_fma(tiling.method)) registers += tiling.tile_m / tiling.warps_m / 2 + 16;
   if (tiling.method == Method::fma_rows) registers += 16;
@@ -100,6 +109,7 @@ bool choose_loading(const Product& product, Tiling& tiling) {
   tiling.b = packed ? Loading{product.arithmetic.is_strict_f32(), product.b.widest_access()}
                     : loading_of(product.b, tiling.method, tiling.method == Method::fma);
   tiling.out_access = product.out_access();
+  tiling.channel_operands = product.arithmetic.formula_cost.channel_operands;
   tiling.tap_depth = product.tap_depth();
   if (tiling.method == Method::streamed) {
     if (!packed && !matrix_map(product, product.b, tiling.b.transposed, 1)) return false;
@@ -141,6 +151,23 @@ bool may_split(const Product& product, const Tiling& tiling) {
          tiling.tiles * tiling.split <= 4 * product.gpu.multiprocessors;
 }
 
+/// Sets how many blocks a multiprocessor holds, and who gets its registers.
+void share_registers(const Product& product, Tiling& tiling) {
+  const int64_t registers = registers_per_thread(product, tiling);
+  const auto resident = [&](int64_t each) {
+    return product.gpu.resident_blocks(tiling.launched_threads(), each, tiling.shared_bytes());
+  };
+  tiling.lends_registers = false;
+  tiling.resident = resident(registers);
+  // With a few to spare, an epilogue keeps more of its loads in flight.
+  const int64_t wanted = registers + (has_large_epilogue(product.arithmetic) ? 16 : 0);
+  if (tiling.method != Method::streamed || tiling.threads() == 128 || resident(wanted) > 0) return;
+  const int64_t most = layout::consumer_registers(static_cast<int>(tiling.threads()));
+  if (registers > most || resident(8) == 0) return;
+  tiling.lends_registers = true;
+  tiling.resident = 1;
+}
+
 void add_depths(const Product& product, Tiling tiling, std::vector<Tiling>& tilings) {
   // A streamed block's ring runs on into its next tile.
   const bool runs_on =
@@ -148,38 +175,19 @@ void add_depths(const Product& product, Tiling tiling, std::vector<Tiling>& tili
   const int64_t most = tiling.block_steps() * (runs_on && tiling.split == 1 ? 4 : 1);
   for (const int64_t depth : {2, 3, 4, 6, 9}) {
     tiling.stages = std::min(depth, most);
-    const bool starves = tiling.method >= Method::wgmma &&
-                         tiling.stages < std::min<int64_t>(3, tiling.block_steps());
+    const bool starves =
+        uses_wgmma(tiling.method) && tiling.stages < std::min<int64_t>(3, tiling.block_steps());
     for (const bool holds_totals : {true, false}) {
       tiling.holds_totals = holds_totals;
-      tiling.resident = product.gpu.resident_blocks(
-          tiling.launched_threads(), registers_per_thread(product, tiling), tiling.shared_bytes());
+      share_registers(product, tiling);
       if (tiling.resident > 0) break;
     }
     if (!starves && tiling.resident > 0) tilings.push_back(tiling);
-    if (tiling.stages == most || (tiling.method < Method::mma && depth == 4)) break;
+    if (tiling.stages == most || (multiplies_strict_f32(tiling.method) && depth == 4)) break;
   }
 }
 
 }  // namespace
-
-int64_t Tiling::shared_bytes() const {
-  constexpr int64_t kWarpChunk = 256;
-  // An inbox of its own saves a barrier, and a large one would cost stages.
-  constexpr int64_t kLargestOwnInbox = 20 << 10;
-  const int64_t ring = stages * (tile_m + tile_n) * kLineBytes;
-  const int64_t inbox =
-      split > 1 ? round_up(tile_m * tile_n / kWarpChunk, split) * kWarpChunk * 4 : 0;
-  // racecheck reports another block's store where cp.async has written, whatever lies between.
-  const bool takes_stages = method == Method::streamed && inbox > kLargestOwnInbox;
-  return (takes_stages ? std::max(ring, inbox) : ring + inbox) + 16 * (tile_n + stages);
-}
-
-std::string Tiling::name() const {
-  constexpr std::string_view kNames[] = {"fma", "fma_rows", "mma64", "mma", "wgmma", "tma"};
-  return fmt::format("{} tile={}x{} warps={} stages={} split={}", kNames[static_cast<int>(method)],
-                     tile_m, tile_n, warps_m * warps_n, stages, split);
-}
 
 int64_t chain_ends(const Product& product, const Tiling& tiling) {
   const Arithmetic& arithmetic = product.arithmetic;

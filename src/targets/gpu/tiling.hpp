@@ -8,14 +8,24 @@
 
 namespace shapejit::gpu {
 
-/// How a stage is multiplied. All but the last are gathered_product.cu, whose threads load their
-/// own stages; `streamed` is streamed_product.cu, with TMA and wgmma.
-enum class Method : std::uint8_t { fma, fma_rows, mma64, mma, wgmma, streamed };
+using layout::Method;
 
-/// `fma` has B transposed in shared memory, and `fma_rows` as it is. `mma64` takes f32 through
-/// the f64 tensor cores.
-constexpr bool uses_fma(Method method) {
-  return method <= Method::fma_rows;
+constexpr std::string_view algorithm_of(Method method) {
+  switch (method) {
+    case Method::fma:
+      return "fma";
+    case Method::fma_rows:
+      return "fma_rows";
+    case Method::mma64:
+      return "mma64";
+    case Method::mma:
+      return "mma";
+    case Method::wgmma:
+      return "wgmma";
+    case Method::streamed:
+      return "tma";
+  }
+  return {};
 }
 
 /// How an operand gets to its lines of a stage.
@@ -27,10 +37,13 @@ struct Loading {
 
 struct Tiling {
   int64_t threads() const { return 32 * warps_m * warps_n; }
-  int64_t launched_threads() const { return threads() + (method == Method::streamed ? 32 : 0); }
+  int64_t launched_threads() const {
+    return threads() + (method != Method::streamed ? 0 : lends_registers ? 128 : 32);
+  }
   int64_t block_steps() const { return steps / split; }
-  int64_t shared_bytes() const;
-  std::string name() const;
+  int64_t shared_bytes() const {
+    return layout::TileMemory{method, tile_m, tile_n, stages, split, channel_operands}.bytes();
+  }
 
   Method method;
   int64_t tile_m, tile_n;
@@ -41,13 +54,16 @@ struct Tiling {
   // What follows for the product.
   Loading a{}, b{};
   int64_t out_access = 1;
-  bool windowed = false;  ///< TMA reads A in im2col mode.
+  int64_t channel_operands = 0;  ///< Of the formula.
+  bool windowed = false;         ///< TMA reads A in im2col mode.
   int64_t tap_depth = 0, steps = 0;
   int64_t row_tiles = 0, column_tiles = 0;
   int64_t tiles = 0;     ///< Of all parts.
   int64_t resident = 0;  ///< Blocks that a multiprocessor holds at once.
   /// Whether registers have room for the totals of a long sum. If not, they are in local memory.
   bool holds_totals = true;
+  /// Whether the producer has a whole warpgroup, which leaves most of its registers to the others.
+  bool lends_registers = false;
 };
 
 /// How many times each of a block's sums ends a chain and starts another.

@@ -45,7 +45,7 @@ double product_cycles(const Product& product, const Tiling& tiling) {
   const double columns = real(tiling.tile_n);
   // Each warp reads its own rows and columns from shared memory.
   const double lines_read = rows * real(tiling.warps_n) + columns * real(tiling.warps_m);
-  if (tiling.method < Method::mma) {
+  if (multiplies_strict_f32(tiling.method)) {
     return rows * columns * 32 / product.gpu.fmas_per_cycle +
            (uses_fma(tiling.method) ? kPerFmaLoad : kPerWidenedLine) * lines_read;
   }
@@ -85,7 +85,7 @@ double crowded_l1_cycles(const Product& product, const Tiling& tiling) {
     // Neighbouring windows share the taps of a step, and L1 also holds the pixels that a stride
     // skips. Strides above 2 were not fitted.
     held += real(std::min(tiling.tile_m, a.rows())) *
-            real(std::min(kLineBytes, a.extents.c * a.element_bytes)) *
+            real(std::min<int64_t>(kLineBytes, a.extents.c * a.element_bytes)) *
             std::min(real(a.window.stride.h) * real(a.window.stride.w), 4.0);
   }
   if (tiling.b.access < product.b.widest_access()) held += real(tiling.tile_n * kLineBytes);
@@ -102,7 +102,7 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
   const bool is_split = tiling.split > 1;
   const double multiply = kProductFactor[method] * product_cycles(product, tiling);
 
-  const bool shuffles = tiling.method >= Method::mma && product.packed_b.empty() &&
+  const bool shuffles = !multiplies_strict_f32(tiling.method) && product.packed_b.empty() &&
                         (tiling.b.transposed || tiling.method == Method::streamed);
   const double per_output = cycles_per_output(product, std::min<int64_t>(product.out_access(), 8)) +
                             (shuffles ? kPerShuffledOutput : 0);

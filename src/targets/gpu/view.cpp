@@ -37,6 +37,7 @@ View::View(const Nchw& image_extents, const Nchw& image_strides, DType dtype, in
       strides{extents.n > 1 ? image_strides.n : 0, image_strides.c,
               extents.h > 1 ? image_strides.h : 0, extents.w > 1 ? image_strides.w : 0},
       element_bytes(size_of(dtype)),
+      aligned_bytes(alignment),
       aligned_elements(std::max<int64_t>(alignment / element_bytes, 1)) {}
 
 Size2d View::grid() const {
@@ -104,20 +105,21 @@ void View::specialize(cuda::Prelude& prelude, std::string_view name, int64_t acc
                                                             {"kStrideH", strides.h},
                                                             {"kStrideW", strides.w}};
   for (const auto& [constant, value] : of_images)
-    any_images ? prelude.index(constant, value) : prelude.fixed_index(constant, value);
-  prelude.index("kRows", rows())
-      .index("kChannels", extents.c)
-      .flag("kOverhangs", any_images || overhangs())
+    any_images ? prelude.variable_index(constant, value) : prelude.fixed_index(constant, value);
+  prelude.variable_index("kRows", rows())
+      .variable_index("kChannels", extents.c)
+      .fixed_bool("kIsOfImages", is_of_images)
+      .fixed_bool("kOverhangs", any_images || overhangs())
       .fixed_index("kBlock", block)
-      .index("kStrideN", strides.n)
-      .index("kStrideC", strides.c)
-      .flag("kEvenRows", !any_images && row_stride().has_value())
-      .index("kRowStride", row_stride().value_or(0))
-      .index("kOrigin", origin)
-      .index("kSampleStride", sample_stride)
-      .index("kGroupStride", group_stride)
-      .index("kGroupChannels", group_channels)
-      .number("kAccess", access)
+      .variable_index("kStrideN", strides.n)
+      .variable_index("kStrideC", strides.c)
+      .fixed_bool("kEvenRows", !any_images && row_stride().has_value())
+      .variable_index("kRowStride", row_stride().value_or(0))
+      .variable_index("kOrigin", origin)
+      .variable_index("kSampleStride", sample_stride)
+      .variable_index("kGroupStride", group_stride)
+      .variable_index("kGroupChannels", group_channels)
+      .fixed_int("kAccess", access)
       .close_struct();
 }
 

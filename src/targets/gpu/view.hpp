@@ -40,7 +40,7 @@ struct View {
   Nchw extents;  ///< With the channels of one group.
   Nchw strides;  ///< 0 for images, rows or columns of which there is only one.
   int64_t element_bytes;
-  int64_t aligned_elements;
+  int64_t aligned_bytes, aligned_elements;
   int64_t block = 1;
   bool is_of_images = false;  ///< Else it is a plain matrix, in a generic kernel too.
   Window window{1, 1, 1, 0};

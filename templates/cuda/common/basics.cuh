@@ -3,10 +3,9 @@
 
 #include "templates/cuda/common/ptx.cuh"
 
-// given.cuh has the generic forms of these four.
+// given.cuh has other forms of these, for a kernel that is given names at run time.
 #ifndef AND_GIVEN
 #define AND_GIVEN
-constexpr bool kGeneric = false;
 template <Index kValue>
 DEVICE Index entry() {
   return kValue;

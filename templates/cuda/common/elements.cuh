@@ -3,25 +3,28 @@
 
 #include "templates/cuda/common/bytes.cuh"
 
-// In the order of shapejit::DType.
-enum Type { kF64, kF32, kF16, kBf16, kS8, kU8, kS32 };
+constexpr int kF32 = format_of(32, 8, true);
+constexpr int kF16 = format_of(16, 5, true);
+constexpr int kBf16 = format_of(16, 8, true);
+constexpr int kS8 = format_of(8, 0, true);
+constexpr int kU8 = format_of(8, 0, false);
+constexpr int kS32 = format_of(32, 0, true);
 
 DEVICE constexpr int size_of(int type) {
-  return type == kF16 || type == kBf16 ? 2 : type == kS8 || type == kU8 ? 1 : 4;
+  return layout::bits_in(type) / 8;
 }
 
 // An element in memory, and in arithmetic.
 template <int kOf>
 using Bits = Either<size_of(kOf) == 1, u8, Either<size_of(kOf) == 2, u16, u32>>;
 template <int kOf>
-using Value = Either<(kOf >= kS8), int, float>;
+using Value = Either<layout::is_integer(kOf), int, float>;
 
-constexpr int kType = ELEMENT_TYPE;
+// The prelude has kType, of A, and kWeightType, kSumType, kBiasType and kOutType.
 constexpr int kElementBytes = size_of(kType);
-constexpr bool kQuantized = kElementBytes == 1;
-constexpr int kWeightType = kQuantized ? kS8 : kType;
+constexpr bool kQuantized = layout::is_integer(kSumType);
 using Element = Bits<kType>;
-using Sum = Value<kType>;
+using Sum = Value<kSumType>;
 
 DEVICE u32 bits_of(float value) {
   return __float_as_uint(value);
@@ -48,7 +51,7 @@ DEVICE Value<kOf> value_of(u32 bits) {
 }
 
 DEVICE Sum sum_of(u32 bits) {
-  return value_of<kQuantized ? kS32 : kF32>(bits);
+  return value_of<kSumType>(bits);
 }
 
 // What tensor cores take for a word of elements. They would truncate an f32.

@@ -1,13 +1,12 @@
-// What makes a template generic. Its prelude then declares each extent, stride and option not as a
-// number but as a Given: a word of the kernel's second parameter, which converts to the number.
+// A prelude may declare any variable name not as a number but as a Given: a word of the kernel's
+// second parameter, which converts to the number. A generic kernel has every extent, stride and
+// option so.
 //
 // So templates use such names in `if` and `const`, never in `if constexpr` or `constexpr`, unless
 // through known_or(). A specialized kernel loses nothing by that.
 #pragma once
 
 #include "templates/cuda/common/ptx.cuh"
-
-constexpr bool kGeneric = true;
 
 #define QUOTED(name) #name
 #define NAME_OF(kernel) QUOTED(kernel)
@@ -34,8 +33,9 @@ DEVICE constexpr Value known_or(Given<Value, kWord>, Fallback fallback) {
   return fallback;
 }
 
-// A List holds the numbers of its words.
+// In a generic kernel, a List holds the numbers of its words.
 template <Index kWord>
 DEVICE Index entry() {
-  return Given<Index, kWord>{};
+  if constexpr (kGeneric) return Given<Index, kWord>{};
+  return kWord;
 }

@@ -1,35 +1,22 @@
 // The arguments of every kernel, and where the operands' elements are.
 //
 // The prelude has a struct of constants for each of A (x), B (the weights) and Y, written by
-// src/targets/gpu/view.cpp. Each is a matrix whose rows are the windows of some images, and whose columns
-// run over the taps of a window and then the channels. A plain matrix has images of one pixel.
+// src/targets/gpu/view.cpp. Each is a matrix whose rows are the windows of some images, and whose
+// columns run over the taps of a window and then the channels. A plain matrix has images of one
+// pixel.
 #pragma once
 
 #include "templates/cuda/common/elements.cuh"
 
-// As shapejit::Quantization.
-struct Quantization {
-  float x_scale;
-  int x_zero;
-  const float* w_scale;
-  float r_scale;
-  int r_zero;
-  float y_scale;
-  int y_zero;
-};
+using layout::Quantization;
 
-constexpr int kBiasType = kQuantized ? kS32 : kType;
+struct NoScript {};
 
-struct Operands {
+struct Operands : layout::Arguments<Element, Bits<kBiasType>, Bits<kOutType>> {
   // Four bytes of what A's padding stands for.
   DEVICE u32 padding() const { return kQuantized ? (quantization.x_zero & 0xFF) * 0x01010101U : 0; }
 
-  const Element* a;
-  const Element* b;
-  const Bits<kBiasType>* bias;
-  const Bits<kOutType>* residual;
-  Bits<kOutType>* y;
-  Quantization quantization;
+  Either<kGeneric, layout::Script, NoScript> script;
 };
 
 // One of the independent products: a group of channels, of one matrix of a batch or of one image
@@ -72,8 +59,6 @@ struct Row {
   Index image, top, left, offset;
 };
 
-// Products take the reduction in steps of one 128-byte line, a line of shared memory's swizzle.
-constexpr int kLineBytes = 128;
 constexpr int kStepDepth = kLineBytes / kElementBytes;
 
 // A position in the reduction, in which every tap has kTapDepth places for its channels.

@@ -2,7 +2,12 @@
 // Shared memory is addressed by 32-bit offsets throughout.
 #pragma once
 
+#include "templates/layouts.hpp"
+
 #define DEVICE __device__ __forceinline__
+
+namespace layout = shapejit::layout;
+using layout::format_of, layout::kLineBytes, layout::Method, layout::permuted, layout::swizzled;
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -117,7 +122,7 @@ DEVICE void sync_first_threads() {
 }
 
 // Under programmatic dependent launch, a grid starts while the stream's previous one still runs.
-// Until this call it may read only packed weights, which never change.
+// Until this call it may read only packed weights, which are complete by then.
 DEVICE void wait_for_previous_grid() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -151,6 +156,27 @@ DEVICE float at_least(float value, float bound) {
 
 DEVICE float at_most(float value, float bound) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
+  return value;
+}
+
+// These are within 2 units in the last place. The last two take subnormal numbers for 0.
+DEVICE float approximate_quotient(float dividend, float divisor) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(dividend) : "f"(divisor));
+  return dividend;
+}
+
+DEVICE float approximate_root(float value) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+DEVICE float approximate_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+DEVICE float approximate_exp2(float value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
 }
 

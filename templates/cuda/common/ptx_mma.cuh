@@ -4,34 +4,12 @@
 
 #include "templates/cuda/common/elements.cuh"
 
-// An asm statement takes only literal text, so the preprocessor spells out the types.
-#if ELEMENT_TYPE == 1
-#define MMA_DEPTH "k8"
-#define MMA_INPUT ".tf32"
-#elif ELEMENT_TYPE < 4
-#define MMA_DEPTH "k16"
-#else
-#define MMA_DEPTH "k32"
-#endif
-
-#if ELEMENT_TYPE == 2
-#define MMA_INPUT ".f16"
-#elif ELEMENT_TYPE == 3
-#define MMA_INPUT ".bf16"
-#elif ELEMENT_TYPE == 4
-#define MMA_INPUT ".s8"
-#elif ELEMENT_TYPE == 5
-#define MMA_INPUT ".u8"
-#endif
-
-#if ELEMENT_TYPE < 4
-#define MMA_WEIGHT MMA_INPUT
-#define MMA_SUM ".f32"
-#define SUM(i) "+f"(sums[i])
-#else
-#define MMA_WEIGHT ".s8"
-#define MMA_SUM ".s32"
+// An asm statement takes only literal text, so the prelude spells out the types, as MMA_INPUT,
+// MMA_WEIGHT, MMA_SUM and MMA_DEPTH.
+#if SUMS_ARE_INTEGERS
 #define SUM(i) "+r"(sums[i])
+#else
+#define SUM(i) "+f"(sums[i])
 #endif
 
 #define MMA(operand_types)                                                        \

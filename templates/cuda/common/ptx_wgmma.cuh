@@ -28,12 +28,12 @@
 #define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
 
 // Floats take the signs of A and B, and halves also whether each is transposed.
-#if ELEMENT_TYPE == 1
-#define WGMMA_OPTIONS(transposes) ", 1, 1, 1;"
-#elif ELEMENT_TYPE < 4
+#if SUMS_ARE_INTEGERS
+#define WGMMA_OPTIONS(transposes) ", 1;"
+#elif FACTORS_ARE_HALVES
 #define WGMMA_OPTIONS(transposes) ", 1, 1, 1, " transposes ";"
 #else
-#define WGMMA_OPTIONS(transposes) ", 1;"
+#define WGMMA_OPTIONS(transposes) ", 1, 1, 1;"
 #endif
 
 #define WGMMA(columns, count, descriptors, transposes)                                     \

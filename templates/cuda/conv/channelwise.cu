@@ -111,7 +111,7 @@ DEVICE void add_channel(Sums& sums, WindowChains& chains, const Operands& op, co
 
 // With no count of blocks, ptxas saves registers by moving each load down to its use.
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    KERNEL(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   const Count number = Count(blockIdx.x) * kThreads + threadIdx.x;
   if (kWork % kThreads != 0 && number >= kWork) return;
   const Work work(number);
@@ -139,9 +139,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 #pragma unroll
     for (int i = 0; i < kTileW; ++i) {
       const Index w = work.w + i;
-      const Index offset =
-          work.image * (Y::kStrideN + Y::kSampleStride) + h * Y::kStrideH + w * Y::kStrideW;
-      outputs[i] = {op, offset, work.channel,
+      outputs[i] = {op, OutputRow::at(work.image, h, w), work.channel,
                     Y::kWidth % kTileW == 0 || w < Y::kWidth ? kLanes : 0};
     }
 #pragma unroll

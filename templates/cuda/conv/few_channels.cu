@@ -7,12 +7,13 @@
 //
 // The filters are the mma's rows and the pixels its columns, so that each fragment comes from one
 // load. A group's channels are padded to kGroupBytes. Lane 4g + q takes bytes 8q to 8q + 7 of each
-// 32 of the reduction, and the filters are packed to match, as [group][product][16 filters][lane].
+// 32 of the reduction, and the filters are packed to match, in the FragmentOrder of
+// templates/layouts.hpp.
 //
 // The constants come from src/operations/conv2d/cuda/few_channels.cpp.
 #include "templates/cuda/common/chains.cuh"
-#include "templates/cuda/epilogue/epilogue.cuh"
 #include "templates/cuda/common/ptx_mma.cuh"
+#include "templates/cuda/epilogue/epilogue.cuh"
 
 constexpr int kThreads = 32 * kWarpsM * kSlabGroups;
 constexpr int kOctets = 2 * kBands;  // Of a warp's pixels.
@@ -170,8 +171,8 @@ DEVICE void finish(const Operands& op, const Corner& corner, Index group, Index 
       const bool exists = pixel.exists && (Y::kHeight % kTileH == 0 || h < Y::kHeight) &&
                           (Y::kWidth % kTileW == 0 || w < Y::kWidth) &&
                           (kGroups % kSlabGroups == 0 || group < kGroups);
-      outputs[odd] = {op, corner.image * Y::kStrideN + h * Y::kStrideH + w * Y::kStrideW,
-                      group * Y::kChannels + column, exists ? count : 0};
+      outputs[odd] = {op, OutputRow::at(corner.image, h, w), group * Y::kChannels + column,
+                      exists ? count : 0};
     }
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
@@ -184,7 +185,7 @@ DEVICE void finish(const Operands& op, const Corner& corner, Index group, Index 
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    KERNEL(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kThreads);
   constexpr u32 kFilterSets = kSlabs * kColumnTiles;
   const Index filter_set = blockIdx.x % kFilterSets;

@@ -1,16 +1,24 @@
-// From finished sums to y: y = act(alpha sum + beta y + bias + residual) in f32, or for 8-bit types
-// the formula of shapejit::Quantization, with each operation rounded once as on the CPU.
+// From finished sums to y: y = act(formula(alpha sum + beta y + bias) + residual) in f32, or for
+// 8-bit types as shapejit::Quantization says, with each operation rounded once as on the CPU. The
+// prelude defines formula() and activate().
 #pragma once
 
-#include "templates/cuda/epilogue/activation.cuh"
-#include "templates/cuda/common/operands.cuh"
+#include "templates/cuda/epilogue/formula_operands.cuh"
+#if GENERIC
+#include "templates/cuda/epilogue/script.cuh"
+#endif
 
+constexpr int kLoadedBytesPerOutput =
+    kFormulaBytesPerOutput +
+    size_of(kOutType) * ((known_or(kResidual, true) ? 1 : 0) + (known_or(kBeta, 1) != 0 ? 1 : 0));
+constexpr int kChannelSlots = kChannelOperands > 0 ? kChannelOperands : 1;
 constexpr bool kScaled = kQuantized && kOutType != kS32;
 
 // What the outputs of one channel have in common.
 struct Channel {
   Sum bias;
   float scale;
+  float operands[kChannelSlots];
 };
 
 // A Channel on its way from memory. Nothing waits for the loads until arrived().
@@ -21,17 +29,20 @@ struct FetchedChannel {
     channel = channel < kOutChannels ? channel : kOutChannels - 1;
     if (kBias) bias = op.bias[channel];
     if constexpr (kScaled) w_scale = op.quantization.w_scale[channel];
+    fetch_by_channel(FormulaOperands{}, op, channel, operands);
   }
 
   // The products took x as it is, so its zero point times the sum of the filter comes off here.
   DEVICE Channel arrived(const Operands& op, int filter_sum = 0) const {
     Channel channel{value_of<kBiasType>(bias), __fmul_rn(op.quantization.x_scale, w_scale)};
     if constexpr (kQuantized) channel.bias = bias - op.quantization.x_zero * u32(filter_sum);
+    convert_by_channel(FormulaOperands{}, operands, channel.operands);
     return channel;
   }
 
   u32 bias = 0;
   float w_scale = 0;
+  u32 operands[kChannelSlots] = {};
 };
 
 // saturate(round_half_even(value / y_scale) + y_zero), in the result's low byte. With the rounded
@@ -70,14 +81,15 @@ DEVICE Index columns_left(Index group, Index column) {
   return Y::kChannels - column + (kOutPadding > 0 && group == kGroups - 1 ? kOutPadding : 0);
 }
 
-// Up to kCount neighbouring channels of one row of y. The residual may be y, so no load can pass a
-// store: making several Outputs before storing any lets their loads overlap.
+// Up to kCount neighbouring channels of one row of y. The residual or an operand may be y, so no
+// load can pass a store: making several Outputs before storing any lets their loads overlap.
 template <int kCount>
 class Outputs {
  public:
   Outputs() = default;
-  DEVICE Outputs(const Operands& op, Index row_offset, Index channel, Index count)
-      : row_offset_(row_offset), channel_(channel), count_(count) {
+  DEVICE Outputs(const Operands& op, const OutputRow& row, Index channel, Index count)
+      : row_(row), channel_(channel), count_(count) {
+    operands_.load(op, row, channel, count);
 #pragma unroll
     for (int i = 0; i < kCount; i += kAccess) {
       if (i >= count) break;
@@ -105,7 +117,17 @@ class Outputs {
   static constexpr int kAccess = smaller(Y::kAccess, kCount);
   using Piece = Vector<kOutType, kAccess>;
 
-  DEVICE Index offset(int i) const { return row_offset_ + channel_offset<Y>(channel_ + i); }
+  DEVICE Index offset(int i) const { return row_.offset + channel_offset<Y>(channel_ + i); }
+
+  DEVICE float through_formula(const Operands& op, float value, const Channel& channel,
+                               int i) const {
+#if GENERIC
+    if (op.script.result == 0) return value;
+    return run_script(op.script, op.formula_operands, value, row_.n, channel_ + i, row_.h, row_.w);
+#else
+    return operands_.apply_formula(value, i, channel.operands);
+#endif
+  }
 
   DEVICE Value<kOutType> result(const Operands& op, const Quantizer& quantize, Sum sum,
                                 const Channel& channel, int i) const {
@@ -114,13 +136,16 @@ class Outputs {
       float value = kAlpha * sum;
       if (kBeta != 0) value += kBeta * old_[i / kAccess][i % kAccess];
       if (kBias) value += channel.bias;
+      value = through_formula(op, value, channel, i);
       if (kResidual) value += residual;
       return activate(value);
     } else if constexpr (kOutType == kS32) {
-      return activate(int(u32(sum) + u32(channel.bias) + u32(residual)));
+      const int value = u32(sum) + u32(channel.bias) + u32(residual);
+      return kActivation != kNoFunction && value < 0 ? 0 : value;  // Only relu is valid.
     } else {
       const Quantization& q = op.quantization;
       float value = __fmul_rn(channel.scale, int(u32(sum) + u32(channel.bias)));
+      value = through_formula(op, value, channel, i);
       if (kResidual) {
         value = __fadd_rn(value,
                           kOutType == kF32 ? residual : __fmul_rn(q.r_scale, residual - q.r_zero));
@@ -132,6 +157,8 @@ class Outputs {
     }
   }
 
-  Index row_offset_, channel_, count_;
+  OutputRow row_;
+  Index channel_, count_;
+  OperandRuns<kCount> operands_;
   Piece residual_[kCount / kAccess], old_[kCount / kAccess];
 };

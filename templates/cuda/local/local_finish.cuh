@@ -50,8 +50,7 @@ DEVICE void finish(const Operands& op, const Corner& corner, Sums& sums) {
     if (image >= kTileN || n >= kImages || k >= Y::kChannels || w >= Y::kWidth) continue;
     const Index channel = corner.group * Y::kChannels + k;
     const Channel constants = FetchedChannel(op, channel).arrived(op);
-    const Outputs<1> output(op, n * Y::kStrideN + corner.h * Y::kStrideH + w * Y::kStrideW, channel,
-                            1);
+    const Outputs<1> output(op, OutputRow::at(n, corner.h, w), channel, 1);
     float sum = 0;
 #pragma unroll
     for (u32 share = 0; share < kWarpsD; ++share)

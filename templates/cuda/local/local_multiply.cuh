@@ -4,8 +4,8 @@
 // A chunk's filters have one row of kTileK for each depth, padded with zeros to kPaddedDepth.
 #pragma once
 
-#include "templates/cuda/local/local_stages.cuh"
 #include "templates/cuda/common/ptx_mma.cuh"
+#include "templates/cuda/local/local_stages.cuh"
 
 // A lane has 4 filters of up to 8 images. The lanes that are left over share out the depth.
 class FmaSums {

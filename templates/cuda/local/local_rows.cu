@@ -6,8 +6,8 @@
 // offsets are constants. Shared memory holds only the pixels under a step's rows, as they lie in x.
 //
 // The constants come from src/operations/local2d/cuda/rows.cpp.
-#include "templates/cuda/local/local_finish.cuh"
 #include "templates/cuda/common/ptx_mma.cuh"
+#include "templates/cuda/local/local_finish.cuh"
 
 constexpr int kLaneFilters = kTensorCores ? kTileK / 8 : 4;
 constexpr int kLaneRows = kTensorCores ? 2 : 1;
@@ -226,7 +226,7 @@ class Sums {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    KERNEL(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kThreads);
   const Corner corner(blockIdx.x);
   const WeightSource first_weights(op, corner, 0);

@@ -5,8 +5,8 @@
 // A lane has 4 neighbouring filters at kRows depths, so a warp stores whole runs of the weights.
 //
 // The constants come from src/operations/local2d/cuda/planner.cpp.
-#include "templates/cuda/local/local_stages.cuh"
 #include "templates/cuda/common/ptx_mma.cuh"
+#include "templates/cuda/local/local_stages.cuh"
 
 using Gradients = Patch<B, kTileK, 1, kPositions>;
 

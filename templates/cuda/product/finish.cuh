@@ -15,12 +15,9 @@
 #endif
 
 constexpr u32 kWarpChunks = kChunksPerThread * kWarps;
-constexpr u32 kInboxSlotBytes = 32 * kChunk * sizeof(Sum);
-constexpr u32 kInboxBytes = kSplit > 1 ? ceil_div(kWarpChunks, kSplit) * kSplit* kInboxSlotBytes
-                                       : 0;
-constexpr u32 kInboxOffset = kChannelOffset - kInboxBytes;
-constexpr bool kInboxTakesStages = kInboxOffset < kStages * kStageBytes;
-static_assert(kInboxBytes <= kChannelOffset, "the planner counts differently");
+constexpr u32 kInboxSlotBytes = layout::TileMemory::kInboxSlotBytes;
+constexpr u32 kInboxOffset = kMemory.inbox_offset();
+constexpr bool kInboxTakesStages = kMemory.inbox_takes_ring();
 
 // A block's inbox must be ready before it is written to: the block has started or, if the inbox
 // takes the place of the stages, has done with them.
@@ -35,17 +32,17 @@ DEVICE Outputs<kChunk> outputs_at(const Operands& op, const Tile& tile, Place pl
   const Index count = Y::kChannels % kTileN == 0 && kOutPadding == 0
                           ? kChunk
                           : columns_left(tile.part.group, column);
-  return {op, offset_of<Y>(tile.part) + Row<Y>(row).offset, tile.part.group * Y::kChannels + column,
+  return {op, OutputRow::of(tile.part, row), tile.part.group * Y::kChannels + column,
           row_exists ? count : 0};
 }
 
 DEVICE void finish_own_sums(const Operands& op, const Tile& tile, Accumulators& accumulators,
                             u32 channel_set) {
   constexpr int kRows = 2 * kBands;
-  // Enough loads of the residual in flight to hide them, in few enough registers.
-  constexpr int kBatch = !known_or(kResidual, true) && known_or(kBeta, 1) == 0 ? 1
-                         : kChunksPerThread % 4 == 0 && size_of(kOutType) < 4  ? 4
-                                                                               : 2;
+  // Enough loads in flight to hide them, in few enough registers.
+  constexpr int kBatch = kLoadedBytesPerOutput == 0 || kLoadedBytesPerOutput > 8  ? 1
+                         : kChunksPerThread % 4 == 0 && kLoadedBytesPerOutput < 4 ? 4
+                                                                                  : 2;
   const Quantizer quantize(op.quantization);
   const u32 warp = threadIdx.x / 32;
   Channel channels[kChunk];
@@ -67,7 +64,8 @@ DEVICE void finish_own_sums(const Operands& op, const Tile& tile, Accumulators& 
   }
 }
 
-// A generic epilogue has every option in it. Unrolled, it would take the compiler many seconds.
+// A generic epilogue has every option in it, and a formula may be long. Unrolled, either would take
+// the compiler many seconds.
 DEVICE void finish_in_a_loop(const Operands& op, const Tile& tile, Accumulators& accumulators,
                              u32 channel_set) {
   Sum sums[kChunksPerThread][kChunk];
@@ -142,7 +140,8 @@ DEVICE void finish(const Operands& op, const Tile& tile, const TileChannels& cha
     finish_cluster_sums(op, tile, accumulators, channel_set);
   } else {
     if constexpr (kUsesChannels) sync_first_threads<kThreads>();
-    if constexpr (kGeneric) finish_in_a_loop(op, tile, accumulators, channel_set);
-    if constexpr (!kGeneric) finish_own_sums(op, tile, accumulators, channel_set);
+    constexpr bool kLoops = kGeneric || kFormulaOperations * kChunksPerThread > 1024;
+    if constexpr (kLoops) finish_in_a_loop(op, tile, accumulators, channel_set);
+    if constexpr (!kLoops) finish_own_sums(op, tile, accumulators, channel_set);
   }
 }

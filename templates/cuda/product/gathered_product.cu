@@ -12,14 +12,15 @@
 #include "templates/cuda/product/multiply_wgmma.cuh"
 
 constexpr int kKnownSteps = known_or(kBlockSteps, kMany);
-constexpr bool kUnrollsSteps = kKnownSteps <= 4 && kMethod >= kMma;
+constexpr bool kUnrollsSteps = kKnownSteps <= 4 && !layout::multiplies_strict_f32(kMethod);
 
 // The stage being multiplied cannot be refilled; with wgmma, neither can the one before it.
-constexpr int kLookahead = kStages == kKnownSteps ? kStages : kStages - (kMethod == kWgmma ? 2 : 1);
+constexpr int kLookahead =
+    kStages == kKnownSteps ? kStages : kStages - (kMethod == Method::wgmma ? 2 : 1);
 static_assert(kLookahead >= 1 && !kInboxTakesStages);
 
 // A step of packed weights is one block of memory, which the copy engine can move.
-constexpr bool kBulkB = kPacked && kMethod == kWgmma;
+constexpr bool kBulkB = kPacked && kMethod == Method::wgmma;
 
 class Loader {
  public:
@@ -81,7 +82,7 @@ class Loader {
         copy_bulk(to, from, kBytesOfB, slot.filled());
       }
     } else {
-      static_assert(kMethod == kWgmma || kBytesOfB % (16 * kThreads) == 0);
+      static_assert(kMethod == Method::wgmma || kBytesOfB % (16 * kThreads) == 0);
 #pragma unroll
       for (u32 first = 0; first < kBytesOfB; first += 16 * kThreads) {
         const u32 byte = first + threadIdx.x * 16;
@@ -100,7 +101,7 @@ class Loader {
 
 DEVICE void wait_until_loaded(Slot slot) {
   wait_for_copies<kLookahead - 1>();
-  if constexpr (kMethod == kWgmma) fence_async_proxy();
+  if constexpr (kMethod == Method::wgmma) fence_async_proxy();
   __syncthreads();
   if constexpr (kBulkB) wait_for_mbarrier(slot.filled(), slot.parity);
 }
@@ -119,27 +120,27 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
   TileChains chains;
   WideAccumulators wide_sums;
   Slot slot;
-  if constexpr (kMethod == kWgmma) pin(sums);
+  if constexpr (kMethod == Method::wgmma) pin(sums);
   constexpr int kUnroll = kUnrollsSteps ? kKnownSteps : 1;
 #pragma unroll kUnroll
   for (u32 step = 0; step < kBlockSteps; ++step, slot.advance()) {
-    if constexpr (kMethod == kWgmma) make_room_for_wgmmas(chains, sums);
-    if constexpr (kMethod != kWgmma) chains.make_room(sums, kStepDepth);
+    if constexpr (kMethod == Method::wgmma) make_room_for_wgmmas(chains, sums);
+    if constexpr (kMethod != Method::wgmma) chains.make_room(sums, kStepDepth);
     wait_until_loaded(slot);
-    if constexpr (kMethod == kWgmma) multiply_with_wgmma(sums, slot);
+    if constexpr (kMethod == Method::wgmma) multiply_with_wgmma(sums, slot);
     loader.refill(step + kLookahead);
     channels.observe(op, slot.stage());
     if constexpr (kUsesFma) multiply_with_fma(sums, slot.stage());
-    if constexpr (kMethod == kMma64) wide_sums.multiply(slot.stage());
-    if constexpr (kMethod == kMma) multiply_with_mma(sums, slot.stage());
-    if constexpr (kMethod == kWgmma) wait_for_wgmmas<1>();
+    if constexpr (kMethod == Method::mma64) wide_sums.multiply(slot.stage());
+    if constexpr (kMethod == Method::mma) multiply_with_mma(sums, slot.stage());
+    if constexpr (kMethod == Method::wgmma) wait_for_wgmmas<1>();
   }
-  if constexpr (kMethod == kWgmma) {
+  if constexpr (kMethod == Method::wgmma) {
     wait_for_wgmmas<0>();
     pin(sums);
   }
   let_next_grid_start();
   chains.collect(sums);
-  if constexpr (kMethod == kMma64) wide_sums.round_to(sums);
+  if constexpr (kMethod == Method::mma64) wide_sums.round_to(sums);
   finish(op, tile, channels, sums);
 }

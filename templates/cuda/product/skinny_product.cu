@@ -7,9 +7,9 @@
 //
 // The constants come from src/targets/gpu/skinny.cpp.
 #include "templates/cuda/common/chains.cuh"
+#include "templates/cuda/common/ptx_mma.cuh"
 #include "templates/cuda/epilogue/epilogue.cuh"
 #include "templates/cuda/product/lines.cuh"
-#include "templates/cuda/common/ptx_mma.cuh"
 
 constexpr int kThreads = 32 * kWarps;
 constexpr int kRows = A::kRows;
@@ -140,7 +140,7 @@ class MmaSums {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    KERNEL(const __grid_constant__ Operands op) {
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kThreads);
   const Index first_line = Index(blockIdx.x % kColumnTiles) * kTileN;
   const Part part{Index(blockIdx.x / kColumnTiles / kGroups),
@@ -188,7 +188,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   for (int first = 0; first < kRows; first += kThreads / kTileN) {
     const u32 row = first + threadIdx.x / kTileN;
     if (row >= kRows) break;
-    const Outputs<1> output(op, offset_of<Y>(part) + Row<Y>(row).offset, channel,
+    const Outputs<1> output(op, OutputRow::of(part, row), channel,
                             columns_left(part.group, column));
     Sum sum = 0;
 #pragma unroll

@@ -169,8 +169,9 @@ DEVICE void pass_cluster_barriers() {
   }
 }
 
-extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + 32, kBlocksPerSm)
-    KERNEL(const __grid_constant__ Operands op, const __grid_constant__ TensorMap a_map,
+extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + (kLendsRegisters ? 128 : 32),
+                                                     kBlocksPerSm)
+    KERNEL(const __grid_constant__ Operands op AND_GIVEN, const __grid_constant__ TensorMap a_map,
            const __grid_constant__ TensorMap b_map) {
   if (threadIdx.x == kThreads) {
 #pragma unroll
@@ -182,10 +183,13 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + 32, kBlocksPerSm
   }
   __syncthreads();
   open_inbox_at_start();
-  if (__shfl_sync(~0U, threadIdx.x / 32, 0) < kWarps) {
+  const u32 warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  if (warp < kWarps) {
+    if constexpr (kLendsRegisters) take_registers<layout::consumer_registers(kThreads)>();
     consume(op);
   } else {
-    if (is_elected()) produce(op, a_map, b_map);
+    if constexpr (kLendsRegisters) give_up_registers<layout::producer_registers(kThreads)>();
+    if ((!kLendsRegisters || warp == kWarps) && is_elected()) produce(op, a_map, b_map);
     pass_cluster_barriers();
   }
 }

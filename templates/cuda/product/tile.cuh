@@ -1,4 +1,4 @@
-// The geometry that every part of a tiled product agrees on, and src/targets/gpu/tiling.cpp mirrors.
+// The geometry that every part of a tiled product agrees on.
 //
 // A block computes kTileM rows by kTileN columns. A stage holds one step of the reduction in shared
 // memory: the lines of A and then those of B. The warps form a kWarpsM x kWarpsN grid, and keep
@@ -8,9 +8,7 @@
 #include "templates/cuda/common/chains.cuh"
 #include "templates/cuda/product/lines.cuh"
 
-// In the order of gpu::Method.
-enum Method { kFma, kFmaRows, kMma64, kMma, kWgmma, kStreamed };
-constexpr bool kUsesFma = kMethod <= kFmaRows;
+constexpr bool kUsesFma = layout::uses_fma(kMethod);
 
 constexpr int kWarps = kWarpsM * kWarpsN;
 constexpr int kThreads = 32 * kWarps;
@@ -22,18 +20,16 @@ constexpr int kChunksPerRow = kWarpColumns / 32;
 constexpr int kChunksPerThread = kBands * 2 * kChunksPerRow;
 
 // Packing and gathering can put B's lines in any order. TMA cannot.
-constexpr bool kPermuted = !kTransposedB && (kPacked || kMethod != kStreamed);
+constexpr bool kPermuted = !kTransposedB && (kPacked || kMethod != Method::streamed);
 
 constexpr u32 kBytesOfA = kTileM * kLineBytes;
 constexpr u32 kBytesOfB = kTileN * kLineBytes;
-constexpr u32 kStageBytes = kBytesOfA + kBytesOfB;
 
-// Shared memory holds the stages, the inbox of finish.cuh unless it takes their place, two sets of
-// the tile's channels, and two mbarriers for each stage.
-constexpr u32 kChannelSetBytes = kTileN * 8;
-constexpr u32 kBarrierOffset = kSharedBytes - kStages * 16;
-constexpr u32 kChannelOffset = kBarrierOffset - 2 * kChannelSetBytes;
-static_assert(kChannelOffset >= kStages * kStageBytes, "the planner counts differently");
+constexpr layout::TileMemory kMemory{kMethod, kTileM, kTileN, kStages, kSplit, kChannelOperands};
+constexpr u32 kStageBytes = kMemory.stage_bytes();
+constexpr u32 kChannelOffset = kMemory.channels_offset();
+constexpr u32 kChannelSetBytes = kMemory.channel_set_bytes();
+constexpr u32 kBarrierOffset = kMemory.barriers_offset();
 
 // A place in the ring of stages. It counts, since dividing a step's number would lengthen the chain
 // of scalar instructions that every step waits for.
@@ -96,7 +92,7 @@ struct Accumulators {
   DEVICE void read_chunk(int chunk, Sum (&sums)[kChunk]) {
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) sums[i] = at(chunk, i);
-    if constexpr (!kPermuted && kMethod >= kMma) {
+    if constexpr (!kPermuted && !layout::multiplies_strict_f32(kMethod)) {
       // Four lanes transpose their four pairs of columns.
 #pragma unroll
       for (int bit = 1; bit <= 2; ++bit) {
@@ -121,5 +117,5 @@ struct Accumulators {
 // mma64 has sums of its own, in f64.
 using TileChains =
     Chains<Accumulators, kUsesFma ? kLongestFmaChain : kLongestMmaChain,
-           kMethod == kMma64 ? 0 : known_or(kBlockSteps, kMostSteps) * 1LL * kStepDepth,
+           kMethod == Method::mma64 ? 0 : known_or(kBlockSteps, kMostSteps) * 1LL * kStepDepth,
            kHoldsTotals>;

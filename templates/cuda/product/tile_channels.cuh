@@ -1,12 +1,16 @@
-// Carries the bias and scales of a tile's columns to its epilogue. They are fetched before the main
-// loop, one column to a thread, and handed to all the threads through shared memory after it.
+// Carries the bias, the scales and the formula's operands of a tile's columns to its epilogue. They
+// are fetched before the main loop, one column to a thread, and handed to all the threads through
+// shared memory after it.
 #pragma once
 
-#include "templates/cuda/epilogue/epilogue.cuh"
+// A call would make ptxas serialize the kernel's wgmmas.
+#define LOOPS_OVER_LONG_FORMULAS
+
 #include "templates/cuda/common/ptx_hopper.cuh"
+#include "templates/cuda/epilogue/epilogue.cuh"
 #include "templates/cuda/product/tile.cuh"
 
-constexpr bool kUsesChannels = known_or(kBias, true) || kQuantized;
+constexpr bool kUsesChannels = known_or(kBias, true) || kQuantized || kChannelOperands > 0;
 
 class TileChannels {
  public:
@@ -34,7 +38,7 @@ class TileChannels {
         }
       });
       // One lane may free the stage for all, and TMA then writes where these reads were.
-      if constexpr (kMethod == kStreamed) fence_async_proxy();
+      if constexpr (kMethod == Method::streamed) fence_async_proxy();
       __syncwarp();
     }
   }
@@ -47,6 +51,9 @@ class TileChannels {
         const u32 to = set + column_of(line) * 4;
         store_shared(to, {bits_of(channel.bias)});
         if constexpr (kScaled) store_shared(to + kTileN * 4, {bits_of(channel.scale)});
+#pragma unroll
+        for (int slot = 0; slot < kChannelOperands; ++slot)
+          store_shared(to + (2 + slot) * kTileN * 4, {bits_of(channel.operands[slot])});
       });
     }
   }
@@ -60,6 +67,15 @@ class TileChannels {
     }
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) channels[i] = {sum_of(bias[i]), __uint_as_float(scales[i])};
+#pragma unroll
+    for (int slot = 0; slot < kChannelOperands; ++slot) {
+      u32 words[kChunk];
+#pragma unroll
+      for (int i = 0; i < kChunk; i += 4)
+        load_shared<4>(words + i, set + ((2 + slot) * kTileN + column + i) * 4);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) channels[i].operands[slot] = __uint_as_float(words[i]);
+    }
   }
 
  private:

@@ -46,6 +46,31 @@ def mark_written(array: Any) -> None:
         torch.autograd.graph.increment_version(array)
 
 
+def stream_ordered_bytes(like: Any, count: int) -> Any:
+    """GPU memory that may be dropped while queued work uses it; None if the library has none."""
+    if torch := _library_of(like, "torch", "Tensor"):
+        return torch.empty(count, dtype=torch.uint8, device=like.device)
+    if cupy := _library_of(like, "cupy", "ndarray"):
+        with like.device:
+            return cupy.empty(count, cupy.uint8)
+    return None
+
+
+def scalar_like(like: Any, value: float, dtype: str) -> Any:
+    """The number as an array on the device of `like`."""
+    if torch := _library_of(like, "torch", "Tensor"):
+        return torch.full((), value, dtype=getattr(torch, dtype), device=like.device)
+    if cupy := _library_of(like, "cupy", "ndarray"):
+        with like.device:
+            return cupy.full((), value, dtype)
+    if hasattr(like, "__array_namespace__") and not _library_of(like, "numpy", "ndarray"):
+        library = like.__array_namespace__()
+        return library.full((), value, dtype=getattr(library, dtype), device=like.device)
+    import numpy
+
+    return numpy.full((), value, dtype)
+
+
 def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True))
 

@@ -31,14 +31,14 @@ class Call:
 
     def __init__(self, first: Any, name: str, wait: bool) -> None:
         self.first = _aligned_view(first, name)
-        self._like = first
+        self.like = first
         self._wait = wait
         self._inputs = [self.first]
         self._out: Any = None
         self._given: View | None = None
         self._fresh: Fresh | None = None
 
-    def _view(self, array: Any, name: str, shape: Shape | None) -> View:
+    def view(self, array: Any, name: str, shape: Shape | None) -> View:
         view = _aligned_view(array, name, self.first.stream)
         if view.target != self.first.target:
             raise ValueError(f"{name}: is on {view.target}, not {self.first.target}")
@@ -47,13 +47,13 @@ class Call:
         return view
 
     def input(self, array: Any, name: str, shape: Shape | None = None) -> View:
-        self._inputs.append(self._view(array, name, shape))
+        self._inputs.append(self.view(array, name, shape))
         return self._inputs[-1]
 
     def dtype_name(self) -> str:
         """The first input's, as its own library spells it if ours is no help."""
         own = self.first.dtype
-        return str(getattr(self._like, "dtype", own)) if own.startswith("opaque") else own
+        return str(getattr(self.like, "dtype", own)) if own.startswith("opaque") else own
 
     def compile(self, line: str) -> Kernel:
         return compile(line, self.first.target, wait=self._wait)
@@ -90,7 +90,7 @@ class Call:
         return copy.restrided(stack.shape, steps + copy.strides[-2:])
 
     def copy_with_strides(self, view: View, strides: Shape) -> View:
-        fresh = Fresh(self._like, self.first, view.shape, tuple(map(abs, strides)), view.dtype)
+        fresh = Fresh(self.like, self.first, view.shape, tuple(map(abs, strides)), view.dtype)
         start = sum((1 - n) * min(step, 0) for n, step in zip(view.shape, strides, strict=True))
         self._inputs.append(fresh.view.restrided(view.shape, strides, start))
         return self.copy(view, self._inputs[-1])
@@ -106,11 +106,11 @@ class Call:
         """Where the kernel is to write, once all inputs are known."""
         if out is not None:
             self._out = out
-            self._given = given = self._view(out, "out", shape)
+            self._given = given = self.view(out, "out", shape)
             if given.dtype != dtype:
                 raise TypeError(f"out: expected {dtype}, got {given.dtype}")
-            if dtype.startswith("opaque") and out.dtype != self._like.dtype:
-                raise TypeError(f"out: expected {self._like.dtype}, got {out.dtype}")
+            if dtype.startswith("opaque") and out.dtype != self.like.dtype:
+                raise TypeError(f"out: expected {self.like.dtype}, got {out.dtype}")
             if given.read_only:
                 raise ValueError("out: is read-only")
             if any(n > 1 and s == 0 for n, s in zip(shape, given.strides, strict=True)) and all(
@@ -119,7 +119,7 @@ class Call:
                 raise ValueError("out: is broadcast, and so overlaps itself")
             if suits(given) and not any(map(given.overlaps, self._inputs)):
                 return given
-        self._fresh = Fresh(self._like, self.first, shape, strides, dtype)
+        self._fresh = Fresh(self.like, self.first, shape, strides, dtype)
         return self._fresh.view
 
     def result(self) -> Any:

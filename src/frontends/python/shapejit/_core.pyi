@@ -1,10 +1,12 @@
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 from ._quantization import Quantization
 
 version: str
+DTYPES: dict[str, str]
+"""From the name that an array library has for a type to its name in a line."""
 
 class Packed:
     """Weights in the order that a kernel reads them. It keeps no reference to their source."""
@@ -24,17 +26,24 @@ class Kernel:
         *,
         residual: Any = None,
         quantization: Quantization | None = None,
+        operands: dict[str, Any] | None = None,
         out: Any = None,
         stream: int | None = None,
     ) -> Any:
         """Runs the problem into `out`, or into a new array of x's kind, and returns that.
 
         The first two are x and w, a gemm's a and b, or a gradient's dy and w, or x and dy.
+        `operands` has those of the problem's expression.
         """
 
     def pack(self, w: Any, *, stream: int | None = None) -> Packed:
         """Packs a convolution's w, or the b of a gemm with prepack=b or ab."""
 
+    def _pack_into(self, memory: Any, w: Any) -> Packed:
+        """Queues the packing into an array of _packed_size bytes, which it does not keep alive."""
+
+    @property
+    def _packed_size(self) -> int: ...
     def pack_a(self, a: Any, *, stream: int | None = None) -> Packed:
         """Packs the a of a gemm with prepack=a or ab."""
 
@@ -52,6 +61,10 @@ class Kernel:
     def target(self) -> str: ...
     @property
     def plan(self) -> str: ...
+    @property
+    def origin(self) -> Literal["compiled", "memory", "disk", "emitted"]:
+        """Where its code came from."""
+
     @property
     def is_tuned(self) -> bool: ...
     @property
@@ -106,3 +119,4 @@ class Runtime:
     def counters(self) -> dict[str, int]: ...
 
 def normalized_line(line: str) -> str: ...
+def with_epilogue(line: str, expression: str, operands: str) -> str: ...

@@ -3,8 +3,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._call import Call, alignment
-from ._core import Kernel, View
-from ._lines import DTYPES, Shape, broadcast_strides, same_strides, word
+from ._core import DTYPES, Kernel, View
+from ._expression import Expression
+from ._lines import Shape, broadcast_strides, same_strides, word
 from ._quantization import Quantization
 
 
@@ -15,6 +16,7 @@ class Epilogue:
         self,
         call: Call,
         channels: int,
+        expression: Expression,
         bias: Any,
         act: str | None,
         quantization: Quantization | None,
@@ -22,6 +24,7 @@ class Epilogue:
         math: str | None,
     ) -> None:
         self._call = call
+        self._expression = expression
         dtype = call.first.dtype
         self.out_dtype = dtype if out_dtype is None else name_of_dtype(out_dtype)
         if dtype not in DTYPES or dtype == "int32":
@@ -33,7 +36,7 @@ class Epilogue:
         self._act, self._math = word("act", act, "relu"), word("math", math, "tf32")
         self.bias = None if bias is None else call.dense(call.input(bias, "bias", (channels,)))
         self.residual: View | None = None
-        if not isinstance(quantization, Quantization | None):
+        if not (quantization is None or isinstance(quantization, Quantization)):
             raise TypeError(f"quantization: expected a Quantization, got {quantization!r}")
         if quantization and quantization.w_scale is not None:
             scales = call.dense(call.input(quantization.w_scale, "w_scale", (channels,)))
@@ -56,7 +59,9 @@ class Epilogue:
         return y
 
     def fields(self, *views: View, steps: Sequence[int] = ()) -> dict[str, Any]:
-        """`views` are the other operands that the kernel gets as plain pointers."""
+        """`views` are the other operands that go as plain pointers, the output last."""
+        for operand in self._expression.views.values():
+            steps = [*steps, operand.address * narrowness(operand, views[-1])]
         scales = self.quantization.w_scale if self.quantization else None
         optional = [view for view in (self.bias, self.residual, scales) if view is not None]
         return {
@@ -69,8 +74,21 @@ class Epilogue:
             "align": alignment([*views, *optional], *steps),
         }
 
-    def run(self, kernel: Kernel, x: View, w: Any, y: View) -> None:
-        kernel(x, w, self.bias, residual=self.residual, quantization=self.quantization, out=y)
+    def run(self, kernel: Kernel, x: View, w: Any, y: View, operands: dict[str, View]) -> None:
+        kernel(
+            x,
+            w,
+            self.bias,
+            residual=self.residual,
+            quantization=self.quantization,
+            operands=operands,
+            out=y,
+        )
+
+
+def narrowness(operand: View, out: View) -> int:
+    """An operand needs this many times less alignment than the output."""
+    return max(out.itemsize // operand.itemsize, 1)
 
 
 def name_of_dtype(dtype: Any) -> str:

@@ -7,16 +7,6 @@ from collections.abc import Iterable, Sequence
 
 Shape = tuple[int, ...]
 
-DTYPES = {
-    "float64": "f64",
-    "float32": "f32",
-    "float16": "f16",
-    "bfloat16": "bf16",
-    "int8": "s8",
-    "uint8": "u8",
-    "int32": "s32",
-}
-
 
 @functools.lru_cache(maxsize=4096)
 def line_of(operation: str, **fields: int | float | str | Shape | None) -> str:

@@ -1,9 +1,10 @@
-import itertools
+from collections.abc import Mapping
 from typing import Any
 
 from ._call import Call
 from ._core import View
-from ._epilogue import Epilogue
+from ._epilogue import Epilogue, narrowness
+from ._expression import Expression
 from ._lines import dense_strides, line_of
 from ._products import Strided, as_matrices, gemm_of, product_shape, storage_of, with_unit_axis
 from ._quantization import Quantization
@@ -14,6 +15,10 @@ def _strided(view: View) -> Strided:
     return Strided(view.shape, view.strides)
 
 
+def _moved(view: View, to: Strided, offset: int) -> View:
+    return view.restrided(*to, offset)
+
+
 @traceable
 def matmul(
     a: Any,
@@ -21,13 +26,19 @@ def matmul(
     bias: Any = None,
     *,
     act: str | None = None,
+    epilogue: str | None = None,
+    operands: Mapping[str, Any] | None = None,
     math: str | None = None,
     quantization: Quantization | None = None,
     out_dtype: Any = None,
     out: Any = None,
     wait: bool = True,
 ) -> Any:
-    """act(a @ b + bias), with numpy.matmul's vectors and broadcasting; bias is by column."""
+    """act(a @ b + bias), with numpy.matmul's vectors and broadcasting; bias is by column.
+
+    An `epilogue` such as "silu(acc) * up" is applied to a @ b + bias, which it calls acc. Its other
+    names are in `operands`, and broadcast against the result.
+    """
     call = Call(a, "a", wait)
     given = [call.first, call.input(b, "b")]
     for name, view in zip("ab", given, strict=True):
@@ -51,21 +62,21 @@ def matmul(
         storage = storage_of(stack_of(view))
         return storage is not None and not storage[0]
 
-    epilogue = Epilogue(call, n, bias, act, quantization, out_dtype, math)
-    c = call.output(out, shape, dense_strides(shape), epilogue.out_dtype, is_row_major)
+    expression = Expression(call, epilogue, operands, shape, out)
+    finish = Epilogue(call, n, expression, bias, act, quantization, out_dtype, math)
+    c = call.output(out, shape, dense_strides(shape), finish.out_dtype, is_row_major)
     if 0 in shape:
         return call.result()
-    gemm = gemm_of(_strided(left), _strided(right), stack_of(c))
-    steps = [step * left.itemsize for loop in gemm.loops for step in (loop.a, loop.b)]
-    steps += [loop.c * c.itemsize for loop in gemm.loops]
-    fields = gemm.fields | epilogue.fields(left, right, c, steps=steps)
-    kernel = call.compile(line_of("gemm", **fields))
-    for index in itertools.product(*(range(loop.extent) for loop in gemm.loops)):
-        at = list(zip(index, gemm.loops, strict=True))
-        epilogue.run(
-            kernel,
-            left.restrided(*gemm.a, sum(i * loop.a for i, loop in at)),
-            right.restrided(*gemm.b, sum(i * loop.b for i, loop in at)),
-            c.restrided(*gemm.c, sum(i * loop.c for i, loop in at)),
-        )
+    views = (left, right, c, *expression.views.values())
+    gemm = gemm_of(_strided(left), _strided(right), *map(stack_of, views[2:]))
+    steps = [
+        step * view.itemsize * (narrowness(view, c) if which > 2 else 1)
+        for loop in gemm.loops
+        for which, (step, view) in enumerate(zip(loop.steps, views, strict=True))
+    ]
+    line = line_of("gemm", **gemm.fields, **finish.fields(left, right, c, steps=steps))
+    kernel = call.compile(expression.added_to(line, gemm.operand_strides))
+    for offsets in gemm.offsets():
+        x, w, y, *rest = map(_moved, views, gemm.arrays, offsets)
+        finish.run(kernel, x, w, y, dict(zip(expression.views, rest, strict=True)) if rest else {})
     return call.result()

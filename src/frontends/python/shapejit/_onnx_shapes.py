@@ -95,7 +95,7 @@ def _without_declared_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _folded(model: onnx.ModelProto, weights: set[str]) -> Graph:
-    """Infers shapes, and replaces the nodes that compute shapes by constants, until none is left."""
+    """Infers shapes, and replaces nodes that compute shapes by constants, until none is left."""
     graph = model.graph
     for index in reversed(range(len(graph.node))):
         if graph.node[index].op_type == "Constant" and graph.node[index].output[0] in weights:

@@ -2,13 +2,15 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _packs
+from ._arrays import stream_ordered_bytes
 from ._call import Call
 from ._core import View
 from ._epilogue import Epilogue
+from ._expression import Expression
 from ._lines import (
     Shape,
     channels_last_strides,
@@ -61,6 +63,8 @@ def conv2d(
     groups: int = 1,
     residual: Any = None,
     act: str | None = None,
+    epilogue: str | None = None,
+    operands: Mapping[str, Any] | None = None,
     algo: str | None = None,
     math: str | None = None,
     quantization: Quantization | None = None,
@@ -71,7 +75,8 @@ def conv2d(
     """act(conv(x, w) + bias + residual), for x of NxCxHxW and w of Kx(C/groups)xRxS.
 
     `padding` is one number, (h, w) or (top, left, bottom, right). The result is channels-last if x
-    is.
+    is. An `epilogue` such as "acc * gamma + skip" is applied to conv(x, w) + bias, which it calls
+    acc; its other names are in `operands`, and broadcast against the result.
     """
     call = Call(x, "x", wait)
     images = _images(call)
@@ -89,9 +94,10 @@ def conv2d(
     pad = integers("padding", padding, 2, 4)
     shape = (images.shape[0], k, *output_size(images.shape[2:], kernel, stride, dilation, pad))
     channels_last = is_channels_last(images.shape, images.strides)
-    epilogue = Epilogue(call, k, bias, act, quantization, out_dtype, math)
+    expression = Expression(call, epilogue, operands, shape, out)
+    finish = Epilogue(call, k, expression, bias, act, quantization, out_dtype, math)
     strides = channels_last_strides(shape) if channels_last else dense_strides(shape)
-    y = epilogue.output(out, shape, strides, residual)
+    y = finish.output(out, shape, strides, residual)
     line = line_of(
         "conv2d",
         x=images.shape,
@@ -106,12 +112,17 @@ def conv2d(
         y_strides=y.strides,
         w_layout="ohwi" if is_ohwi else "oihw",
         algo=word("algo", algo, "direct"),
-        **epilogue.fields(images, y),
+        **finish.fields(images, y),
     )
-    convolve = call.compile(line)
-    packed = _packs.packed(convolve, filters)
-    epilogue.run(convolve, images, packed, y)
-    y.wait_for_stream()  # On a GPU the packed weights go with this call.
+    convolve = call.compile(expression.added_to(line))
+    if images.target == "cpu":
+        finish.run(convolve, images, _packs.packed(convolve, filters), y, expression.views)
+    elif (memory := stream_ordered_bytes(x, convolve._packed_size)) is not None:
+        finish.run(convolve, images, convolve._pack_into(memory, filters), y, expression.views)
+    else:
+        packed = convolve.pack(filters)
+        finish.run(convolve, images, packed, y, expression.views)
+        y.wait_for_stream()  # The packed weights go with this call.
     return call.result()
 
 
@@ -125,6 +136,8 @@ def local2d(
     padding: int | Sequence[int] = 0,
     residual: Any = None,
     act: str | None = None,
+    epilogue: str | None = None,
+    operands: Mapping[str, Any] | None = None,
     math: str | None = None,
     out: Any = None,
     wait: bool = True,
@@ -146,8 +159,9 @@ def local2d(
         )
     weights = call.dense(weights)
     shape = (images.shape[0], k, *size)
-    epilogue = Epilogue(call, k, bias, act, None, None, math)
-    y = epilogue.output(out, shape, dense_strides(shape), residual)
+    expression = Expression(call, epilogue, operands, shape, out)
+    finish = Epilogue(call, k, expression, bias, act, None, None, math)
+    y = finish.output(out, shape, dense_strides(shape), residual)
     line = line_of(
         "local2d",
         x=images.shape,
@@ -158,9 +172,9 @@ def local2d(
         groups=groups,
         x_strides=images.strides,
         y_strides=y.strides,
-        **epilogue.fields(images, weights, y),
+        **finish.fields(images, weights, y),
     )
-    epilogue.run(call.compile(line), images, weights, y)
+    finish.run(call.compile(expression.added_to(line)), images, weights, y, expression.views)
     return call.result()
 
 

@@ -1,5 +1,9 @@
-"""Remembers the weights that one-shot calls packed, and checks every byte before it reuses them."""
+"""Remembers the weights that one-shot calls packed on the CPU.
 
+It checks every byte before it reuses them.
+"""
+
+import math
 import os
 import threading
 from collections import OrderedDict
@@ -58,8 +62,8 @@ _recent = _Recent()
 
 
 def packed(kernel: Kernel, weights: View) -> Packed:
-    if weights.target != "cpu":
-        return kernel.pack(weights)  # To compare would take the same copy to the host.
+    if math.prod(weights.shape) * weights.itemsize + kernel._packed_size > _LIMIT_BYTES:
+        return kernel.pack(weights)
     key = (weights.address, weights.shape, weights.strides)
     kept = _recent.get(key)
     if kept is None or not weights.holds(kept.content):

@@ -14,12 +14,10 @@ class Strided(NamedTuple):
 
 
 class Stack(NamedTuple):
-    """A batch axis, with its stride in each operand."""
+    """A batch axis, with its stride in a, b, c and then each of an expression's operands."""
 
     extent: int
-    a: int
-    b: int
-    c: int
+    steps: Shape
 
 
 class Gemm(NamedTuple):
@@ -27,9 +25,19 @@ class Gemm(NamedTuple):
 
     fields: dict[str, int]
     loops: list[Stack]
-    a: Strided
-    b: Strided
-    c: Strided
+    arrays: list[Strided]  # As the problem takes them, in the order of a Stack.
+    operand_strides: list[Shape]
+
+    def offsets(self) -> list[Shape]:
+        """Of the arrays, for each run."""
+        runs = [(0,) * len(self.arrays)]
+        for extent, steps in self.loops:
+            runs = [
+                tuple(offset + i * step for offset, step in zip(run, steps, strict=True))
+                for run in runs
+                for i in range(extent)
+            ]
+        return runs
 
 
 def with_unit_axis(array: Strided, index: int) -> Strided:
@@ -69,7 +77,7 @@ def storage_of(matrices: Strided) -> tuple[bool, int] | None:
 def _merged(stacks: Sequence[Stack]) -> list[Stack]:
     merged: list[Stack] = []
     for stack in stacks:
-        if merged and merged[-1][1:] == tuple(stack.extent * step for step in stack[1:]):
+        if merged and merged[-1].steps == tuple(stack.extent * step for step in stack.steps):
             merged[-1] = stack._replace(extent=merged[-1].extent * stack.extent)
         elif stack.extent != 1:
             merged.append(stack)
@@ -77,30 +85,36 @@ def _merged(stacks: Sequence[Stack]) -> list[Stack]:
 
 
 @functools.lru_cache(maxsize=4096)
-def gemm_of(a: Strided, b: Strided, c: Strided) -> Gemm:
-    """Each must have a storage_of(), and c's may not be transposed."""
+def gemm_of(a: Strided, b: Strided, c: Strided, *operands: Strided) -> Gemm:
+    """The three must have a storage_of(), and c's is not transposed. Operands have c's shape."""
     *batch, m, n = c.shape
     k = a.shape[-1]
-    steps = [broadcast_strides("", x.shape[:-2], x.strides[:-2], tuple(batch)) for x in (a, b, c)]
-    loops = _merged([Stack(*axis) for axis in zip(batch, *steps, strict=True)])
+    steps = [
+        broadcast_strides("", x.shape[:-2], x.strides[:-2], tuple(batch))
+        for x in (a, b, c, *operands)
+    ]
+    loops = _merged([Stack(axis[0], axis[1:]) for axis in zip(batch, *steps, strict=True)])
     (ta, lda), (tb, ldb), (_, ldc) = filter(None, map(storage_of, (a, b, c)))
-    if loops and loops[-1].b == 0 and not ta:
+    row_steps = [lda, 0, ldc, *(x.strides[-2] for x in operands)]
+    if loops and not ta:
         # Matrices that share b may be the rows of one.
-        rows = loops[-1]
-        if rows.a >= k and rows.c >= n if m == 1 else (rows.a, rows.c) == (m * lda, m * ldc):
-            lda, ldc = rows.a // m, rows.c // m
+        outer = loops[-1].steps
+        are_rows = outer[1] == 0 and outer[0] >= k and outer[2] >= n
+        if are_rows if m == 1 else outer == tuple(m * step for step in row_steps):
+            row_steps = [step // m for step in outer]
             m *= loops.pop().extent
+    lda, _, ldc, *operand_rows = row_steps
     loops.sort()
-    inner = loops.pop() if loops else Stack(1, 0, 0, 0)
+    count, inner = loops.pop() if loops else Stack(1, (0,) * len(steps))
     fields: dict[str, int] = {"m": m, "n": n, "k": k, "ta": ta, "tb": tb}
     fields |= {"lda": lda, "ldb": ldb, "ldc": ldc}
-    if inner.extent != 1:
-        fields |= {"batch": inner.extent, "stride_a": inner.a, "stride_b": inner.b}
-        fields |= {"stride_c": inner.c}
-    return Gemm(
-        fields,
-        loops,
-        Strided((inner.extent, m, k), (inner.a, 1, lda) if ta else (inner.a, lda, 1)),
-        Strided((inner.extent, k, n), (inner.b, 1, ldb) if tb else (inner.b, ldb, 1)),
-        Strided((inner.extent, m, n), (inner.c, ldc, 1)),
-    )
+    if count != 1:
+        fields |= {"batch": count, "stride_a": inner[0], "stride_b": inner[1], "stride_c": inner[2]}
+    arrays = [
+        Strided((count, m, k), (inner[0], 1, lda) if ta else (inner[0], lda, 1)),
+        Strided((count, k, n), (inner[1], 1, ldb) if tb else (inner[1], ldb, 1)),
+        Strided((count, m, n), (inner[2], ldc, 1)),
+    ]
+    for x, step, row in zip(operands, inner[3:], operand_rows, strict=True):
+        arrays.append(Strided((count, m, n), (step, row, x.strides[-1])))
+    return Gemm(fields, loops, arrays, [x.strides for x in arrays[3:]])

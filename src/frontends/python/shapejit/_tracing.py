@@ -5,7 +5,7 @@ So while one of them is at work, a call goes through an operator or is refused.
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec
 
 _Arguments = ParamSpec("_Arguments")
@@ -39,7 +39,8 @@ def is_traced() -> bool:
 def _tensors_in(values: Iterable[object]) -> list[Any]:
     import torch
 
-    return [value for value in values if isinstance(value, torch.Tensor)]
+    groups = (value.values() if isinstance(value, Mapping) else [value] for value in values)
+    return [value for group in groups for value in group if isinstance(value, torch.Tensor)]
 
 
 def refuse_tangents(name: str, values: Iterable[object]) -> None:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/operations/conv2d/geometry.hpp"
+#include "src/targets/cpu/finisher.hpp"
 #include "src/targets/cpu/model.hpp"
 #include "src/targets/cpu/numerics.hpp"
 #include "src/targets/cpu/partition.hpp"
@@ -24,12 +25,26 @@ void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans);
 std::unique_ptr<Plan> for_each_sample(const Geometry& geometry, std::unique_ptr<Plan> one_image);
 
 /// One row of an image, as pixels by channels.
-inline x86::MatrixView line_of(const Images& images, int64_t element_bytes = x86::kFloatBytes) {
+inline x86::MatrixView scanline_of(const Images& images, int64_t element_bytes = x86::kFloatBytes) {
   return {images.strides.w, images.strides.c, images.block, element_bytes};
 }
 
-inline x86::Epilogue float_epilogue(const Conv2d& conv) {
-  return cpu::Numerics{DType::f32, DType::f32, x86::Multiply::floats}.epilogue(conv);
+constexpr cpu::Numerics kF32{DType::f32, DType::f32, x86::Multiply::floats};
+
+/// What an algorithm's own kernel does of the epilogue.
+inline x86::Epilogue kernels_epilogue(const Geometry& geometry,
+                                      const cpu::Numerics& numerics = kF32) {
+  const x86::Epilogue whole = numerics.epilogue(geometry.conv);
+  return geometry.formula ? cpu::Finisher::kernels_part(whole) : whole;
+}
+
+/// Empty if the problem has no formula.
+inline std::optional<cpu::Finisher> finisher_of(const Geometry& geometry,
+                                                const cpu::Finisher::Sums& sums,
+                                                const cpu::Numerics& numerics = kF32,
+                                                bool pads = true) {
+  if (!geometry.formula) return std::nullopt;
+  return cpu::Finisher(geometry.formula, geometry.y, numerics.epilogue(geometry.conv), sums, pads);
 }
 
 /// Bytes that a convolution must read and write, its weights aside.

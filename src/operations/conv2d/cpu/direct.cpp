@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "src/targets/cpu/stages.hpp"
+#include "src/targets/cpu/depth_blocks.hpp"
 #include "templates/x86/matrix_copy.hpp"
 
 namespace shapejit::conv2d {
@@ -41,14 +41,16 @@ class Direct final : public Executable {
     const std::string format =
         fmt::format("direct {} panel={} bundle={} channels={}", b_.numerics.name(),
                     b_.panels(1).width, b_.bundles.part, b_.channels.part);
-    return {code_.size(),
-            b_.staged ? input_.span() * b_.numerics.operand_bytes() : 0,
-            threads_,
-            {.packed_bytes = b_.bundles.count() * b_.bundle_bytes(),
-             .format = b_.geometry.packed_format(format)}};
+    Footprint footprint{code_.size(),
+                        staged_bytes_ + sums_of_block(b_.filters.count() - 1) + block_sums_bytes(),
+                        threads_};
+    footprint.packed[kSecondFactor] = {.packed_bytes = b_.bundles.count() * b_.bundle_bytes(),
+                                       .format = b_.geometry.packed_format(format)};
+    return footprint;
   }
 
-  void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
+  void pack(std::size_t /*input*/, const std::byte* weights, std::byte* packed,
+            void* /*stream*/) const override {
     for (int64_t bundle = 0; bundle < b_.bundles.count(); ++bundle, packed += b_.bundle_bytes()) {
       const int64_t groups = b_.bundles.size(bundle);
       for (int64_t group = 0; group < groups; ++group) pack_group(weights, bundle, group, packed);
@@ -70,10 +72,11 @@ class Direct final : public Executable {
         Patch patch = locate(item / blocks);
         const int64_t first = item % blocks;
         const int64_t count = std::min(blocks - first, end - item);
-        for (; patch.channels < stages_.count(); ++patch.channels) {
-          const std::byte* input = fetch_input(call.x, patch, scalars, scratch);
+        for (; patch.channels < depth_blocks_.count(); ++patch.channels) {
+          const std::byte* input = fetch_input(call.x(), patch, scalars, scratch);
           for (int64_t block = first; block < first + count; ++block)
-            multiply(call, patch, block, input, scalars);
+            multiply(call, patch, block, input, scalars,
+                     scratch + staged_bytes_ + sums_of_block(block));
         }
         item += count;
       }
@@ -82,17 +85,30 @@ class Direct final : public Executable {
 
  private:
   struct Patch {
-    int64_t n, lines, pixels, bundle;
+    int64_t n, scanlines, pixels, bundle;
     int64_t channels = 0;
   };
-  /// By the kind of stage, lines, pixels and filters.
+  /// By the kind of depth block, scanlines, pixels and filters.
   struct Products {
     bool emitted = false;
-    std::size_t functions[cpu::Stages::kKinds][2][2][2] = {};
+    std::size_t functions[cpu::DepthBlocks::kKinds][2][2][2] = {};
   };
 
   int64_t first_filter(int64_t bundle) const {
     return b_.bundles.begin(bundle) * b_.geometry.group_outputs();
+  }
+
+  int64_t block_sums_bytes() const {
+    return finisher_ ? finisher_->sums().bytes(b_.scanlines.part) : 0;
+  }
+
+  /// Each block of filters needs sums of its own only while it waits for more channels.
+  int64_t sums_of_block(int64_t block) const {
+    return depth_blocks_.count() > 1 ? block * block_sums_bytes() : 0;
+  }
+
+  int64_t filters_in(int64_t bundle, int64_t most) const {
+    return std::min(most, b_.bundles.size(bundle) * b_.geometry.group_outputs());
   }
 
   /// Bundles differ in their code by where in a block they start, or by being a smaller last one.
@@ -103,17 +119,24 @@ class Direct final : public Executable {
   void emit_bundle(x86::Assembler& a, int64_t bundle) {
     Products& products = products_[kind_of(bundle)];
     if (std::exchange(products.emitted, true)) return;
-    for (const int64_t channels : stages_.examples()) {
+    for (const int64_t channels : depth_blocks_.examples()) {
       for (int kinds = 0; kinds < 8; ++kinds) {
-        const int lines = kinds / 4;
+        const int scanlines = kinds / 4;
         const int pixels = kinds / 2 % 2;
         const int filters = kinds % 2;
-        if (lines >= b_.lines.kinds() || pixels >= b_.pixels.kinds() ||
+        if (scanlines >= b_.scanlines.kinds() || pixels >= b_.pixels.kinds() ||
             filters >= b_.filters.kinds())
           continue;
-        products.functions[stages_.kind(channels)][lines][pixels][filters] = emit_product(
-            a, product(bundle, channels, b_.lines.size_of_kind(lines),
-                       b_.pixels.size_of_kind(pixels), b_.filters.size_of_kind(filters)));
+        products.functions[depth_blocks_.kind(channels)][scanlines][pixels][filters] =
+            emit_micro_kernel(
+                a, product(bundle, channels, b_.scanlines.size_of_kind(scanlines),
+                           b_.pixels.size_of_kind(pixels), b_.filters.size_of_kind(filters)));
+        if (finisher_) {
+          finisher_->emit(a, {{.c = first_filter(bundle)},
+                              1,
+                              b_.pixels.size_of_kind(pixels),
+                              filters_in(bundle, b_.filters.size_of_kind(filters))});
+        }
       }
     }
   }
@@ -122,11 +145,10 @@ class Direct final : public Executable {
     return std::min(b_.channels.size(block), b_.bundles.size(bundle) * b_.geometry.group_inputs());
   }
 
-  x86::Product product(int64_t bundle, int64_t channels, int64_t lines, int64_t pixels,
-                       int64_t filters) const {
+  x86::MicroKernel product(int64_t bundle, int64_t channels, int64_t scanlines, int64_t pixels,
+                           int64_t filters) const {
     const Geometry& geometry = b_.geometry;
     const Conv2d& conv = geometry.conv;
-    const int64_t groups = b_.bundles.size(bundle);
     const cpu::Panels panels = b_.panels(channels_in(bundle, channels));
     const int64_t bytes = b_.numerics.operand_bytes();
     // A stride that is never taken may be too large to multiply.
@@ -137,27 +159,28 @@ class Direct final : public Executable {
     const Size2d stride = b_.staged ? Size2d(rows_.stride(), columns_.stride()) : conv.stride;
     const Size2d dilation =
         b_.staged ? Size2d(rows_.dilation(), columns_.dilation()) : conv.dilation;
-    x86::MatrixView y = line_of(geometry.y, out_bytes_);
+    x86::MatrixView y = scanline_of(geometry.y, out_bytes_);
     y.phase = first_filter(bundle) % y.block;
     y.padded = output_aligned_;
     return {.multiply = b_.numerics.multiply,
-            .lines = lines,
+            .scanlines = scanlines,
             .rows = pixels,
-            .columns = std::min(filters, groups * geometry.group_outputs()),
+            .columns = filters_in(bundle, filters),
             .steps = b_.steps(channels_in(bundle, channels)),
             .taps = {{conv.kernel.h, dilation.h * strides.h * bytes},
                      {conv.kernel.w, dilation.w * strides.w * bytes}},
             .a = {times(pixels, stride.w, strides.w), strides.c, input_.block, bytes},
-            .a_line_bytes = times(lines, stride.h, strides.h) * bytes,
+            .a_scanline_bytes = times(scanlines, stride.h, strides.h) * bytes,
             .panel_vectors = b_.panel_vectors,
             .b = panels.view(),
             .b_panel_bytes = panels.panel_bytes(),
             .prefetch_b = b_.bundles.count() * b_.bundle_bytes() > cpu::l2_bytes() / 2,
-            .c = y,
-            .c_line_bytes = geometry.y.strides.h * out_bytes_,
-            .prefetch_c =
-                conv.layout == Layout::nhwc && geometry.y.span() * out_bytes_ > cpu::l2_bytes(),
-            .epilogue = stages_.epilogue(channels, b_.numerics.epilogue(conv))};
+            .c = finisher_ ? finisher_->sums().scanline : y,
+            .c_scanline_bytes =
+                finisher_ ? finisher_->sums().bytes(1) : geometry.y.strides.h * out_bytes_,
+            .prefetch_c = !finisher_ && conv.layout == Layout::nhwc &&
+                          geometry.y.span() * out_bytes_ > cpu::l2_bytes(),
+            .epilogue = depth_blocks_.epilogue(channels, kernels_epilogue(geometry, b_.numerics))};
   }
 
   void pack_group(const std::byte* weights, int64_t bundle, int64_t group,
@@ -166,7 +189,7 @@ class Direct final : public Executable {
     const Nchw strides = geometry.weight_strides();
     const int64_t k = first_filter(bundle) + group * geometry.group_outputs();
     const int64_t taps = geometry.window.taps();
-    for (int64_t piece = 0; piece < stages_.count() * taps; ++piece) {
+    for (int64_t piece = 0; piece < depth_blocks_.count() * taps; ++piece) {
       const int64_t block = piece / taps;
       const int64_t tap = piece % taps;
       const int64_t c = b_.channels.begin(block);
@@ -195,8 +218,8 @@ class Direct final : public Executable {
     };
     const int64_t bundle = take(b_.bundles);
     const int64_t pixels = take(b_.pixels);
-    const int64_t lines = take(b_.lines);
-    return {index, lines, pixels, bundle};
+    const int64_t scanlines = take(b_.scanlines);
+    return {index, scanlines, pixels, bundle};
   }
 
   /// The top left of a patch's input, in the caller's image or staged with its border.
@@ -204,7 +227,7 @@ class Direct final : public Executable {
                                const x86::Requantization& scalars, std::byte* scratch) const {
     const Images& x = b_.geometry.x;
     const Window& window = b_.geometry.window;
-    const int64_t top = b_.lines.begin(patch.lines) * window.stride.h - window.pad.top;
+    const int64_t top = b_.scanlines.begin(patch.scanlines) * window.stride.h - window.pad.top;
     const int64_t left = b_.pixels.begin(patch.pixels) * window.stride.w - window.pad.left;
     const int64_t first = b_.bundles.begin(patch.bundle) * b_.geometry.group_inputs() +
                           b_.channels.begin(patch.channels);
@@ -243,34 +266,45 @@ class Direct final : public Executable {
   }
 
   void multiply(const Call& call, const Patch& patch, int64_t block, const std::byte* input,
-                x86::Requantization& scalars) const {
+                x86::Requantization& scalars, std::byte* sums) const {
     const int64_t k = first_filter(patch.bundle) + b_.filters.begin(block);
-    const int64_t offset = b_.geometry.y.offset(patch.n, k, b_.lines.begin(patch.lines),
+    const int64_t offset = b_.geometry.y.offset(patch.n, k, b_.scanlines.begin(patch.scanlines),
                                                 b_.pixels.begin(patch.pixels)) *
                            out_bytes_;
     const cpu::Panels panels = b_.panels(b_.channels.size(patch.channels));
-    const std::byte* filters = call.w + patch.bundle * bundle_bytes_ +
+    const std::byte* filters = call.w() + patch.bundle * bundle_bytes_ +
                                patch.channels * channel_block_bytes_ +
                                panels.bytes_for(b_.filters.begin(block)) + panels.offset_of_step(0);
-    scalars.w_scale = offset_by(call.quantization->w_scale, k);
+    scalars.w_scale = offset_by(call.w_scale(), k);
     const auto& functions =
-        products_[kind_of(patch.bundle)].functions[stages_.kind(patch.channels)];
-    code_.function_at<x86::ProductFunction>(functions[b_.lines.kind(patch.lines)][b_.pixels.kind(
-        patch.pixels)][b_.filters.kind(block)])(input, filters, call.y + offset,
-                                                offset_by(call.bias, k * x86::kFloatBytes),
-                                                offset_by(call.residual, offset), &scalars);
+        products_[kind_of(patch.bundle)].functions[depth_blocks_.kind(patch.channels)];
+    code_.function_at<x86::MicroKernelFunction>(functions[b_.scanlines.kind(
+        patch.scanlines)][b_.pixels.kind(patch.pixels)][b_.filters.kind(block)])(
+        input, filters, finisher_ ? sums : call.y() + offset,
+        offset_by(call.bias(), k * x86::kFloatBytes), offset_by(call.residual(), offset), &scalars);
+    if (finisher_ && patch.channels == depth_blocks_.count() - 1) {
+      finisher_->run(
+          code_, call,
+          {{patch.n, k, b_.scanlines.begin(patch.scanlines), b_.pixels.begin(patch.pixels)},
+           b_.scanlines.size(patch.scanlines),
+           b_.pixels.size(patch.pixels),
+           filters_in(patch.bundle, b_.filters.size(block))},
+          sums, &scalars);
+    }
     if (!output_aligned_ && patch.bundle == b_.bundles.count() - 1 && block == 0)
-      clear_padding(call.y, patch);
+      clear_padding(call.y(), patch);
   }
 
   /// The channels after the last, when the micro-kernel's vectors do not line up with the blocks.
   void clear_padding(std::byte* images, const Patch& patch) const {
     const Images& y = b_.geometry.y;
     const int64_t bytes = (round_up(y.extents.c, y.block) - y.extents.c) * out_bytes_;
-    for (int64_t line = 0; bytes > 0 && line < b_.lines.size(patch.lines); ++line) {
+    for (int64_t scanline = 0; bytes > 0 && scanline < b_.scanlines.size(patch.scanlines);
+         ++scanline) {
       for (int64_t pixel = 0; pixel < b_.pixels.size(patch.pixels); ++pixel) {
-        const int64_t offset = y.offset(patch.n, y.extents.c, b_.lines.begin(patch.lines) + line,
-                                        b_.pixels.begin(patch.pixels) + pixel);
+        const int64_t offset =
+            y.offset(patch.n, y.extents.c, b_.scanlines.begin(patch.scanlines) + scanline,
+                     b_.pixels.begin(patch.pixels) + pixel);
         std::memset(images + offset * out_bytes_, 0, bytes);
       }
     }
@@ -285,7 +319,13 @@ class Direct final : public Executable {
   bool output_aligned_;
   int64_t bundle_bytes_ = b_.bundle_bytes();
   int64_t channel_block_bytes_ = b_.packed_bytes(b_.channels.part);
-  cpu::Stages stages_{b_.channels};
+  cpu::DepthBlocks depth_blocks_{b_.channels};
+  int64_t staged_bytes_ =
+      b_.staged ? round_up(input_.span() * b_.numerics.operand_bytes(), Team::kScratchAlignment)
+                : 0;
+  std::optional<cpu::Finisher> finisher_ = finisher_of(
+      b_.geometry, cpu::Finisher::Sums::dense(b_.pixels.part, b_.filters.size(0), b_.vectors),
+      b_.numerics, output_aligned_);
   std::vector<Products> products_;
   std::size_t pack_tap_[2] = {};
   x86::CodeBlock code_;

@@ -36,11 +36,12 @@ struct StagedAxis {
 };
 
 struct DirectBlocking {
-  std::string name() const;
+  static std::string algorithm() { return "direct"; }
+  std::string parameters() const;
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 
-  int64_t patches() const { return geometry.conv.x.n * lines.count() * pixels.count(); }
+  int64_t patches() const { return geometry.conv.x.n * scanlines.count() * pixels.count(); }
   int64_t items() const { return patches() * bundles.count() * filters.count(); }
 
   /// Steps of the reduction at each tap, for this many channels.
@@ -64,7 +65,8 @@ struct DirectBlocking {
   }
 
   StagedAxis staged_rows() const {
-    return {lines.part, geometry.conv.kernel.h, geometry.conv.stride.h, geometry.conv.dilation.h};
+    return {scanlines.part, geometry.conv.kernel.h, geometry.conv.stride.h,
+            geometry.conv.dilation.h};
   }
   StagedAxis staged_columns() const {
     return {pixels.part, geometry.conv.kernel.w, geometry.conv.stride.w, geometry.conv.dilation.w};
@@ -84,8 +86,8 @@ struct DirectBlocking {
   Partition bundles;     ///< Of the groups.
   Partition filters;     ///< Of a whole bundle, in whole panels; one part if it has several groups.
   Partition channels{};  ///< Of a whole bundle; one part for integers.
-  Partition lines{};
-  Partition pixels{};  ///< Of a line.
+  Partition scanlines{};
+  Partition pixels{};  ///< Of a scanline.
   bool staged = false;
 };
 

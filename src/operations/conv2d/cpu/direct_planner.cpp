@@ -14,10 +14,15 @@ Geometry with_rows_joined(const Geometry& geometry) {
                          !geometry.window.overhangs(conv.x);
   if (!pointwise || conv.x.w == 1 || !geometry.x.rows_adjoin() || !geometry.y.rows_adjoin())
     return geometry;
+  const auto rows_adjoin = [&](const Broadcast& operand) {
+    return operand.strides.h == conv.x.w * operand.strides.w;
+  };
+  if (geometry.formula && !std::ranges::all_of(geometry.formula->operands, rows_adjoin))
+    return geometry;
   conv.x = {conv.x.n, conv.x.c, 1, conv.x.h * conv.x.w};
   conv.x_strides = geometry.x.strides;
   conv.y_strides = geometry.y.strides;
-  return Geometry(conv);
+  return Geometry(conv, geometry.formula);
 }
 
 /// The fewest integer groups that fill a vector, in whole blocks of four channels.
@@ -48,9 +53,10 @@ void add_patch_sizes(DirectBlocking b, Plans& plans) {
   for (const int64_t most : {28, 56, 112, 224, 448}) {
     const int64_t pixels =
         std::min(y.w, round_up(even_part(y.w, std::max(most, tile_rows)), tile_rows));
-    const int64_t lines = even_part(y.h, std::max<int64_t>(std::max(most, tile_rows) / pixels, 1));
-    if (lines * pixels == std::exchange(previous, lines * pixels)) continue;
-    b.lines = {y.h, lines};
+    const int64_t scanlines =
+        even_part(y.h, std::max<int64_t>(std::max(most, tile_rows) / pixels, 1));
+    if (scanlines * pixels == std::exchange(previous, scanlines * pixels)) continue;
+    b.scanlines = {y.h, scanlines};
     b.pixels = {y.w, pixels};
     plans.push_back(cpu::plan_of(b));
   }
@@ -58,18 +64,18 @@ void add_patch_sizes(DirectBlocking b, Plans& plans) {
 
 }  // namespace
 
-std::string DirectBlocking::name() const {
-  return fmt::format("direct {} patch={}x{} channels={} panel={}", numerics.name(), lines.part,
+std::string DirectBlocking::parameters() const {
+  return fmt::format("{} patch={}x{} channels={} panel={}", numerics.name(), scanlines.part,
                      pixels.part, channels.part, panel_vectors * vectors.lanes());
 }
 
 cpu::Cycles DirectBlocking::estimate() const {
   constexpr double kPerItem = 60;
   constexpr double kStagedBytesPerCycle = 16;
-  const double calls = real(geometry.pixels()) / real(lines.part * pixels.part) *
+  const double calls = real(geometry.pixels()) / real(scanlines.part * pixels.part) *
                        real(bundles.count()) * real(channels.total) / real(channels.part);
-  const cpu::ProductShape shape{
-      lines.part,
+  const cpu::MicroKernelShape shape{
+      scanlines.part,
       pixels.part,
       filters.total,
       geometry.window.taps() * steps(channels.part),
@@ -82,10 +88,11 @@ cpu::Cycles DirectBlocking::estimate() const {
   const double panel = real(shape.steps * packed.row_bytes());
   const double panel_count = real(ceil_div(filters.total, packed.width));
   const double tiles =
-      real(ceil_div(lines.part * pixels.part, x86::max_tile_rows(vectors.isa, panel_vectors)));
+      real(ceil_div(scanlines.part * pixels.part, x86::max_tile_rows(vectors.isa, panel_vectors)));
   const double patch = real(patch_input().span()) * real(numerics.operand_bytes());
   const double partial_sums =
-      channels.count() > 1 ? real(lines.part * pixels.part * filters.total * x86::kFloatBytes) : 0;
+      channels.count() > 1 ? real(scanlines.part * pixels.part * filters.total * x86::kFloatBytes)
+                           : 0;
   const double weights = real(bundle_bytes()) * real(bundles.count());
 
   // While a panel is in use the next is arriving, and the patch must stay in L2 beside both.

@@ -18,7 +18,8 @@ constexpr int64_t kLargestPad = 32;
 constexpr int64_t kMostMultiplies = 80'000;
 
 struct LanewiseBlocking {
-  std::string name() const { return fmt::format("lanewise channels={}", channels.part); }
+  static std::string algorithm() { return "lanewise"; }
+  std::string parameters() const { return fmt::format("channels={}", channels.part); }
   int64_t items() const { return geometry.conv.x.n * channels.count() * geometry.y.extents.h; }
   int64_t vector_bytes() const { return geometry.reduction() * vectors.bytes; }
 
@@ -59,19 +60,21 @@ class Lanewise final : public Executable {
             emit_lanewise_row(a, row_of(count, b_.channels.size_of_kind(kind)));
       }
     }
+    for (int kind = 0; finisher_ && kind < b_.channels.kinds(); ++kind)
+      finisher_->emit(a, {{}, 1, b_.geometry.y.extents.w, b_.channels.size_of_kind(kind)});
     code_ = a.finish(listings);
   }
 
   Footprint footprint() const override {
-    return {
-        .code_bytes = code_.size(),
-        .useful_threads = threads_,
-        .packed_w = {
-            .packed_bytes = ceil_div(b_.geometry.conv.k, b_.vectors.lanes()) * b_.vector_bytes(),
-            .format = b_.geometry.packed_format(fmt::format("lanewise {}", b_.vectors.lanes()))}};
+    Footprint footprint{code_.size(), finisher_ ? finisher_->sums().bytes(1) : 0, threads_};
+    footprint.packed[kSecondFactor] = {
+        .packed_bytes = ceil_div(b_.geometry.conv.k, b_.vectors.lanes()) * b_.vector_bytes(),
+        .format = b_.geometry.packed_format(fmt::format("lanewise {}", b_.vectors.lanes()))};
+    return footprint;
   }
 
-  void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
+  void pack(std::size_t /*input*/, const std::byte* weights, std::byte* packed,
+            void* /*stream*/) const override {
     const Geometry& geometry = b_.geometry;
     const int64_t lanes = b_.vectors.lanes();
     const int64_t group = geometry.group_inputs();
@@ -90,13 +93,13 @@ class Lanewise final : public Executable {
     const Geometry& geometry = b_.geometry;
     const int64_t height = geometry.y.extents.h;
     const int64_t tap_row_bytes = b_.vector_bytes() / geometry.conv.kernel.h;
-    call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+    call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* sums) {
       for (int64_t item = begin; item < end;) {
         const int64_t chunk = item / height % b_.channels.count();
         const int64_t n = item / height / b_.channels.count();
         const int64_t c = b_.channels.begin(chunk);
-        const std::byte* x = call.x + geometry.x.offset(n, c, 0, 0) * kFloatBytes;
-        const std::byte* w = call.w + c / b_.vectors.lanes() * b_.vector_bytes();
+        const std::byte* x = call.x() + geometry.x.offset(n, c, 0, 0) * kFloatBytes;
+        const std::byte* w = call.w() + c / b_.vectors.lanes() * b_.vector_bytes();
         const int64_t plane = geometry.y.offset(n, c, 0, 0);
         const int kind = b_.channels.kind(chunk);
         for (int64_t row = item % height; row < height && item < end; ++row, ++item) {
@@ -104,8 +107,12 @@ class Lanewise final : public Executable {
           const int64_t offset = (plane + row * geometry.y.strides.h) * kFloatBytes;
           code_.function_at<x86::LanewiseFunction>(functions_[taps.count][kind])(
               x + taps.image_row * geometry.x.strides.h * kFloatBytes,
-              w + taps.first * tap_row_bytes, call.y + offset,
-              offset_by(call.bias, c * kFloatBytes), offset_by(call.residual, offset));
+              w + taps.first * tap_row_bytes, finisher_ ? sums : call.y() + offset,
+              offset_by(call.bias(), c * kFloatBytes), offset_by(call.residual(), offset));
+          if (finisher_)
+            finisher_->run(code_, call,
+                           {{n, c, row, 0}, 1, geometry.y.extents.w, b_.channels.size(chunk)},
+                           sums);
         }
       }
     });
@@ -139,15 +146,18 @@ class Lanewise final : public Executable {
             .dilation = conv.dilation.w,
             .pad = conv.pad.left,
             .tap_rows = tap_row_count,
-            .x = line_of(geometry.x),
-            .y = line_of(geometry.y),
+            .x = scanline_of(geometry.x),
+            .y = finisher_ ? finisher_->sums().scanline : scanline_of(geometry.y),
             .x_tap_row_bytes = conv.dilation.h * geometry.x.strides.h * kFloatBytes,
             .w_vector_bytes = b_.vector_bytes(),
-            .epilogue = float_epilogue(conv)};
+            .epilogue = kernels_epilogue(geometry)};
   }
 
   LanewiseBlocking b_;
   int threads_;
+  std::optional<cpu::Finisher> finisher_ = finisher_of(
+      b_.geometry,
+      cpu::Finisher::Sums::dense(b_.geometry.y.extents.w, b_.channels.size(0), b_.vectors));
   std::size_t functions_[kLargestKernel + 1][2] = {};
   x86::CodeBlock code_;
 };

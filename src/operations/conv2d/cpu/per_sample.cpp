@@ -12,8 +12,8 @@ class PerSample final : public Executable {
   PerSample(const Geometry& geometry, std::unique_ptr<Executable> one_image, int threads)
       : geometry_(geometry),
         one_image_(std::move(one_image)),
-        packed_bytes_(
-            round_up(one_image_->footprint().packed_w.packed_bytes, Team::kScratchAlignment)),
+        packed_bytes_(round_up(one_image_->footprint().packed[kSecondFactor].packed_bytes,
+                               Team::kScratchAlignment)),
         threads_(threads) {}
 
   Footprint footprint() const override {
@@ -24,24 +24,34 @@ class PerSample final : public Executable {
   void run(const Call& call) const override {
     const Conv2d& conv = geometry_.conv;
     const int64_t in_bytes = size_of(conv.dtype);
-    const int64_t y_bytes = geometry_.y.strides.n * size_of(conv.out_dtype.value_or(conv.dtype));
     call.team.share(conv.x.n, [&](int64_t begin, int64_t end, std::byte* scratch) {
       for (int64_t n = begin; n < end; ++n) {
         std::memset(scratch, 0, packed_bytes_);
-        one_image_->pack(Input::w, call.w + n * conv.k * geometry_.reduction() * in_bytes, scratch);
-        one_image_->run({.x = call.x + n * geometry_.x.strides.n * in_bytes,
-                         .w = scratch,
-                         .bias = call.bias,
-                         .residual = offset_by(call.residual, n * y_bytes),
-                         .y = call.y + n * y_bytes,
-                         .quantization = call.quantization,
-                         .stream = nullptr,
-                         .team = {nullptr, 1, scratch + packed_bytes_, 0}});
+        one_image_->pack(kSecondFactor, call.w() + n * conv.k * geometry_.reduction() * in_bytes,
+                         scratch, nullptr);
+        one_image_->run(call_for_image(call, n, scratch));
       }
     });
   }
 
  private:
+  Call call_for_image(Call call, int64_t n, std::byte* scratch) const {
+    const Conv2d& conv = geometry_.conv;
+    const auto advance = [&](std::size_t slot, int64_t stride, DType dtype) {
+      call.pointers[slot] = offset_by(call.pointers[slot], n * stride * size_of(dtype));
+    };
+    advance(Call::kInputs + kFirstFactor, geometry_.x.strides.n, conv.dtype);
+    call.pointers[Call::kInputs + kSecondFactor] = scratch;
+    for (const std::size_t slot : {Call::kOutputs, Call::kResidual})
+      advance(slot, geometry_.y.strides.n, conv.out_dtype.value_or(conv.dtype));
+    for (std::size_t i = 0; geometry_.formula && i < geometry_.formula->operands.size(); ++i) {
+      const Broadcast& operand = geometry_.formula->operands[i];
+      advance(Call::kFormulaOperands + i, operand.strides.n, operand.dtype);
+    }
+    call.team = {nullptr, 1, scratch + packed_bytes_, 0};
+    return call;
+  }
+
   Geometry geometry_;
   std::unique_ptr<Executable> one_image_;
   int64_t packed_bytes_;
@@ -53,7 +63,8 @@ class PerSamplePlan final : public Plan {
   PerSamplePlan(const Geometry& geometry, std::unique_ptr<Plan> one_image)
       : geometry_(geometry), one_image_(std::move(one_image)) {}
 
-  std::string name() const override { return one_image_->name() + " per_sample"; }
+  std::string algorithm() const override { return one_image_->algorithm(); }
+  std::string parameters() const override { return one_image_->parameters() + " per_sample"; }
   double estimated_seconds() const override {
     return one_image_->estimated_seconds() * real(geometry_.conv.x.n);
   }

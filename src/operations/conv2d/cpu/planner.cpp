@@ -7,7 +7,7 @@ namespace {
 void check_supported(const Conv2d& conv) {
   require<UnsupportedProblem>(conv.dtype != DType::f64, "dtype",
                               "conv2d on the CPU takes f32, s8 or u8, not f64");
-  if (size_of(conv.dtype) == 1) {
+  if (is_quantized(conv.dtype)) {
     require<UnsupportedProblem>(conv.layout == Layout::nhwc || conv.layout == Layout::nchw4,
                                 "layout", "8-bit conv2d takes nhwc or nchw4, not {}",
                                 to_text(conv.layout));
@@ -44,6 +44,7 @@ Plans plan_with_shared_filters(const Geometry& geometry, x86::Isa isa) {
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   check_supported(geometry.conv);
+  cpu::Finisher::check_supported(geometry.formula.get(), geometry.conv.dtype);
   if (!geometry.conv.per_sample) return plan_with_shared_filters(geometry, isa);
 
   Conv2d one_image = geometry.conv;
@@ -51,7 +52,7 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   one_image.per_sample = false;
   // Winograd pays for transforming its filters by reusing them.
   if (one_image.algo == ConvAlgo::automatic) one_image.algo = ConvAlgo::direct;
-  Plans plans = plan_with_shared_filters(Geometry(one_image), isa);
+  Plans plans = plan_with_shared_filters(Geometry(one_image, geometry.formula), isa);
   for (auto& plan : plans) plan = for_each_sample(geometry, std::move(plan));
   return plans;
 }

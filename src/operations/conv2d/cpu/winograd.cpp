@@ -17,8 +17,8 @@ int64_t prefetch_bytes(const Images& images, const WinogradBlocking& blocking, i
   constexpr int64_t kTilesOfALongRow = 8;
   if (images.layout == Layout::nchw || images.span() * kFloatBytes < cpu::l2_bytes() / 2) return 0;
   const bool along_row = images.block > 1 && blocking.grid.w >= kTilesOfALongRow;
-  return along_row ? line_of(images).bytes_to(2 * step + 1, 0)
-                   : line_of(images).bytes_to(0, blocking.vectors.lanes());
+  return along_row ? scanline_of(images).bytes_to(2 * step + 1, 0)
+                   : scanline_of(images).bytes_to(0, blocking.vectors.lanes());
 }
 
 /// The tiles of the input or of the output, with a transform for each way that a tile can be cut.
@@ -39,7 +39,7 @@ class TiledImages {
 
   template <class Emit>
   void emit_transforms(int64_t position_stride, const Emit& emit) {
-    const x86::TileMemory memory{line_of(images_), images_.strides.h, position_stride,
+    const x86::TileMemory memory{scanline_of(images_), images_.strides.h, position_stride,
                                  prefetch_bytes_};
     for (const x86::Interval rows : rows_.cuts()) {
       for (const x86::Interval columns : columns_.cuts()) {
@@ -87,13 +87,18 @@ class Winograd final : public Executable {
     x_.emit_transforms(input_stride_, [&](const auto& shape, const auto& memory) {
       return emit_input_transform(a, matrices.input, b_.stride(), shape, memory);
     });
-    y_.emit_transforms(product_stride_, [&](const auto& shape, const auto& memory) {
+    y_.emit_transforms(product_stride_, [&](const x86::TileShape& shape, x86::TileMemory memory) {
+      if (finisher_) {
+        memory = {finisher_->sums().scanline, finisher_->sums().scanline_stride, product_stride_};
+        for (int kind = 0; kind < b_.filters.kinds(); ++kind)
+          finisher_->emit(a, {{}, 1, shape.columns.end, b_.filters.size_of_kind(kind)});
+      }
       return emit_output_transform(a, matrices.output, b_.stride(), shape, memory,
-                                   float_epilogue(b_.geometry.conv));
+                                   kernels_epilogue(b_.geometry));
     });
     for (int tiles = 0; tiles < b_.tiles.kinds(); ++tiles) {
       for (int filters = 0; filters < b_.filters.kinds(); ++filters) {
-        products_[tiles][filters] = emit_product(
+        products_[tiles][filters] = emit_micro_kernel(
             a, product(b_.tiles.size_of_kind(tiles), b_.filters.size_of_kind(filters)));
       }
     }
@@ -118,14 +123,17 @@ class Winograd final : public Executable {
   Footprint footprint() const override {
     const std::string format = fmt::format("winograd{} stride={} filters={} panel={}", b_.outputs,
                                            b_.stride(), b_.filters.part, b_.panel());
-    return {code_.size(),
-            (b_.input_floats() + b_.product_floats()) * kFloatBytes,
-            threads_,
-            {.packed_bytes = b_.packed_floats() * kFloatBytes,
-             .format = b_.geometry.packed_format(format)}};
+    const int64_t sums_bytes = finisher_ ? finisher_->sums().bytes(b_.outputs) : 0;
+    Footprint footprint{code_.size(),
+                        (b_.input_floats() + b_.product_floats()) * kFloatBytes + sums_bytes,
+                        threads_};
+    footprint.packed[kSecondFactor] = {.packed_bytes = b_.packed_floats() * kFloatBytes,
+                                       .format = b_.geometry.packed_format(format)};
+    return footprint;
   }
 
-  void pack(Input /*which*/, const std::byte* weights, std::byte* packed) const override {
+  void pack(std::size_t /*input*/, const std::byte* weights, std::byte* packed,
+            void* /*stream*/) const override {
     const int64_t channels = b_.geometry.group_inputs();
     const Partition& vectors = y_.vectors();
     for (int64_t index = 0; index < b_.geometry.conv.groups * vectors.count(); ++index) {
@@ -160,9 +168,13 @@ class Winograd final : public Executable {
           locate(b_.tiles.begin(item.tile_block), tiles);
         }
         if (index == begin || item.filter_block == 0)
-          transform_input(tiles, item.group, call.x, inputs);
-        multiply(item, inputs, call.w, products);
-        transform_output(tiles, item, products, call);
+          transform_input(tiles, item.group, call.x(), inputs);
+        multiply(item, inputs, call.w(), products);
+        if (finisher_) {
+          finish_tiles(*finisher_, tiles, item, products, call);
+        } else {
+          transform_output(tiles, item, products, call);
+        }
       }
     });
   }
@@ -170,12 +182,13 @@ class Winograd final : public Executable {
  private:
   struct Tile {
     TiledImages::Tile x, y;
+    Nchw corner;  ///< In y.
   };
   struct Item {
     int64_t tile_block, group, filter_block;
   };
 
-  x86::Product product(int64_t tiles, int64_t filters) const {
+  x86::MicroKernel product(int64_t tiles, int64_t filters) const {
     const int64_t channels = b_.geometry.group_inputs();
     const x86::MatrixView scratch{lanes_, b_.tiles.part * lanes_, lanes_};
     return {.rows = tiles,
@@ -196,7 +209,9 @@ class Winograd final : public Executable {
     int64_t row = first / b_.grid.w % b_.grid.h;
     int64_t image = first / b_.grid.w / b_.grid.h;
     for (Tile& tile : tiles) {
-      tile = {x_.locate(image, row, column), y_.locate(image, row, column)};
+      tile = {x_.locate(image, row, column),
+              y_.locate(image, row, column),
+              {image, 0, row * b_.outputs, column * b_.outputs}};
       if (++column < b_.grid.w) continue;
       column = 0;
       if (++row < b_.grid.h) continue;
@@ -221,7 +236,7 @@ class Winograd final : public Executable {
 
   void multiply(const Item& item, const float* inputs, const std::byte* packed,
                 float* products) const {
-    auto* product = code_.function_at<x86::ProductFunction>(
+    auto* product = code_.function_at<x86::MicroKernelFunction>(
         products_[b_.tiles.kind(item.tile_block)][b_.filters.kind(item.filter_block)]);
     const std::byte* filters =
         packed + b_.packed_offset(item.group, item.filter_block, 0) * kFloatBytes;
@@ -243,10 +258,36 @@ class Winograd final : public Executable {
       for (const Tile& tile : tiles) {
         const int64_t offset = (channels + tile.y.offset) * kFloatBytes;
         code_.function_at<x86::OutputTransform>(y_.function(tile.y, kind))(
-            from, call.y + offset, offset_by(call.bias, k * kFloatBytes),
-            offset_by(call.residual, offset));
+            from, call.y() + offset, offset_by(call.bias(), k * kFloatBytes),
+            offset_by(call.residual(), offset));
         from += lanes_;
       }
+    }
+  }
+
+  /// transform_output() for a formula, which takes all of a tile's filters at once.
+  void finish_tiles(const cpu::Finisher& finisher, std::span<const Tile> tiles, const Item& item,
+                    float* products, const Call& call) const {
+    const Nchw& y = b_.geometry.y.extents;
+    const int64_t filters = b_.filters.size(item.filter_block);
+    const int64_t first_vector = b_.filters.begin(item.filter_block) / lanes_;
+    const int64_t k = y_.first_channel(item.group, first_vector);
+    float* const sums = products + b_.product_floats();
+    for (const Tile& tile : tiles) {
+      for (int64_t filter = 0, vector = first_vector; filter < filters;
+           filter += lanes_, ++vector) {
+        code_.function_at<x86::OutputTransform>(y_.function(tile.y, y_.vectors().kind(vector)))(
+            products + filter * b_.tiles.part, sums + filter,
+            offset_by(call.bias(), (k + filter) * kFloatBytes), nullptr);
+      }
+      const auto [n, none, h, w] = tile.corner;
+      finisher.run(code_, call,
+                   {{n, k, h, w},
+                    std::min<int64_t>(b_.outputs, y.h - h),
+                    std::min<int64_t>(b_.outputs, y.w - w),
+                    filters},
+                   sums);
+      products += lanes_;
     }
   }
 
@@ -255,6 +296,8 @@ class Winograd final : public Executable {
   int64_t lanes_;
   int64_t input_stride_, product_stride_;
   TiledImages x_, y_;
+  std::optional<cpu::Finisher> finisher_ = finisher_of(
+      b_.geometry, cpu::Finisher::Sums::dense(b_.outputs, b_.filters.size(0), b_.vectors));
   std::vector<std::pair<int, int>>
       schedule_;  // Filter position and position, in the filters' order.
   std::size_t products_[2][2] = {};

@@ -14,7 +14,8 @@ namespace shapejit::conv2d {
 struct WinogradBlocking {
   static constexpr int64_t kMostTiles = 64;
 
-  std::string name() const;
+  std::string algorithm() const { return fmt::format("winograd{}", outputs); }
+  std::string parameters() const;
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 

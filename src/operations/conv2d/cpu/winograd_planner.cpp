@@ -25,8 +25,8 @@ bool suits_winograd(const Geometry& geometry, int outputs) {
 
 }  // namespace
 
-std::string WinogradBlocking::name() const {
-  return fmt::format("winograd{} tiles={} filters={}", outputs, tiles.part, filters.part);
+std::string WinogradBlocking::parameters() const {
+  return fmt::format("tiles={} filters={}", tiles.part, filters.part);
 }
 
 cpu::Cycles WinogradBlocking::estimate() const {

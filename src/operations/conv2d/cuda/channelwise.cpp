@@ -1,4 +1,5 @@
-// Plans templates/cuda/conv/channelwise.cu. src/targets/gpu/cost_model.hpp says where the constants come from.
+// Plans templates/cuda/conv/channelwise.cu. src/targets/gpu/cost_model.hpp says where the constants
+// come from.
 #include <algorithm>
 #include <numeric>
 
@@ -49,8 +50,9 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
         patch_((tile.h - 1) * window().stride.h + window().kernel.h,
                (tile.w - 1) * window().stride.w + window().kernel.w) {}
 
-  std::string name() const override {
-    return fmt::format("channelwise lanes={} tile={}x{}", lanes_, tile_.h, tile_.w);
+  std::string algorithm() const override { return "channelwise"; }
+  std::string parameters() const override {
+    return fmt::format("lanes={} tile={}x{}", lanes_, tile_.h, tile_.w);
   }
 
   bool fits() const {
@@ -90,49 +92,58 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
   bool is_unrolled() const { return unrolled_registers() <= 220; }
 
   int64_t resident() const {
-    const double registers = is_unrolled() ? 28 + unrolled_registers() : real(80 + 2 * sums());
+    const double registers = (is_unrolled() ? 28 + unrolled_registers() : real(80 + 2 * sums())) +
+                             real(product().arithmetic.formula_cost.registers(lanes_));
     return product().gpu.resident_blocks(
         kThreads, std::min<int64_t>(static_cast<int64_t>(registers), 255), 0);
   }
 
   std::string_view template_name() const override { return "conv/channelwise"; }
 
-  gpu::WeightOrder weight_order() const override {
-    const int64_t size = product().b.element_bytes;
-    const int64_t channels = product().b.extents.c;
-    const int64_t filters = stored_channels(product());
-    return {
-        .name = fmt::format("channelwise {}", filters),
-        .bytes = window().taps() * channels * filters * size,
-        .place = [=, per_group = product().y.extents.c](const gpu::Filter& filter, int64_t tap,
-                                                        int64_t channel) {
-          return ((tap * channels + channel) * filters + filter.group * per_group + filter.column) *
-                 size;
-        }};
+  /// With its filters counted through all the groups.
+  View all_filters() const {
+    View filters = product().b;
+    filters.extents.n = product().out_channels();
+    filters.strides.n = positions();
+    return filters;
+  }
+  int64_t positions() const { return window().taps() * product().b.extents.c; }
+  int64_t packed_bytes() const {
+    return positions() * stored_channels(product()) * product().b.element_bytes;
+  }
+
+  gpu::Packer weight_packer() const override {
+    const Product& whole = product();
+    const int64_t filters = stored_channels(whole);
+    return {whole,
+            all_filters(),
+            layout::FiltersLastOrder{filters, whole.b.element_bytes},
+            {1, filters, whole.b.extents.c, positions()},
+            fmt::format("{} channelwise {}", whole.packed_b, filters),
+            packed_bytes(),
+            1};
   }
 
   cuda::Prelude prelude() const override {
     const Product& whole = product();
     cuda::Prelude text =
-        whole.prelude(whole.tap_depth(), std::max(weight_order().bytes, work() + kThreads));
+        whole.prelude(whole.tap_depth(), std::max(packed_bytes(), work() + kThreads));
     whole.a.specialize(text, "A", inputs());
-    // Filters are counted through all the groups.
-    View filters = whole.b;
-    filters.strides.n = window().taps() * whole.b.extents.c;
-    filters.specialize(text, "B", 1);
+    all_filters().specialize(text, "B", 1);
     whole.y.specialize(text, "Y", access_across_groups(whole, whole.y));
-    return text.flag("kDepthwise", is_depthwise(whole))
-        .index("kGroupInputs", whole.b.extents.c)
-        .number("kLanes", lanes_)
-        .index("kVectors", vectors())
-        .number("kTileH", tile_.h)
-        .number("kTileW", tile_.w)
-        .index("kTilesH", tiles().h)
-        .index("kTilesW", tiles().w)
-        .index("kWork", work())
-        .number("kThreads", kThreads)
-        .number("kBlocksPerSm", std::min(resident(), ceil_div(blocks(), whole.gpu.multiprocessors)))
-        .flag("kUnrolled", is_unrolled());
+    return text.fixed_bool("kDepthwise", is_depthwise(whole))
+        .variable_index("kGroupInputs", whole.b.extents.c)
+        .fixed_int("kLanes", lanes_)
+        .variable_index("kVectors", vectors())
+        .fixed_int("kTileH", tile_.h)
+        .fixed_int("kTileW", tile_.w)
+        .variable_index("kTilesH", tiles().h)
+        .variable_index("kTilesW", tiles().w)
+        .variable_index("kWork", work())
+        .fixed_int("kThreads", kThreads)
+        .fixed_int("kBlocksPerSm",
+                   std::min(resident(), ceil_div(blocks(), whole.gpu.multiprocessors)))
+        .fixed_bool("kUnrolled", is_unrolled());
   }
 
   cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {
@@ -149,8 +160,9 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
     const double fmas =
         taps * real(sums()) * (whole.arithmetic.is_quantized() ? kIntegerFactor : 1);
     const double instructions =
-        kPerThread + channels * (fmas + (size < 4 ? values : 0) + kPerLoad * (pixels + taps) +
-                                 kPerLoadedByte * values * size);
+        kPerThread + real(sums() * whole.arithmetic.formula_cost.operations) +
+        channels * (fmas + (size < 4 ? values : 0) + kPerLoad * (pixels + taps) +
+                    kPerLoadedByte * values * size);
     const int64_t access = std::min(lanes_, access_across_groups(whole, whole.y));
 
     return {.tiles = blocks(),

@@ -1,4 +1,5 @@
-// Plans templates/cuda/conv/few_channels.cu. src/targets/gpu/cost_model.hpp says where the constants come from.
+// Plans templates/cuda/conv/few_channels.cu. src/targets/gpu/cost_model.hpp says where the
+// constants come from.
 #include <algorithm>
 #include <bit>
 
@@ -38,15 +39,6 @@ struct Filters {
         column_tiles(ceil_div(product.columns(), tile_n)) {}
 
   int64_t bytes_of_group() const { return products * 32 * tile_n; }
-
-  /// Within its group and tile of columns.
-  int64_t place(int64_t column, int64_t tap, int64_t channel) const {
-    const int64_t run = tile_n / 8;
-    const int64_t byte = tap * group_bytes + channel * element_bytes;
-    const int64_t lane = column / run * 4 + byte % 32 / 8;
-    const int64_t word = byte % 8 / 4 * 2 + column % 2;
-    return ((byte / 32 * run / 2 + column % run / 2) * 32 + lane) * 16 + word * 4 + byte % 4;
-  }
 
   int64_t element_bytes, group_bytes;
   int64_t products;  // Of 32 bytes each.
@@ -88,9 +80,10 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
         patch_(patch_of(shared->a.window, tile_)),
         access_(shared->a.access_along_channels()) {}
 
-  std::string name() const override {
-    return fmt::format("few_channels tile={}x{} groups={} warps={} bands={}", tile_.h, tile_.w,
-                       slab_groups_, warps(), bands_);
+  std::string algorithm() const override { return "few_channels"; }
+  std::string parameters() const override {
+    return fmt::format("tile={}x{} groups={} warps={} bands={}", tile_.h, tile_.w, slab_groups_,
+                       warps(), bands_);
   }
 
   bool fits() const {
@@ -120,7 +113,8 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
   int64_t slab_bytes() const { return slab_groups_ * filters_.bytes_of_group(); }
   int64_t shared_bytes() const { return slab_bytes() + patch_.h * patch_.w * pixel_bytes(); }
   int64_t resident() const {
-    const int64_t channels = filters_.tile_n / (product().arithmetic.is_quantized() ? 4 : 8);
+    const int64_t channels = filters_.tile_n / (product().arithmetic.is_quantized() ? 4 : 8) +
+                             product().arithmetic.formula_cost.registers(filters_.tile_n / 8);
     return product().gpu.resident_blocks(
         32 * warps(), bands_ * (filters_.tile_n / 2 + 12) + channels + (is_async() ? 64 : 80),
         shared_bytes());
@@ -128,51 +122,46 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
 
   std::string_view template_name() const override { return "conv/few_channels"; }
 
-  gpu::WeightOrder weight_order() const override {
+  layout::FragmentOrder order() const {
     const int64_t groups = slabs() * slab_groups_;
-    const int64_t sums = filter_sets() * slab_bytes();
-    const int64_t tile_n = filters_.tile_n;
-    const auto set_of = [=](const gpu::Filter& filter) {
-      return filter.column / tile_n * groups + filter.group;
-    };
-    gpu::WeightOrder order{
-        .name = fmt::format("few_channels {}x{}x{}", groups, tile_n, filters_.group_bytes),
-        .bytes = sums + filters_.column_tiles * groups * tile_n * 4,
-        .place =
-            [=, filters = filters_](const gpu::Filter& filter, int64_t tap, int64_t channel) {
-              return set_of(filter) * filters.bytes_of_group() +
-                     filters.place(filter.column % tile_n, tap, channel);
-            },
-        .rounds_to_tf32 = product().arithmetic.tf32};
-    if (product().arithmetic.is_quantized()) {
-      order.place_of_sum = [=](const gpu::Filter& filter) {
-        return sums + (set_of(filter) * tile_n + filter.column % tile_n) * 4;
-      };
-    }
-    return order;
+    return {groups, groups * filters_.column_tiles, filters_.bytes_of_group(),
+            static_cast<int>(filters_.tile_n)};
+  }
+  int64_t packed_bytes() const { return order().sets * (order().set_bytes + filters_.tile_n * 4); }
+
+  gpu::Packer weight_packer() const override {
+    const int64_t size = filters_.element_bytes;
+    return {product(),
+            product().b,
+            order(),
+            {order().groups, filters_.column_tiles * filters_.tile_n, filters_.group_bytes / size,
+             filters_.products * 32 / size},
+            fmt::format("{} few_channels {}x{}x{}", product().packed_b, order().groups,
+                        filters_.tile_n, filters_.group_bytes),
+            packed_bytes()};
   }
 
   cuda::Prelude prelude() const override {
-    cuda::Prelude text = product().prelude(product().tap_depth(), weight_order().bytes);
+    cuda::Prelude text = product().prelude(product().tap_depth(), packed_bytes());
     product().a.specialize(text, "A", access_);
     product().y.specialize(text, "Y", product().out_access());
-    return text.number("kGroupBytes", filters_.group_bytes)
-        .number("kTileN", filters_.tile_n)
-        .number("kColumnTiles", filters_.column_tiles)
-        .number("kSlabGroups", slab_groups_)
-        .number("kSlabs", slabs())
-        .number("kWarpsM", warps_m_)
-        .number("kBands", bands_)
-        .number("kTileH", tile_.h)
-        .number("kTileW", tile_.w)
-        .number("kTilesH", tiles_of_image().h)
-        .number("kTilesW", tiles_of_image().w)
-        .number("kTiles", tiles())
-        .number("kPatchH", patch_.h)
-        .number("kPatchW", patch_.w)
-        .number("kPixelBytes", pixel_bytes())
-        .number("kSharedBytes", shared_bytes())
-        .number("kBlocksPerSm", resident());
+    return text.fixed_int("kGroupBytes", filters_.group_bytes)
+        .fixed_int("kTileN", filters_.tile_n)
+        .fixed_int("kColumnTiles", filters_.column_tiles)
+        .fixed_int("kSlabGroups", slab_groups_)
+        .fixed_int("kSlabs", slabs())
+        .fixed_int("kWarpsM", warps_m_)
+        .fixed_int("kBands", bands_)
+        .fixed_int("kTileH", tile_.h)
+        .fixed_int("kTileW", tile_.w)
+        .fixed_int("kTilesH", tiles_of_image().h)
+        .fixed_int("kTilesW", tiles_of_image().w)
+        .fixed_int("kTiles", tiles())
+        .fixed_int("kPatchH", patch_.h)
+        .fixed_int("kPatchW", patch_.w)
+        .fixed_int("kPixelBytes", pixel_bytes())
+        .fixed_int("kSharedBytes", shared_bytes())
+        .fixed_int("kBlocksPerSm", resident());
   }
 
   cuda::LaunchShape launch_shape(int64_t multiprocessors) const override {
@@ -227,7 +216,8 @@ void add_few_channels_plans(const gpu::SharedProduct& product, Plans& plans) {
   // A slab reads at least a whole sector of each pixel.
   const int64_t least_groups = std::min(product->groups, ceil_div(32, filters.group_bytes));
   for (int64_t groups = 1; groups <= 8 && groups < 2 * product->groups; groups *= 2) {
-    if (groups < least_groups || groups * filters.group_bytes > 2 * gpu::kLineBytes) continue;
+    if (groups < least_groups || groups * filters.group_bytes > int64_t{2} * gpu::kLineBytes)
+      continue;
     for (int64_t warps = std::max<int64_t>(groups, 4); warps <= 8; warps *= 2) {
       for (int64_t bands = 1; bands <= 4 && bands * filters.tile_n <= 128; bands *= 2) {
         auto plan = std::make_unique<FewChannelsPlan>(product, groups, warps / groups, bands);

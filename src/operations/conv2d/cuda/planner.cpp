@@ -1,7 +1,7 @@
 // States a convolution as a product, and collects the plans of every template that suits it.
+#include "src/core/operation.hpp"
 #include "src/operations/conv2d/cuda/algorithms.hpp"
 #include "src/operations/conv2d/planners.hpp"
-#include "src/core/operation.hpp"
 
 namespace shapejit::conv2d {
 namespace {
@@ -47,7 +47,7 @@ gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machi
   require<UnsupportedProblem>(conv.algo == ConvAlgo::automatic || conv.algo == ConvAlgo::direct,
                               "algo", "conv2d on CUDA takes auto or direct, not {}",
                               to_text(conv.algo));
-  const auto arithmetic = gpu::Arithmetic::of(conv);
+  const auto arithmetic = gpu::Arithmetic::of(conv, geometry.formula);
   if (arithmetic.is_quantized())
     check_quantized(conv.dtype, arithmetic.out, geometry.reduction(), "kernel");
   const gpu::Product product{.gpu = gpu::Architecture(machine),

@@ -8,20 +8,22 @@
 
 #include <memory>
 
+#include "src/operations/gemm/geometry.hpp"
+#include "src/targets/cpu/finisher.hpp"
 #include "src/targets/cpu/model.hpp"
 #include "src/targets/cpu/panels.hpp"
 #include "src/targets/cpu/partition.hpp"
-#include "src/operations/gemm/geometry.hpp"
 
 namespace shapejit::gemm {
 
 enum class Source : std::uint8_t { in_place, scratch, prepacked };
 
-struct Blocking {
+struct GemmBlocking {
   /// Rows in a strip of packed A: a register tile of the widest panel, on either ISA.
   static constexpr int64_t kStripRows = 6;
 
-  std::string name() const;
+  std::string algorithm() const { return is_one_call() ? "one_call" : "blocked"; }
+  std::string parameters() const;
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "src/targets/cpu/stages.hpp"
 #include "src/operations/gemm/cpu/blocking.hpp"
 #include "src/operations/gemm/cpu/totals.hpp"
+#include "src/targets/cpu/depth_blocks.hpp"
 #include "templates/x86/matrix_copy.hpp"
 
 namespace shapejit::gemm {
@@ -11,29 +11,35 @@ namespace {
 
 class BlockedGemm final : public Executable {
  public:
-  BlockedGemm(const Blocking& blocking, int threads, Listings* listings)
+  BlockedGemm(const GemmBlocking& blocking, int threads, Listings* listings)
       : b_(blocking),
         threads_(threads),
         panels_(b_.panels()),
         in_bytes_(size_of(b_.numerics.in)),
         out_bytes_(size_of(b_.numerics.out)) {
     x86::Assembler a(b_.vectors);
-    for (const int64_t block : stages_.examples()) emit_products(a, block);
+    if (b_.geometry.formula) {
+      finisher_.emplace(b_.geometry.formula, b_.geometry.c_as_images(), whole_epilogue(),
+                        cpu::Finisher::Sums{sums_view()});
+    }
+    for (const int64_t block : depth_blocks_.examples()) emit_products(a, block);
     if (b_.numerics.is_float()) emit_packers(a);
     code_ = a.finish(listings);
   }
 
   Footprint footprint() const override {
     const Gemm& gemm = b_.geometry.gemm;
-    Footprint footprint{code_.size(), packing_bytes_ + totals_.scratch_bytes(), threads_};
+    Footprint footprint{code_.size(),
+                        sums_offset_ + (finisher_ ? sums_view().bytes_to(b_.rows.size(0), 0) : 0),
+                        threads_};
     if (b_.a == Source::prepacked) {
-      footprint.packed_x = {
+      footprint.packed[kFirstFactor] = {
           .packed_bytes = distinct(b_.geometry.a) * b_.a_bytes(gemm.m),
           .format = fmt::format("strips {} {} {} {}x{}x{}", b_.numerics.name(), to_text(gemm.dtype),
                                 b_.vectors.bytes, distinct(b_.geometry.a), gemm.m, gemm.k)};
     }
     if (b_.b == Source::prepacked) {
-      footprint.packed_w = {
+      footprint.packed[kSecondFactor] = {
           .packed_bytes = distinct(b_.geometry.b) * panels_.bytes_for(gemm.n),
           .format = fmt::format("panels {} {} {}x{}x{}", b_.numerics.name(), panels_.width,
                                 distinct(b_.geometry.b), gemm.k, gemm.n)};
@@ -45,11 +51,12 @@ class BlockedGemm final : public Executable {
     return footprint;
   }
 
-  void pack(Input which, const std::byte* source, std::byte* packed) const override {
+  void pack(std::size_t input, const std::byte* source, std::byte* packed,
+            void* /*stream*/) const override {
     const Gemm& gemm = b_.geometry.gemm;
-    for (int64_t matrix = 0; matrix < distinct(which == Input::x ? b_.geometry.a : b_.geometry.b);
-         ++matrix) {
-      if (which == Input::x) {
+    for (int64_t matrix = 0;
+         matrix < distinct(input == kFirstFactor ? b_.geometry.a : b_.geometry.b); ++matrix) {
+      if (input == kFirstFactor) {
         pack_rows(source, {matrix, 0}, 0, gemm.m, packed + matrix * b_.a_bytes(gemm.m));
         continue;
       }
@@ -96,27 +103,37 @@ class BlockedGemm final : public Executable {
     const int64_t bytes = b_.numerics.operand_bytes();
     const int64_t run =
         std::min(b_.vectors.lanes(), 8);  // At most one turn of the micro-kernel's loop.
-    if (b_.numerics.is_float()) return {run, Blocking::kStripRows * run, run, bytes};
+    if (b_.numerics.is_float()) return {run, GemmBlocking::kStripRows * run, run, bytes};
     return {b_.a_row_bytes() / bytes, 1, 1, bytes};
+  }
+
+  x86::MatrixView sums_view() const {
+    return {totals_.row_stride(), 1, 1, b_.geometry.formula ? b_.vectors.lane_bytes : out_bytes_};
+  }
+
+  x86::Epilogue whole_epilogue() const {
+    x86::Epilogue epilogue = b_.numerics.epilogue(b_.geometry.gemm);
+    epilogue.alpha = b_.geometry.gemm.alpha;
+    epilogue.beta = b_.geometry.gemm.beta;
+    return epilogue;
   }
 
   void emit_products(x86::Assembler& a, int64_t block) {
     const Geometry& geometry = b_.geometry;
     const bool strips = b_.a != Source::in_place && b_.numerics.is_float();
     const bool b_packed = b_.b != Source::in_place;
-    x86::Epilogue epilogue = b_.numerics.epilogue(geometry.gemm);
-    epilogue.alpha = geometry.gemm.alpha;
-    epilogue.beta = geometry.gemm.beta;
+    const x86::Epilogue epilogue =
+        finisher_ ? cpu::Finisher::kernels_part(whole_epilogue()) : whole_epilogue();
     const int64_t half_l2 = cpu::l2_bytes() / 2;
     for (int rows = 0; rows < b_.rows.kinds(); ++rows) {
       for (int columns = 0; columns < b_.columns.kinds(); ++columns) {
-        products_[stages_.kind(block)][rows][columns] = emit_product(
+        products_[depth_blocks_.kind(block)][rows][columns] = emit_micro_kernel(
             a, {.multiply = b_.numerics.multiply,
                 .rows = b_.rows.size_of_kind(rows),
                 .columns = b_.columns.size_of_kind(columns),
                 .steps = ceil_div(b_.depth.size(block), b_.numerics.depth()),
                 .a = b_.a == Source::in_place ? view_of(geometry.a) : packed_a_view(),
-                .a_strip_rows = strips ? Blocking::kStripRows : 0,
+                .a_strip_rows = strips ? GemmBlocking::kStripRows : 0,
                 .a_strip_bytes = b_.a_bytes(1),
                 .panel_vectors = b_.panel_vectors,
                 .b = b_packed ? panels_.view() : view_of(geometry.b),
@@ -125,9 +142,12 @@ class BlockedGemm final : public Executable {
                 .b_packed = b_packed,
                 .prefetch_b =
                     b_.b == Source::prepacked && panels_.bytes_for(geometry.gemm.n) > half_l2,
-                .c = {geometry.c.row_stride, 1, 1, out_bytes_},
-                .prefetch_c = geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2,
-                .epilogue = stages_.epilogue(block, epilogue)});
+                .c = sums_view(),
+                .prefetch_c = (!finisher_ || depth_blocks_.count() > 1) &&
+                              geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2,
+                .epilogue = depth_blocks_.epilogue(block, epilogue)});
+        if (finisher_)
+          finisher_->emit(a, {{}, 1, b_.rows.size_of_kind(rows), b_.columns.size_of_kind(columns)});
       }
     }
   }
@@ -141,13 +161,13 @@ class BlockedGemm final : public Executable {
 
   void emit_packers(x86::Assembler& a) {
     const Geometry& geometry = b_.geometry;
-    const cpu::Partition strips{geometry.gemm.m, Blocking::kStripRows};
+    const cpu::Partition strips{geometry.gemm.m, GemmBlocking::kStripRows};
     for (int depth = 0; b_.a != Source::in_place && depth < packed_depths(b_.a).kinds(); ++depth) {
       for (int rows = 0; rows < strips.kinds(); ++rows) {
         pack_strip_[depth][rows] =
             emit_copy(a, {strips.size_of_kind(rows), packed_depths(b_.a).size_of_kind(depth),
                           view_of(geometry.a), packed_a_view(), b_.vectors.lanes(),
-                          Blocking::kStripRows * b_.vectors.bytes});
+                          GemmBlocking::kStripRows * b_.vectors.bytes});
       }
     }
     for (int depth = 0; b_.b != Source::in_place && depth < packed_depths(b_.b).kinds(); ++depth) {
@@ -170,13 +190,13 @@ class BlockedGemm final : public Executable {
                           packed_a_view().row_stride);
       return;
     }
-    const cpu::Partition strips{a.rows, Blocking::kStripRows};
+    const cpu::Partition strips{a.rows, GemmBlocking::kStripRows};
     const auto& functions = pack_strip_[packed_depths(b_.a).kind(slice.block)];
     const int64_t strip_bytes = b_.a_bytes(1);
     for (int64_t index = first; index < first + count;
-         index += Blocking::kStripRows, to += strip_bytes) {
-      code_.function_at<x86::CopyFunction>(functions[strips.kind(index / Blocking::kStripRows)])(
-          row(index), to);
+         index += GemmBlocking::kStripRows, to += strip_bytes) {
+      code_.function_at<x86::CopyFunction>(
+          functions[strips.kind(index / GemmBlocking::kStripRows)])(row(index), to);
     }
   }
 
@@ -235,58 +255,73 @@ class BlockedGemm final : public Executable {
                      int64_t end_panel, std::byte* scratch) const {
     x86::Requantization scalars;
     b_.numerics.prepare(*call.quantization, scalars);
-    Totals::Block block(totals_,
-                        call.y + b_.geometry.c.offset(matrix, b_.rows.begin(rows), 0) * out_bytes_,
-                        b_.rows.size(rows), first_panel, end_panel, scratch + packing_bytes_);
-    for (Slice slice{matrix, 0}; slice.block < stages_.count(); ++slice.block) {
+    const int64_t first_row = b_.rows.begin(rows);
+    const int64_t first_column = b_.columns.begin(first_panel);
+    const int64_t corner = b_.geometry.c.offset(matrix, first_row, first_column) * out_bytes_;
+    std::byte* const sums = finisher_ ? scratch + sums_offset_ : call.y() + corner;
+    // Panels that are finished at once take turns in the same memory.
+    const int64_t column_bytes =
+        finisher_ && depth_blocks_.count() == 1 ? 0 : sums_view().element_bytes;
+    Totals::Block block(totals_, sums, b_.rows.size(rows), first_panel, end_panel,
+                        scratch + packing_bytes_);
+    for (Slice slice{matrix, 0}; slice.block < depth_blocks_.count(); ++slice.block) {
       block.make_room(slice.block);
-      const std::byte* a = fetch_rows(call.x, slice, rows, scratch);
-      const auto& functions = products_[stages_.kind(slice.block)][b_.rows.kind(rows)];
+      const std::byte* a = fetch_rows(call.x(), slice, rows, scratch);
+      const auto& functions = products_[depth_blocks_.kind(slice.block)][b_.rows.kind(rows)];
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
         const int64_t column = b_.columns.begin(panel);
-        const int64_t offset =
-            b_.geometry.c.offset(matrix, b_.rows.begin(rows), column) * out_bytes_;
-        scalars.w_scale = offset_by(call.quantization->w_scale, column);
-        code_.function_at<x86::ProductFunction>(functions[b_.columns.kind(panel)])(
-            a, fetch_panel(call.w, slice, panel, scratch + a_scratch_bytes_), call.y + offset,
-            offset_by(call.bias, column * b_.vectors.lane_bytes), offset_by(call.residual, offset),
-            &scalars);
+        std::byte* const panel_sums = sums + (column - first_column) * column_bytes;
+        scalars.w_scale = offset_by(call.w_scale(), column);
+        code_.function_at<x86::MicroKernelFunction>(functions[b_.columns.kind(panel)])(
+            a, fetch_panel(call.w(), slice, panel, scratch + a_scratch_bytes_), panel_sums,
+            offset_by(call.bias(), column * b_.vectors.lane_bytes),
+            offset_by(call.residual(), corner + (column - first_column) * out_bytes_), &scalars);
+        if (finisher_ && slice.block == depth_blocks_.count() - 1) {
+          finisher_->run(
+              code_, call,
+              {{matrix, column, 0, first_row}, 1, b_.rows.size(rows), b_.columns.size(panel)},
+              panel_sums, &scalars);
+        }
       }
     }
   }
 
   void run_small(const Call& call) const {
     const Geometry& geometry = b_.geometry;
-    auto* product = code_.function_at<x86::ProductFunction>(products_[0][0][0]);
+    auto* product = code_.function_at<x86::MicroKernelFunction>(products_[0][0][0]);
     call.team.share(geometry.gemm.batch, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
       for (int64_t matrix = begin; matrix < end; ++matrix) {
         const int64_t offset = matrix * geometry.c.batch_stride * out_bytes_;
-        product(offset_by(call.x, matrix * geometry.a.batch_stride * in_bytes_),
-                offset_by(call.w, matrix * geometry.b.batch_stride * in_bytes_), call.y + offset,
-                call.bias, offset_by(call.residual, offset), nullptr);
+        product(offset_by(call.x(), matrix * geometry.a.batch_stride * in_bytes_),
+                offset_by(call.w(), matrix * geometry.b.batch_stride * in_bytes_),
+                call.y() + offset, call.bias(), offset_by(call.residual(), offset), nullptr);
       }
     });
   }
 
-  Blocking b_;
+  GemmBlocking b_;
   int threads_;
   cpu::Panels panels_;
   int64_t in_bytes_, out_bytes_;
-  bool is_one_call_ = b_.is_one_call();
-  cpu::Stages stages_{b_.depth};
+  bool is_one_call_ = b_.is_one_call() && !b_.geometry.formula;
+  cpu::DepthBlocks depth_blocks_{b_.depth};
   int64_t a_scratch_bytes_ =
       b_.a == Source::scratch ? round_up(b_.a_bytes(b_.rows.size(0)), Team::kScratchAlignment) : 0;
   int64_t packing_bytes_ = a_scratch_bytes_ + (b_.b == Source::scratch ? panels_.panel_bytes() : 0);
   Totals totals_{b_};
-  std::size_t products_[cpu::Stages::kKinds][2][2] = {};  // By the kind of rows and of columns.
-  std::size_t pack_strip_[2][2] = {};                     // By the kind of depth and of rows.
-  std::size_t pack_panel_[2][2] = {};                     // By the kind of depth and of columns.
+  int64_t sums_offset_ =
+      round_up(packing_bytes_ + totals_.scratch_bytes(), Team::kScratchAlignment);
+  std::optional<cpu::Finisher> finisher_;
+  std::size_t products_[cpu::DepthBlocks::kKinds][2][2] =
+      {};                              // By the kind of rows and of columns.
+  std::size_t pack_strip_[2][2] = {};  // By the kind of depth and of rows.
+  std::size_t pack_panel_[2][2] = {};  // By the kind of depth and of columns.
   x86::CodeBlock code_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executable> Blocking::emit(int threads, Listings* listings) const {
+std::unique_ptr<Executable> GemmBlocking::emit(int threads, Listings* listings) const {
   return std::make_unique<BlockedGemm>(*this, threads, listings);
 }
 

@@ -33,8 +33,8 @@ void add_one_call_plans(const Geometry& geometry, const cpu::Numerics& numerics,
   const int64_t widest = geometry.b.column_stride != 1 ? 1 : isa == x86::Isa::avx512 ? 5 : 3;
   for (int width = 1; width <= std::min(widest, ceil_div(gemm.n, vectors.lanes())); ++width) {
     plans.push_back(
-        cpu::plan_of(Blocking{geometry, vectors, numerics, width, Source::in_place,
-                              Source::in_place, whole(gemm.m), whole(gemm.n), whole(gemm.k)}));
+        cpu::plan_of(GemmBlocking{geometry, vectors, numerics, width, Source::in_place,
+                                  Source::in_place, whole(gemm.m), whole(gemm.n), whole(gemm.k)}));
   }
 }
 
@@ -51,14 +51,14 @@ std::vector<Source> sources_of_a(const Geometry& geometry, const cpu::Numerics& 
       numerics.is_float() || (numerics.takes_input_as_is() && dense_rows && gemm.k % 4 == 0);
   // One strip of rows reads a packed B just once, and fastest from end to end. Packing A would cut
   // that run into blocks.
-  if (readable && dense_rows && gemm.prepack == Prepack::b && gemm.m <= Blocking::kStripRows)
+  if (readable && dense_rows && gemm.prepack == Prepack::b && gemm.m <= GemmBlocking::kStripRows)
     return {Source::in_place};
   return sources(gemm.prepack == Prepack::a || gemm.prepack == Prepack::ab, readable);
 }
 
 /// A block of the reduction is `deeper` times what keeps B's panel in L1.
-Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa, Source a,
-                 Source b, int64_t deeper) {
+GemmBlocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa,
+                     Source a, Source b, int64_t deeper) {
   const Gemm& gemm = geometry.gemm;
   const x86::VectorType vectors(isa, numerics.lane_bytes());
   // A packed B depends on n alone, so that kernels of another m can use it.
@@ -73,7 +73,7 @@ Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::I
   // best read straight through.
   const int64_t l2_elements = cpu::l2_bytes() / numerics.operand_bytes();
   const bool streams_b = a != Source::scratch && b != Source::scratch &&
-                         (transposes || gemm.m <= Blocking::kStripRows);
+                         (transposes || gemm.m <= GemmBlocking::kStripRows);
   const int64_t l1_depth =
       std::min<int64_t>(cpu::l1_bytes() * 2 / 3 / (panel * vectors.lane_bytes), 384);
   int64_t most_depth =
@@ -89,22 +89,27 @@ Blocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x86::I
   const int64_t row_blocks = ceil_div(kEnoughItems, gemm.batch * ceil_div(gemm.n, panel));
   const int64_t most_rows = std::clamp<int64_t>(
       std::min(l2_elements / 2 / depth.part, ceil_div(gemm.m, row_blocks)), 48, 1024);
-  return {
-      geometry,        vectors, numerics, width, a, b, cut(gemm.m, most_rows, Blocking::kStripRows),
-      {gemm.n, panel}, depth};
+  return {geometry,
+          vectors,
+          numerics,
+          width,
+          a,
+          b,
+          cut(gemm.m, most_rows, GemmBlocking::kStripRows),
+          {gemm.n, panel},
+          depth};
 }
 
 }  // namespace
 
-std::string Blocking::name() const {
-  if (is_one_call()) return fmt::format("one_call {} panel={}", numerics.name(), panels().width);
+std::string GemmBlocking::parameters() const {
+  if (is_one_call()) return fmt::format("{} panel={}", numerics.name(), panels().width);
   constexpr std::string_view kSources[] = {"in_place", "scratch", "prepacked"};
-  return fmt::format("blocked {} block={}x{}x{} a={} b={}", numerics.name(), rows.part,
-                     columns.part, depth.part, kSources[static_cast<int>(a)],
-                     kSources[static_cast<int>(b)]);
+  return fmt::format("{} block={}x{}x{} a={} b={}", numerics.name(), rows.part, columns.part,
+                     depth.part, kSources[static_cast<int>(a)], kSources[static_cast<int>(b)]);
 }
 
-cpu::Cycles Blocking::estimate() const {
+cpu::Cycles GemmBlocking::estimate() const {
   const Gemm& gemm = geometry.gemm;
   const double batch = real(gemm.batch);
   const double blocks = real(gemm.m) / real(rows.size(0)) * real(gemm.n) / real(columns.size(0)) *
@@ -156,6 +161,7 @@ cpu::Cycles Blocking::estimate() const {
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   const Gemm& gemm = geometry.gemm;
+  cpu::Finisher::check_supported(geometry.formula.get(), gemm.dtype);
   const bool b_prepacked = gemm.prepack == Prepack::b || gemm.prepack == Prepack::ab;
   Plans plans;
   for (const cpu::Numerics& numerics :
@@ -171,7 +177,7 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
         // Each block of the reduction is a pass over C, which costs once C has left L2.
         int64_t previous = 0;
         for (const int64_t deeper : {1, 2, 4, 6}) {
-          const Blocking blocking = blocked(geometry, numerics, isa, a, b, deeper);
+          const GemmBlocking blocking = blocked(geometry, numerics, isa, a, b, deeper);
           const bool is_new = blocking.depth.part != std::exchange(previous, blocking.depth.part);
           if (is_new && (!blocking.is_one_call() || plans.empty()))
             plans.push_back(cpu::plan_of(blocking));

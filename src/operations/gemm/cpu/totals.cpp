@@ -5,38 +5,46 @@
 
 namespace shapejit::gemm {
 
-Totals::Totals(const Blocking& blocking)
+Totals::Totals(const GemmBlocking& blocking)
     : columns_(blocking.columns),
       depth_blocks_(blocking.depth.count()),
       row_stride_(blocking.geometry.c.row_stride),
       is_f64_(blocking.vectors.lane_bytes == 8) {
-  if (depth_blocks_ <= kLongestChain + 1) return;
   // Enough panels that packing A again for the next ones costs little.
   constexpr int64_t kMostScratchBytes = 4 << 20;
   const int64_t panel_bytes =
       blocking.rows.size(0) * columns_.size(0) * blocking.vectors.lane_bytes;
-  const bool on_stack =
-      blocking.a != Source::scratch && blocking.b != Source::scratch && panel_bytes <= kStackBytes;
-  most_panels_ = std::clamp<int64_t>((on_stack ? kStackBytes : kMostScratchBytes) / panel_bytes, 1,
-                                     most_panels_);
-  scratch_bytes_ = on_stack ? 0 : most_panels_ * panel_bytes;
+  const auto keep_within = [&](int64_t bytes) {
+    most_panels_ = std::clamp<int64_t>(bytes / panel_bytes, 1, most_panels_);
+  };
+  if (depth_blocks_ > kLongestChain + 1) {
+    const bool on_stack = blocking.a != Source::scratch && blocking.b != Source::scratch &&
+                          panel_bytes <= kStackBytes;
+    keep_within(on_stack ? kStackBytes : kMostScratchBytes);
+    scratch_bytes_ = on_stack ? 0 : most_panels_ * panel_bytes;
+  }
+  if (!blocking.geometry.formula) return;
+  if (depth_blocks_ > 1) keep_within(kMostScratchBytes);
+  // An odd number of vectors spreads the rows over the sets of L1.
+  const int64_t lanes = blocking.vectors.lanes();
+  row_stride_ =
+      (ceil_div((depth_blocks_ > 1 ? most_panels_ : 1) * columns_.size(0), lanes) | 1) * lanes;
 }
 
-Totals::Block::Block(const Totals& totals, std::byte* rows_of_c, int64_t rows, int64_t first_panel,
+Totals::Block::Block(const Totals& totals, std::byte* sums, int64_t rows, int64_t first_panel,
                      int64_t end_panel, std::byte* scratch)
     : totals_(totals),
-      rows_of_c_(rows_of_c),
+      sums_(sums),
       rows_(rows),
-      first_column_(totals.columns_.begin(first_panel)),
-      end_column_(std::min(totals.columns_.begin(end_panel), totals.columns_.total)),
+      columns_(std::min(totals.columns_.begin(end_panel), totals.columns_.total) -
+               totals.columns_.begin(first_panel)),
       memory_(totals.scratch_bytes_ > 0 ? scratch : stack_.data()) {}
 
 void Totals::Block::move_sums(int64_t depth_block) {
   const auto for_each_of = [&]<class Float>(Float* total, const auto& visit) {
     for (int64_t row = 0; row < rows_; ++row) {
-      Float* sums = reinterpret_cast<Float*>(rows_of_c_) + row * totals_.row_stride_;
-      for (int64_t column = first_column_; column < end_column_; ++column)
-        visit(sums[column], *total++);
+      Float* sums = reinterpret_cast<Float*>(sums_) + row * totals_.row_stride_;
+      for (int64_t column = 0; column < columns_; ++column) visit(sums[column], *total++);
     }
   };
   const auto for_each = [&](const auto& visit) {

@@ -1,5 +1,6 @@
-// The blocks of a reduction add up in C. If they are too many for one chain (templates/chains.hpp),
-// a thread now and then carries its part of C into totals of its own.
+// The blocks of a reduction add up in C, or in scratch memory on their way to a formula. If they
+// are too many for one chain (templates/chains.hpp), a thread now and then carries its part of the
+// sums into totals of its own.
 #pragma once
 
 #include <array>
@@ -11,10 +12,12 @@ namespace shapejit::gemm {
 
 class Totals {
  public:
-  explicit Totals(const Blocking& blocking);
+  explicit Totals(const GemmBlocking& blocking);
 
   /// How many panels a thread may take through the reduction together.
   int64_t most_panels() const { return most_panels_; }
+  /// From one row's sums to the next: in C or, if there is a formula, in scratch memory.
+  int64_t row_stride() const { return row_stride_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
   /// Some rows and panels of C, on their way through the reduction.
@@ -33,11 +36,12 @@ class Totals {
 
 class Totals::Block {
  public:
-  /// `rows_of_c` is at column 0.
-  Block(const Totals& totals, std::byte* rows_of_c, int64_t rows, int64_t first_panel,
-        int64_t end_panel, std::byte* scratch);
+  /// `sums` is at the first panel.
+  Block(const Totals& totals, std::byte* sums, int64_t rows, int64_t first_panel, int64_t end_panel,
+        std::byte* scratch);
 
-  /// Comes before each block of the reduction. Before the last one, it gives C its totals back.
+  /// Comes before each block of the reduction. Before the last one, it gives the sums their totals
+  /// back.
   void make_room(int64_t depth_block) {
     if (depth_block >= kLongestChain) move_sums(depth_block);
   }
@@ -46,10 +50,10 @@ class Totals::Block {
   void move_sums(int64_t depth_block);
 
   const Totals& totals_;
-  std::byte* rows_of_c_;
-  int64_t rows_, first_column_, end_column_;
-  std::byte* memory_;
+  std::byte* sums_;
+  int64_t rows_, columns_;
   alignas(double) std::array<std::byte, kStackBytes> stack_;
+  std::byte* memory_;
 };
 
 }  // namespace shapejit::gemm

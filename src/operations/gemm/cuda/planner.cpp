@@ -24,8 +24,8 @@ View packed_rows(const View& source, DType dtype) {
 }
 
 gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machine& machine) {
-  const auto& [gemm, a, b, c] = geometry;
-  auto arithmetic = gpu::Arithmetic::of(gemm);
+  const auto& [gemm, formula, a, b, c] = geometry;
+  auto arithmetic = gpu::Arithmetic::of(gemm, formula);
   arithmetic.alpha = gemm.alpha;
   arithmetic.beta = gemm.beta;
   if (arithmetic.is_quantized()) check_quantized(gemm.dtype, arithmetic.out, gemm.k, "k");

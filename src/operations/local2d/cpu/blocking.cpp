@@ -30,11 +30,11 @@ LocalLayer layer_of(const Geometry& geometry) {
   return layer;
 }
 
-const LocalLayer::Images& tiled_pixels(const Blocking& blocking) {
+const LocalLayer::Images& tiled_pixels(const PatchBlocking& blocking) {
   return blocking.pass == Pass::backward_data ? blocking.layer.x : blocking.layer.y;
 }
 
-void set_tile(Blocking& blocking, int64_t rows, int64_t columns) {
+void set_tile(PatchBlocking& blocking, int64_t rows, int64_t columns) {
   LocalLayer& layer = blocking.layer;
   const bool by_input = blocking.pass == Pass::backward_data;
   layer.tile_h = rows;
@@ -48,7 +48,7 @@ void set_tile(Blocking& blocking, int64_t rows, int64_t columns) {
 }
 
 /// The largest tile within the budgets, which is also at most 1 / `parts` of the rows.
-void fit_tile(Blocking& blocking, int64_t parts) {
+void fit_tile(PatchBlocking& blocking, int64_t parts) {
   const LocalLayer& layer = blocking.layer;
   const bool by_input = blocking.pass == Pass::backward_data;
   const auto fit = [&](int64_t extent, int64_t pixels, int64_t kernel, int64_t stride) {
@@ -72,7 +72,7 @@ void fit_tile(Blocking& blocking, int64_t parts) {
 
 /// The gradient of the weights has the whole batch in its patch, and makes room with fewer
 /// channels.
-void fit_channels(Blocking& blocking) {
+void fit_channels(PatchBlocking& blocking) {
   LocalLayer& layer = blocking.layer;
   layer.patch_channels = layer.x.channels;
   if (blocking.pass != Pass::backward_weights) return;
@@ -82,13 +82,13 @@ void fit_channels(Blocking& blocking) {
   while (layer.x.channels % layer.patch_channels != 0) layer.patch_channels -= layer.rows;
 }
 
-int64_t images_of_block(const Blocking& blocking, int64_t most_images) {
+int64_t images_of_block(const PatchBlocking& blocking, int64_t most_images) {
   const int64_t images = std::max<int64_t>(blocking.layer.images, 1);
   return blocking.pass == Pass::backward_weights ? images : even_part(images, most_images);
 }
 
 /// What follows from the registers, for a block of about this many images.
-void fit_images(Blocking& blocking, int64_t block) {
+void fit_images(PatchBlocking& blocking, int64_t block) {
   LocalLayer& layer = blocking.layer;
   layer.abreast = blocking.pass == Pass::forward         ? layer.rows
                   : blocking.pass == Pass::backward_data ? round_up(block, layer.width)
@@ -104,7 +104,7 @@ void check_windows(const Geometry& geometry) {
 }
 
 /// Fills the registers that the vectors and one broadcast leave.
-void fit_registers(Blocking& blocking, int64_t most_vectors, int64_t block, x86::Isa isa) {
+void fit_registers(PatchBlocking& blocking, int64_t most_vectors, int64_t block, x86::Isa isa) {
   LocalLayer& layer = blocking.layer;
   const int64_t along = blocking.pass == Pass::backward_data ? block : layer.y.channels;
   const bool is_wide = isa == x86::Isa::avx512;
@@ -126,13 +126,13 @@ void fit_registers(Blocking& blocking, int64_t most_vectors, int64_t block, x86:
 
 }  // namespace
 
-int64_t Blocking::items() const {
+int64_t PatchBlocking::items() const {
   return groups * std::max<int64_t>(ceil_div(layer.images, layer.block_images), 1) *
          ceil_div(tiled_pixels(*this).height, layer.tile_h) *
          ceil_div(tiled_pixels(*this).width, layer.tile_w);
 }
 
-int64_t Blocking::scratch_floats() const {
+int64_t PatchBlocking::scratch_floats() const {
   const int64_t positions =
       pass == Pass::backward_data
           ? std::min((layer.tile_w + layer.kernel_w) / layer.stride_w + 1, layer.y.width)
@@ -141,7 +141,7 @@ int64_t Blocking::scratch_floats() const {
          positions * layer.block_images * layer.y.channels;
 }
 
-double Blocking::cycles() const {
+double PatchBlocking::cycles() const {
   constexpr double kMultiplyLatency = 4;
   constexpr double kPerLoad = 0.3;
   constexpr double kPerCopiedFloat = 1.2;
@@ -169,36 +169,35 @@ double Blocking::cycles() const {
   return (more + 0.2 * less + kPerCopiedFloat * copied) * (1 + kIndivisible / real(items()));
 }
 
-std::string Blocking::name() const {
-  return fmt::format("{}patched tile={}x{}x{} sums={}x{}x{}", generic != nullptr ? "generic " : "",
-                     layer.block_images, layer.tile_h, layer.tile_w, layer.rows, layer.vectors,
-                     lanes);
+std::string PatchBlocking::parameters() const {
+  return fmt::format("tile={}x{}x{} sums={}x{}x{}", layer.block_images, layer.tile_h, layer.tile_w,
+                     layer.rows, layer.vectors, lanes);
 }
 
-std::vector<Blocking> candidate_blockings(const Geometry& geometry, x86::Isa isa) {
+std::vector<PatchBlocking> candidate_blockings(const Geometry& geometry, x86::Isa isa) {
   check_windows(geometry);
-  std::vector<Blocking> blockings;
+  std::vector<PatchBlocking> blockings;
   std::set<std::string> names;
   for (const int64_t most_vectors : {1, 2, 3, 4, 5}) {
     for (const int64_t most_images : {32, 64, 128}) {
       for (const int64_t parts : {1, 2, 4, 16}) {
-        Blocking blocking{geometry.pass, geometry.layer.groups, 1, layer_of(geometry)};
+        PatchBlocking blocking{geometry.pass, geometry.layer.groups, 1, layer_of(geometry)};
         fit_registers(blocking, most_vectors, images_of_block(blocking, most_images), isa);
         fit_channels(blocking);
         fit_tile(blocking, parts);
-        if (names.insert(blocking.name()).second) blockings.push_back(blocking);
+        if (names.insert(blocking.parameters()).second) blockings.push_back(blocking);
       }
     }
   }
   return blockings;
 }
 
-Blocking generic_blocking(const Geometry& geometry) {
+PatchBlocking generic_blocking(const Geometry& geometry) {
   check_windows(geometry);
-  std::vector<Blocking> blockings;
+  std::vector<PatchBlocking> blockings;
   for (const GenericLocalPass& code : kGenericLocalPasses) {
-    Blocking blocking{geometry.pass, geometry.layer.groups, code.lanes, layer_of(geometry),
-                      code.run};
+    PatchBlocking blocking{geometry.pass, geometry.layer.groups, code.lanes, layer_of(geometry),
+                           code.run};
     LocalLayer& layer = blocking.layer;
     layer.rows = code.rows;
     layer.vectors = code.vectors;
@@ -212,7 +211,7 @@ Blocking generic_blocking(const Geometry& geometry) {
     fit_tile(blocking, 2);
     blockings.push_back(blocking);
   }
-  return std::ranges::min(blockings, {}, &Blocking::cycles);
+  return std::ranges::min(blockings, {}, &PatchBlocking::cycles);
 }
 
 }  // namespace shapejit::local2d

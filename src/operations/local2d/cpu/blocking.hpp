@@ -10,11 +10,11 @@
 namespace shapejit::local2d {
 
 /// One way to cut a pass into items and register tiles.
-struct Blocking {
+struct PatchBlocking {
   int64_t items() const;
   int64_t scratch_floats() const;
   double cycles() const;
-  std::string name() const;
+  std::string parameters() const;
 
   Pass pass;
   int64_t groups;
@@ -23,9 +23,9 @@ struct Blocking {
   LocalFunction* generic = nullptr;  ///< The built-in code that it is for, if any.
 };
 
-std::vector<Blocking> candidate_blockings(const Geometry& geometry, x86::Isa isa);
+std::vector<PatchBlocking> candidate_blockings(const Geometry& geometry, x86::Isa isa);
 
 /// The best that has built-in code.
-Blocking generic_blocking(const Geometry& geometry);
+PatchBlocking generic_blocking(const Geometry& geometry);
 
 }  // namespace shapejit::local2d

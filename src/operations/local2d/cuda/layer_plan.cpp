@@ -4,7 +4,7 @@
 
 namespace shapejit::local2d {
 
-cuda::Prelude LayerPlan::layer_prelude(const Blocking& blocking) const {
+cuda::Prelude LayerPlan::layer_prelude(const WarpGrid& grid) const {
   const Geometry& whole = geometry();
   const Window& window = whole.window;
   const auto early = early_bytes();
@@ -12,34 +12,34 @@ cuda::Prelude LayerPlan::layer_prelude(const Blocking& blocking) const {
   product().a.specialize(text, "A", 1);
   product().b.specialize(text, "B", 1);
   product().y.specialize(text, "Y", 1);
-  return text.flag("kBackward", whole.pass == Pass::backward_data)
-      .option("kFlip", whole.layer.flip)
-      .index("kImages", whole.x.extents.n)
-      .index("kGroupInputs", whole.group_inputs())
-      .index("kGroupOutputs", whole.group_outputs())
-      .index("kOutH", whole.y.extents.h)
-      .index("kOutW", whole.y.extents.w)
-      .index("kKernelH", window.kernel.h)
-      .index("kKernelW", window.kernel.w)
-      .index("kStrideH", window.stride.h)
-      .index("kStrideW", window.stride.w)
-      .index("kPadTop", window.pad.top)
-      .index("kPadLeft", window.pad.left)
-      .index("kPhases", blocking.work.phases)
-      .flag("kTensorCores", blocking.tensor_cores)
-      .number("kTileN", blocking.tile_n)
-      .number("kTileK", blocking.tile_k)
-      .number("kPositions", blocking.positions)
-      .number("kWarpsD", blocking.warps_d)
-      .index("kImageTiles", blocking.image_tiles())
-      .index("kFilterTiles", blocking.filter_tiles())
-      .index("kColumnTiles", blocking.column_tiles())
-      .number("kBlocksPerSm", blocking.resident)
-      .number("kEarlyBlocks", early[0] + early[1] > 0
-                                  ? std::min(own_demand().tiles, product().gpu.multiprocessors)
-                                  : 0)
-      .number("kEarlyBytesOfA", early[0])
-      .number("kEarlyBytesOfB", early[1]);
+  return text.fixed_bool("kBackward", whole.pass == Pass::backward_data)
+      .variable_bool("kFlip", whole.layer.flip)
+      .variable_index("kImages", whole.x.extents.n)
+      .variable_index("kGroupInputs", whole.group_inputs())
+      .variable_index("kGroupOutputs", whole.group_outputs())
+      .variable_index("kOutH", whole.y.extents.h)
+      .variable_index("kOutW", whole.y.extents.w)
+      .variable_index("kKernelH", window.kernel.h)
+      .variable_index("kKernelW", window.kernel.w)
+      .variable_index("kStrideH", window.stride.h)
+      .variable_index("kStrideW", window.stride.w)
+      .variable_index("kPadTop", window.pad.top)
+      .variable_index("kPadLeft", window.pad.left)
+      .variable_index("kPhases", grid.work.phases)
+      .fixed_bool("kTensorCores", grid.tensor_cores)
+      .fixed_int("kTileN", grid.tile_n)
+      .fixed_int("kTileK", grid.tile_k)
+      .fixed_int("kPositions", grid.positions)
+      .fixed_int("kWarpsD", grid.warps_d)
+      .variable_index("kImageTiles", grid.image_tiles())
+      .variable_index("kFilterTiles", grid.filter_tiles())
+      .variable_index("kColumnTiles", grid.column_tiles())
+      .fixed_int("kBlocksPerSm", grid.resident)
+      .fixed_int("kEarlyBlocks", early[0] + early[1] > 0
+                                     ? std::min(own_demand().tiles, product().gpu.multiprocessors)
+                                     : 0)
+      .fixed_int("kEarlyBytesOfA", early[0])
+      .fixed_int("kEarlyBytesOfB", early[1]);
 }
 
 bool LayerPlan::leaves_room() const {

@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "src/targets/gpu/template_plan.hpp"
 #include "src/operations/local2d/cuda/tiling.hpp"
+#include "src/targets/gpu/template_plan.hpp"
 
 namespace shapejit::local2d {
 
@@ -25,7 +25,7 @@ class LayerPlan : public gpu::TemplatePlan {
  protected:
   const Geometry& geometry() const { return *geometry_; }
   /// The constants that the templates have in common.
-  cuda::Prelude layer_prelude(const Blocking& blocking) const;
+  cuda::Prelude layer_prelude(const WarpGrid& grid) const;
 
  private:
   bool leaves_room() const final;

@@ -15,10 +15,10 @@ using gpu::View;
 /// The views tell the epilogue where y is, and the cost model how much memory moves.
 gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machine& machine) {
   const Local2d& layer = geometry.layer;
-  require<UnsupportedProblem>(size_of(layer.dtype) > 1, "dtype",
+  require<UnsupportedProblem>(type_of(layer.dtype).is_float(), "dtype",
                               "local2d on CUDA takes f32, f16 or bf16, not {}",
                               to_text(layer.dtype));
-  const auto arithmetic = gpu::Arithmetic::of(layer);
+  const auto arithmetic = gpu::Arithmetic::of(layer, geometry.formula);
 
   const auto view_of = [&](const Images& images, DType dtype) {
     const auto [n, c, h, w] = images.extents;
@@ -60,11 +60,13 @@ class StagedPlan final : public LayerPlan {
              int64_t access)
       : LayerPlan(shared, layer), tiling_(tiling), access_(access) {}
 
-  std::string name() const override { return (is_generic() ? "generic " : "") + tiling_.name(); }
+  std::string algorithm() const override { return tiling_.algorithm(); }
+  std::string parameters() const override { return tiling_.parameters(); }
 
  private:
   std::string_view template_name() const override {
-    return geometry().pass == Pass::backward_weights ? "local/local_weights" : "local/local_product";
+    return geometry().pass == Pass::backward_weights ? "local/local_weights"
+                                                     : "local/local_product";
   }
   gpu::Demand demand() const override { return demand_of(tiling_, access_, product().gpu); }
   cuda::LaunchShape launch_shape(int64_t /*multiprocessors*/) const override {
@@ -74,22 +76,22 @@ class StagedPlan final : public LayerPlan {
   cuda::Prelude prelude() const override {
     const Work& work = tiling_.work;
     return layer_prelude(tiling_)
-        .index("kTapsH", work.taps.h)
-        .index("kTapsW", work.taps.w)
-        .number("kPatchStep", work.patch_step)
-        .index("kPixelStep", work.pixel_step)
-        .number("kLoaderWarps", tiling_.loader_warps)
-        .number("kChunkC", tiling_.chunk_c)
-        .number("kChunkH", tiling_.chunk_taps.h)
-        .number("kChunkW", tiling_.chunk_taps.w)
-        .number("kPaddedDepth", tiling_.padded_depth())
-        .number("kPixelBytes", tiling_.pixel_bytes())
-        .number("kFilterRowBytes", tiling_.filter_row_bytes())
-        .number("kAccess", access_)
-        .index("kChunks", tiling_.chunks())
-        .index("kSteps", tiling_.steps())
-        .number("kStages", tiling_.stages)
-        .number("kSharedBytes", tiling_.shared_bytes());
+        .variable_index("kTapsH", work.taps.h)
+        .variable_index("kTapsW", work.taps.w)
+        .fixed_int("kPatchStep", work.patch_step)
+        .variable_index("kPixelStep", work.pixel_step)
+        .fixed_int("kLoaderWarps", tiling_.loader_warps)
+        .fixed_int("kChunkC", tiling_.chunk_c)
+        .fixed_int("kChunkH", tiling_.chunk_taps.h)
+        .fixed_int("kChunkW", tiling_.chunk_taps.w)
+        .fixed_int("kPaddedDepth", tiling_.padded_depth())
+        .fixed_int("kPixelBytes", tiling_.pixel_bytes())
+        .fixed_int("kFilterRowBytes", tiling_.filter_row_bytes())
+        .fixed_int("kAccess", access_)
+        .variable_index("kChunks", tiling_.chunks())
+        .variable_index("kSteps", tiling_.steps())
+        .fixed_int("kStages", tiling_.stages)
+        .fixed_int("kSharedBytes", tiling_.shared_bytes());
   }
 
   Tiling tiling_;

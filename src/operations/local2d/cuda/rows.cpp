@@ -17,9 +17,11 @@ class RowPlan final : public LayerPlan {
   RowPlan(const gpu::SharedProduct& shared, const SharedGeometry& layer, const RowTiling& tiling)
       : LayerPlan(shared, layer), tiling_(tiling) {}
 
-  std::string name() const override {
-    return fmt::format("rows_{} tile={}x{}x{} warps={} turns={}",
-                       tiling_.tensor_cores ? "mma64" : "fma", tiling_.positions, tiling_.tile_n,
+  std::string algorithm() const override {
+    return tiling_.tensor_cores ? "rows_mma64" : "rows_fma";
+  }
+  std::string parameters() const override {
+    return fmt::format("tile={}x{}x{} warps={} turns={}", tiling_.positions, tiling_.tile_n,
                        tiling_.tile_k, tiling_.warps(), tiling_.turns);
   }
 
@@ -33,10 +35,10 @@ class RowPlan final : public LayerPlan {
 
   cuda::Prelude prelude() const override {
     return layer_prelude(tiling_)
-        .number("kTurns", tiling_.turns)
-        .index("kSteps", tiling_.steps())
-        .number("kStages", tiling_.stages())
-        .number("kSharedBytes", tiling_.shared_bytes());
+        .fixed_int("kTurns", tiling_.turns)
+        .variable_index("kSteps", tiling_.steps())
+        .fixed_int("kStages", tiling_.stages())
+        .fixed_int("kSharedBytes", tiling_.shared_bytes());
   }
 
   RowTiling tiling_;

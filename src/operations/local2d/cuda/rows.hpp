@@ -7,7 +7,7 @@
 
 namespace shapejit::local2d {
 
-struct RowTiling : Blocking {
+struct RowTiling : WarpGrid {
   int64_t rows_of_turn() const { return warps_d * (tensor_cores ? 8 : 128 / tile_k); }
   int64_t rows() const { return turns * rows_of_turn(); }
   int64_t steps() const { return ceil_div(work.channels * work.taps.h, rows()); }

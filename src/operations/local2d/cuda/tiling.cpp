@@ -56,7 +56,8 @@ void add_chunks(const Tiling& shape, const gpu::Architecture& gpu, std::vector<T
     tiling.resident =
         gpu.resident_blocks(tiling.launched_threads(), tiling.registers(), tiling.shared_bytes());
     if (tiling.resident > 0 && (tiling.loader_warps == 0 || tiling.steps() > 2) &&
-        tiling.blocks() <= kMaxExtent && std::exchange(last, tiling.name()) != tiling.name()) {
+        tiling.blocks() <= kMaxExtent &&
+        std::exchange(last, tiling.parameters()) != tiling.parameters()) {
       tilings.push_back(tiling);
     }
   }
@@ -160,13 +161,13 @@ int64_t Tiling::registers() const {
   return 64 + sums * (tensor_cores ? 7 : 6) / 4;
 }
 
-std::string Tiling::name() const {
-  return fmt::format("{} tile={}x{}x{} warps={}{} chunk={}x{}x{} stages={}",
-                     !tensor_cores             ? "fma"
-                     : work.element_bytes == 4 ? "mma64"
-                                               : "mma",
-                     positions, tile_n, tile_k, warps(),
-                     loader_warps > 0 ? fmt::format("+{}", loader_warps) : "", chunk_c,
+std::string Tiling::algorithm() const {
+  return !tensor_cores ? "fma" : work.element_bytes == 4 ? "mma64" : "mma";
+}
+
+std::string Tiling::parameters() const {
+  return fmt::format("tile={}x{}x{} warps={}{} chunk={}x{}x{} stages={}", positions, tile_n, tile_k,
+                     warps(), loader_warps > 0 ? fmt::format("+{}", loader_warps) : "", chunk_c,
                      chunk_taps.h, chunk_taps.w, stages);
 }
 

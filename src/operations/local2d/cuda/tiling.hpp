@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "src/targets/gpu/cost_model.hpp"
 #include "src/operations/local2d/geometry.hpp"
+#include "src/targets/gpu/cost_model.hpp"
 
 namespace shapejit::local2d {
 
@@ -32,7 +32,7 @@ constexpr int64_t words_of_sums(int64_t warps, int64_t tile_n, int64_t tile_k) {
 }
 
 /// How any of the templates shares out the outputs: a warp has tile_n images by tile_k filters.
-struct Blocking {
+struct WarpGrid {
   int64_t warps() const { return positions * warps_d; }
   int64_t threads() const { return 32 * warps(); }
   int64_t image_tiles() const { return ceil_div(work.images, tile_n); }
@@ -47,7 +47,7 @@ struct Blocking {
   int64_t resident = 0;
 };
 
-struct Tiling : Blocking {
+struct Tiling : WarpGrid {
   int64_t launched_threads() const { return threads() + 32 * loader_warps; }
   int64_t depth() const { return chunk_c * chunk_taps.h * chunk_taps.w; }
   int64_t padded_depth() const;
@@ -61,7 +61,8 @@ struct Tiling : Blocking {
   int64_t steps() const { return work.pass == Pass::backward_weights ? image_tiles() : chunks(); }
   int64_t blocks() const;
   int64_t registers() const;
-  std::string name() const;
+  std::string algorithm() const;
+  std::string parameters() const;
 
   int64_t loader_warps = 0;
   int64_t chunk_c = 1;

@@ -6,10 +6,10 @@
 #include <set>
 
 #include "jit/orc/linker.hpp"
-#include "src/targets/cpu/model.hpp"
-#include "src/targets/cpu/specialize.hpp"
 #include "src/operations/transpose/box.hpp"
 #include "src/operations/transpose/planners.hpp"
+#include "src/targets/cpu/model.hpp"
+#include "src/targets/cpu/specialize.hpp"
 #include "templates/cpu/transpose_nest.hpp"
 
 namespace shapejit::transpose {
@@ -143,7 +143,7 @@ class TiledTranspose final : public Executable {
   void run(const Call& call) const override {
     for (const Part& part : parts_) {
       call.team.share(part.items, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-        part.entry(part.nest.get(), call.x + part.x_bytes, call.y + part.y_bytes, begin, end);
+        part.entry(part.nest.get(), call.x() + part.x_bytes, call.y() + part.y_bytes, begin, end);
       });
     }
   }
@@ -158,10 +158,9 @@ class TiledPlan final : public Plan {
   TiledPlan(std::vector<Box> boxes, bool streamed, bool generic, x86::Isa isa)
       : boxes_(std::move(boxes)), streamed_(streamed), generic_(generic), isa_(isa) {}
 
-  std::string name() const override {
-    return fmt::format("{}{} tile={}", generic_ ? "generic " : "", streamed_ ? "streamed" : "tiled",
-                       boxes_.front().name());
-  }
+  std::string algorithm() const override { return streamed_ ? "streamed" : "tiled"; }
+  std::string parameters() const override { return "tile=" + boxes_.front().name(); }
+  bool is_generic() const override { return generic_; }
 
   bool fits() const {
     const Box& main = boxes_.front();

@@ -101,39 +101,39 @@ cuda::Prelude Launch::prelude() const {
   const bool prefetches = run_bytes >= 32;
   const int64_t tile_bytes = box.bytes(Side::x);
 
-  cuda::Prelude text(is_generic() || reach > real(kMaxExtent), is_generic());
-  return text.number("kElementBytes", box.element_bytes)
-      .number("kThreads", shape().threads)
-      .flag("kStaged", is_staged())
-      .index("kOffsetOfX", box.x_offset)
-      .index("kOffsetOfY", box.y_offset)
+  cuda::Prelude text(is_generic() || reach > real(kMaxExtent), {.all = is_generic()});
+  return text.fixed_int("kElementBytes", box.element_bytes)
+      .fixed_int("kThreads", shape().threads)
+      .fixed_bool("kStaged", is_staged())
+      .variable_index("kOffsetOfX", box.x_offset)
+      .variable_index("kOffsetOfY", box.y_offset)
       .list("Tiles", each(grid, &BoxAxis::tiles))
       .list("Steps", each(grid, &BoxAxis::tile))
       .list("LastSteps", each(grid, [](const BoxAxis& axis) { return axis.extent - axis.tile; }))
       .list("StridesOfX", each(grid, &BoxAxis::x_stride))
       .list("StridesOfY", each(grid, &BoxAxis::y_stride))
-      .number("kLoadCount", spread.load.count)
-      .number("kLoads", count_of(spread.loads))
+      .fixed_int("kLoadCount", spread.load.count)
+      .fixed_int("kLoads", count_of(spread.loads))
       .list("LoadExtents", each(spread.loads, &Digit::extent))
       .list("LoadStrides", each(spread.loads, &Digit::source))
-      .number("kLoadsPerRun", prefetches ? box.run(Side::x) / walks.load.count : 1)
-      .number("kLinesPerRun",
-              prefetches ? ceil_div(run_bytes + 128 - box.run_alignment(Side::x), 128) : 1)
-      .number("kFirstWave", prefetches ? std::min(wave(), kMostEarlyBytes / tile_bytes) : 0)
-      .number("kAhead", prefetches && is_prefetched() ? kBytesAhead / tile_bytes : 0)
-      .number("kSwizzleBytes", spread.swizzle_bytes)
-      .number("kStoreCount", spread.store.count)
-      .number("kPack", spread.pack)
-      .index("kPackStride", spread.pack_stride)
-      .count("kUnits", count_of(spread.units))
+      .fixed_int("kLoadsPerRun", prefetches ? box.run(Side::x) / walks.load.count : 1)
+      .fixed_int("kLinesPerRun",
+                 prefetches ? ceil_div(run_bytes + 128 - box.run_alignment(Side::x), 128) : 1)
+      .fixed_int("kFirstWave", prefetches ? std::min(wave(), kMostEarlyBytes / tile_bytes) : 0)
+      .fixed_int("kAhead", prefetches && is_prefetched() ? kBytesAhead / tile_bytes : 0)
+      .fixed_int("kSwizzleBytes", spread.swizzle_bytes)
+      .fixed_int("kStoreCount", spread.store.count)
+      .fixed_int("kPack", spread.pack)
+      .variable_index("kPackStride", spread.pack_stride)
+      .variable_int("kUnits", count_of(spread.units))
       .list("UnitExtents", each(spread.units, &Digit::extent))
       .list("UnitSources", each(spread.units, &Digit::source))
       .list("UnitTargets", each(spread.units, &Digit::target))
       .list("UnitPositions", each(spread.units, &Digit::position))
       .list("RunExtents", each(spread.run, &Digit::extent))
       .list("RunSources", each(spread.run, &Digit::source))
-      .count("kUnpadded", box.axes[0].tile)
-      .count("kPadding", box.axes[0].padding);
+      .variable_int("kUnpadded", box.axes[0].tile)
+      .variable_int("kPadding", box.axes[0].padding);
 }
 
 }  // namespace shapejit::transpose

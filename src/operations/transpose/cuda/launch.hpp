@@ -2,8 +2,8 @@
 
 #include "jit/nvrtc/function.hpp"
 #include "jit/nvrtc/prelude.hpp"
-#include "src/targets/gpu/cost_model.hpp"
 #include "src/operations/transpose/cuda/walks.hpp"
+#include "src/targets/gpu/cost_model.hpp"
 
 namespace shapejit::transpose {
 

@@ -6,9 +6,9 @@
 
 #include "jit/nvrtc/compiler.hpp"
 #include "src/core/operation.hpp"
-#include "src/targets/gpu/templates.hpp"
 #include "src/operations/transpose/cuda/launch.hpp"
 #include "src/operations/transpose/planners.hpp"
+#include "src/targets/gpu/templates.hpp"
 
 namespace shapejit::transpose {
 namespace {
@@ -29,11 +29,11 @@ class Launches final : public Executable {
     struct {
       const std::byte* x;
       std::byte* y;
-    } operands{call.x, call.y};
-    for (const auto& function : functions) function->launch(&operands, {}, call.stream);
+    } operands{call.x(), call.y()};
+    for (const gpu::Launcher& launcher : launchers) launcher.launch(&operands, {}, call.stream);
   }
 
-  std::vector<std::unique_ptr<cuda::Function>> functions;
+  std::vector<gpu::Launcher> launchers;
   std::size_t code_bytes = 0;
 };
 
@@ -41,10 +41,13 @@ class BoxPlan final : public Plan {
  public:
   BoxPlan(std::vector<Launch> parts, int device) : parts_(std::move(parts)), device_(device) {}
 
-  std::string name() const override {
+  bool is_generic() const override { return parts_.front().is_generic(); }
+  std::string algorithm() const override {
+    return parts_.front().is_staged() ? "staged" : "direct";
+  }
+  std::string parameters() const override {
     const Launch& main = parts_.front();
-    return fmt::format("{}{} tile={}{}", main.is_generic() ? "generic " : "",
-                       main.is_staged() ? "staged" : "direct", main.box.name(),
+    return fmt::format("tile={}{}", main.box.name(),
                        main.is_prefetched()  ? " prefetched"
                        : main.is_throttled() ? " throttled"
                                              : "");
@@ -85,7 +88,8 @@ class BoxPlan final : public Plan {
       const Launch& part = parts_[i];
       launches->code_bytes += gpu::loaded_bytes(code.object(i));
       if (device_ < 0) continue;
-      launches->functions.push_back(gpu::load_template(code, i, shape_of(part), part.gpu, device_));
+      launches->launchers.push_back(
+          {gpu::load_template(code, i, part.shape(), part.gpu, device_), given_words(part)});
     }
     return launches;
   }
@@ -93,19 +97,17 @@ class BoxPlan final : public Plan {
   std::unique_ptr<Executable> load_sharing(const Executable& loaded) const override {
     auto launches = std::make_unique<Launches>();
     if (device_ < 0) return launches;
-    const cuda::Function& code = *dynamic_cast<const Launches&>(loaded).functions.front();
+    const cuda::Function& code = dynamic_cast<const Launches&>(loaded).launchers.front().function;
     for (const Launch& part : parts_)
-      launches->functions.push_back(std::make_unique<cuda::Function>(code, shape_of(part)));
+      launches->launchers.push_back({{code, part.shape()}, given_words(part)});
     return launches;
   }
 
   bool fits() const { return std::ranges::all_of(parts_, &Launch::fits); }
 
  private:
-  static cuda::LaunchShape shape_of(const Launch& part) {
-    cuda::LaunchShape shape = part.shape();
-    if (part.is_generic()) shape.given = part.prelude().given();
-    return shape;
+  static std::vector<int64_t> given_words(const Launch& part) {
+    return part.is_generic() ? part.prelude().given_words() : std::vector<int64_t>();
   }
 
   std::vector<Launch> parts_;

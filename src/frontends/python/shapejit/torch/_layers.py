@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .._core import Kernel, Packed, View
-from .._lines import DTYPES, Shape, channels_last_strides, dense_strides, integers, line_of
+from .._core import DTYPES, Kernel, Packed, View
+from .._lines import Shape, channels_last_strides, dense_strides, integers, line_of
 from .._matmul import matmul
 from .._operations import conv2d, output_size
 from .._runtime import compile
@@ -193,7 +193,11 @@ class Conv2d(Layer):
         return line_of("conv2d", x=x, layout="nhwc", **layer, **epilogue)
 
     def _one_shot(self, x: Tensor) -> Any:
-        window = {"stride": self.stride, "dilation": self.dilation, "padding": self._pad}
+        window: dict[str, Any] = {
+            "stride": self.stride,
+            "dilation": self.dilation,
+            "padding": self._pad,
+        }
         x = x.contiguous(memory_format=torch.channels_last)
         return conv2d(x, self.weight, self.bias, groups=self.groups, math=self.math, **window)
 

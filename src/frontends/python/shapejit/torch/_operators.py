@@ -71,6 +71,8 @@ def _encoded(arguments: dict[str, Any]) -> tuple[list[Tensor], str]:
 
     if arguments.get("out_dtype") is not None:
         arguments = arguments | {"out_dtype": name_of_dtype(arguments["out_dtype"])}
+    if arguments.get("operands"):  # As pairs, since an operand may be called tensor.
+        arguments = arguments | {"operands": {"pairs": [*arguments["operands"].items()]}}
     return tensors, json.dumps(arguments, default=plain)
 
 
@@ -78,6 +80,8 @@ def _decoded(tensors: Sequence[Tensor], text: str) -> Any:
     def rich(value: dict[str, Any]) -> Any:
         if value.keys() == {"tensor"}:
             return tensors[value["tensor"]]
+        if value.keys() == {"pairs"}:
+            return dict(value["pairs"])
         return Quantization(**value["quantization"]) if value.keys() == {"quantization"} else value
 
     return json.loads(text, object_hook=rich)

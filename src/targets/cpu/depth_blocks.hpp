@@ -1,4 +1,4 @@
-// A reduction that is cut into blocks accumulates in the output, so each block has its own
+// A reduction that is cut into blocks accumulates in the kernel's output, so each block has its own
 // epilogue.
 #pragma once
 
@@ -9,12 +9,12 @@
 
 namespace shapejit::cpu {
 
-class Stages {
+class DepthBlocks {
  public:
   static constexpr int kKinds = 3;
 
   /// An empty sum still has an epilogue.
-  explicit Stages(const Partition& depth) : count_(std::max<int64_t>(depth.count(), 1)) {}
+  explicit DepthBlocks(const Partition& depth) : count_(std::max<int64_t>(depth.count(), 1)) {}
 
   int64_t count() const { return count_; }
   /// First, middle or last.
@@ -31,7 +31,7 @@ class Stages {
   /// others add to the output, and the last activates.
   x86::Epilogue epilogue(int64_t block, const x86::Epilogue& whole) const {
     x86::Epilogue part = block == 0 ? whole : x86::Epilogue{.alpha = whole.alpha, .beta = 1};
-    part.act = block == count_ - 1 ? whole.act : Activation::none;
+    part.act = block == count_ - 1 ? whole.act : nullptr;
     return part;
   }
 

@@ -1,0 +1,35 @@
+// The table of a problem's operands, which the checks of a call, C, Python and verification read.
+#pragma once
+
+#include <vector>
+
+#include "shapejit/problem.hpp"
+#include "src/core/formula.hpp"
+
+namespace shapejit {
+
+using Role = OperandInfo::Role;
+using OperandTable = std::vector<OperandInfo>;
+
+OperandInfo input(std::string_view name, DType dtype, const std::vector<Axis>& axes,
+                  bool is_packed = false);
+OperandInfo output(std::string_view name, DType dtype, const std::vector<Axis>& axes,
+                   bool is_read = false);
+
+std::vector<Axis> dense_axes(const std::vector<int64_t>& extents);
+/// NxCxHxW, and a fifth for a blocked layout.
+std::vector<Axis> axes_of(const Images& images);
+
+bool is_empty(const OperandInfo& operand);
+
+/// Which of its usual operands an epilogue has.
+struct EpilogueFields {
+  DType dtype;
+  bool bias, residual;
+};
+
+/// Appends to a table that ends with the epilogue's output. `formula` may be null.
+void add_epilogue_operands(const EpilogueFields& fields, const EpilogueOutput& result,
+                           const Formula* formula, OperandTable& table);
+
+}  // namespace shapejit

@@ -1,0 +1,38 @@
+// Takes a block of sums from scratch memory through an expression, and on to the output.
+//
+// Vectors run along whichever axis of the output is contiguous. An operand is any view of the same
+// rows and columns, whose strides may be 0.
+#pragma once
+
+#include "templates/layouts.hpp"
+#include "templates/x86/epilogue.hpp"
+
+namespace shapejit::x86 {
+
+struct Finish {
+  struct Operand {
+    MatrixView view;  ///< Of bytes, or of floats as wide as a lane.
+    bool is_signed;
+  };
+
+  int64_t rows, columns;
+  MatrixView sums, out;
+  std::vector<Operand> operands;
+  const expression::Program* formula;
+  /// Its beta comes before the formula, and all but its alpha and bias after.
+  Epilogue epilogue;
+};
+
+/// Each is at the block's first row and column.
+struct FinishPointers {
+  const void *sums, *out, *residual;
+  const Requantization* requantization;
+  const void* operands[layout::kMostFormulaOperands];
+};
+
+using FinishFunction = void(const FinishPointers* pointers);
+
+/// Emits a FinishFunction, and returns its offset.
+std::size_t emit_finish(Assembler& a, Finish finish);
+
+}  // namespace shapejit::x86
