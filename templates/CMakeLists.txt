@@ -1,18 +1,5 @@
-add_library(shapejit_templates STATIC
-  expression/approximations.cpp
-  expression/functions.cpp
-  expression/program.cpp
-  x86/chains.cpp
-  x86/epilogue.cpp
-  x86/evaluate.cpp
-  x86/finish.cpp
-  x86/lane_pairs.cpp
-  x86/lanewise_conv.cpp
-  x86/micro_kernel.cpp
-  x86/matrix_copy.cpp
-  x86/vector_memory.cpp
-  x86/winograd_matrices.cpp
-  x86/winograd_transforms.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS expression/*.cpp x86/*.cpp)
+add_library(shapejit_templates STATIC ${host_sources})
 target_link_libraries(shapejit_templates PUBLIC shapejit_jit)
 precompile_headers(shapejit_templates <xbyak/xbyak.h>)
 

@@ -72,6 +72,49 @@ TEST_P(Conv2dSweep, WindowsFarSparserThanTheImage) {
     EXPECT_LT(diskless_runtime(1).compile(problem, target()).workspace_size(), 1 << 20);
 }
 
+class CpuConv2dSweep : public Sweep {};
+RUN_ON_CPUS(CpuConv2dSweep);
+
+TEST_P(CpuConv2dSweep, LanesAlongThePixels) {
+  std::vector<Problem> problems = {"conv2d x=1x40x70x300 k=3 kernel=5 pad=2 bias=1",
+                                   "conv2d x=2x9x3x3 k=800 kernel=1 residual=1",
+                                   "conv2d x=1x37x1x5000 k=37 kernel=1x128 groups=37 layout=nhwc"};
+  while (problems.size() < 300) problems.push_back(random_conv2d(target(), random));
+  EXPECT_GT(check_plans_with("planar", problems), 100);
+}
+
+TEST_P(CpuConv2dSweep, AFewPointwiseFiltersAreANarrowProduct) {
+  for (const char* fields :
+       {"x=2x300x9x11 k=5 kernel=1 residual=1 act=relu",
+        "x=1x70x1x99 k=1 kernel=1 stride=2 y_strides=0x1x0x3", "x=3x900x1x1 k=11 kernel=3 pad=1",
+        "x=2x99x4x5 k=2 kernel=1 per_sample=1",
+        "x=2x99x4x5 k=3 kernel=1 epilogue=acc*r+g-s operands=r:row,g:image_channel,s:tensor"})
+    EXPECT_GT(check_plans_with("pointwise", {fmt::format("conv2d layout=nhwc bias=1 {}", fields)}),
+              0)
+        << fields;
+}
+
+TEST_P(CpuConv2dSweep, LongDepthwiseFilters) {
+  EXPECT_GE(
+      check_plans_with("lanewise",
+                       {"conv2d x=1x21x1x700 k=21 groups=21 kernel=1x128 pad=0,127,0,0 layout=nhwc",
+                        "conv2d x=2x16x3x90 k=16 groups=8 kernel=2x63 pad=1x40 stride=1x3"}),
+      2);
+}
+
+TEST_P(CpuConv2dSweep, TapsThatNeverLeaveThePaddingAreDropped) {
+  for (const char* fields :
+       {"x=2x9x24x7 k=17 kernel=9 dilation=4 pad=16",
+        "x=1x10x4x4 k=40 kernel=9 pad=4 flip=1 layout=nhwc w_layout=ohwi",
+        "x=1x16x2x9 k=16 kernel=7x3 pad=6,1,0,1 stride=2 groups=16 layout=nchw8",
+        "x=1x8x1x1 k=8 kernel=3 pad=1 layout=nhwc dtype=u8",
+        "x=1x3x2x2 k=4 kernel=3 stride=9 pad=7,0,0,7"}) {
+    const Problem problem = fmt::format("conv2d bias=1 {}", fields);
+    EXPECT_GT(check_plans_with("trimmed", {problem}), 0) << fields;
+    EXPECT_THAT(plans(problem, target()).front().name, HasSubstr("trimmed"));
+  }
+}
+
 TEST_P(Conv2dSweep, RealLayers) {
   std::vector<Problem> problems;
   for (const ManifestRow& row :

@@ -55,6 +55,53 @@ TEST_P(CpuGemmSweep, LargeProducts) {
         every_plan());
 }
 
+TEST_P(CpuGemmSweep, AMatrixByAFewVectorsInEveryOrientation) {
+  std::vector<Problem> problems;
+  for (int i = 0; i < 200; ++i) {
+    const auto length =
+        random.pick<int64_t>({1, random.between(2, 40), random.between(65, 300), 4100});
+    Gemm gemm{.m = length,
+              .n = random.pick({1, 1, 2, 3, 4, 7, 11}),
+              .k = random.between(65, length > 300 ? 150 : 9000),
+              .ta = random.one_in(2),
+              .tb = random.one_in(2),
+              .alpha = random.pick({1.0, -0.5}),
+              .beta = random.pick({0.0, 2.0}),
+              .batch = random.pick({1, 1, 2}),
+              .dtype = random.pick({DType::f32, DType::f64})};
+    if (random.one_in(2)) std::swap(gemm.m, gemm.n);
+    if (random.one_in(3)) gemm.lda = (gemm.ta ? gemm.m : gemm.k) + 3;
+    if (random.one_in(3)) gemm.ldb = (gemm.tb ? gemm.k : gemm.n) + 5;
+    if (random.one_in(3)) gemm.ldc = gemm.n + 2;
+    choose_epilogue(gemm, random);
+    problems.push_back(sometimes_with_expression(gemm, target(), random));
+  }
+  EXPECT_GT(check_plans_with("narrow", problems), 120);
+}
+
+TEST_P(CpuGemmSweep, AMatrixByAVectorNeedsNoWorkspace) {
+  for (const char* line :
+       {"gemm m=4096 n=1 k=4096 ta=1", "gemm m=1 n=3072 k=768 tb=1", "gemm m=1 n=1 k=1000000"}) {
+    const Kernel kernel = diskless_runtime().compile(line, target());
+    EXPECT_EQ(kernel.algorithm(), "narrow");
+    EXPECT_EQ(kernel.workspace_size(), 0);
+  }
+}
+
+TEST_P(CpuGemmSweep, ABatchWithABroadcastOperandIsOneProduct) {
+  for (const char* fields :
+       {"m=5 n=70 k=33 stride_b=0 bias=1 residual=1",
+        "m=1 n=70 k=33 stride_b=0 stride_a=40 stride_c=90 ta=1",
+        "m=5 n=70 k=33 stride_b=0 prepack=b", "m=5 n=70 k=32 stride_b=0 dtype=u8 bias=1",
+        "m=5 n=70 k=33 stride_b=0 epilogue=acc*r+s-g operands=r:row,s:tensor,g:channel",
+        "m=70 n=1 k=90 stride_a=0 beta=2", "m=70 n=1 k=90 stride_a=0 ta=1 lda=75 stride_c=80",
+        "m=70 n=1 k=90 stride_a=0 epilogue=acc*r+s-g operands=r:0x1x0,s:tensor,g:image_channel"}) {
+    EXPECT_GT(check_plans_with("merged", {fmt::format("gemm batch=19 {}", fields)}), 0) << fields;
+  }
+  EXPECT_THAT(plans("gemm m=4096 n=1 k=4096 batch=192 stride_a=0", target()).front().name,
+              HasSubstr("merged"));
+}
+
 TEST_P(GemmSweep, AnEmptySumLeavesTheEpilogue) {
   check({"gemm m=4 n=4 k=0", "gemm m=4 n=20 k=0 beta=0.5 bias=1 act=relu",
          "gemm m=4 n=4 k=0 prepack=ab", "gemm m=7 n=70 k=0 dtype=u8 bias=1"});

@@ -49,6 +49,18 @@ TEST_P(LongSums, Convolutions) {
         some_plans(target()));
 }
 
+class CpuLongSums : public Sweep {};
+RUN_ON_CPUS(CpuLongSums);
+
+TEST_P(CpuLongSums, NarrowProductsAndPlanes) {
+  EXPECT_GE(check_plans_with("narrow", {"gemm m=1 n=300 k=200000", "gemm m=33 n=2 k=900000",
+                                        "gemm m=5 n=1 k=3000000 ta=1"}),
+            3);
+  EXPECT_GE(check_plans_with("planar", {"conv2d x=1x200000x2x3 k=2 kernel=1",
+                                        "conv2d x=1x70x1x9003 k=1 kernel=1x9000"}),
+            2);
+}
+
 TEST_P(LongSums, LocallyConnectedLayers) {
   std::vector<Problem> problems = in_each_type(
       target(),

@@ -90,6 +90,24 @@ void Sweep::check(const std::vector<Problem>& problems, int other_plans) {
   }
 }
 
+int Sweep::check_plans_with(std::string_view word, const std::vector<Problem>& problems) {
+  const Runtime runtime = diskless_runtime();
+  int count = 0;
+  for (const Problem& problem : problems) {
+    std::optional<sweep::Trials> trials;
+    for (const PlanSummary& plan : plans(problem, target())) {
+      if (plan.name.find(word) == std::string::npos) continue;
+      if (!trials) trials.emplace(problem, target(), random.between(1, 1000));
+      EXPECT_EQ(
+          failure_of({&problem, plan.name, runtime.compile_plan(problem, target(), plan.name)},
+                     *trials),
+          "");
+      ++count;
+    }
+  }
+  return count;
+}
+
 std::string name_of_target(const testing::TestParamInfo<const char*>& info) {
   std::string name = info.param;
   std::ranges::replace(name, ':', '_');

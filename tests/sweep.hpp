@@ -28,6 +28,8 @@ class Sweep : public testing::TestWithParam<const char*> {
 
   /// Checks each problem's default plan, and as many others picked at random.
   void check(const std::vector<Problem>& problems, int other_plans = 1);
+  /// Checks every plan that has the word in its name, and returns how many there were.
+  int check_plans_with(std::string_view word, const std::vector<Problem>& problems);
 
   Random random = seeded_random();
 };

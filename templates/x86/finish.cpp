@@ -7,7 +7,8 @@ namespace shapejit::x86 {
 namespace {
 
 /// As FinishPointers has them.
-enum PointerIndex : std::uint8_t { kSums, kOut, kResidual, kRequantization, kFirstOperand };
+enum PointerIndex : std::uint8_t { kSums, kOut, kResidual, kBias, kFirstOperand };
+constexpr PointerIndex kRequantization = kBias;
 
 void swap_rows_and_columns(Finish& finish) {
   const auto swap_strides = [](MatrixView& view) {
@@ -16,6 +17,7 @@ void swap_rows_and_columns(Finish& finish) {
   std::swap(finish.rows, finish.columns);
   swap_strides(finish.sums);
   swap_strides(finish.out);
+  swap_strides(finish.bias);
   for (Finish::Operand& operand : finish.operands) swap_strides(operand.view);
 }
 
@@ -44,6 +46,7 @@ class FinishEmitter {
                              {registers_[kOut], f_.out.bytes_to(rows, columns)}};
     if (f_.epilogue.residual)
       all.push_back({registers_[kResidual], f_.out.bytes_to(rows, columns)});
+    if (f_.epilogue.bias) all.push_back({registers_[kBias], f_.bias.bytes_to(rows, columns)});
     for (std::size_t i = 0; i < f_.operands.size(); ++i)
       all.push_back({registers_[kFirstOperand + i], f_.operands[i].view.bytes_to(rows, columns)});
     return all;
@@ -83,6 +86,10 @@ class FinishEmitter {
     const Destination corner{
         {registers_[kOut]}, {}, {registers_[kResidual]}, f_.out, {registers_[kRequantization]}};
     const Destination to = corner.at(f_.out.bytes_to(row, column), 0);
+    if (f_.epilogue.alpha != 1) a_.vmul(sum, sum, a_.constant(f_.epilogue.alpha));
+    if (f_.epilogue.bias)
+      a_.vadd(sum, sum,
+              load_floats({registers_[kBias], f_.bias.bytes_to(row, column)}, f_.bias, count));
     if (f_.epilogue.beta != 0) {
       const Vector old = load_floats(to.out, f_.out, count);
       a_.vfmadd231(sum, old, a_.constant(f_.epilogue.beta));
@@ -125,8 +132,10 @@ class FinishEmitter {
 
 std::size_t emit_finish(Assembler& a, Finish finish) {
   const MatrixView& out = finish.out;
-  if (out.block == 1 && out.column_stride != 1 && out.row_stride == 1)
-    swap_rows_and_columns(finish);
+  const bool rows_are_longer = out.column_stride == 1
+                                   ? finish.columns == 1 && finish.sums.row_stride == 1
+                                   : out.row_stride == 1;
+  if (out.block == 1 && rows_are_longer) swap_rows_and_columns(finish);
   return a.function([&] { FinishEmitter(a, finish).emit(); });
 }
 

@@ -19,14 +19,16 @@ struct Finish {
   MatrixView sums, out;
   std::vector<Operand> operands;
   const expression::Program* formula;
-  /// Its beta comes before the formula, and all but its alpha and bias after.
+  /// Its alpha, beta and bias come before the formula, and the rest after. Integers have no bias
+  /// here.
   Epilogue epilogue;
+  MatrixView bias{};
 };
 
 /// Each is at the block's first row and column.
 struct FinishPointers {
   const void *sums, *out, *residual;
-  const Requantization* requantization;
+  const void* bias_or_requantization;
   const void* operands[layout::kMostFormulaOperands];
 };
 

@@ -256,6 +256,10 @@ class MicroKernelEmitter {
         a_.prefetcht1(a_.at({next_panel_ptr_, fetched}));
       }
       std::vector<Vector> b_row;
+      for (int64_t byte = 0;
+           p_.b_lookahead_bytes != 0 && byte < int64_t{vectors} * a_.vector_bytes();
+           byte += kCacheLine)
+        a_.prefetcht0(a_.at(b + p_.b.bytes_to(step, 0) + byte + p_.b_lookahead_bytes));
       for (int v = 0; v < vectors; ++v) {
         b_row.push_back(load_contiguous(a_, b + p_.b.bytes_to(step, int64_t{v} * a_.lanes()),
                                         p_.b_packed ? a_.lanes() : columns_in(tile, v)));

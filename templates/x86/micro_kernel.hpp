@@ -94,6 +94,8 @@ struct MicroKernel {
   bool b_packed = true;
   /// Fetch each next panel into L2 while this one is in use. For a packed B that comes from afar.
   bool prefetch_b = false;
+  /// If not 0, each load of B also fetches what lies this far ahead. For a B that streams in place.
+  int64_t b_lookahead_bytes = 0;
 
   MatrixView c;
   int64_t c_scanline_bytes = 0;

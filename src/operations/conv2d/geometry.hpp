@@ -15,6 +15,14 @@ struct Geometry {
         x(problem.x, problem.layout, problem.x_strides),
         y(window.output(problem.x, problem.k), problem.layout, problem.y_strides) {}
 
+  /// Another statement of the same convolution.
+  Geometry restated(const Conv2d& other) const {
+    Geometry same(other, formula);
+    same.stored_kernel = stored_kernel;
+    same.first_tap = first_tap;
+    return same;
+  }
+
   int64_t pixels() const { return y.extents.n * y.extents.h * y.extents.w; }
   int64_t group_inputs() const { return conv.x.c / conv.groups; }
   int64_t group_outputs() const { return conv.k / conv.groups; }
@@ -23,11 +31,12 @@ struct Geometry {
 
   /// Where the caller's weights hold the factor of tap (r, s), counted from the window's top left.
   int64_t weight_offset(int64_t k, int64_t c, int64_t r, int64_t s) const {
-    const int64_t forward = r * conv.kernel.w + s;
-    const int64_t tap = conv.flip ? window.taps() - 1 - forward : forward;
+    const int64_t taps = stored_kernel.h * stored_kernel.w;
+    const int64_t forward = (first_tap.h + r) * stored_kernel.w + first_tap.w + s;
+    const int64_t tap = conv.flip ? taps - 1 - forward : forward;
     const int64_t channels = group_inputs();
-    return conv.w_layout == WeightLayout::ohwi ? (k * window.taps() + tap) * channels + c
-                                               : (k * channels + c) * window.taps() + tap;
+    return conv.w_layout == WeightLayout::ohwi ? (k * taps + tap) * channels + c
+                                               : (k * channels + c) * taps + tap;
   }
 
   /// From one weight to the next, for each argument of weight_offset.
@@ -50,8 +59,10 @@ struct Geometry {
 
   /// Names a packed form of these weights, given the algorithm's own part of it.
   std::string packed_format(std::string_view algorithm) const {
-    return fmt::format("{} {} {}x{}x{}x{} groups={} flip={}", algorithm, to_text(conv.dtype),
-                       conv.k, conv.x.c, conv.kernel.h, conv.kernel.w, conv.groups, conv.flip);
+    return fmt::format("{} {} {}x{}x{}x{} of {}x{} from {},{} groups={} flip={}", algorithm,
+                       to_text(conv.dtype), conv.k, conv.x.c, conv.kernel.h, conv.kernel.w,
+                       stored_kernel.h, stored_kernel.w, first_tap.h, first_tap.w, conv.groups,
+                       conv.flip);
   }
 
   Conv2d conv;
@@ -59,6 +70,9 @@ struct Geometry {
   Window window;
   Images x;
   Images y;
+  /// The caller's filters, of which `conv` may have only the taps from `first_tap` on.
+  Size2d stored_kernel = conv.kernel;
+  Size2d first_tap{};
 };
 
 }  // namespace shapejit::conv2d

@@ -28,14 +28,25 @@ x86::Epilogue Finisher::kernels_part(const x86::Epilogue& whole) {
           .requantize_to = whole.requantize_to ? std::optional(DType::f32) : std::nullopt};
 }
 
-Finisher::Finisher(SharedFormula formula, const Images& y, const x86::Epilogue& whole,
+x86::Epilogue Finisher::rest_of(x86::Epilogue whole) {
+  whole.alpha = 1;
+  whole.bias = false;
+  return whole;
+}
+
+Finisher::Finisher(SharedFormula formula, const Images& y, const x86::Epilogue& epilogue,
                    const Sums& sums, bool pads)
     : formula_(std::move(formula)),
       y_(y),
-      y_bytes_(whole.requantize_to ? size_of(*whole.requantize_to) : sums.scanline.element_bytes),
-      epilogue_(whole),
+      y_bytes_(epilogue.requantize_to ? size_of(*epilogue.requantize_to)
+                                      : sums.scanline.element_bytes),
+      epilogue_(epilogue),
       sums_(sums),
       pads_(pads) {}
+
+std::span<const Broadcast> Finisher::operands() const {
+  return formula_ ? formula_->operands : std::span<const Broadcast>();
+}
 
 Finisher::Shape Finisher::shape_of(const Block& block) const {
   return {block.pixels, block.channels, y_.block > 1 ? block.corner.c % y_.block : 0};
@@ -44,38 +55,48 @@ Finisher::Shape Finisher::shape_of(const Block& block) const {
 void Finisher::emit(x86::Assembler& a, const Block& example) {
   const Shape shape = shape_of(example);
   if (std::ranges::count(functions_, shape, &Function::shape) > 0) return;
-  if (functions_.empty()) program_ = formula_->expression.program(x86::dialect_of(a.vector_type()));
+  if (functions_.empty()) {
+    const expression::Dialect dialect = x86::dialect_of(a.vector_type());
+    program_ = formula_ ? formula_->expression.program(dialect)
+                        : Expression::parse("acc").program(dialect);
+  }
   const auto view_of = [&](const Nchw& strides, int64_t block, int64_t element_bytes) {
     return x86::MatrixView{strides.w, strides.c, block, element_bytes, example.corner.c % block,
                            pads_};
   };
-  std::vector<x86::Finish::Operand> operands;
-  for (const Broadcast& operand : formula_->operands) {
-    operands.push_back({view_of(operand.strides, operand.block, size_of(operand.dtype)),
-                        type_of(operand.dtype).encoding == Encoding::signed_integer});
+  std::vector<x86::Finish::Operand> views;
+  for (const Broadcast& operand : operands()) {
+    views.push_back({view_of(operand.strides, operand.block, size_of(operand.dtype)),
+                     type_of(operand.dtype).encoding == Encoding::signed_integer});
   }
-  functions_.push_back(
-      {shape, x86::emit_finish(
-                  a, {example.pixels, example.channels, sums_.scanline,
-                      view_of(y_.strides, y_.block, y_bytes_), operands, &program_, epilogue_})});
+  functions_.push_back({shape, x86::emit_finish(a, {example.pixels,
+                                                    example.channels,
+                                                    sums_.scanline,
+                                                    view_of(y_.strides, y_.block, y_bytes_),
+                                                    views,
+                                                    &program_,
+                                                    epilogue_,
+                                                    {.element_bytes = y_bytes_}})});
 }
 
 void Finisher::run(const x86::CodeBlock& code, const Call& call, const Block& block,
                    const void* sums, const x86::Requantization* scalars) const {
   auto* finish = code.function_at<x86::FinishFunction>(
       std::ranges::find(functions_, shape_of(block), &Function::shape)->offset);
-  const std::vector<Broadcast>& operands = formula_->operands;
+  const std::span<const Broadcast> named = operands();
+  const void* const bias_or_scalars =
+      epilogue_.bias ? static_cast<const void*>(call.bias() + block.corner.c * y_bytes_) : scalars;
   Nchw at = block.corner;
   for (int64_t scanline = 0; scanline < block.scanlines; ++scanline, ++at.h) {
     const int64_t offset = y_.offset(at.n, at.c, at.h, at.w) * y_bytes_;
     x86::FinishPointers pointers{static_cast<const std::byte*>(sums) + sums_.bytes(scanline),
                                  call.y() + offset,
                                  offset_by(call.residual(), offset),
-                                 scalars,
+                                 bias_or_scalars,
                                  {}};
-    for (std::size_t i = 0; i < operands.size(); ++i)
+    for (std::size_t i = 0; i < named.size(); ++i)
       pointers.operands[i] =
-          call.formula_operand(i) + operands[i].offset(at) * size_of(operands[i].dtype);
+          call.formula_operand(i) + named[i].offset(at) * size_of(named[i].dtype);
     finish(&pointers);
   }
 }

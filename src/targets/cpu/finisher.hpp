@@ -1,8 +1,10 @@
-// How a driver applies a problem's formula. Its kernel leaves a block of sums in the thread's
-// scratch memory, where the parts of a long reduction also add up. While that is in cache, the
-// finisher takes it to y. So y is written once, and any operand may be y itself.
+// How a driver applies a problem's formula, or any epilogue that its kernel cannot. Its kernel
+// leaves a block of sums in the thread's scratch memory, where the parts of a long reduction also
+// add up. While that is in cache, the finisher takes it to y. So y is written once, and any operand
+// may be y itself.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "src/core/call.hpp"
@@ -37,8 +39,11 @@ class Finisher {
   /// What the kernel does of the `whole` epilogue, which leaves sums as floats.
   static x86::Epilogue kernels_part(const x86::Epilogue& whole);
 
-  /// `pads` is as MatrixView::padded, for y.
-  Finisher(SharedFormula formula, const Images& y, const x86::Epilogue& whole, const Sums& sums,
+  /// What is left after that.
+  static x86::Epilogue rest_of(x86::Epilogue whole);
+
+  /// `formula` may be null. `pads` is as MatrixView::padded, for y.
+  Finisher(SharedFormula formula, const Images& y, const x86::Epilogue& epilogue, const Sums& sums,
            bool pads = true);
 
   const Sums& sums() const { return sums_; }
@@ -57,6 +62,8 @@ class Finisher {
   };
 
   Shape shape_of(const Block& block) const;
+
+  std::span<const Broadcast> operands() const;
 
   SharedFormula formula_;
   expression::Program program_;

@@ -21,6 +21,15 @@ void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Pla
 /// For f32 groups of up to 8 channels.
 void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans);
 
+/// For f32 in nchw, and in nhwc if a group has few filters.
+void add_planar_plans(const Geometry& given, x86::Isa isa, Plans& plans);
+
+/// For f32 1x1 layers in nhwc with a few filters.
+void add_pointwise_plans(const Geometry& given, x86::Isa isa, Plans& plans);
+
+/// A 1x1 convolution does not care where rows end, and one long row wastes less of its last tile.
+Geometry with_rows_joined(const Geometry& geometry);
+
 /// Runs a plan for one image on each image in turn, packing that image's filters first.
 std::unique_ptr<Plan> for_each_sample(const Geometry& geometry, std::unique_ptr<Plan> one_image);
 
@@ -44,7 +53,8 @@ inline std::optional<cpu::Finisher> finisher_of(const Geometry& geometry,
                                                 const cpu::Numerics& numerics = kF32,
                                                 bool pads = true) {
   if (!geometry.formula) return std::nullopt;
-  return cpu::Finisher(geometry.formula, geometry.y, numerics.epilogue(geometry.conv), sums, pads);
+  return cpu::Finisher(geometry.formula, geometry.y,
+                       cpu::Finisher::rest_of(numerics.epilogue(geometry.conv)), sums, pads);
 }
 
 /// Bytes that a convolution must read and write, its weights aside.

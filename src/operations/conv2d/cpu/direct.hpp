@@ -14,12 +14,13 @@
 namespace shapejit::conv2d {
 
 /// How a patch's input is staged along one axis: every pixel that its windows span or, if they are
-/// so sparse that this is shorter, each output's taps side by side.
+/// so sparse that this is much shorter, each output's taps side by side.
 struct StagedAxis {
   StagedAxis(int64_t outputs, int64_t tap_count, int64_t window_stride, int64_t window_dilation)
       : taps(tap_count), source_stride(window_stride), source_dilation(window_dilation) {
     const int64_t span = (outputs - 1) * source_stride + (taps - 1) * source_dilation + 1;
-    sparse = outputs * taps < span;
+    // Taps that are side by side are copied one at a time.
+    sparse = outputs * taps * (taps > 1 ? 3 : 1) < span;
     extent = sparse ? outputs * taps : span;
   }
 

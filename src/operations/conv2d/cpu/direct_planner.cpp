@@ -7,24 +7,6 @@
 namespace shapejit::conv2d {
 namespace {
 
-/// A 1x1 convolution does not care where rows end, and one long row wastes less of its last tile.
-Geometry with_rows_joined(const Geometry& geometry) {
-  Conv2d conv = geometry.conv;
-  const bool pointwise = geometry.window.taps() == 1 && conv.stride.h == 1 && conv.stride.w == 1 &&
-                         !geometry.window.overhangs(conv.x);
-  if (!pointwise || conv.x.w == 1 || !geometry.x.rows_adjoin() || !geometry.y.rows_adjoin())
-    return geometry;
-  const auto rows_adjoin = [&](const Broadcast& operand) {
-    return operand.strides.h == conv.x.w * operand.strides.w;
-  };
-  if (geometry.formula && !std::ranges::all_of(geometry.formula->operands, rows_adjoin))
-    return geometry;
-  conv.x = {conv.x.n, conv.x.c, 1, conv.x.h * conv.x.w};
-  conv.x_strides = geometry.x.strides;
-  conv.y_strides = geometry.y.strides;
-  return Geometry(conv, geometry.formula);
-}
-
 /// The fewest integer groups that fill a vector, in whole blocks of four channels.
 int64_t groups_per_bundle(const Geometry& geometry, const cpu::Numerics& numerics, int lanes) {
   if (numerics.is_float()) return 1;
@@ -71,6 +53,9 @@ std::string DirectBlocking::parameters() const {
 
 cpu::Cycles DirectBlocking::estimate() const {
   constexpr double kPerItem = 60;
+  constexpr double kPerStagedRun = 20;
+  // Each step then reads another cache line for every pixel, with little arithmetic to hide it.
+  constexpr double kFewFiltersOnPlanes = 1.6;
   constexpr double kStagedBytesPerCycle = 16;
   const double calls = real(geometry.pixels()) / real(scanlines.part * pixels.part) *
                        real(bundles.count()) * real(channels.total) / real(channels.part);
@@ -102,11 +87,21 @@ cpu::Cycles DirectBlocking::estimate() const {
   // Prefetchers do worse on a part of each pixel.
   const bool has_gaps = geometry.conv.layout == Layout::nhwc && filters.count() > 1;
   // Planar outputs are transposed on their way in and out.
-  const double accumulating = partial_sums / (geometry.conv.layout == Layout::nchw ? 12 : 128);
+  const bool is_planar = geometry.conv.layout == Layout::nchw;
+  const double output_bytes = real(geometry.pixels() * geometry.conv.k * x86::kFloatBytes);
+  const double transposing =
+      is_planar ? output_bytes / 16 + 2 * cpu::fetch_cycles(output_bytes, image_bytes(geometry))
+                : 0;
+  const double planar_runs = is_planar ? real(channels.part * staged_rows().extent) : 0;
+  const double accumulating = partial_sums / (is_planar ? 12 : 128);
   return {
-      calls * cpu::product_cycles(shape, vectors),
-      real(items()) * real(channels.count()) * kPerItem +
-          calls * (accumulating + (staged ? patch / kStagedBytesPerCycle : 0)),
+      calls * cpu::product_cycles(shape, vectors) *
+          (is_planar && filters.total <= vectors.lanes() && geometry.window.taps() > 1
+               ? kFewFiltersOnPlanes
+               : 1),
+      transposing + real(items()) * real(channels.count()) * kPerItem +
+          calls * (accumulating +
+                   (staged ? patch / kStagedBytesPerCycle + planar_runs * kPerStagedRun : 0)),
       real(patches()) * cpu::fetch_cycles(weights, weights + patch) + calls * rereads +
           cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry)) * (has_gaps ? 1.1 : 1)};
 }

@@ -13,7 +13,7 @@ namespace {
 using x86::kFloatBytes;
 
 /// Taps along a row and border tiles are written out, so these bound the size of the code.
-constexpr int64_t kLargestKernel = 31;
+constexpr int64_t kTallestKernel = 31;
 constexpr int64_t kLargestPad = 32;
 constexpr int64_t kMostMultiplies = 80'000;
 
@@ -49,12 +49,12 @@ class Lanewise final : public Executable {
   Lanewise(const LanewiseBlocking& blocking, int threads, Listings* listings)
       : b_(blocking), threads_(threads) {
     const int64_t height = b_.geometry.y.extents.h;
-    std::array<bool, kLargestKernel + 1> occurs{};
+    std::array<bool, kTallestKernel + 1> occurs{};
     for (int64_t row = 0; row < std::min(height, kLargestPad + 1); ++row) {
       occurs[tap_rows(row).count] = occurs[tap_rows(height - 1 - row).count] = true;
     }
     x86::Assembler a(b_.vectors);
-    for (int64_t count = 0; count <= kLargestKernel; ++count) {
+    for (int64_t count = 0; count <= kTallestKernel; ++count) {
       for (int kind = 0; occurs[count] && kind < b_.channels.kinds(); ++kind) {
         functions_[count][kind] =
             emit_lanewise_row(a, row_of(count, b_.channels.size_of_kind(kind)));
@@ -158,7 +158,7 @@ class Lanewise final : public Executable {
   std::optional<cpu::Finisher> finisher_ = finisher_of(
       b_.geometry,
       cpu::Finisher::Sums::dense(b_.geometry.y.extents.w, b_.channels.size(0), b_.vectors));
-  std::size_t functions_[kLargestKernel + 1][2] = {};
+  std::size_t functions_[kTallestKernel + 1][2] = {};
   x86::CodeBlock code_;
 };
 
@@ -172,14 +172,15 @@ void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
   const Conv2d& conv = geometry.conv;
   const int64_t group = geometry.group_inputs();
   if (conv.dtype != DType::f32 || conv.groups == 1 || group != geometry.group_outputs() ||
-      8 % group != 0 || std::max(conv.kernel.h, conv.kernel.w) > kLargestKernel ||
-      std::max({conv.pad.top, conv.pad.left, conv.pad.bottom, conv.pad.right}) > kLargestPad) {
+      8 % group != 0 || conv.kernel.h > kTallestKernel ||
+      std::max(conv.pad.top, conv.pad.bottom) > kLargestPad ||
+      std::max(conv.pad.left, conv.pad.right) > kLongestChain) {
     return;
   }
   const int64_t row_kinds = std::min(conv.kernel.h, conv.pad.top + conv.pad.bottom + 1);
   const int64_t pixels_written_out = conv.pad.left + conv.pad.right + 48;
-  if (row_kinds * pixels_written_out * conv.kernel.w * group > kMostMultiplies) return;
   if (conv.kernel.w * group > kLongestChain) return;  // A chain ends only between tap rows.
+  if (row_kinds * pixels_written_out * conv.kernel.w * group > kMostMultiplies) return;
 
   const x86::VectorType vectors(isa);
   // A chunk's rows stay in L1 for the output rows that share them, yet pay for a call. In nhwc it

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "src/core/restated_plan.hpp"
 #include "src/operations/conv2d/cpu/algorithms.hpp"
 #include "src/operations/conv2d/planners.hpp"
 
@@ -17,6 +20,34 @@ void check_supported(const Conv2d& conv) {
   }
 }
 
+/// Drops the outer taps of one axis that no window has inside the image. Returns the first one
+/// kept.
+int64_t trim(int64_t& taps, int64_t& pad_before, int64_t& pad_after, int64_t dilation,
+             int64_t stride, int64_t extent, int64_t outputs) {
+  const int64_t last_window = (outputs - 1) * stride - pad_before;
+  const int64_t first = std::clamp<int64_t>(ceil_div(-last_window, dilation), 0,
+                                            std::min(taps - 1, pad_before / dilation));
+  const int64_t dropped = std::clamp<int64_t>(taps - 1 - (extent - 1 + pad_before) / dilation, 0,
+                                              std::min(taps - 1 - first, pad_after / dilation));
+  taps -= first + dropped;
+  pad_before -= first * dilation;
+  pad_after -= dropped * dilation;
+  return first;
+}
+
+Geometry without_taps_in_padding(const Geometry& geometry) {
+  Conv2d conv = geometry.conv;
+  const Nchw& y = geometry.y.extents;
+  const Size2d first(trim(conv.kernel.h, conv.pad.top, conv.pad.bottom, conv.dilation.h,
+                          conv.stride.h, conv.x.h, y.h),
+                     trim(conv.kernel.w, conv.pad.left, conv.pad.right, conv.dilation.w,
+                          conv.stride.w, conv.x.w, y.w));
+  conv.algo = ConvAlgo::direct;  // Winograd is for filters that are 3x3 as they are given.
+  Geometry trimmed = geometry.restated(conv);
+  trimmed.first_tap = first;
+  return trimmed;
+}
+
 Plans plan_with_shared_filters(const Geometry& geometry, x86::Isa isa) {
   const Conv2d& conv = geometry.conv;
   const auto ways = cpu::Numerics::options(conv.dtype, conv.out_dtype.value_or(conv.dtype),
@@ -27,6 +58,8 @@ Plans plan_with_shared_filters(const Geometry& geometry, x86::Isa isa) {
   Plans plans;
   if (allowed(ConvAlgo::direct)) {
     add_lanewise_plans(geometry, isa, plans);
+    add_planar_plans(geometry, isa, plans);
+    add_pointwise_plans(geometry, isa, plans);
     for (const cpu::Numerics& numerics : ways) add_direct_plans(geometry, numerics, isa, plans);
   }
   if (allowed(ConvAlgo::winograd2)) add_winograd_plans(geometry, 2, isa, plans);
@@ -42,10 +75,36 @@ Plans plan_with_shared_filters(const Geometry& geometry, x86::Isa isa) {
 
 }  // namespace
 
+Geometry with_rows_joined(const Geometry& geometry) {
+  Conv2d conv = geometry.conv;
+  const bool pointwise = geometry.window.taps() == 1 && conv.stride.h == 1 && conv.stride.w == 1 &&
+                         !geometry.window.overhangs(conv.x);
+  if (!pointwise || conv.x.w == 1 || !geometry.x.rows_adjoin() || !geometry.y.rows_adjoin())
+    return geometry;
+  const auto rows_adjoin = [&](const Broadcast& operand) {
+    return operand.strides.h == conv.x.w * operand.strides.w;
+  };
+  if (geometry.formula && !std::ranges::all_of(geometry.formula->operands, rows_adjoin))
+    return geometry;
+  conv.x = {conv.x.n, conv.x.c, 1, conv.x.h * conv.x.w};
+  conv.x_strides = geometry.x.strides;
+  conv.y_strides = geometry.y.strides;
+  return geometry.restated(conv);
+}
+
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   check_supported(geometry.conv);
   cpu::Finisher::check_supported(geometry.formula.get(), geometry.conv.dtype);
-  if (!geometry.conv.per_sample) return plan_with_shared_filters(geometry, isa);
+  if (!geometry.conv.per_sample) {
+    Plans plans = plan_with_shared_filters(geometry, isa);
+    const Geometry trimmed = without_taps_in_padding(geometry);
+    const bool allows_direct =
+        geometry.conv.algo == ConvAlgo::automatic || geometry.conv.algo == ConvAlgo::direct;
+    if (trimmed.window.taps() == geometry.window.taps() || !allows_direct) return plans;
+    for (auto& plan : plan_with_shared_filters(trimmed, isa))
+      plans.push_back(std::make_unique<RestatedPlan>(std::move(plan), "trimmed"));
+    return plans;
+  }
 
   Conv2d one_image = geometry.conv;
   one_image.x.n = 1;

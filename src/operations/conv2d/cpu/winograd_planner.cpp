@@ -47,11 +47,12 @@ cpu::Cycles WinogradBlocking::estimate() const {
   const double spilled =
       cpu::fetch_cycles(inputs + results * real(filters.count()), inputs + results);
   const double images = cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry));
-  return {blocks * products,
-          blocks * (transformed * kPerTransformedVector + 0.3 * spilled) + 0.3 * images,
-          0.7 * images +
-              real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
-              blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
+  const double transposing = geometry.conv.layout == Layout::nchw ? image_bytes(geometry) / 8 : 0;
+  return {
+      blocks * products,
+      blocks * (transformed * kPerTransformedVector + 0.3 * spilled) + 0.3 * images + transposing,
+      0.7 * images + real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
+          blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
 }
 
 void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Plans& plans) {

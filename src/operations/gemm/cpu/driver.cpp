@@ -19,8 +19,8 @@ class BlockedGemm final : public Executable {
         out_bytes_(size_of(b_.numerics.out)) {
     x86::Assembler a(b_.vectors);
     if (b_.geometry.formula) {
-      finisher_.emplace(b_.geometry.formula, b_.geometry.c_as_images(), whole_epilogue(),
-                        cpu::Finisher::Sums{sums_view()});
+      finisher_.emplace(b_.geometry.formula, b_.geometry.c_as_images(),
+                        cpu::Finisher::rest_of(whole_epilogue()), cpu::Finisher::Sums{sums_view()});
     }
     for (const int64_t block : depth_blocks_.examples()) emit_products(a, block);
     if (b_.numerics.is_float()) emit_packers(a);

@@ -2,6 +2,8 @@
 #include <utility>
 
 #include "src/operations/gemm/cpu/blocking.hpp"
+#include "src/operations/gemm/cpu/narrow.hpp"
+#include "src/operations/gemm/merged_batch.hpp"
 #include "src/operations/gemm/planners.hpp"
 
 namespace shapejit::gemm {
@@ -155,7 +157,8 @@ cpu::Cycles GemmBlocking::estimate() const {
       b != Source::in_place && rows.size(0) > kStripRows &&
       depth.size(0) / numerics.depth() * panels().row_bytes() > cpu::l1_bytes();
   return {batch * products * (panel_leaves_l1 ? 1.04 : 1), batch * moving,
-          batch * cpu::fetch_cycles(real(rows.count()) * b_bytes + real(depth.count()) * c_bytes,
+          batch * cpu::fetch_cycles(real(rows.count()) * b_bytes + real(depth.count()) * c_bytes +
+                                        (a == Source::in_place ? a_bytes : 0),
                                     all_bytes)};
 }
 
@@ -186,6 +189,9 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
       }
     }
   }
+  if (!is_small(gemm)) add_narrow_plans(geometry, isa, plans);
+  add_merged_plans(
+      geometry, [&](const Geometry& merged) { return plan_on_cpu(merged, isa); }, plans);
   return plans;
 }
 

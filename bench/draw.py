@@ -1,0 +1,112 @@
+"""Prints a manifest of realistic problems, drawn at random.
+
+    python bench/draw.py gemm --seed 7 > drawn.txt
+
+Extents are log-uniform over what users bring, and half of them are not multiples of 8. A problem
+with too little or too much work to time is drawn again.
+"""
+
+import argparse
+import math
+import random
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Drawn(NamedTuple):
+    line: str
+    multiplications: int
+    elements: int  # Of all its operands.
+
+
+def extent(generator: random.Random, least: int, most: int) -> int:
+    value = int(math.exp(generator.uniform(math.log(least), math.log(most + 1))))
+    if value < 8:
+        return value
+    if generator.random() < 0.5:
+        return value // 8 * 8
+    return value if value % 8 else value - 1
+
+
+def product(generator: random.Random, m: int, n: int, k: int, batch: int) -> Drawn:
+    transposes = f"ta={int(generator.random() < 0.25)} tb={int(generator.random() < 0.5)}"
+    line = f"gemm m={m} n={n} k={k} {transposes} batch={batch}"
+    return Drawn(line, batch * m * n * k, batch * (m * k + k * n + m * n))
+
+
+def gemm(generator: random.Random) -> Drawn:
+    m, n, k = (extent(generator, 1, 100_000) for _ in range(3))
+    return product(
+        generator, m, n, k, extent(generator, 2, 1024) if generator.random() < 0.25 else 1
+    )
+
+
+def gemv(generator: random.Random) -> Drawn:
+    """A matrix by a vector on either side, or a dot product."""
+    if generator.random() < 0.15:
+        return product(generator, 1, 1, extent(generator, 1000, 10_000_000), 1)
+    length, k = (extent(generator, 8, 100_000) for _ in range(2))
+    m, n = generator.sample([1, length], 2)
+    return product(generator, m, n, k, 1)
+
+
+def conv2d(generator: random.Random) -> Drawn:
+    n = 1 if generator.random() < 0.5 else extent(generator, 2, 64)
+    c, k = (extent(generator, 1, 2048) for _ in range(2))
+    groups = generator.choices([1, generator.choice([2, 4, 8, 32]), c], [7, 1, 2])[0]
+    c, k = (c, c) if groups == c > 1 else (-(-channels // groups) * groups for channels in (c, k))
+    if generator.random() < 0.15:
+        h, w = 1, extent(generator, 100, 100_000)
+        r, s = 1, generator.choice([1, 3, 5, 7, 9, 15, 31])
+    else:
+        h = extent(generator, 4, 1100)
+        w = h if generator.random() < 0.5 else extent(generator, 4, 1100)
+        r = s = generator.choices([1, 3, 5, 7, 9, 11, 13], [8, 12, 3, 3, 1, 1, 1])[0]
+    stride = generator.choices([1, 2, 4], [15, 4, 1])[0]
+    dilation = generator.choice([2, 4, 12]) if s > 1 == stride and generator.random() < 0.15 else 1
+    line = (
+        f"conv2d x={n}x{c}x{h}x{w} k={k} kernel={r}x{s} stride={stride} dilation={dilation} "
+        f"pad={r // 2 * dilation}x{s // 2 * dilation} groups={groups}"
+    )
+    outputs = n * k * -(-h // stride) * -(-w // stride)
+    terms = c // groups * r * s
+    return Drawn(line, outputs * terms, n * c * h * w + k * terms + outputs)
+
+
+def transpose(generator: random.Random) -> Drawn:
+    rank = generator.randint(2, 6)
+    shape = [extent(generator, 2, round(10 ** (10 / rank))) for _ in range(rank)]
+    order = list(range(rank))
+    while order == sorted(order):
+        generator.shuffle(order)
+    line = f"transpose shape={'x'.join(map(str, shape))} perm={','.join(map(str, order))}"
+    return Drawn(line, 0, 2 * math.prod(shape))
+
+
+KINDS: dict[str, Callable[[random.Random], Drawn]] = {
+    draw.__name__: draw for draw in (gemm, gemv, conv2d, transpose)
+}
+# The least work, the most multiplications and the most elements.
+LIMITS = {"cpu": (1e4, 2e9, 3e7), "cuda": (1e6, 1e11, 2e8)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Prints a manifest of random problems.")
+    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument("--sized-for", choices=LIMITS, default="cpu")
+    arguments = parser.parse_args()
+    least, most_multiplications, most_elements = LIMITS[arguments.sized_for]
+    generator = random.Random(arguments.seed)
+    row = 0
+    while row < arguments.rows:
+        line, multiplications, elements = KINDS[arguments.kind](generator)
+        is_small_enough = multiplications <= most_multiplications and elements <= most_elements
+        if is_small_enough and max(multiplications, elements) >= least:
+            row += 1
+            print(f"{line} name={arguments.kind}_{row:03}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "src/core/plan.hpp"
+
+namespace shapejit {
+
+/// A plan that needs no compiler, for another statement of the same problem. A word after its
+/// parameters tells it from the plans of the problem as it was given.
+class RestatedPlan : public Plan {
+ public:
+  RestatedPlan(std::unique_ptr<Plan> plan, const char* word)
+      : plan_(std::move(plan)), word_(word) {}
+
+  std::string algorithm() const override { return plan_->algorithm(); }
+  std::string parameters() const override { return plan_->parameters() + ' ' + word_; }
+  double estimated_seconds() const override { return plan_->estimated_seconds(); }
+  std::string reason() const override { return plan_->reason(); }
+  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
+    return plan_->load(code, listings);
+  }
+
+ private:
+  std::unique_ptr<Plan> plan_;
+  const char* word_;
+};
+
+}  // namespace shapejit

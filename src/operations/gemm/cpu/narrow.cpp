@@ -1,0 +1,279 @@
+// A product of a matrix and a few vectors, which are the rows of A or the columns of B.
+//
+// The matrix is read once, where it lies, and lanes run along its contiguous axis: as dot products
+// if that is the reduction, and otherwise as the micro-kernel's columns. A work item is a stretch
+// of the matrix's other axis, whose sums stay on the stack, so there is no workspace.
+#include "src/operations/gemm/cpu/narrow.hpp"
+
+#include <cstring>
+
+#include "src/targets/cpu/finisher.hpp"
+#include "src/targets/cpu/model.hpp"
+#include "src/targets/cpu/partition.hpp"
+#include "templates/chains.hpp"
+#include "templates/x86/dots.hpp"
+#include "templates/x86/matrix_copy.hpp"
+
+namespace shapejit::gemm {
+namespace {
+
+constexpr int64_t kSumsBytes = 16 << 10;
+constexpr int64_t kCopiedBytes = 16 << 10;
+/// With more vectors, the blocked plans fill their lanes as well.
+constexpr int64_t kMostDots = 12;
+/// The rows of the matrix that the micro-kernel reads side by side.
+constexpr int64_t kStreams = 8;
+
+/// A or B, by its axis that is not the reduction. Strides count elements.
+struct Factor {
+  static Factor of_a(const Matrices& a) {
+    return {kFirstFactor, a.rows, a.row_stride, a.column_stride, a.batch_stride};
+  }
+  static Factor of_b(const Matrices& b) {
+    return {kSecondFactor, b.columns, b.column_stride, b.row_stride, b.batch_stride};
+  }
+
+  int64_t offset(int64_t matrix, int64_t index, int64_t step) const {
+    return matrix * batch_stride + index * stride + step * depth_stride;
+  }
+
+  std::size_t input;
+  int64_t extent, stride, depth_stride, batch_stride;
+};
+
+struct NarrowBlocking {
+  static std::string algorithm() { return "narrow"; }
+  std::string parameters() const {
+    return fmt::format("{} of {} block={}x{}", takes_dots() ? "dots" : "columns",
+                       matrix.input == kFirstFactor ? "a" : "b", stretch.part, depth.part);
+  }
+  int64_t items() const { return geometry.gemm.batch * stretch.count(); }
+  cpu::Cycles estimate() const;
+  std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
+
+  bool takes_dots() const { return matrix.depth_stride == 1; }
+  bool copies_vectors() const { return takes_dots() && few.depth_stride != 1; }
+  int panel_vectors() const {
+    const int most = vectors.isa == x86::Isa::avx2 ? 2 : few.extent <= 6 ? 4 : 3;
+    return static_cast<int>(std::min<int64_t>(few.extent == 1 ? 2 * most : most,
+                                              ceil_div(stretch.size(0), vectors.lanes())));
+  }
+
+  Geometry geometry;
+  x86::VectorType vectors;
+  Factor matrix, few;
+  cpu::Partition stretch{}, depth{};
+};
+
+cpu::Cycles NarrowBlocking::estimate() const {
+  constexpr double kPerItem = 60;
+  constexpr double kPerCall = 15;
+  constexpr double kPerDot = 4;
+  constexpr double kL2BytesPerCycle = 32;
+  const double outputs = real(matrix.extent * few.extent);
+  const double bytes = real(matrix.extent + few.extent) * real(depth.total * vectors.lane_bytes);
+  const double calls = real(stretch.count() * depth.count());
+  const double products =
+      takes_dots()
+          ? outputs * (real(ceil_div(depth.total, vectors.lanes())) / 2 +
+                       kPerDot * real(depth.count())) +
+                calls * kPerCall
+          : real(matrix.extent) / real(stretch.size(0)) * real(depth.count()) *
+                cpu::product_cycles(
+                    {1, few.extent, stretch.size(0), depth.size(0), panel_vectors()}, vectors);
+  const double copied =
+      copies_vectors() ? real(stretch.count() * depth.total) * (0.3 + 0.15 * real(few.extent)) : 0;
+  const bool transposes = matrix.input == kFirstFactor && few.extent > 1;
+  const double finishing = real(stretch.count()) * kPerItem +
+                           (transposes ? 5 * real(matrix.extent) : 2 * outputs / vectors.lanes());
+  const double batch = real(geometry.gemm.batch);
+  return {
+      batch * std::max(products, bytes > real(cpu::l1_bytes()) ? bytes / kL2BytesPerCycle / 2 : 0),
+      batch * (copied + finishing), batch * cpu::fetch_cycles(bytes, bytes)};
+}
+
+class NarrowGemm final : public Executable {
+ public:
+  NarrowGemm(const NarrowBlocking& blocking, int threads, Listings* listings)
+      : b_(blocking), threads_(threads), finisher_(make_finisher()) {
+    x86::Assembler a(b_.vectors);
+    for (int depth = 0; depth < b_.depth.kinds(); ++depth) {
+      const int64_t steps = b_.depth.size_of_kind(depth);
+      if (b_.copies_vectors()) {
+        copies_[depth] =
+            emit_copy(a, {b_.few.extent, steps, view(b_.few.stride, b_.few.depth_stride),
+                          view(copied_pitch_, 1), b_.vectors.lanes(), b_.vectors.bytes});
+      }
+      for (int stretch = 0; stretch < b_.stretch.kinds(); ++stretch)
+        products_[depth][stretch] = emit_product(a, b_.stretch.size_of_kind(stretch), steps);
+    }
+    for (int stretch = 0; stretch < b_.stretch.kinds(); ++stretch)
+      finisher_.emit(a, block_at(0, 0, b_.stretch.size_of_kind(stretch)));
+    code_ = a.finish(listings);
+  }
+
+  Footprint footprint() const override { return {code_.size(), 0, threads_}; }
+
+  void run(const Call& call) const override {
+    call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+      const int64_t stretches = b_.stretch.count();
+      for (int64_t item = begin; item < end; ++item) {
+        bytes_ == sizeof(double) ? multiply<double>(call, item / stretches, item % stretches)
+                                 : multiply<float>(call, item / stretches, item % stretches);
+      }
+    });
+  }
+
+ private:
+  x86::MatrixView view(int64_t row_stride, int64_t column_stride) const {
+    return {row_stride, column_stride, 1, bytes_};
+  }
+
+  cpu::Finisher make_finisher() const {
+    const Gemm& gemm = b_.geometry.gemm;
+    return {b_.geometry.formula,
+            b_.geometry.c_as_images(),
+            {gemm.alpha, gemm.beta, gemm.bias, gemm.residual, function_of(gemm.act)},
+            {b_.matrix.input == kFirstFactor ? view(1, sums_pitch_) : view(sums_pitch_, 1)}};
+  }
+
+  cpu::Finisher::Block block_at(int64_t matrix, int64_t first, int64_t length) const {
+    if (b_.matrix.input == kFirstFactor) return {{matrix, 0, 0, first}, 1, length, b_.few.extent};
+    return {{matrix, first, 0, 0}, 1, b_.few.extent, length};
+  }
+
+  /// Short rows end before the hardware has found their streams, so the next rows are fetched.
+  int64_t lookahead_bytes() const {
+    constexpr int64_t kPageBytes = 4096;
+    constexpr int64_t kAlongARow = 512;
+    const Gemm& gemm = b_.geometry.gemm;
+    if (gemm.batch * b_.matrix.extent * gemm.k * bytes_ <= cpu::l2_bytes()) return 0;
+    const bool dots = b_.takes_dots();
+    const int64_t run_bytes = (dots ? b_.depth : b_.stretch).size(0) * bytes_;
+    if (run_bytes > kPageBytes) return dots && b_.matrix.extent > 1 ? kAlongARow : 0;
+    const int64_t rows =
+        dots ? x86::Dots::tile_rows(b_.vectors.isa, static_cast<int>(b_.few.extent)) : kStreams;
+    return rows * ceil_div(kPageBytes, rows * run_bytes) *
+           (dots ? b_.matrix.stride : b_.matrix.depth_stride) * bytes_;
+  }
+
+  /// A DotsFunction or a MicroKernelFunction, whose first arguments are the same.
+  std::size_t emit_product(x86::Assembler& a, int64_t length, int64_t steps) const {
+    if (b_.takes_dots()) {
+      return emit_dots(a, {static_cast<int>(b_.few.extent), length, steps,
+                           (b_.copies_vectors() ? copied_pitch_ : b_.few.stride) * bytes_,
+                           b_.matrix.stride * bytes_, sums_pitch_ * bytes_, lookahead_bytes()});
+    }
+    return emit_micro_kernel(a, {.rows = b_.few.extent,
+                                 .columns = length,
+                                 .steps = steps,
+                                 .a = view(b_.few.stride, b_.few.depth_stride),
+                                 .panel_vectors = b_.panel_vectors(),
+                                 .b = view(b_.matrix.depth_stride, 1),
+                                 .b_panel_bytes = int64_t{b_.panel_vectors()} * b_.vectors.bytes,
+                                 .b_packed = false,
+                                 .b_lookahead_bytes = lookahead_bytes(),
+                                 .c = view(sums_pitch_, 1),
+                                 .epilogue = {.beta = 1}});
+  }
+
+  template <class Float>
+  void multiply(const Call& call, int64_t matrix, int64_t stretch) const {
+    alignas(64) std::array<Float, kSumsBytes / sizeof(Float)> sums;
+    alignas(64) std::array<Float, kSumsBytes / sizeof(Float)> totals;
+    alignas(64) std::array<std::byte, kCopiedBytes> copied;
+    const int64_t count = b_.few.extent * sums_pitch_;
+    const int64_t first = b_.stretch.begin(stretch);
+    const int64_t blocks = b_.depth.count();
+    const bool carries = blocks > kLongestChain;
+    std::fill_n(sums.begin(), count, 0);
+    if (carries) std::fill_n(totals.begin(), count, 0);
+    for (int64_t block = 0; block < blocks; ++block) {
+      const int64_t step = b_.depth.begin(block);
+      const int kind = b_.depth.kind(block);
+      const std::byte* few = call.input(b_.few.input) + b_.few.offset(matrix, 0, step) * bytes_;
+      if (b_.copies_vectors()) {
+        code_.function_at<x86::CopyFunction>(copies_[kind])(few, copied.data());
+        few = copied.data();
+      }
+      code_.function_at<x86::DotsFunction>(products_[kind][b_.stretch.kind(stretch)])(
+          few, call.input(b_.matrix.input) + b_.matrix.offset(matrix, first, step) * bytes_,
+          sums.data());
+      if (carries && block % kLongestChain == kLongestChain - 1) {
+        for (int64_t i = 0; i < count; ++i) carry(sums[i], totals[i]);
+      }
+    }
+    for (int64_t i = 0; carries && i < count; ++i) sums[i] += totals[i];
+    finisher_.run(code_, call, block_at(matrix, first, b_.stretch.size(stretch)), sums.data());
+  }
+
+  NarrowBlocking b_;
+  int threads_;
+  int64_t bytes_ = b_.vectors.lane_bytes;
+  int64_t sums_pitch_ = round_up(b_.stretch.size(0), b_.vectors.lanes());
+  int64_t copied_pitch_ = round_up(b_.depth.size(0), b_.vectors.lanes());
+  cpu::Finisher finisher_;
+  std::size_t products_[2][2] = {};  // By the kind of depth and of stretch.
+  std::size_t copies_[2] = {};
+  x86::CodeBlock code_;
+};
+
+std::unique_ptr<Executable> NarrowBlocking::emit(int threads, Listings* listings) const {
+  return std::make_unique<NarrowGemm>(*this, threads, listings);
+}
+
+/// Even parts of at most `most`, in whole units.
+cpu::Partition cut(int64_t extent, int64_t most, int64_t unit) {
+  return {extent, std::min(extent, round_up(even_part(extent, most / unit * unit), unit))};
+}
+
+void add_plan(NarrowBlocking b, Plans& plans) {
+  const int64_t k = b.geometry.gemm.k;
+  const int64_t lanes = b.vectors.lanes();
+  const int64_t few_bytes = b.few.extent * b.vectors.lane_bytes;
+  if (b.few.extent > (b.takes_dots() ? kMostDots : x86::registers_of(b.vectors.isa) / 4)) return;
+  // A short sum would spend more on adding its lanes, or on its pass through the stack.
+  if (k < (b.takes_dots() ? 3 * lanes * std::min<int64_t>(b.few.extent, 3) : 24) &&
+      b.matrix.input == kSecondFactor)
+    return;
+  if (b.takes_dots()) {
+    // Threads need several items, and a copy of the vectors many rows to serve.
+    constexpr int64_t kEnoughItems = 8;
+    const int64_t shared = std::max(b.matrix.extent * b.geometry.gemm.batch / kEnoughItems,
+                                    b.copies_vectors() ? 128 : lanes);
+    b.stretch = cut(b.matrix.extent, std::min(shared, kSumsBytes / few_bytes), lanes);
+    const bool rereads =
+        b.stretch.size(0) > x86::Dots::tile_rows(b.vectors.isa, static_cast<int>(b.few.extent));
+    b.depth =
+        b.copies_vectors() || rereads
+            ? cut(k, (b.copies_vectors() ? kCopiedBytes : cpu::l2_bytes() / 8) / few_bytes, lanes)
+            : cpu::Partition{k, k};
+  } else {
+    b.stretch = cut(b.matrix.extent, kSumsBytes / few_bytes, lanes);
+    // The other plans keep sums in registers for longer, which is better while B stays in L2.
+    // Beyond it they read whole rows, which prefetchers follow better than a part of each.
+    const bool stays_in_l2 = b.matrix.extent * k * b.vectors.lane_bytes <= cpu::l2_bytes() / 2;
+    if (b.matrix.input == kSecondFactor &&
+        (stays_in_l2 || (b.few.extent > 1 && b.stretch.count() > 1)))
+      return;
+    // Prefetchers follow a few streams. Short rows that adjoin are one stream.
+    constexpr int64_t kShortRowBytes = 512;
+    const bool is_one_stream = b.matrix.depth_stride * b.vectors.lane_bytes <= kShortRowBytes;
+    b.depth = {k, std::min(k, is_one_stream ? 8 * kStreams : kStreams)};
+  }
+  plans.push_back(cpu::plan_of(b));
+}
+
+}  // namespace
+
+void add_narrow_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
+  const Gemm& gemm = geometry.gemm;
+  if (is_quantized(gemm.dtype) || gemm.prepack != Prepack::none || gemm.k == 0) return;
+  const x86::VectorType vectors(isa, size_of(gemm.dtype));
+  const Factor a = Factor::of_a(geometry.a);
+  const Factor b = Factor::of_b(geometry.b);
+  add_plan({geometry, vectors, a, b}, plans);
+  add_plan({geometry, vectors, b, a}, plans);
+}
+
+}  // namespace shapejit::gemm
