@@ -37,7 +37,9 @@ class Chains {
 
   /// Comes before up to `terms` more are added.
   INLINE void make_room(int64_t terms) {
-    if (is_long_ && (room_ -= terms) < 0) [[unlikely]] {
+    if (!is_long_) return;
+    room_ -= terms;
+    if (room_ < 0) [[unlikely]] {
       end_chain();
       room_ = kLongestChain - terms;
     }
