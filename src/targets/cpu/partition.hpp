@@ -21,4 +21,15 @@ struct Partition {
   int64_t size_of_kind(int which) const { return which == 0 ? size(0) : total % part; }
 };
 
+/// Even parts of about `most`, in multiples of `unit`.
+inline Partition cut(int64_t extent, int64_t most, int64_t unit) {
+  return {extent,
+          extent <= most ? std::max<int64_t>(extent, 1) : round_up(even_part(extent, most), unit)};
+}
+
+/// Rounds up to an odd multiple of `unit`. Rows that far apart spread over the sets of L1.
+constexpr int64_t odd_multiple(int64_t size, int64_t unit) {
+  return (ceil_div(size, unit) | 1) * unit;
+}
+
 }  // namespace shapejit::cpu

@@ -30,7 +30,7 @@ struct PlanarBlocking {
     return bundles.part * channels.part * planes().channel_stride() * kFloatBytes;
   }
   /// From one filter's sums to the next's, in floats.
-  int64_t sums_pitch() const { return (ceil_div(planes().run(), 16) | 1) * 16; }
+  int64_t sums_pitch() const { return cpu::odd_multiple(planes().run(), 16); }
   int64_t sums_bytes() const { return bundles.part * filters.part * sums_pitch() * kFloatBytes; }
   int64_t strip_bytes() const { return geometry.reduction() * strip * kFloatBytes; }
   int64_t group_bytes() const { return ceil_div(filters.total, strip) * strip_bytes(); }

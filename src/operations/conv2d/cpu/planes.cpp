@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "jit/arithmetic.hpp"
+#include "src/targets/cpu/partition.hpp"
 
 namespace shapejit::conv2d {
 namespace {
@@ -57,9 +57,7 @@ Planes::Planes(const Geometry& geometry, Size2d patch, int lanes)
       rows_(patch.h, geometry.conv.kernel.h, geometry.conv.stride.h, geometry.conv.dilation.h),
       columns_(patch.w, geometry.conv.kernel.w, geometry.conv.stride.w, geometry.conv.dilation.w),
       run_(round_up((patch.h - 1) * pitch() + patch.w, lanes)),
-      // An odd number of cache lines spreads the channels over the sets of L1.
-      channel_stride_((ceil_div(staged() + run_ - (patch.h - 1) * pitch() - patch.w, 16) | 1) *
-                      16) {}
+      channel_stride_(cpu::odd_multiple(staged() + run_ - (patch.h - 1) * pitch() - patch.w, 16)) {}
 
 int64_t Planes::offset_of_tap(int64_t r, int64_t s) const {
   const int64_t plane = rows_.phase_of(r) * columns_.phases + columns_.phase_of(s);

@@ -32,7 +32,7 @@ struct WinogradBlocking {
   /// over all the sets of L1.
   int64_t position_stride(int64_t channels) const {
     constexpr int64_t kLine = 16;
-    return (ceil_div(round_up(channels, vectors.lanes()) * tiles.part, kLine) | 1) * kLine;
+    return cpu::odd_multiple(round_up(channels, vectors.lanes()) * tiles.part, kLine);
   }
   int64_t input_floats() const { return positions() * position_stride(geometry.group_inputs()); }
   int64_t product_floats() const { return positions() * position_stride(filters.part); }

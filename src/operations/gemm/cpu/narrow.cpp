@@ -5,7 +5,8 @@
 // of the matrix's other axis, whose sums stay on the stack, so there is no workspace.
 #include "src/operations/gemm/cpu/narrow.hpp"
 
-#include <cstring>
+#include <algorithm>
+#include <array>
 
 #include "src/targets/cpu/finisher.hpp"
 #include "src/targets/cpu/model.hpp"
@@ -222,15 +223,14 @@ std::unique_ptr<Executable> NarrowBlocking::emit(int threads, Listings* listings
   return std::make_unique<NarrowGemm>(*this, threads, listings);
 }
 
-/// Even parts of at most `most`, in whole units.
-cpu::Partition cut(int64_t extent, int64_t most, int64_t unit) {
-  return {extent, std::min(extent, round_up(even_part(extent, most / unit * unit), unit))};
-}
-
 void add_plan(NarrowBlocking b, Plans& plans) {
   const int64_t k = b.geometry.gemm.k;
   const int64_t lanes = b.vectors.lanes();
   const int64_t few_bytes = b.few.extent * b.vectors.lane_bytes;
+  // The stack holds whole vectors, so a part must not be rounded up past its limit.
+  const auto cut = [&](int64_t extent, int64_t most) {
+    return cpu::cut(extent, most / lanes * lanes, lanes);
+  };
   if (b.few.extent > (b.takes_dots() ? kMostDots : x86::registers_of(b.vectors.isa) / 4)) return;
   // A short sum would spend more on adding its lanes, or on its pass through the stack.
   if (k < (b.takes_dots() ? 3 * lanes * std::min<int64_t>(b.few.extent, 3) : 24) &&
@@ -241,15 +241,14 @@ void add_plan(NarrowBlocking b, Plans& plans) {
     constexpr int64_t kEnoughItems = 8;
     const int64_t shared = std::max(b.matrix.extent * b.geometry.gemm.batch / kEnoughItems,
                                     b.copies_vectors() ? 128 : lanes);
-    b.stretch = cut(b.matrix.extent, std::min(shared, kSumsBytes / few_bytes), lanes);
+    b.stretch = cut(b.matrix.extent, std::min(shared, kSumsBytes / few_bytes));
     const bool rereads =
         b.stretch.size(0) > x86::Dots::tile_rows(b.vectors.isa, static_cast<int>(b.few.extent));
-    b.depth =
-        b.copies_vectors() || rereads
-            ? cut(k, (b.copies_vectors() ? kCopiedBytes : cpu::l2_bytes() / 8) / few_bytes, lanes)
-            : cpu::Partition{k, k};
+    b.depth = b.copies_vectors() || rereads
+                  ? cut(k, (b.copies_vectors() ? kCopiedBytes : cpu::l2_bytes() / 8) / few_bytes)
+                  : cpu::Partition{k, k};
   } else {
-    b.stretch = cut(b.matrix.extent, kSumsBytes / few_bytes, lanes);
+    b.stretch = cut(b.matrix.extent, kSumsBytes / few_bytes);
     // The other plans keep sums in registers for longer, which is better while B stays in L2.
     // Beyond it they read whole rows, which prefetchers follow better than a part of each.
     const bool stays_in_l2 = b.matrix.extent * k * b.vectors.lane_bytes <= cpu::l2_bytes() / 2;

@@ -20,12 +20,6 @@ cpu::Partition whole(int64_t extent) {
   return {extent, std::max<int64_t>(extent, 1)};
 }
 
-/// Even parts of about `most`, in multiples of `unit`.
-cpu::Partition cut(int64_t extent, int64_t most, int64_t unit) {
-  return extent <= most ? whole(extent)
-                        : cpu::Partition{extent, round_up(even_part(extent, most), unit)};
-}
-
 void add_one_call_plans(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa,
                         Plans& plans) {
   const Gemm& gemm = geometry.gemm;
@@ -85,7 +79,8 @@ GemmBlocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x8
     most_depth = 1024;
   const bool one_depth =
       !numerics.is_float() || (streams_b && (transposes || b == Source::prepacked));
-  const cpu::Partition depth = one_depth ? whole(gemm.k) : cut(gemm.k, most_depth, vectors.lanes());
+  const cpu::Partition depth =
+      one_depth ? whole(gemm.k) : cpu::cut(gemm.k, most_depth, vectors.lanes());
   // A narrow product has too few panels for the threads to share, so its rows are cut as well.
   constexpr int64_t kEnoughItems = 8;
   const int64_t row_blocks = ceil_div(kEnoughItems, gemm.batch * ceil_div(gemm.n, panel));
@@ -97,7 +92,7 @@ GemmBlocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x8
           width,
           a,
           b,
-          cut(gemm.m, most_rows, GemmBlocking::kStripRows),
+          cpu::cut(gemm.m, most_rows, GemmBlocking::kStripRows),
           {gemm.n, panel},
           depth};
 }

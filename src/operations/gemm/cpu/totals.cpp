@@ -25,10 +25,8 @@ Totals::Totals(const GemmBlocking& blocking)
   }
   if (!blocking.geometry.formula) return;
   if (depth_blocks_ > 1) keep_within(kMostScratchBytes);
-  // An odd number of vectors spreads the rows over the sets of L1.
   const int64_t lanes = blocking.vectors.lanes();
-  row_stride_ =
-      (ceil_div((depth_blocks_ > 1 ? most_panels_ : 1) * columns_.size(0), lanes) | 1) * lanes;
+  row_stride_ = cpu::odd_multiple((depth_blocks_ > 1 ? most_panels_ : 1) * columns_.size(0), lanes);
 }
 
 Totals::Block::Block(const Totals& totals, std::byte* sums, int64_t rows, int64_t first_panel,

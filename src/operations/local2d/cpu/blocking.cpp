@@ -4,6 +4,7 @@
 #include <set>
 
 #include "src/targets/cpu/model.hpp"
+#include "src/targets/cpu/partition.hpp"
 
 namespace shapejit::local2d {
 namespace {
@@ -42,7 +43,7 @@ void set_tile(PatchBlocking& blocking, int64_t rows, int64_t columns) {
   layer.patch_h = by_input ? rows : (rows - 1) * layer.stride_h + layer.kernel_h;
   layer.patch_w = by_input ? columns : (columns - 1) * layer.stride_w + layer.kernel_w;
   // An odd number of lines, so that channels fall in different sets of L1.
-  layer.channel_floats = (ceil_div(layer.patch_h * layer.patch_w * layer.abreast, 16) | 1) * 16;
+  layer.channel_floats = cpu::odd_multiple(layer.patch_h * layer.patch_w * layer.abreast, 16);
   layer.patch_floats =
       layer.block_images / layer.abreast * layer.patch_channels * layer.channel_floats;
 }
