@@ -34,6 +34,14 @@ if(SHAPEJIT_CUDNN_DIR AND SHAPEJIT_CUDA)
   target_include_directories(shapejit-compare SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
+# It has its own copy of the library, so that it can change the coefficients under the planners.
+file(GLOB fit_sources CONFIGURE_DEPENDS fit/*.cpp)
+add_executable(shapejit-fit ${fit_sources} $<TARGET_OBJECTS:shapejit>
+  $<TARGET_OBJECTS:shapejit_verify_objects>)
+target_link_libraries(shapejit-fit PRIVATE
+  shapejit_settings shapejit_templates shapejit_orc CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_options(shapejit-fit PRIVATE LINKER:--gc-sections)
+
 add_executable(shapejit-latency latency.cpp)
 target_link_libraries(shapejit-latency PRIVATE shapejit fmt::fmt)
 

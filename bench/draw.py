@@ -50,6 +50,19 @@ def gemv(generator: random.Random) -> Drawn:
     return product(generator, m, n, k, 1)
 
 
+def small(generator: random.Random) -> Drawn:
+    """A product of a simulation's inner loop. It counts as enough work, whatever its size."""
+    m, n, k = (extent(generator, 3, 128) for _ in range(3))
+    return Drawn(f"gemm m={m} n={n} k={k}", max(m * n * k, 10**6), m * k + k * n + m * n)
+
+
+def linear(generator: random.Random) -> Drawn:
+    """A network's fully connected layer, which `gemm` seldom draws."""
+    m = extent(generator, 1, 1024)
+    n, k = (64 * extent(generator, 4, 128) for _ in range(2))
+    return Drawn(f"gemm m={m} n={n} k={k} tb=1", m * n * k, m * k + k * n + m * n)
+
+
 def conv2d(generator: random.Random) -> Drawn:
     n = 1 if generator.random() < 0.5 else extent(generator, 2, 64)
     c, k = (extent(generator, 1, 2048) for _ in range(2))
@@ -73,6 +86,21 @@ def conv2d(generator: random.Random) -> Drawn:
     return Drawn(line, outputs * terms, n * c * h * w + k * terms + outputs)
 
 
+def layer(generator: random.Random) -> Drawn:
+    """A convolution like those inside an image network, which `conv2d` seldom draws."""
+    n = generator.choices([1, 2, 8], [6, 1, 1])[0]
+    c, k = (16 * extent(generator, 2, 128) for _ in range(2))
+    side, kernel = extent(generator, 7, 160), generator.choice([1, 3, 3])
+    stride = generator.choices([1, 2], [5, 1])[0]
+    k, groups = (c, c) if kernel == 3 and generator.random() < 0.2 else (k, 1)
+    line = (
+        f"conv2d x={n}x{c}x{side}x{side} k={k} kernel={kernel} stride={stride} "
+        f"pad={kernel // 2} groups={groups}"
+    )
+    outputs, terms = n * k * (-(-side // stride)) ** 2, c // groups * kernel**2
+    return Drawn(line, outputs * terms, n * c * side**2 + k * terms + outputs)
+
+
 def transpose(generator: random.Random) -> Drawn:
     rank = generator.randint(2, 6)
     shape = [extent(generator, 2, round(10 ** (10 / rank))) for _ in range(rank)]
@@ -84,7 +112,7 @@ def transpose(generator: random.Random) -> Drawn:
 
 
 KINDS: dict[str, Callable[[random.Random], Drawn]] = {
-    draw.__name__: draw for draw in (gemm, gemv, conv2d, transpose)
+    draw.__name__: draw for draw in (gemm, gemv, small, linear, conv2d, layer, transpose)
 }
 # The least work, the most multiplications and the most elements.
 LIMITS = {"cpu": (1e4, 2e9, 3e7), "cuda": (1e6, 1e11, 2e8)}

@@ -28,7 +28,8 @@ std::vector<std::unique_ptr<Peer>> peers_for(const Target& target, [[maybe_unuse
 #ifdef SHAPEJIT_BENCH_CPU_PEERS
   if (!target.is_cuda()) {
     const bool capped = target.name() == "cpu:avx2" && !uncapped;
-    peers.push_back(make_onednn(capped));
+    peers.push_back(make_onednn(capped, false));
+    peers.push_back(make_onednn(capped, true));
     peers.push_back(make_openblas());
     peers.push_back(make_libxsmm(capped));
   }

@@ -1,4 +1,5 @@
-// oneDNN. It gets its operands in layouts of its own choice, and the reorders are not timed.
+// oneDNN. It gets its operands in layouts of its own choice, and the reorders are not timed. A
+// second instance keeps a convolution's images as they are given.
 #include <fmt/core.h>
 
 #include <dnnl.hpp>
@@ -44,14 +45,24 @@ void append_activation(dnnl::post_ops& steps, Activation act) {
   if (act == Activation::gelu) steps.append_eltwise(algorithm::eltwise_gelu_erf, 0, 0);
 }
 
+/// Its reference loops take minutes, and never win.
+bool is_reference(const dnnl::primitive_desc& plan) {
+  return std::string_view(plan.impl_info_str()).starts_with("ref");
+}
+
 class OneDnn final : public Peer {
  public:
-  explicit OneDnn(bool capped) : capped_(capped) {}
+  OneDnn(bool capped, bool keeps_layout) : capped_(capped), keeps_layout_(keeps_layout) {}
 
   std::string name() const override {
     const dnnl::version_t* version = dnnl::version();
-    return fmt::format("oneDNN {}.{}.{}{}", version->major, version->minor, version->patch,
-                       capped_ ? " capped to AVX2" : "");
+    return fmt::format("oneDNN {}.{}.{}{}{}", version->major, version->minor, version->patch,
+                       capped_ ? " capped to AVX2" : "",
+                       keeps_layout_ ? " in the same layout" : "");
+  }
+
+  bool enters(const Problem& problem) const override {
+    return !keeps_layout_ || problem.as<Conv2d>() != nullptr;
   }
 
   std::vector<Contender> contenders(const verify::Trial& trial) override {
@@ -175,20 +186,25 @@ class OneDnn final : public Peer {
     }
 
     std::vector<Contender> found;
+    const auto try_layouts = [&](const char* name, const memory::desc& from,
+                                 const memory::desc& to) {
+      const dnnl::convolution_forward::primitive_desc plan(
+          engine_, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto, from,
+          in_layout(w, Tag::any), bias, to, {conv.stride.h, conv.stride.w},
+          {conv.dilation.h - 1, conv.dilation.w - 1}, {conv.pad.top, conv.pad.left},
+          {conv.pad.bottom, conv.pad.right}, options, true);
+      if (plan && !is_reference(plan)) found.push_back(arithmetic(trial, plan, name, x, w, y));
+    };
+    if (keeps_layout_) {
+      try_layouts("as given", x, y);
+      return found;
+    }
     for (const auto& [name, tag] :
          {std::pair("any", Tag::any), std::pair("nhwc", Tag::nhwc),
           std::pair("nChw8c", Tag::nChw8c), std::pair("nChw16c", Tag::nChw16c)}) {
       // Its blocked kernels read a few-channel input as nchw.
-      const Tag x_tag = conv.x.c < 8 && tag != Tag::nhwc ? Tag::any : tag;
-      const dnnl::convolution_forward::primitive_desc plan(
-          engine_, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto,
-          in_layout(x, x_tag), in_layout(w, Tag::any), bias, in_layout(y, tag),
-          {conv.stride.h, conv.stride.w}, {conv.dilation.h - 1, conv.dilation.w - 1},
-          {conv.pad.top, conv.pad.left}, {conv.pad.bottom, conv.pad.right}, options, true);
-      // Its reference loops take minutes, and never win.
-      if (plan && !std::string_view(plan.impl_info_str()).starts_with("ref")) {
-        found.push_back(arithmetic(trial, plan, name, x, w, y));
-      }
+      try_layouts(name, in_layout(x, conv.x.c < 8 && tag != Tag::nhwc ? Tag::any : tag),
+                  in_layout(y, tag));
     }
     return found;
   }
@@ -209,6 +225,7 @@ class OneDnn final : public Peer {
         engine_, a, gemm.prepack == Prepack::b ? memory::desc(b.get_dims(), kF32, Tag::any) : b,
         gemm.bias ? describe(verify::Shape::dense({1, 1, gemm.n})) : memory::desc(), c,
         attributes(gemm.act));
+    if (is_reference(plan)) return {};
     return {arithmetic(trial, plan, "matmul", a, b, c)};
   }
 
@@ -235,16 +252,17 @@ class OneDnn final : public Peer {
                       {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}, {})};
   }
 
-  bool capped_;
+  bool capped_, keeps_layout_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
 };
 
 }  // namespace
 
-std::unique_ptr<Peer> make_onednn(bool capped) {
-  if (capped) dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
-  return std::make_unique<OneDnn>(capped);
+std::unique_ptr<Peer> make_onednn(bool capped, bool keeps_layout) {
+  // It takes a cap only once.
+  if (capped && !keeps_layout) dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
+  return std::make_unique<OneDnn>(capped, keeps_layout);
 }
 
 }  // namespace shapejit::bench

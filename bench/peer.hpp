@@ -47,7 +47,7 @@ inline const Gemm* plain_product(const verify::Trial& trial) {
 }
 
 /// A capped peer uses nothing beyond AVX2. OpenBLAS is capped by OPENBLAS_CORETYPE=Haswell.
-std::unique_ptr<Peer> make_onednn(bool capped);
+std::unique_ptr<Peer> make_onednn(bool capped, bool keeps_layout);
 std::unique_ptr<Peer> make_libxsmm(bool capped);
 std::unique_ptr<Peer> make_openblas();
 /// The second instance is timed on the layer in another form that cuDNN may prefer, if there is

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <span>
 
 namespace shapejit::bench {
 namespace {
@@ -27,6 +28,8 @@ void Scoreboard::add(const ManifestRow& row, const Result& result) {
     json["times"][finish.library] = {{"seconds", finish.seconds}, {"way", finish.way}};
   }
   const Finish& ours = finishes.front();
+  for (const Finish& finish : std::span(finishes).subspan(1))
+    by_peer_[finish.library].add(name, row.count, ours.seconds, finish.seconds);
   const auto best =
       std::ranges::min_element(finishes.begin() + 1, finishes.end(), {}, &Finish::seconds);
   const Finish peer = best != finishes.end() ? *best : Finish{"none", "", 0};
@@ -77,6 +80,9 @@ cli::Json Scoreboard::Tally::report(std::string_view label) const {
 cli::Json Scoreboard::finish() const {
   cli::Json json = {{"manifest", title_}, {"rows_compared", default_.rows}};
   if (default_.rows > 0) json.update(default_.report("sum by count"));
+  for (const auto& [library, tally] : by_peer_) {
+    if (by_peer_.size() > 1) json["peers"][library] = tally.report("  " + library);
+  }
   if (tuned_.rows > 0) json["tuned"] = tuned_.report("sum by count, tuned");
   if (roofline_.rows > 0) json["roofline"] = roofline_.report("sum by count, to the roofline");
   json["rows"] = rows_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,7 @@ class Scoreboard {
   cli::Json rows_ = cli::Json::array();
   Tally default_, tuned_;
   Tally roofline_;
+  std::map<std::string, Tally> by_peer_;
 };
 
 }  // namespace shapejit::bench

@@ -4,6 +4,7 @@ list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${patterns})
 
 list(TRANSFORM library_folders APPEND /*.?pp OUTPUT_VARIABLE patterns)
+list(APPEND patterns targets/*.inc)
 foreach(pattern *.?pp *.cu *.cuh CMakeLists.txt)
   list(APPEND patterns ${PROJECT_SOURCE_DIR}/jit/${pattern} ${PROJECT_SOURCE_DIR}/templates/${pattern})
 endforeach()

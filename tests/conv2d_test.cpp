@@ -111,7 +111,9 @@ TEST_P(CpuConv2dSweep, TapsThatNeverLeaveThePaddingAreDropped) {
         "x=1x3x2x2 k=4 kernel=3 stride=9 pad=7,0,0,7"}) {
     const Problem problem = fmt::format("conv2d bias=1 {}", fields);
     EXPECT_GT(check_plans_with("trimmed", {problem}), 0) << fields;
-    EXPECT_THAT(plans(problem, target()).front().name, HasSubstr("trimmed"));
+    // The other two leave out every tap in the padding.
+    EXPECT_THAT(plans(problem, target()).front().name,
+                testing::ContainsRegex("trimmed|clipped|lanewise"));
   }
 }
 

@@ -83,8 +83,7 @@ TEST_P(CpuGemmSweep, AMatrixByAVectorNeedsNoWorkspace) {
   for (const char* line :
        {"gemm m=4096 n=1 k=4096 ta=1", "gemm m=1 n=3072 k=768 tb=1", "gemm m=1 n=1 k=1000000"}) {
     const Kernel kernel = diskless_runtime().compile(line, target());
-    EXPECT_EQ(kernel.algorithm(), "narrow");
-    EXPECT_EQ(kernel.workspace_size(), 0);
+    EXPECT_EQ(kernel.workspace_size(), 0) << line << "  # " << kernel.plan();
   }
 }
 

@@ -55,6 +55,31 @@ TEST_P(TransposeSweep, LargeOutputs) {
         4);
 }
 
+// Rows that are whole cache lines, so that only y's address decides whether tiles overlap.
+TEST(Transpose, ALargeOutputIsRightAtEveryAlignmentOnTheCpu) {
+  constexpr int64_t kRows = 1040;
+  constexpr int64_t kColumns = 1009;
+  constexpr int64_t kLine = 16;
+  std::vector<std::int32_t> x(kRows * kColumns);
+  std::iota(x.begin(), x.end(), 1);
+  const Problem problem = Transpose{.shape = {kRows, kColumns}, .dtype = DType::s32};
+  const Runtime runtime = diskless_runtime();
+  const std::vector<PlanSummary> all = plans(problem);
+  const auto streamed = std::ranges::find(all, "streamed", &PlanSummary::algorithm);
+  ASSERT_NE(streamed, all.end());
+  for (const Kernel& kernel :
+       {runtime.compile_plan(problem, "cpu", streamed->name), runtime.compile_generic(problem)}) {
+    for (int64_t shift = 0; shift < kLine; ++shift) {
+      std::vector<std::int32_t> y(x.size() + 2 * kLine);
+      std::vector<std::int32_t> expected = y;
+      for (int64_t i = 0; i < std::ssize(x); ++i)
+        expected[shift + i % kColumns * kRows + i / kColumns] = x[i];
+      kernel({.x = x.data(), .y = &y[shift]});
+      EXPECT_TRUE(y == expected) << kernel.plan() << " at " << shift;
+    }
+  }
+}
+
 TEST_P(TransposeSweep, ExtremeRanksAndExtents) {
   check({"transpose shape=", "transpose shape=7", "transpose shape=1x1x1", "transpose shape=3x0x2",
          "transpose shape=2097153x2 dtype=u8",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <ranges>
 
 #include "shapejit/error.hpp"
 
@@ -36,7 +37,7 @@ void Assembler::pad_to(std::size_t alignment) {
 std::size_t Assembler::function(const std::function<void()>& body) {
   pad_to(64);
   const std::size_t entry = getSize();
-  mask_count_ = 0;
+  mask_ = 0;
   body();
   if (std::exchange(used_low_vectors_, false)) vzeroupper();
   ret();
@@ -107,8 +108,9 @@ Xbyak::Address Assembler::leading_ones(int count) {
   return constant_words(std::vector(count, ~std::uint32_t{0}));
 }
 
-void Assembler::mask_leading(int count) {
-  if (std::exchange(mask_count_, count) != count) kmovw(k1, pooled({(1U << count) - 1}));
+void Assembler::mask_lanes(int begin, int end) {
+  const std::uint32_t bits = (1U << end) - (1U << begin);
+  if (std::exchange(mask_, bits) != bits) kmovw(k1, pooled({bits}));
 }
 
 void Assembler::with_register(const std::function<void(const Xbyak::Reg64&)>& body) {
@@ -121,17 +123,29 @@ void Assembler::with_register(const std::function<void(const Xbyak::Reg64&)>& bo
   --registers_taken_;
 }
 
-void Assembler::loop(std::int64_t count, const std::vector<Step>& steps,
+void Assembler::loop(const Xbyak::Reg64& counter, const std::vector<Step>& steps,
                      const std::function<void()>& body) {
+  Xbyak::Label top;
+  L(top);
+  mask_ = 0;
+  body();
+  for (const Step& step : steps) advance(step.base, step.bytes);
+  dec(counter);
+  jnz(top);
+}
+
+void Assembler::repeat(const Xbyak::Address& count, const std::vector<Step>& steps,
+                       const std::function<void()>& body) {
   with_register([&](const Xbyak::Reg64& counter) {
+    Xbyak::Label end;
     mov(counter, count);
-    Xbyak::Label top;
-    L(top);
-    mask_count_ = 0;
-    body();
-    for (const Step& step : steps) advance(step.base, step.bytes);
-    dec(counter);
-    jnz(top);
+    test(counter, counter);
+    jz(end, T_NEAR);
+    for (const Step& step : steps) push(step.base);
+    loop(counter, steps, body);
+    for (const Step& step : steps | std::views::reverse) pop(step.base);
+    L(end);
+    mask_ = 0;
   });
 }
 
@@ -148,7 +162,10 @@ void Assembler::for_parts(std::int64_t total, std::int64_t part, const std::vect
   }
   const std::int64_t whole = total / part;
   if (whole > 1) {
-    loop(whole, steps, [&] { body(part); });
+    with_register([&](const Xbyak::Reg64& counter) {
+      mov(counter, whole);
+      loop(counter, steps, [&] { body(part); });
+    });
   } else {
     body(part);
     for (const Step& step : steps) advance(step.base, step.bytes);

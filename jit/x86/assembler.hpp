@@ -69,7 +69,7 @@ struct VectorType {
 };
 
 /// Functions may use the six argument registers freely. rax belongs to address(), k1 to
-/// mask_leading(), and the other registers to loops and with_register().
+/// mask_lanes(), and the other registers to loops and with_register().
 class Assembler : public Xbyak::CodeGenerator {
  public:
   explicit Assembler(const VectorType& type);
@@ -122,14 +122,18 @@ class Assembler : public Xbyak::CodeGenerator {
   Xbyak::Address constant_words(std::vector<std::uint32_t> words);
   /// A memory operand whose first `count` words have all bits set, and the others none.
   Xbyak::Address leading_ones(int count);
-  /// Sets the first `count` bits of k1, and clears the others.
-  void mask_leading(int count);
+  /// Sets the bits of k1 from `begin` to before `end`, and clears the others.
+  void mask_lanes(int begin, int end);
 
   /// Runs `body` with a general register of its own.
   void with_register(const std::function<void(const Xbyak::Reg64&)>& body);
 
   /// Runs `body` `count` times, then takes the steps back, leaving the registers as they were.
   void repeat(std::int64_t count, const std::vector<Step>& steps,
+              const std::function<void()>& body);
+
+  /// Likewise for a count that is known only at run time, and may be 0.
+  void repeat(const Xbyak::Address& count, const std::vector<Step>& steps,
               const std::function<void()>& body);
 
   /// Covers `total` with parts of size `part` in a loop, and then the remainder. `body` gets the
@@ -143,14 +147,15 @@ class Assembler : public Xbyak::CodeGenerator {
 
  private:
   Xbyak::Address pooled(const std::vector<std::uint32_t>& words);
-  void loop(std::int64_t count, const std::vector<Step>& steps, const std::function<void()>& body);
+  void loop(const Xbyak::Reg64& counter, const std::vector<Step>& steps,
+            const std::function<void()>& body);
   void pad_to(std::size_t alignment);
 
   VectorType type_;
   std::uint32_t free_vectors_;
   bool used_low_vectors_ = false;
   std::size_t registers_taken_ = 0;
-  int mask_count_ = 0;  // What k1 is known to hold here; 0 if nothing.
+  std::uint32_t mask_ = 0;  // What k1 is known to hold here; 0 if nothing.
   std::map<std::vector<std::uint32_t>, Xbyak::Label> constants_;
 };
 

@@ -45,8 +45,9 @@ struct Team {
 };
 
 /// Waking a thread takes a few microseconds, so each should get well more work than that.
+constexpr double kLeastSecondsPerThread = 10e-6;
+
 inline int useful_threads(double estimated_seconds, std::int64_t items) {
-  constexpr double kLeastSecondsPerThread = 10e-6;
   const double most =
       std::min(estimated_seconds / kLeastSecondsPerThread, static_cast<double>(items));
   return static_cast<int>(std::clamp(most, 1.0, 65536.0));

@@ -34,7 +34,21 @@ struct TransposeNest {
   std::int64_t padding = 0;
   Loops planes;
 
+  /// Where the runs of two streamed tiles meet within a cache line, the tiles overlap by a line, so
+  /// that one of them has all of it. Whether they do depends on y's address.
+  struct Seam {
+    [[gnu::always_inline]] std::int64_t overlap_for(const void* y) const {
+      return splits_lines != 0 || reinterpret_cast<std::uintptr_t>(y) % kLineBytes != 0 ? overlap
+                                                                                        : 0;
+    }
+
+    std::int64_t axis = -1;  ///< In `whole`: the one on which the runs end.
+    std::int64_t overlap = 0;
+    std::int64_t splits_lines = 0;  ///< Even in a y that starts with one.
+  };
+
   std::int64_t streamed = 0;
+  Seam seam;
   Runs x_runs, y_runs;
 };
 

@@ -26,16 +26,27 @@ INLINE Offsets offsets_at(const TransposeNest::Loops& loops, std::uint64_t numbe
   return at;
 }
 
-INLINE Offsets corner_of(const TransposeNest& nest, std::uint64_t item) {
-  Offsets at;
+struct Corner : Offsets {
+  /// Whether an overlapping tile has the line at that end of each run.
+  bool shares_head = false, shares_tail = false;
+};
+
+INLINE Corner corner_of(const TransposeNest& nest, std::uint64_t item, int64_t seam_overlap = 0) {
+  Corner at;
 #pragma unroll
   for (int i = 0; i < nest.whole.rank; ++i) {
     const MovedAxis& axis = nest.whole.axes[i];
-    const std::uint64_t tiles = (axis.extent + nest.tile[i] - 1) / nest.tile[i];
-    const int64_t first = static_cast<int64_t>(item % tiles) * nest.tile[i];
-    const int64_t index = first + nest.tile[i] <= axis.extent ? first : axis.extent - nest.tile[i];
+    const int64_t overlap = i == nest.seam.axis ? seam_overlap : 0;
+    const int64_t step = nest.tile[i] - overlap;
+    const std::uint64_t tiles = (axis.extent - overlap + step - 1) / step;
+    const int64_t first = static_cast<int64_t>(item % tiles) * step;
+    const int64_t last = axis.extent - nest.tile[i];
+    const int64_t index = first < last ? first : last;
     item /= tiles;
-    at = {at.x + index * axis.x_stride, at.y + index * axis.y_stride};
+    at.x += index * axis.x_stride;
+    at.y += index * axis.y_stride;
+    at.shares_head = at.shares_head || (overlap > 0 && index > 0);
+    at.shares_tail = at.shares_tail || (overlap > 0 && index < last);
   }
   return at;
 }
@@ -84,16 +95,15 @@ INLINE void prefetch_if_split(const void* edge) {
   if (!__builtin_is_aligned(edge, kLineBytes)) __builtin_prefetch(edge, 1, 2);
 }
 
-/// Only whole lines can be streamed. The ends of a run are stored as usual.
+/// Only whole lines can be streamed. The ends of a run are stored as usual, unless they are shared.
 template <class T>
-INLINE void stream_run(const TransposeNest& nest, const char* from, char* to,
+INLINE void stream_run(const TransposeNest& nest, const Corner& tile, const char* from, char* to,
                        RunPrefetcher<T>& ahead) {
   using Line [[gnu::vector_size(kLineBytes)]] = int;
   char* const end = to + nest.y_runs.length * sizeof(T);
-  if (const int64_t head = __builtin_align_up(to, kLineBytes) - to; head > 0) {
-    __builtin_memcpy(to, from, head);
-    from += head, to += head;
-  }
+  const int64_t head = __builtin_align_up(to + (tile.shares_head ? 1 : 0), kLineBytes) - to;
+  if (head > 0 && !tile.shares_head) __builtin_memcpy(to, from, head);
+  from += head, to += head;
 #pragma nounroll
   for (; to + kLineBytes <= end; from += kLineBytes, to += kLineBytes) {
     ahead.fetch_line();
@@ -101,7 +111,7 @@ INLINE void stream_run(const TransposeNest& nest, const char* from, char* to,
     __builtin_memcpy(&line, from, kLineBytes);
     __builtin_nontemporal_store(line, static_cast<Line*>(__builtin_assume_aligned(to, kLineBytes)));
   }
-  if (to < end) __builtin_memcpy(to, from, end - to);
+  if (to < end && !tile.shares_tail) __builtin_memcpy(to, from, end - to);
 }
 
 /// Each line of x is asked for twice: two tiles ahead among the stores, and one tile ahead while
@@ -110,17 +120,18 @@ template <class T>
 INLINE void stream_tile(const TransposeNest& nest, const T* x, T* y, int64_t item) {
   alignas(kLineBytes) T buffer[TransposeNest::kBufferBytes / sizeof(T)];
   const TransposeNest::Runs& runs = nest.y_runs;
-  const Offsets at = corner_of(nest, item);
-  const Offsets next = corner_of(nest, item + 1);
+  const int64_t overlap = nest.seam.overlap_for(y);
+  const Corner at = corner_of(nest, item, overlap);
+  const Corner next = corner_of(nest, item + 1, overlap);
   RunPrefetcher again(nest.x_runs, x + next.x);
   move_tile(nest, x + at.x, buffer, [&]() __attribute__((always_inline)) { again.fetch_line(); });
-  RunPrefetcher ahead(nest.x_runs, x + corner_of(nest, item + 2).x);
+  RunPrefetcher ahead(nest.x_runs, x + corner_of(nest, item + 2, overlap).x);
 #pragma nounroll
   for (int64_t run = 0; run < runs.starts.count; ++run) {
     const int64_t start = offsets_at(runs.starts, run).y;
-    prefetch_if_split(y + next.y + start);
-    prefetch_if_split(y + next.y + start + runs.length);
-    stream_run(nest, reinterpret_cast<const char*>(buffer + run * runs.length),
+    if (!next.shares_head) prefetch_if_split(y + next.y + start);
+    if (!next.shares_tail) prefetch_if_split(y + next.y + start + runs.length);
+    stream_run(nest, at, reinterpret_cast<const char*>(buffer + run * runs.length),
                reinterpret_cast<char*>(y + at.y + start), ahead);
   }
   ahead.finish();
@@ -133,7 +144,7 @@ INLINE void move_tiles(const TransposeNest& nest, const T* x, T* y, int64_t begi
     if (nest.streamed != 0) {
       stream_tile(nest, x, y, item);
     } else {
-      const Offsets at = corner_of(nest, item);
+      const Corner at = corner_of(nest, item);
       move_tile(nest, x + at.x, y + at.y, Idle{});
     }
   }

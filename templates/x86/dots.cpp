@@ -33,22 +33,32 @@ class DotsEmitter {
     const int64_t parts =
         std::clamp<int64_t>(std::min(kLeastSums / count, d_.depth / a_.lanes() / 4), 1, 4);
     const int64_t turns = d_.depth / a_.lanes() / parts;
-    const int64_t turn_bytes = parts * a_.vector_bytes();
+    // Prefetchers keep only a few lines in flight for one stream, so from afar the parts lie apart.
+    const bool are_apart = d_.lookahead_bytes != 0;
+    const int64_t turn_bytes = (are_apart ? 1 : parts) * a_.vector_bytes();
     std::vector<Vector> sums;
     for (int64_t i = 0; i < parts * count; ++i) sums.push_back(a_.zeros());
     Chains::emit(a_, {sums.begin(), sums.end()}, turns, [&](Chains& chains) {
       a_.repeat(turns, {{vectors_ptr_, turn_bytes}, {matrix_ptr_, turn_bytes}}, [&] {
         chains.make_room(1);
         for (int64_t part = 0; part < parts; ++part)
-          multiply(std::span(sums).subspan(part * count, count), vectors, part * a_.lanes());
+          multiply(std::span(sums).subspan(part * count, count), vectors,
+                   part * (are_apart ? turns : 1) * a_.lanes());
       });
     });
     for (int64_t step = parts * turns * a_.lanes(); step < d_.depth; step += a_.lanes())
       multiply(std::span(sums).first(count), vectors, step);
     for (int64_t i = count; i < parts * count; ++i)
       a_.vadd(sums[i % count], sums[i % count], sums[i]);
-    for (int64_t i = 0; i < count; ++i)
-      add_lanes_to(sums[i], {sums_ptr_, i % vectors * d_.sums_bytes + i / vectors * lane_bytes_});
+    const int64_t together = 16 / lane_bytes_;
+    for (int64_t v = 0; v < vectors; ++v) {
+      for (int64_t first = 0; first < rows; first += together) {
+        std::vector<Vector> neighbours;
+        for (int64_t row = first; row < std::min(first + together, rows); ++row)
+          neighbours.push_back(std::move(sums[row * vectors + v]));
+        add_lanes_to(std::move(neighbours), {sums_ptr_, v * d_.sums_bytes + first * lane_bytes_});
+      }
+    }
   }
 
   /// One register's worth of the reduction, from `step` on. The sums are [row][vector].
@@ -67,7 +77,23 @@ class DotsEmitter {
     }
   }
 
-  void add_lanes_to(const Vector& sum, const Pointer& to) {
+  /// Leaves in each 128 bits of `left` the sums of its own halves and of `right`'s, interleaved in
+  /// pieces of 4 or 8 bytes.
+  void add_halves(const Vector& left, const Vector& right, bool is_wide) {
+    const Vector low = a_.vector();
+    is_wide ? a_.vunpcklpd(low, left, right) : a_.vunpcklps(low, left, right);
+    is_wide ? a_.vunpckhpd(left, left, right) : a_.vunpckhps(left, left, right);
+    a_.vadd(left, left, low);
+  }
+
+  /// For as many rows as 128 bits have lanes, which share their shuffles.
+  void add_lanes_to(std::vector<Vector> rows, const Pointer& to) {
+    const int count = static_cast<int>(rows.size());
+    const Vector& sum = rows.front();
+    add_halves(sum, rows[count > 1 ? 1 : 0], a_.is_f64());
+    if (count > 2) add_halves(rows[2], rows.back(), false);
+    if (!a_.is_f64()) add_halves(sum, rows[count > 2 ? 2 : 0], true);
+    rows.resize(1);
     const Vector other = a_.vector();
     if (a_.vector_bytes() == 64) {
       a_.vextractf32x8(other.low256(), Xbyak::Zmm(sum.getIdx()), 1);
@@ -75,19 +101,9 @@ class DotsEmitter {
     }
     a_.is_avx512() ? a_.vextractf32x4(other.low128(), sum.low256(), 1)
                    : a_.vextractf128(other.low128(), sum.low256(), 1);
-    const Xbyak::Xmm low = sum.low128();
-    a_.vadd(low, low, other.low128());
-    a_.vmovhlps(other.low128(), low, low);
-    a_.vadd(low, low, other.low128());
-    if (a_.is_f64()) {
-      a_.vaddsd(low, low, a_.at(to));
-      a_.vmovsd(a_.at(to), low);
-      return;
-    }
-    a_.vmovshdup(other.low128(), low);
-    a_.vaddss(low, low, other.low128());
-    a_.vaddss(low, low, a_.at(to));
-    a_.vmovss(a_.at(to), low);
+    a_.vadd(sum.low128(), sum.low128(), other.low128());
+    a_.vadd(sum.low128(), sum.low128(), load_contiguous(a_, to, count).low128());
+    store_rows(a_, std::move(rows), to, {.element_bytes = lane_bytes_}, count);
   }
 
   Assembler& a_;

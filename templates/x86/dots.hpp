@@ -28,7 +28,7 @@ struct Dots {
   /// next's.
   std::int64_t vector_bytes, row_bytes, sums_bytes;
   /// If not 0, each load of the matrix also fetches what lies this far ahead.
-  std::int64_t lookahead_bytes;
+  std::int64_t lookahead_bytes = 0;
 };
 
 /// Emits a DotsFunction, and returns its offset.

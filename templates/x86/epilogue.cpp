@@ -13,7 +13,13 @@ void finish_floats(Assembler& a, const Epilogue& epilogue, std::vector<Vector> s
   if (epilogue.alpha != 1) {
     for (const Vector& sum : sums) a.vmul(sum, sum, a.constant(epilogue.alpha));
   }
-  if (epilogue.bias) {
+  if (epilogue.bias && epilogue.bias_by_row) {
+    const Vector bias = a.vector();
+    for (int64_t row = 0; row < std::ssize(sums); ++row) {
+      a.vbroadcast(bias, a.at(to.bias + row * a.vector_type().lane_bytes));
+      a.vadd(sums[row], sums[row], bias);
+    }
+  } else if (epilogue.bias) {
     const Vector bias = load_contiguous(a, to.bias, columns);
     for (const Vector& sum : sums) a.vadd(sum, sum, bias);
   }

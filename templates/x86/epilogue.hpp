@@ -19,6 +19,8 @@ struct Epilogue {
   const expression::Function* act = nullptr;
   /// Set if the sums are s32: the type that they become, by the formula of shapejit::Quantization.
   std::optional<DType> requantize_to{};
+  /// The bias has a value for each row, and not for each column. For floats.
+  bool bias_by_row = false;
 };
 
 /// The run-time scalars of an 8-bit product, each repeated across a vector.

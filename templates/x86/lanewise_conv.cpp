@@ -15,35 +15,20 @@ class LanewiseEmitter {
         r_(row),
         run_(row.x.row_stride == 1 && row.x.column_stride != 1 ? 4 : 1),
         // Weights stay in registers for a tap row if that leaves room for a good tile.
-        holds_weights_(row.group * row.kernel <= registers_of(assembler.isa()) / 4) {
+        holds_weights_(row.group * row.columns.taps <= (assembler.is_avx512() ? 13 : 4)) {
     const int64_t spare =
-        std::max<int64_t>(run_ + 2 + (holds_weights_ ? row.group * row.kernel : 0), 4);
-    tile_ = even_part(row.out_width, std::min<int64_t>(registers_of(a_.isa()) - spare, 16));
+        std::max<int64_t>(run_ + 2 + (holds_weights_ ? row.group * row.columns.taps : 0), 4);
+    tile_ = even_part(row.columns.outputs, std::min<int64_t>(registers_of(a_.isa()) - spare, 16));
   }
 
   void emit() {
-    int64_t first = 0;
-    while (first < r_.out_width) {
-      const int64_t tiles = std::max<int64_t>(interior_tiles(first), 1);
-      auto steps = output_steps(r_.y.bytes_to(tile_, 0));
-      steps.push_back({x_ptr_, r_.x.bytes_to(tile_ * r_.stride, 0)});
-      a_.repeat(tiles, steps, [&] { convolve_tile(first, std::min(tile_, r_.out_width - first)); });
-      first += tiles * tile_;
-    }
+    auto steps = output_steps(r_.y.bytes_to(tile_, 0));
+    steps.push_back({x_ptr_, r_.x.bytes_to(tile_ * r_.columns.stride, 0)});
+    r_.columns.for_tiles(a_, tile_, steps,
+                         [&](int64_t first, int64_t pixels) { convolve_tile(first, pixels); });
   }
 
  private:
-  int64_t column_of(int64_t pixel, int64_t tap) const {
-    return pixel * r_.stride + tap * r_.dilation - r_.pad;
-  }
-
-  /// How many whole tiles from this pixel on have every tap inside the image.
-  int64_t interior_tiles(int64_t first) const {
-    const int64_t room = r_.width - 1 - column_of(first, r_.kernel - 1);
-    if (column_of(first, 0) < 0 || room < 0) return 0;
-    return std::min(room / r_.stride + 1, r_.out_width - first) / tile_;
-  }
-
   std::vector<Step> output_steps(int64_t bytes) const {
     std::vector<Step> steps = {{y_ptr_, bytes}};
     if (r_.epilogue.residual) steps.push_back({residual_ptr_, bytes});
@@ -66,7 +51,7 @@ class LanewiseEmitter {
   }
 
   void add_window(const std::vector<Vector>& sums, int64_t first, int channels) {
-    const int64_t row_terms = r_.group * r_.kernel;
+    const int64_t row_terms = r_.group * r_.columns.taps;
     Chains::emit(a_, {sums.begin(), sums.end()}, r_.tap_rows * row_terms, [&](Chains& chains) {
       a_.repeat(r_.tap_rows,
                 {{x_ptr_, r_.x_tap_row_bytes}, {w_ptr_, row_terms * a_.vector_bytes()}}, [&] {
@@ -79,9 +64,9 @@ class LanewiseEmitter {
   /// The input pixels that a tile reads, in order.
   std::vector<int64_t> columns_read(int64_t first, int64_t pixels) const {
     std::vector<int64_t> columns;
-    for (int64_t i = 0; i < pixels * r_.kernel; ++i) {
-      const int64_t column = column_of(first + i / r_.kernel, i % r_.kernel);
-      if (column >= 0 && column < r_.width) columns.push_back(column);
+    for (int64_t i = 0; i < pixels * r_.columns.taps; ++i) {
+      const int64_t column = r_.columns.pixel_of(first + i / r_.columns.taps, i % r_.columns.taps);
+      if (column >= 0 && column < r_.columns.extent) columns.push_back(column);
     }
     std::ranges::sort(columns);
     columns.erase(std::ranges::unique(columns).begin(), columns.end());
@@ -90,7 +75,7 @@ class LanewiseEmitter {
 
   void add_tap_row(const std::vector<Vector>& sums, int64_t first, int channels) {
     std::vector<Vector> weights;
-    for (int64_t i = 0; holds_weights_ && i < r_.group * r_.kernel; ++i) {
+    for (int64_t i = 0; holds_weights_ && i < r_.group * r_.columns.taps; ++i) {
       weights.push_back(load_contiguous(a_, {w_ptr_, i * a_.vector_bytes()}, a_.lanes()));
     }
     const std::vector<int64_t> columns = columns_read(first, std::ssize(sums));
@@ -100,7 +85,7 @@ class LanewiseEmitter {
         ++count;
       for (const Vector& pixel :
            load_rows(a_, {x_ptr_, r_.x.bytes_to(columns[i], 0)}, r_.x, count, channels)) {
-        add_pixel(sums, weights, pixel, columns[i++] - column_of(first, 0));
+        add_pixel(sums, weights, pixel, columns[i++] - r_.columns.pixel_of(first, 0));
       }
     }
   }
@@ -111,14 +96,16 @@ class LanewiseEmitter {
     for (int member = 0; member < r_.group; ++member) {
       const Vector shuffled = r_.group > 1 ? spread(pixel, member) : Vector();
       const Vector& input = r_.group > 1 ? shuffled : pixel;
-      for (int64_t tap = 0; tap < r_.kernel; ++tap) {
-        const int64_t span = distance - tap * r_.dilation;
-        if (span < 0 || span % r_.stride != 0 || span / r_.stride >= std::ssize(sums)) continue;
-        const int64_t weight = member * r_.kernel + tap;
+      for (int64_t tap = 0; tap < r_.columns.taps; ++tap) {
+        const int64_t span = distance - tap * r_.columns.dilation;
+        if (span < 0 || span % r_.columns.stride != 0 ||
+            span / r_.columns.stride >= std::ssize(sums))
+          continue;
+        const int64_t weight = member * r_.columns.taps + tap;
         if (holds_weights_) {
-          a_.vfmadd231ps(sums[span / r_.stride], input, weights[weight]);
+          a_.vfmadd231ps(sums[span / r_.columns.stride], input, weights[weight]);
         } else {
-          a_.vfmadd231ps(sums[span / r_.stride], input,
+          a_.vfmadd231ps(sums[span / r_.columns.stride], input,
                          a_.at({w_ptr_, weight * a_.vector_bytes()}));
         }
       }

@@ -7,8 +7,8 @@
 // padding.
 #pragma once
 
-#include "jit/x86/assembler.hpp"
 #include "templates/x86/epilogue.hpp"
+#include "templates/x86/sliding_axis.hpp"
 
 namespace shapejit::x86 {
 
@@ -19,9 +19,8 @@ using LanewiseFunction = void(const void* x, const void* w, void* y, const void*
 struct LanewiseRow {
   int64_t channels;
   int group;  ///< Channels in a group: 1, 2, 4 or 8.
-  int64_t width, out_width;
-  int64_t kernel, stride, dilation, pad;  ///< Along the row.
-  int64_t tap_rows;                       ///< Those inside the image.
+  SlidingAxis columns;
+  int64_t tap_rows;  ///< Those inside the image.
 
   MatrixView x, y;
   int64_t x_tap_row_bytes;

@@ -5,6 +5,7 @@
 namespace shapejit::x86 {
 
 constexpr int64_t kFloatBytes = sizeof(float);
+constexpr int64_t kCacheLine = 64;
 
 /// Memory seen as a matrix whose rows are held in vectors: a row is a pixel and a column a channel,
 /// or both are what they are in a GEMM. Strides count elements.

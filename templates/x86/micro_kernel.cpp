@@ -10,7 +10,6 @@
 namespace shapejit::x86 {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 /// Steps in one turn of the innermost loop: enough to hide its overhead, few for the micro-op
 /// cache.
 constexpr int64_t kUnrolledSteps = 8;
@@ -28,15 +27,17 @@ class MicroKernelEmitter {
 
   void emit() {
     const bool scales = p_.epilogue.requantize_to && p_.epilogue.requantize_to != DType::s32;
-    with_register_if(scales, w_scale_ptr_, [&] {
+    const bool keeps_extra = p_.border || p_.next_b_row_bytes != 0;
+    with_register_if(scales || keeps_extra, kept_ptr_, [&] {
       const int64_t panel_bytes = int64_t{p_.panel_vectors} * a_.vector_bytes();
       auto steps = output_steps(p_.c.bytes_to(0, panel_));
       steps.push_back({b_ptr_, p_.b_panel_bytes});
-      if (p_.epilogue.bias) steps.push_back({bias_ptr_, panel_bytes});
+      if (p_.epilogue.bias && !p_.epilogue.bias_by_row) steps.push_back({bias_ptr_, panel_bytes});
       if (scales) {
-        a_.mov(w_scale_ptr_, a_.at({requantization_ptr_, offsetof(Requantization, w_scale)}));
-        steps.push_back({w_scale_ptr_, panel_bytes});
+        a_.mov(kept_ptr_, a_.at({extra_ptr_, offsetof(Requantization, w_scale)}));
+        steps.push_back({kept_ptr_, panel_bytes});
       }
+      if (keeps_extra) a_.mov(kept_ptr_, extra_ptr_);
       with_register_if(prefetches_b(), next_panel_ptr_, [&] {
         a_.for_parts(p_.columns, panel_, steps, [&](int64_t columns) { multiply_panel(columns); });
       });
@@ -46,6 +47,7 @@ class MicroKernelEmitter {
  private:
   struct Tile {
     int64_t scanlines, rows, columns;
+    int64_t first_row = 0;  ///< After the one that the registers point to.
     /// Indexed [scanline][vector][row].
     std::vector<std::vector<std::vector<Vector>>> sums{};
     Chains* chains = nullptr;  ///< While the sums are being made.
@@ -85,30 +87,50 @@ class MicroKernelEmitter {
         b_is_transposed() ? registers_of(a_.isa()) - kTransposedSteps - 2 : layout.most_rows;
     const bool strips = p_.a_strip_rows != 0;
     const int64_t tile_rows = strips ? p_.a_strip_rows : even_part(p_.rows, most);
-    const int64_t tile_scanlines = even_part(p_.scanlines, most / tile_rows);
+    const int64_t tile_scanlines = p_.border ? 1 : even_part(p_.scanlines, most / tile_rows);
     tiles_per_panel_ = ceil_div(p_.rows, tile_rows) * ceil_div(p_.scanlines, tile_scanlines);
     if (prefetches_b()) a_.lea(next_panel_ptr_, a_.at({b_ptr_, p_.b_panel_bytes}));
+    if (prefetches_b() && p_.border)
+      a_.add(next_panel_ptr_, a_.at({kept_ptr_, offsetof(ClippedScanline, fetched_from)}));
 
     auto scanline_steps = output_steps(tile_scanlines * p_.c_scanline_bytes);
     scanline_steps.push_back({a_ptr_, tile_scanlines * p_.a_scanline_bytes});
     auto row_steps = output_steps(p_.c.bytes_to(tile_rows, 0));
     row_steps.push_back({a_ptr_, strips ? p_.a_strip_bytes : p_.a.bytes_to(tile_rows, 0)});
-    a_.for_parts(p_.scanlines, tile_scanlines, scanline_steps, [&](int64_t scanlines) {
-      a_.for_parts(p_.rows, tile_rows, row_steps, [&](int64_t rows) {
-        Tile tile{scanlines, rows, columns};
-        if (p_.prefetch_c) prefetch_output(tile);
-        clear_accumulators(tile, layout.plain + layout.folded);
-        layout.folded > 0 ? reduce_folded(tile, layout)
-                          : in_chains(tile, [&] { reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_}); });
-        store_accumulators(tile);
+    if (p_.epilogue.bias && p_.epilogue.bias_by_row)
+      row_steps.push_back({bias_ptr_, tile_rows * p_.c.element_bytes});
+    if (p_.border) {
+      p_.border->for_tiles(a_, tile_rows, row_steps, [&](int64_t first, int64_t rows) {
+        multiply_tile({1, rows, columns, first}, layout);
       });
+      return;
+    }
+    a_.for_parts(p_.scanlines, tile_scanlines, scanline_steps, [&](int64_t scanlines) {
+      a_.for_parts(p_.rows, tile_rows, row_steps,
+                   [&](int64_t rows) { multiply_tile({scanlines, rows, columns}, layout); });
     });
   }
 
-  void prefetch_output(const Tile& tile) {
-    for (int64_t scanline = 0; scanline < tile.scanlines; ++scanline) {
-      prefetch_rows(a_, {c_ptr_, scanline * p_.c_scanline_bytes}, p_.c, tile.rows, tile.columns);
+  void multiply_tile(Tile tile, const RowLayout& layout) {
+    live_rows_ = {0, tile.rows};
+    if (p_.prefetch_c) prefetch_output(tile);
+    clear_accumulators(tile, layout.plain + layout.folded);
+    if (layout.folded > 0) {
+      reduce_folded(tile, layout);
+    } else {
+      in_chains(tile, [&] {
+        p_.border ? reduce_within_border(tile, *p_.border)
+                  : reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_});
+      });
     }
+    store_accumulators(tile);
+    if (p_.next_b_row_bytes != 0) a_.advance(kept_ptr_, next_b_lines() * kCacheLine);
+  }
+
+  void prefetch_output(const Tile& tile) {
+    const Pointer first{c_ptr_, p_.c.bytes_to(tile.first_row, 0) + p_.c_lookahead_bytes};
+    for (int64_t scanline = 0; scanline < tile.scanlines; ++scanline)
+      prefetch_rows(a_, first + scanline * p_.c_scanline_bytes, p_.c, tile.rows, tile.columns);
   }
 
   void clear_accumulators(Tile& tile, int per_row) {
@@ -156,6 +178,25 @@ class MicroKernelEmitter {
                  });
   }
 
+  void reduce_within_border(const Tile& tile, const SlidingAxis& border) {
+    const SlidingAxis own = border.part(tile.first_row, tile.rows);
+    const Pointer a{a_ptr_, p_.a.bytes_to(tile.first_row, 0)};
+    const int64_t tap_bytes = p_.b.bytes_to(p_.steps, 0);
+    a_.repeat(a_.at({kept_ptr_, offsetof(ClippedScanline, outer_taps)}),
+              {{a_ptr_, p_.taps[0].a_bytes}, {b_ptr_, own.taps * tap_bytes}}, [&] {
+                if (own.interior().size() == tile.rows) {
+                  reduce_over_taps(tile, 1, a, {b_ptr_});
+                  return;
+                }
+                for (int64_t tap = 0; tap < own.taps; ++tap) {
+                  live_rows_ = own.outputs_inside(tap);
+                  if (live_rows_.size() > 0)
+                    reduce_over_depth(tile, a + tap * p_.taps[1].a_bytes,
+                                      {b_ptr_, tap * tap_bytes});
+                }
+              });
+  }
+
   int64_t a_bytes_to(int64_t step) const {
     return p_.a.bytes_to(0, step * depth_per_step(p_.multiply));
   }
@@ -200,14 +241,35 @@ class MicroKernelEmitter {
     const int64_t turn = per_step >= kMultipliesOfABigTile ? kUnrolledSteps / 2 : kUnrolledSteps;
     const int64_t unrolled = straight ? steps : round_up(turn, p_.a.block);
     a_.for_parts(steps, unrolled,
-                 {{a_ptr_, a_bytes_to(unrolled)}, {b_ptr_, p_.b.bytes_to(unrolled, 0)}}, body);
+                 {{a_ptr_, a_bytes_to(unrolled)},
+                  {b_ptr_, p_.b.bytes_to(unrolled, 0)},
+                  {kept_ptr_, unrolled * p_.next_b_row_bytes}},
+                 [&](int64_t turn_steps) {
+                   prefetch_factors(tile, turn_steps);
+                   body(turn_steps);
+                 });
+  }
+
+  /// What each tile fetches of each row of the next panel.
+  int64_t next_b_lines() const {
+    return ceil_div(int64_t{p_.panel_vectors} * a_.vector_bytes(), tiles_per_panel_ * kCacheLine);
+  }
+
+  void prefetch_factors(const Tile& tile, int64_t steps) {
+    for (int64_t step = 0; p_.next_b_row_bytes != 0 && step < steps; ++step) {
+      for (int64_t line = 0; line < next_b_lines(); ++line)
+        a_.prefetcht1(a_.at({kept_ptr_, step * p_.next_b_row_bytes + line * kCacheLine}));
+    }
+    if (p_.a_lookahead_bytes == 0) return;
+    for (const int64_t line : lines_of(p_.a, tile.rows, steps))
+      a_.prefetcht1(a_.at({a_ptr_, line + p_.a_lookahead_bytes}));
   }
 
   bool may_fold() const {
     const bool pairs_adjoin = p_.a.column_stride == 1 || p_.a.block % 2 == 0;
     const bool one_tap =
         std::ranges::all_of(p_.taps, [](const MicroKernel::Taps& taps) { return taps.count == 1; });
-    return pairs_adjoin && one_tap && !b_is_transposed();
+    return pairs_adjoin && one_tap && !p_.border && !b_is_transposed();
   }
 
   void reduce_folded(Tile& tile, const RowLayout& layout) {
@@ -283,7 +345,7 @@ class MicroKernelEmitter {
   template <class Visit>
   void for_each_row(const Tile& tile, const Pointer& a, const Visit& visit) {
     for (int64_t scanline = 0; scanline < tile.scanlines; ++scanline) {
-      for (int64_t row = 0; row < tile.rows; ++row)
+      for (int64_t row = live_rows_.begin; row < live_rows_.end; ++row)
         visit(tile.sums[scanline], row, a + scanline * p_.a_scanline_bytes + p_.a.bytes_to(row, 0));
     }
   }
@@ -319,15 +381,16 @@ class MicroKernelEmitter {
                              {bias_ptr_},
                              {residual_ptr_},
                              p_.c,
-                             {requantization_ptr_},
-                             {w_scale_ptr_},
+                             {extra_ptr_},
+                             {kept_ptr_},
                              {b_ptr_, -p_.b.bytes_to(1, 0)}};
     for (int64_t scanline = 0; scanline < tile.scanlines; ++scanline) {
       for (int v = 0; v < vectors_for(tile.columns); ++v) {
         const int64_t bytes =
-            scanline * p_.c_scanline_bytes + p_.c.bytes_to(0, int64_t{v} * a_.lanes());
+            scanline * p_.c_scanline_bytes + p_.c.bytes_to(tile.first_row, int64_t{v} * a_.lanes());
+        const int64_t column_bytes = p_.epilogue.bias_by_row ? 0 : int64_t{v} * a_.vector_bytes();
         apply_epilogue(a_, p_.epilogue, std::move(tile.sums[scanline][v]),
-                       corner.at(bytes, int64_t{v} * a_.vector_bytes()), columns_in(tile, v));
+                       corner.at(bytes, column_bytes), columns_in(tile, v));
       }
     }
   }
@@ -336,13 +399,16 @@ class MicroKernelEmitter {
   const MicroKernel& p_;
   int64_t panel_;
   int64_t tiles_per_panel_ = 1;
+  Range live_rows_{};  // Those of the tile that the present tap adds to.
   Xbyak::Reg64 a_ptr_ = a_.rdi;
   Xbyak::Reg64 b_ptr_ = a_.rsi;
   Xbyak::Reg64 c_ptr_ = a_.rdx;
   Xbyak::Reg64 bias_ptr_ = a_.rcx;
   Xbyak::Reg64 residual_ptr_ = a_.r8;
-  Xbyak::Reg64 requantization_ptr_ = a_.r9;
-  Xbyak::Reg64 w_scale_ptr_, next_panel_ptr_;
+  Xbyak::Reg64 extra_ptr_ = a_.r9;
+  // The scales of integers or, since a chain of floats overwrites it, a copy of `extra`.
+  Xbyak::Reg64 kept_ptr_;
+  Xbyak::Reg64 next_panel_ptr_;
 };
 
 }  // namespace

@@ -12,11 +12,21 @@
 
 #include "jit/x86/assembler.hpp"
 #include "templates/x86/epilogue.hpp"
+#include "templates/x86/sliding_axis.hpp"
 
 namespace shapejit::x86 {
 
+/// With integers, `extra` is a Requantization. With floats it is unused, unless the MicroKernel has
+/// a `border` or `next_b_row_bytes`.
 using MicroKernelFunction = void(const void* a, const void* b, void* c, const void* bias,
-                                 const void* residual, const Requantization* requantization);
+                                 const void* residual, const void* extra);
+
+struct ClippedScanline {
+  int64_t outer_taps;  ///< Those inside the image. A and B are at the first.
+  /// The scanlines share the fetching of the next panel. This one's part starts here, counted from
+  /// a panel after its B.
+  int64_t fetched_from;
+};
 
 /// What one lane does at a step.
 enum class Multiply : std::uint8_t {
@@ -77,12 +87,17 @@ struct MicroKernel {
   int64_t columns;
   int64_t steps;             ///< Of the reduction, at each tap.
   std::vector<Taps> taps{};  ///< Nested, outermost first. B's rows run on from tap to tap.
+  /// If set, the rows are its outputs, and skip the inner taps that lie in the padding. A call then
+  /// does one of the scanlines, and `extra` is a ClippedScanline.
+  std::optional<SlidingAxis> border{};
 
   MatrixView a;
   int64_t a_scanline_bytes = 0;
   /// If not 0, A is packed in strips of this many rows, which `a` describes, `a_strip_bytes` apart.
   int64_t a_strip_rows = 0;
   int64_t a_strip_bytes = 0;
+  /// If not 0, each row of A also fetches what lies this far ahead. For an A that streams in place.
+  int64_t a_lookahead_bytes = 0;
 
   int panel_vectors;
   /// One panel, in lanes: a row for each step. If its columns are not contiguous, a panel must be
@@ -96,11 +111,17 @@ struct MicroKernel {
   bool prefetch_b = false;
   /// If not 0, each load of B also fetches what lies this far ahead. For a B that streams in place.
   int64_t b_lookahead_bytes = 0;
+  /// If not 0, `extra` is where the caller's B has the next panel, in rows this far apart. The
+  /// tiles share the work of fetching it.
+  int64_t next_b_row_bytes = 0;
 
   MatrixView c;
   int64_t c_scanline_bytes = 0;
   /// Fetch a tile of C while its sums are made. For a C that comes from afar.
   bool prefetch_c = false;
+  /// Fetch what lies this far ahead of the tile instead. For a sum that is too short to hide the
+  /// wait.
+  int64_t c_lookahead_bytes = 0;
   Epilogue epilogue{};
 };
 

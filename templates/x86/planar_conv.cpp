@@ -1,7 +1,7 @@
 #include "templates/x86/planar_conv.hpp"
 
 #include "templates/x86/chains.hpp"
-#include "templates/x86/matrix_view.hpp"
+#include "templates/x86/vector_memory.hpp"
 
 namespace shapejit::x86 {
 namespace {
@@ -14,17 +14,24 @@ class PlanarEmitter {
   void emit() {
     const int64_t tile = even_part(p_.vectors, PlanarProduct::tile_vectors(a_.isa(), p_.strip));
     const int64_t bytes = tile * a_.vector_bytes();
-    a_.for_parts(
-        p_.vectors, tile, {{planes_ptr_, bytes}, {sums_ptr_, bytes}}, [&](int64_t vectors) {
-          a_.for_parts(p_.filters, p_.strip,
-                       {{weights_ptr_, p_.strip_bytes}, {sums_ptr_, p_.strip * p_.sums_bytes}},
-                       [&](int64_t filters) { multiply_tile(filters, vectors); });
-        });
+    a_.with_register([&](const Xbyak::Reg64& taken) {
+      pixels_ptr_ = taken;
+      a_.for_parts(p_.vectors, tile, {{planes_ptr_, bytes}, {sums_ptr_, bytes}, {y_ptr_, bytes}},
+                   [&](int64_t vectors) {
+                     a_.for_parts(p_.filters, p_.strip,
+                                  {{weights_ptr_, p_.strip_bytes},
+                                   {sums_ptr_, p_.strip * p_.sums_bytes},
+                                   {y_ptr_, p_.strip * p_.y_plane_bytes}},
+                                  [&](int64_t filters) { multiply_tile(filters, vectors); });
+                   });
+    });
   }
 
  private:
   void multiply_tile(int64_t filters, int64_t vectors) {
     constexpr int64_t kUnrolled = 4;
+    if (p_.y_plane_bytes != 0)
+      prefetch_rows(a_, {y_ptr_}, {p_.y_plane_bytes / kFloatBytes}, filters, vectors * a_.lanes());
     std::vector<Vector> sums;
     for (int64_t i = 0; i < filters * vectors; ++i) sums.push_back(a_.zeros());
     Chains::emit(a_, {sums.begin(), sums.end()}, p_.steps, [&](Chains& chains) {
@@ -67,7 +74,8 @@ class PlanarEmitter {
   Xbyak::Reg64 weights_ptr_ = a_.rsi;
   Xbyak::Reg64 sums_ptr_ = a_.rdx;
   Xbyak::Reg64 offsets_ptr_ = a_.rcx;
-  Xbyak::Reg64 pixels_ptr_ = a_.r8;
+  Xbyak::Reg64 y_ptr_ = a_.r8;
+  Xbyak::Reg64 pixels_ptr_;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace shapejit::x86 {
 
 /// `offsets` has the bytes from `planes` to each step's first pixel. The sums are [filter][pixel].
 using PlanarFunction = void(const void* planes, const void* weights, void* sums,
-                            const std::int32_t* offsets);
+                            const std::int32_t* offsets, const void* y);
 
 struct PlanarProduct {
   /// The most vectors of pixels that registers have room for, beside a strip of this many filters.
@@ -25,6 +25,9 @@ struct PlanarProduct {
   /// Weights are [strip][step][filter].
   std::int64_t strip_bytes, sums_bytes;
   bool adds;  ///< To the sums, and else it replaces them.
+  /// If not 0, a tile fetches the part of `y` that its sums will go to, whose planes are this far
+  /// apart.
+  std::int64_t y_plane_bytes = 0;
 };
 
 /// Emits a PlanarFunction, and returns its offset.

@@ -143,12 +143,33 @@ void store(Assembler& a, const Vector& from, const Pointer& base, const Words& w
     if (where.end() > 8)
       a.vextractf32x8(a.at(base + where.offsets[8]), Xbyak::Zmm(from.getIdx()), 1);
   } else if (way == Way::masked && a.is_avx512()) {
-    a.mask_leading(where.end());
+    a.mask_lanes(0, where.end());
     a.vmovups(a.at(to) | a.k1, from);
   } else {
     // Also AVX2's partial vectors: its masked store takes dozens of cycles on AMD cores.
     store_by_parts(a, from, base, where);
   }
+}
+
+/// Whether these two or three rows are all that lies in as many vectors, as an RGB image's planes
+/// do.
+bool is_interleaved(const Assembler& a, const MatrixView& view, int rows, int columns) {
+  return a.is_avx512() && !a.is_f64() && view.block == 1 && view.row_stride == 1 &&
+         view.column_stride == rows && rows >= 2 && rows <= 3 && columns == a.lanes();
+}
+
+Vector load_interleaved(Assembler& a, const Pointer& from, int row, int rows) {
+  std::vector<std::uint32_t> sources;
+  for (int lane = 0; lane < a.lanes(); ++lane) sources.push_back(lane * rows + row);
+  const Vector indices = a.vector();
+  a.vmovups(indices, a.constant_words(sources));
+  Vector to = a.vector();
+  a.vpermps(to, indices, a.at(from));
+  for (int part = 1; part < rows; ++part) {
+    a.mask_lanes(static_cast<int>(ceil_div(part * a.lanes() - row, rows)), a.lanes());
+    a.vpermps(Xbyak::Ymm(to) | a.k1, indices, a.at(from + int64_t{part} * a.vector_bytes()));
+  }
+  return to;
 }
 
 /// Calls move(first, size, offset) for the widest aligned pieces that make up a row of bytes.
@@ -182,22 +203,32 @@ int Words::end() const {
   return count;
 }
 
-Vector load(Assembler& a, const Pointer& base, const Words& where) {
+Vector load_lanes(Assembler& a, const Pointer& from, int begin, int end) {
+  if (begin == end) return a.zeros();
   Vector to = a.vector();
+  if ((end - begin) * kWordBytes == a.vector_bytes()) {
+    a.vmovups(to, a.at(from));
+  } else if (a.is_avx512()) {
+    a.mask_lanes(begin, end);
+    a.vmovups(Xbyak::Ymm(to) | a.k1 | a.T_z, a.at(from));
+  } else {
+    std::vector<std::uint32_t> mask(begin);
+    mask.resize(end, ~std::uint32_t{0});
+    a.vmovups(to, a.constant_words(mask));
+    a.vmaskmovps(to, to, a.at(from));
+  }
+  return to;
+}
+
+Vector load(Assembler& a, const Pointer& base, const Words& where) {
   const Way way = way_of(a, where);
   const Pointer from = base + where.offsets[0];
-  if (way == Way::whole) {
-    a.vmovups(to, a.at(from));
-  } else if (way == Way::halves) {
+  if (way == Way::whole || way == Way::masked) return load_lanes(a, from, 0, where.end());
+  Vector to = a.vector();
+  if (way == Way::halves) {
     a.vmovups(to.low256(), a.at(from));
     const Xbyak::Zmm both(to.getIdx());
     if (where.end() > 8) a.vinsertf32x8(both, both, a.at(base + where.offsets[8]), 1);
-  } else if (way == Way::masked && a.is_avx512()) {
-    a.mask_leading(where.end());
-    a.vmovups(Xbyak::Ymm(to) | a.k1 | a.T_z, a.at(from));
-  } else if (way == Way::masked) {
-    a.vmovups(to, a.leading_ones(where.end()));
-    a.vmaskmovps(to, to, a.at(from));
   } else {
     load_by_parts(a, to, base, where);
   }
@@ -214,6 +245,10 @@ std::vector<Vector> load_rows(Assembler& a, const Pointer& from, const MatrixVie
   std::vector<Vector> loaded;
   for (int first_row = 0; first_row < rows; first_row = static_cast<int>(loaded.size())) {
     const int count = std::min(square_side(a), rows - first_row);
+    if (is_interleaved(a, view, rows, columns)) {
+      loaded.push_back(load_interleaved(a, from, first_row, rows));
+      continue;
+    }
     if (!moves_transposed(a, view, first_row, count)) {
       loaded.push_back(load(a, from, words_of_row(a, view, first_row, columns)));
       continue;
@@ -258,17 +293,20 @@ void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const
   }
 }
 
-void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows,
-                   int64_t columns) {
-  constexpr int64_t kCacheLine = 64;
+std::vector<int64_t> lines_of(const MatrixView& view, int64_t rows, int64_t columns) {
   std::vector<int64_t> lines;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += view.column_stride == 1 ? 4 : view.block) {
       const int64_t line = view.bytes_to(row, column) & -kCacheLine;
-      if (std::ranges::find(lines, line) == lines.end())
-        a.prefetcht0(a.at(from + lines.emplace_back(line)));
+      if (std::ranges::find(lines, line) == lines.end()) lines.push_back(line);
     }
   }
+  return lines;
+}
+
+void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows,
+                   int64_t columns) {
+  for (const int64_t line : lines_of(view, rows, columns)) a.prefetcht0(a.at(from + line));
 }
 
 Vector load_bytes(Assembler& a, const Pointer& from, const MatrixView& view, int columns,

@@ -28,6 +28,10 @@ struct Words {
   std::array<int64_t, 16> offsets;
 };
 
+/// The four-byte lanes from `begin` to before `end` of the vector at `from`. The others become
+/// zero.
+Vector load_lanes(Assembler& a, const Pointer& from, int begin, int end);
+
 /// Absent words become zero. Needs one spare register.
 Vector load(Assembler& a, const Pointer& base, const Words& where);
 
@@ -44,6 +48,9 @@ using BeforeStore = std::function<void(Vector& value, const Words& where)>;
 /// The reverse of load_rows. It frees each register as it goes.
 void store_rows(Assembler& a, std::vector<Vector> rows, const Pointer& to, const MatrixView& view,
                 int columns, const BeforeStore& before_store = {});
+
+/// The offsets of the cache lines that some rows lie in, if they start with one.
+std::vector<int64_t> lines_of(const MatrixView& view, int64_t rows, int64_t columns);
 
 /// Starts fetching the cache lines of some rows into L1.
 void prefetch_rows(Assembler& a, const Pointer& from, const MatrixView& view, int64_t rows,

@@ -23,6 +23,14 @@ struct Matrices {
                                : dense_batch_stride()) {}
 
   int64_t dense_batch_stride() const { return stored_rows * leading; }
+  /// A broadcast operand has one matrix.
+  int64_t distinct() const { return batch_stride == 0 ? 1 : batch; }
+  Matrices transposed() const {
+    Matrices other = *this;
+    std::swap(other.rows, other.columns);
+    std::swap(other.row_stride, other.column_stride);
+    return other;
+  }
   int64_t offset(int64_t matrix, int64_t row, int64_t column) const {
     return matrix * batch_stride + row * row_stride + column * column_stride;
   }
@@ -45,15 +53,32 @@ struct Geometry {
         b(problem.k, problem.n, problem.tb, problem.ldb, problem.batch, problem.stride_b),
         c(problem.m, problem.n, false, problem.ldc, problem.batch, problem.stride_c) {}
 
-  /// As an EpilogueOutput has it.
+  /// The same product as c' = b' a', so that vectors run along what were the rows. Its `gemm`
+  /// has m and n exchanged, and is otherwise as given, so take strides from the matrices.
+  Geometry swapped() const {
+    Geometry other = *this;
+    std::swap(other.gemm.m, other.gemm.n);
+    other.a = b.transposed();
+    other.b = a.transposed();
+    other.c = c.transposed();
+    other.is_swapped = !is_swapped;
+    return other;
+  }
+  std::size_t input_of_a() const { return is_swapped ? 1 : 0; }
+  std::size_t input_of_b() const { return 1 - input_of_a(); }
+
+  /// The caller's c, as an EpilogueOutput has it.
   Images c_as_images() const {
-    return {
-        {gemm.batch, gemm.n, 1, gemm.m}, Layout::nhwc, Nchw{c.batch_stride, 1, 0, c.row_stride}};
+    const Matrices given = is_swapped ? c.transposed() : c;
+    return {{given.batch, given.columns, 1, given.rows},
+            Layout::nhwc,
+            Nchw{given.batch_stride, given.column_stride, 0, given.row_stride}};
   }
 
   Gemm gemm;
   SharedFormula formula;
   Matrices a, b, c;
+  bool is_swapped = false;
 };
 
 }  // namespace shapejit::gemm

@@ -61,7 +61,7 @@ std::optional<Geometry> with_rows_stacked(const Geometry& geometry) {
   if (geometry.gemm.prepack == Prepack::a || geometry.gemm.prepack == Prepack::ab)
     return std::nullopt;
   const int64_t m = geometry.gemm.m;
-  const auto& [_, formula, a, b, c] = geometry;
+  const auto& [_, formula, a, b, c, is_swapped] = geometry;
   const auto follows_on = [&](int64_t batch_stride, int64_t row_stride) {
     return m == 1 || batch_stride == m * row_stride;
   };
@@ -85,7 +85,7 @@ std::optional<Geometry> with_rows_stacked(const Geometry& geometry) {
 
 /// With one a, and each b a vector: those vectors as rows, by the transpose of a.
 std::optional<Geometry> with_vectors_stacked(const Geometry& geometry) {
-  const auto& [given, formula, a, b, c] = geometry;
+  const auto& [given, formula, a, b, c, is_swapped] = geometry;
   if (a.batch_stride != 0 || given.n != 1 || given.bias || given.prepack != Prepack::none ||
       is_quantized(given.dtype) || b.row_stride != 1 || b.batch_stride < given.k ||
       c.row_stride != 1 || c.batch_stride < given.m)

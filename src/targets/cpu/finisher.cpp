@@ -25,7 +25,8 @@ void Finisher::check_supported(const Formula* formula, DType dtype) {
 x86::Epilogue Finisher::kernels_part(const x86::Epilogue& whole) {
   return {.alpha = whole.alpha,
           .bias = whole.bias,
-          .requantize_to = whole.requantize_to ? std::optional(DType::f32) : std::nullopt};
+          .requantize_to = whole.requantize_to ? std::optional(DType::f32) : std::nullopt,
+          .bias_by_row = whole.bias_by_row};
 }
 
 x86::Epilogue Finisher::rest_of(x86::Epilogue whole) {

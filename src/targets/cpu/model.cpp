@@ -11,22 +11,21 @@ namespace shapejit::cpu {
 namespace {
 
 constexpr double kMultipliesPerCycle = 2;
-constexpr double kLoadsPerCycle = 1.5;
 constexpr double kMultiplyLatency = 4;
-constexpr double kL2BytesPerCycle = 26;
 
-/// What one core gets from beyond its L2.
-struct Uncore {
-  double l3_bytes_per_cycle, memory_bytes_per_cycle;
-  double l3_bytes;  ///< The part of it that the core can count on.
-  double exposed;   ///< The share of the lesser of fetching and arithmetic that is not hidden.
+constexpr Costs kZen{
+#include "src/targets/cpu/cores/zen.inc"
+};
+constexpr Costs kIceLake{
+#include "src/targets/cpu/cores/ice_lake.inc"
 };
 
-/// Measured on Zen 5, and on Ice Lake for the mesh that joins the cores of Intel's servers.
-const Uncore& uncore() {
-  static const bool mesh = x86::host_has(x86::Isa::avx512) && __builtin_cpu_is("intel");
-  static const Uncore host = mesh ? Uncore{7, 3.8, 10 << 20, 0.55} : Uncore{20, 9, 16 << 20, 0.3};
-  return host;
+Core host_core() {
+  const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  // What sets Intel's servers apart is the slow mesh that joins their cores.
+  const bool has_mesh = x86::host_has(x86::Isa::avx512) && __builtin_cpu_is("intel");
+  return {std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10), l2 > 0 ? l2 : 512 << 10,
+          x86::host_has_vnni(), has_mesh ? kIceLake : kZen};
 }
 
 /// The sum over a partition's parts of cost(size).
@@ -40,36 +39,29 @@ double sum_over(const Partition& partition, const Cost& cost) {
 double tile_cycles(double rows, const x86::RowLayout& layout, int vector_bytes,
                    const MicroKernelShape& shape) {
   const double vectors = layout.plain + 0.5 * layout.folded;
-  // Loads never issue quite for free beside the multiplications.
-  constexpr double kPerLoad = 0.09;
-  constexpr double kPerTile = 12;
-  const double per_output = shape.multiply == x86::Multiply::floats ? 1 : 4;
-  const double multiplies = rows * vectors;
-  const double loads = layout.plain + 1.5 * layout.folded +
-                       rows * ((layout.plain > 0 ? 1 : 0) + (layout.folded > 0 ? 0.5 : 0));
+  const Costs& cost = costs();
+  const double per_output = shape.multiply == x86::Multiply::floats ? cost.tile_output : 4;
+  const double multiplies = rows * shape.live_rows * vectors;
+  const double loads =
+      layout.plain + 1.5 * layout.folded +
+      rows * shape.live_rows * ((layout.plain > 0 ? 1 : 0) + (layout.folded > 0 ? 0.5 : 0));
   const double row_bytes = vectors * vector_bytes;
   const double from_l2 =
-      row_bytes * real(shape.steps) > real(l1_bytes()) ? row_bytes / kL2BytesPerCycle : 0;
-  const double step = std::max({from_l2, multiplies / kMultipliesPerCycle, loads / kLoadsPerCycle,
+      row_bytes * real(shape.steps) > real(l1_bytes()) ? row_bytes * cost.l2_byte : 0;
+  const double step = std::max({from_l2, multiplies / kMultipliesPerCycle, loads * cost.load,
                                 kMultiplyLatency / (layout.plain > 0 ? 1 : 2)}) +
-                      kPerLoad * loads;
-  // Rows a multiple of 2 KB apart crowd into one or two sets of L1.
-  constexpr double kCrowding = 1.15;
+                      cost.load_beside * loads;
   const bool crowded = shape.a_row_bytes > 0 && shape.a_row_bytes % 2048 == 0 && rows > 7;
-  return real(shape.steps) * step * (crowded ? kCrowding : 1) +
-         rows * (vectors * per_output + 0.5 * layout.folded) + kPerTile;
+  return real(shape.steps) * shape.live_steps * step * (layout.plain == 0 ? cost.folded : 1) *
+             (crowded ? cost.crowded_rows : 1) +
+         rows * (vectors * per_output + 0.5 * layout.folded) + cost.tile;
 }
 
 }  // namespace
 
-int64_t l1_bytes() {
-  static const int64_t reported = sysconf(_SC_LEVEL1_DCACHE_SIZE);
-  return std::max<int64_t>(reported, 32 << 10);
-}
-
-int64_t l2_bytes() {
-  static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  return reported > 0 ? reported : 512 << 10;
+Core& core() {
+  static Core host = host_core();
+  return host;
 }
 
 double fetch_cycles(double bytes, double set_bytes) {
@@ -77,15 +69,35 @@ double fetch_cycles(double bytes, double set_bytes) {
   const auto missed = [&](double cache_bytes) {
     return std::clamp(set_bytes / cache_bytes - 0.5, 0.0, 1.0);
   };
-  const Uncore& host = uncore();
+  const Core& host = core();
+  return bytes * (missed(real(host.l2_bytes)) * host.costs.l3_byte +
+                  missed(host.costs.l3_megabytes * (1 << 20)) * host.costs.memory_byte);
+}
+
+double scattering(double run_bytes) {
+  // Even a run that is shorter takes whole cache lines.
+  constexpr double kLeastRunBytes = 256;
+  return 1 + costs().run_start / std::max(run_bytes, kLeastRunBytes);
+}
+
+double store_cycles(double bytes, double set_bytes, double run_bytes) {
+  return costs().stored * fetch_cycles(bytes, set_bytes) * scattering(run_bytes);
+}
+
+double awaited_output_cycles(double bytes, int64_t row_bytes, int64_t terms) {
+  constexpr double kTermsThatHideIt = 48;
+  if (bytes <= real(l1_bytes())) return 0;
   return bytes *
-         (missed(real(l2_bytes())) / host.l3_bytes_per_cycle +
-          missed(host.l3_bytes) * (1 / host.memory_bytes_per_cycle - 1 / host.l3_bytes_per_cycle));
+         (row_bytes % x86::kCacheLine == 0 ? costs().awaited_byte : costs().awaited_split_byte) *
+         std::max(1 - real(terms) / kTermsThatHideIt, 0.0);
+}
+
+double streaming_cycles(double bytes, double run_bytes) {
+  return bytes * (costs().streamed_byte + costs().streamed_run / run_bytes);
 }
 
 double product_cycles(const MicroKernelShape& shape, const x86::VectorType& vectors) {
-  constexpr double kPerCall = 20;
-  return kPerCall +
+  return costs().call +
          sum_over({shape.columns, int64_t{shape.panel_vectors} * vectors.lanes()},
                   [&](int64_t columns) {
                     const x86::RowLayout layout(vectors, shape.multiply, columns, shape.steps,
@@ -102,12 +114,21 @@ double product_cycles(const MicroKernelShape& shape, const x86::VectorType& vect
                   });
 }
 
+double dots_cycles(int64_t few, double rows, int64_t depth, const x86::VectorType& vectors) {
+  // A wide load of a row most often crosses a cache line, and costs as much as one more vector.
+  const double loads = real(ceil_div(few, 4)) * (vectors.bytes == 64 ? 1 : 0.25);
+  const double per_step = costs().dots_multiply * (real(few) + loads);
+  return costs().dots_call +
+         rows * (per_step * real(ceil_div(depth, vectors.lanes())) + costs().dots_sum * real(few));
+}
+
 double EmittedPlan::estimated_seconds() const {
   const auto [less, more] = std::minmax(cycles_.arithmetic, cycles_.fetching);
+  const double seconds = (costs().start + cycles_.moving + more + costs().exposed * less) / kHertz;
   // A plan serves every thread count, so of two that are close, the one with more to share wins.
   constexpr double kIndivisible = 0.1;
-  return (cycles_.moving + more + uncore().exposed * less) * (1 + kIndivisible / real(items_)) /
-         kHertz;
+  const double worth_sharing = std::min(seconds / (4 * kLeastSecondsPerThread), 1.0);
+  return seconds * (1 + kIndivisible * worth_sharing / real(items_));
 }
 
 std::string EmittedPlan::reason() const {

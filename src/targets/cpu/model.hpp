@@ -1,21 +1,46 @@
-// One core, as the CPU planners see it. The figures steer the choice of a plan and never its
-// correctness. Rates are per cycle, and those inside the core were measured on Zen 5.
+// One core, as the CPU planners see it. Its figures steer the choice of a plan and never its
+// correctness.
 #pragma once
 
 #include <string>
 
 #include "src/core/plan.hpp"
+#include "src/targets/cpu/costs.hpp"
 #include "templates/x86/micro_kernel.hpp"
 
 namespace shapejit::cpu {
 
 constexpr double kHertz = 3.1e9;
+/// For each thread. A plan that needs more is not offered, as some other needs less.
+constexpr int64_t kMostScratchBytes = 8 << 20;
 
-int64_t l1_bytes();
-int64_t l2_bytes();
+struct Core {
+  int64_t l1_bytes, l2_bytes;
+  bool has_vnni;
+  Costs costs;
+};
+
+/// This machine's. Only the fitter changes it, to plan for the core that it has measurements of.
+Core& core();
+inline int64_t l1_bytes() {
+  return core().l1_bytes;
+}
+inline int64_t l2_bytes() {
+  return core().l2_bytes;
+}
+inline const Costs& costs() {
+  return core().costs;
+}
 
 /// Cycles to bring `bytes` into L2, when they are part of a set that is read again and again.
 double fetch_cycles(double bytes, double set_bytes);
+/// How many times as long that takes in runs of this length.
+double scattering(double run_bytes);
+double store_cycles(double bytes, double set_bytes, double run_bytes);
+/// What a tile that fetches no outputs ahead waits for them in L2, after a sum of this many terms.
+double awaited_output_cycles(double bytes, int64_t row_bytes, int64_t terms);
+/// Of a StreamedBlock's stores, which nothing overlaps.
+double streaming_cycles(double bytes, double run_bytes);
 
 /// A call of the micro-kernel, with its operands in L1 or L2.
 struct MicroKernelShape {
@@ -24,8 +49,13 @@ struct MicroKernelShape {
   x86::Multiply multiply = x86::Multiply::floats;
   int64_t a_row_bytes = 0;  ///< 0 if packed.
   bool may_fold = true;
+  /// The shares that a border leaves, of the steps and of the rows at each step.
+  double live_steps = 1, live_rows = 1;
 };
 double product_cycles(const MicroKernelShape& shape, const x86::VectorType& vectors);
+
+/// A call of x86::Dots, likewise.
+double dots_cycles(int64_t few, double rows, int64_t depth, const x86::VectorType& vectors);
 
 /// Where a plan's time goes, in cycles.
 struct Cycles {

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "src/targets/cpu/model.hpp"
+
 namespace shapejit::cpu {
 namespace {
 
@@ -73,7 +75,7 @@ std::vector<Numerics> Numerics::options(DType in, DType out, int64_t terms,
   check_quantized(in, out, terms, terms_field);
   std::vector<Numerics> ways = {{in, out, Multiply::word_pairs}};
   // Emitted code is never stored, so it may use what this CPU has beyond its target.
-  if (isa == x86::Isa::avx512 && x86::host_has_vnni())
+  if (isa == x86::Isa::avx512 && core().has_vnni)
     ways.insert(ways.begin(), {in, out, Multiply::byte_quads});
   return ways;
 }

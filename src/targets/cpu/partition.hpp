@@ -13,6 +13,8 @@ struct Partition {
   int64_t part;
 
   int64_t count() const { return ceil_div(total, part); }
+  /// The count for a cost model: a smaller last part counts by its size.
+  double real_count() const { return real(total) / real(std::max<int64_t>(size(0), 1)); }
   int64_t begin(int64_t index) const { return index * part; }
   int64_t size(int64_t index) const { return std::min(part, total - begin(index)); }
 

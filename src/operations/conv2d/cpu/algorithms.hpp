@@ -24,7 +24,13 @@ void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans);
 /// For f32 in nchw, and in nhwc if a group has few filters.
 void add_planar_plans(const Geometry& given, x86::Isa isa, Plans& plans);
 
-/// For f32 1x1 layers in nhwc with a few filters.
+/// For f32 in nchw, if a group has one channel or a few filters.
+void add_stencil_plans(const Geometry& given, x86::Isa isa, Plans& plans);
+
+/// For f32 in nhwc, if a group has many channels and a few filters.
+void add_dots_plans(const Geometry& geometry, x86::Isa isa, Plans& plans);
+
+/// For f32 1x1 layers, which are products.
 void add_pointwise_plans(const Geometry& given, x86::Isa isa, Plans& plans);
 
 /// A 1x1 convolution does not care where rows end, and one long row wastes less of its last tile.
@@ -37,6 +43,31 @@ std::unique_ptr<Plan> for_each_sample(const Geometry& geometry, std::unique_ptr<
 inline x86::MatrixView scanline_of(const Images& images, int64_t element_bytes = x86::kFloatBytes) {
   return {images.strides.w, images.strides.c, images.block, element_bytes};
 }
+
+/// A stride that is never taken counts as 1, since it may be too large to multiply.
+inline x86::SlidingAxis rows_of(const Geometry& geometry) {
+  const Conv2d& conv = geometry.conv;
+  const int64_t outputs = geometry.y.extents.h;
+  return {outputs,         conv.kernel.h, outputs > 1 ? conv.stride.h : 1,
+          conv.dilation.h, conv.pad.top,  conv.x.h};
+}
+
+inline x86::SlidingAxis columns_of(const Geometry& geometry) {
+  const Conv2d& conv = geometry.conv;
+  const int64_t outputs = geometry.y.extents.w;
+  return {outputs,         conv.kernel.w, outputs > 1 ? conv.stride.w : 1,
+          conv.dilation.w, conv.pad.left, conv.x.w};
+}
+
+/// Whether offsets into the padding are small enough to compute, for kernels that read x in place.
+inline bool has_modest_padding(const Geometry& geometry) {
+  constexpr int64_t kWidestPad = 1 << 10;
+  const Padding& pad = geometry.conv.pad;
+  return std::max({pad.top, pad.left, pad.bottom, pad.right}) <= kWidestPad;
+}
+
+/// The share of all the windows' taps that are inside the image.
+double share_inside(const x86::SlidingAxis& axis);
 
 constexpr cpu::Numerics kF32{DType::f32, DType::f32, x86::Multiply::floats};
 
@@ -57,11 +88,24 @@ inline std::optional<cpu::Finisher> finisher_of(const Geometry& geometry,
                        cpu::Finisher::rest_of(numerics.epilogue(geometry.conv)), sums, pads);
 }
 
+/// Those that some window reads. A stride may skip rows and, with channels last, pixels.
+inline double input_bytes(const Geometry& geometry) {
+  const Conv2d& conv = geometry.conv;
+  const Nchw& y = geometry.y.extents;
+  const int64_t pixel_bytes = std::abs(geometry.x.strides.w) * size_of(conv.dtype);
+  return real(conv.x.n * conv.x.c * size_of(conv.dtype)) *
+         real(std::min(conv.x.h, y.h * conv.kernel.h)) *
+         real(pixel_bytes < x86::kCacheLine ? conv.x.w : std::min(conv.x.w, y.w * conv.kernel.w));
+}
+
+inline double output_bytes(const Geometry& geometry) {
+  const Conv2d& conv = geometry.conv;
+  return real(geometry.pixels() * conv.k) * size_of(conv.out_dtype.value_or(conv.dtype));
+}
+
 /// Bytes that a convolution must read and write, its weights aside.
 inline double image_bytes(const Geometry& geometry) {
-  const Conv2d& conv = geometry.conv;
-  return real(conv.x.n * conv.x.c * conv.x.h * conv.x.w) * size_of(conv.dtype) +
-         real(geometry.pixels() * conv.k) * size_of(conv.out_dtype.value_or(conv.dtype));
+  return input_bytes(geometry) + output_bytes(geometry);
 }
 
 }  // namespace shapejit::conv2d

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "src/targets/cpu/depth_blocks.hpp"
+#include "src/targets/cpu/streaming.hpp"
 #include "templates/x86/matrix_copy.hpp"
 
 namespace shapejit::conv2d {
@@ -80,6 +81,7 @@ class Direct final : public Executable {
         }
         item += count;
       }
+      if (b_.streamed) cpu::StreamedBlock::finish();
     });
   }
 
@@ -99,7 +101,7 @@ class Direct final : public Executable {
   }
 
   int64_t block_sums_bytes() const {
-    return finisher_ ? finisher_->sums().bytes(b_.scanlines.part) : 0;
+    return finisher_ || b_.streamed ? sums_.bytes(b_.scanlines.part) : 0;
   }
 
   /// Each block of filters needs sums of its own only while it waits for more channels.
@@ -156,12 +158,14 @@ class Direct final : public Executable {
       return count > 1 ? step * stride : 0;
     };
     const Nchw& strides = input_.strides;
-    const Size2d stride = b_.staged ? Size2d(rows_.stride(), columns_.stride()) : conv.stride;
-    const Size2d dilation =
-        b_.staged ? Size2d(rows_.dilation(), columns_.dilation()) : conv.dilation;
+    const StagedAxis& rows = staging_.rows;
+    const StagedAxis& columns = staging_.columns;
+    const Size2d stride = b_.staged ? Size2d(rows.stride(), columns.stride()) : conv.stride;
+    const Size2d dilation = b_.staged ? Size2d(rows.dilation(), columns.dilation()) : conv.dilation;
     x86::MatrixView y = scanline_of(geometry.y, out_bytes_);
     y.phase = first_filter(bundle) % y.block;
     y.padded = output_aligned_;
+    const bool in_scratch = finisher_ || b_.streamed;
     return {.multiply = b_.numerics.multiply,
             .scanlines = scanlines,
             .rows = pixels,
@@ -169,16 +173,16 @@ class Direct final : public Executable {
             .steps = b_.steps(channels_in(bundle, channels)),
             .taps = {{conv.kernel.h, dilation.h * strides.h * bytes},
                      {conv.kernel.w, dilation.w * strides.w * bytes}},
+            .border = b_.clipped ? std::optional(columns_of(geometry)) : std::nullopt,
             .a = {times(pixels, stride.w, strides.w), strides.c, input_.block, bytes},
             .a_scanline_bytes = times(scanlines, stride.h, strides.h) * bytes,
             .panel_vectors = b_.panel_vectors,
             .b = panels.view(),
             .b_panel_bytes = panels.panel_bytes(),
             .prefetch_b = b_.bundles.count() * b_.bundle_bytes() > cpu::l2_bytes() / 2,
-            .c = finisher_ ? finisher_->sums().scanline : y,
-            .c_scanline_bytes =
-                finisher_ ? finisher_->sums().bytes(1) : geometry.y.strides.h * out_bytes_,
-            .prefetch_c = !finisher_ && conv.layout == Layout::nhwc &&
+            .c = in_scratch ? sums_.scanline : y,
+            .c_scanline_bytes = in_scratch ? sums_.bytes(1) : geometry.y.strides.h * out_bytes_,
+            .prefetch_c = !in_scratch && conv.layout == Layout::nhwc &&
                           geometry.y.span() * out_bytes_ > cpu::l2_bytes(),
             .epilogue = depth_blocks_.epilogue(channels, kernels_epilogue(geometry, b_.numerics))};
   }
@@ -222,7 +226,8 @@ class Direct final : public Executable {
     return {index, scanlines, pixels, bundle};
   }
 
-  /// The top left of a patch's input, in the caller's image or staged with its border.
+  /// The top left of a patch's input, in the caller's image or staged with its border. If the
+  /// plan is clipped, it is in the image's first row.
   const std::byte* fetch_input(const std::byte* images, const Patch& patch,
                                const x86::Requantization& scalars, std::byte* scratch) const {
     const Images& x = b_.geometry.x;
@@ -231,38 +236,12 @@ class Direct final : public Executable {
     const int64_t left = b_.pixels.begin(patch.pixels) * window.stride.w - window.pad.left;
     const int64_t first = b_.bundles.begin(patch.bundle) * b_.geometry.group_inputs() +
                           b_.channels.begin(patch.channels);
-    if (!b_.staged) return images + x.offset(patch.n, first, top, left) * in_bytes_;
-
-    const int64_t count = channels_in(patch.bundle, patch.channels);
-    const Axis channels =
-        x.layout == Layout::nhwc ? Axis{count, x.strides.c} : Axis{input_.block, 1};
-    // The pixels of a run are evenly spaced, `step` apart.
-    const int64_t run = columns_.sparse && columns_.taps > 1 ? 1 : columns_.extent;
-    const int64_t step = columns_.sparse && run > 1 ? columns_.source_stride : 1;
-    const int64_t pixel = input_.strides.w;
-    const int64_t pixel_bytes = pixel * b_.numerics.operand_bytes();
-    // A run from (h, w) on.
-    const auto stage_run = [&](int64_t c, int64_t h, int64_t w, std::byte* to) {
-      const int64_t begin =
-          h >= 0 && h < x.extents.h ? std::clamp<int64_t>(ceil_div(-w, step), 0, run) : run;
-      const int64_t end = std::clamp<int64_t>(ceil_div(x.extents.w - w, step), begin, run);
-      if (begin > 0) b_.numerics.fill_with_zero(to, begin * pixel, scalars);
-      if (end < run)
-        b_.numerics.fill_with_zero(to + end * pixel_bytes, (run - end) * pixel, scalars);
-      if (begin == end) return;
-      b_.numerics.convert(images + x.offset(patch.n, c, h, w + begin * step) * in_bytes_,
-                          {end - begin, end - begin > 1 ? step * x.strides.w : x.strides.w},
-                          channels, to + begin * pixel_bytes, pixel);
-    };
-    std::byte* to = scratch;
-    for (int64_t c = first; c < first + count; c += channels.extent) {
-      for (int64_t row = 0; row < rows_.extent; ++row) {
-        for (int64_t column = 0; column < columns_.extent; column += run, to += run * pixel_bytes) {
-          stage_run(c, top + rows_.source(row), left + columns_.source(column), to);
-        }
-      }
+    if (b_.staged) {
+      staging_.stage(images, {patch.n, first, top, left}, channels_in(patch.bundle, patch.channels),
+                     scalars, scratch);
+      return scratch;
     }
-    return scratch;
+    return images + x.offset(patch.n, first, b_.clipped ? 0 : top, left) * in_bytes_;
   }
 
   void multiply(const Call& call, const Patch& patch, int64_t block, const std::byte* input,
@@ -278,10 +257,35 @@ class Direct final : public Executable {
     scalars.w_scale = offset_by(call.w_scale(), k);
     const auto& functions =
         products_[kind_of(patch.bundle)].functions[depth_blocks_.kind(patch.channels)];
-    code_.function_at<x86::MicroKernelFunction>(functions[b_.scanlines.kind(
-        patch.scanlines)][b_.pixels.kind(patch.pixels)][b_.filters.kind(block)])(
-        input, filters, finisher_ ? sums : call.y() + offset,
-        offset_by(call.bias(), k * x86::kFloatBytes), offset_by(call.residual(), offset), &scalars);
+    auto* const product = code_.function_at<x86::MicroKernelFunction>(functions[b_.scanlines.kind(
+        patch.scanlines)][b_.pixels.kind(patch.pixels)][b_.filters.kind(block)]);
+    const int64_t scanlines = b_.scanlines.size(patch.scanlines);
+    const Nchw& y = b_.geometry.y.strides;
+    std::optional<cpu::StreamedBlock> streamed;
+    if (b_.streamed) {
+      const int64_t pixel_bytes = sums_.scanline.bytes_to(1, 0);
+      streamed.emplace(
+          call.y() + offset, cpu::StreamedBlock::Axis{scanlines, sums_.bytes(1), y.h * out_bytes_},
+          cpu::StreamedBlock::Axis{b_.pixels.size(patch.pixels), pixel_bytes, y.w * out_bytes_},
+          pixel_bytes);
+    }
+    const auto multiply_from = [&](int64_t scanline, const std::byte* x, const std::byte* w,
+                                   const void* extra) {
+      const int64_t own = offset + scanline * y.h * out_bytes_;
+      product(x, w, finisher_ || streamed ? sums + sums_.bytes(scanline) : call.y() + own,
+              offset_by(call.bias(), k * x86::kFloatBytes), offset_by(call.residual(), own), extra);
+    };
+    if (!b_.clipped) multiply_from(0, input, filters, &scalars);
+    for (int64_t scanline = 0; b_.clipped && scanline < scanlines; ++scanline) {
+      const int64_t row = b_.scanlines.begin(patch.scanlines) + scanline;
+      const x86::Range taps = rows_.taps_inside(row);
+      const int64_t top = taps.size() > 0 ? rows_.pixel_of(row, taps.begin) : 0;
+      const int64_t skipped = panels.offset_of_step(panels.steps / rows_.taps * taps.begin);
+      const x86::ClippedScanline own{taps.size(),
+                                     scanline * panels.panel_bytes() / scanlines - skipped};
+      multiply_from(scanline, input + top * input_.strides.h * in_bytes_, filters + skipped, &own);
+    }
+    if (streamed) streamed->store(sums);
     if (finisher_ && patch.channels == depth_blocks_.count() - 1) {
       finisher_->run(
           code_, call,
@@ -313,8 +317,8 @@ class Direct final : public Executable {
   DirectBlocking b_;
   int threads_;
   Images input_;  // What the micro-kernel reads: the caller's images or the staged patch.
-  StagedAxis rows_ = b_.staged_rows();
-  StagedAxis columns_ = b_.staged_columns();
+  Staging staging_{b_.geometry.x, input_, b_.staged_rows(), b_.staged_columns(), b_.numerics};
+  x86::SlidingAxis rows_ = rows_of(b_.geometry);
   int64_t in_bytes_, out_bytes_;
   bool output_aligned_;
   int64_t bundle_bytes_ = b_.bundle_bytes();
@@ -323,9 +327,11 @@ class Direct final : public Executable {
   int64_t staged_bytes_ =
       b_.staged ? round_up(input_.span() * b_.numerics.operand_bytes(), Team::kScratchAlignment)
                 : 0;
-  std::optional<cpu::Finisher> finisher_ = finisher_of(
-      b_.geometry, cpu::Finisher::Sums::dense(b_.pixels.part, b_.filters.size(0), b_.vectors),
-      b_.numerics, output_aligned_);
+  cpu::Finisher::Sums sums_ =
+      b_.streamed ? cpu::Finisher::Sums{{b_.filters.total}, b_.pixels.part* b_.filters.total}
+                  : cpu::Finisher::Sums::dense(b_.pixels.part, b_.filters.size(0), b_.vectors);
+  std::optional<cpu::Finisher> finisher_ =
+      finisher_of(b_.geometry, sums_, b_.numerics, output_aligned_);
   std::vector<Products> products_;
   std::size_t pack_tap_[2] = {};
   x86::CodeBlock code_;

@@ -4,37 +4,16 @@
 // group or, with integers, several small groups as one, with zeros for the weights between them;
 // floats cannot do that, since a NaN would spread. If windows overhang the image or the input needs
 // converting, the patch's input is first staged in the thread's scratch, with its border.
+// A clipped plan stages nothing, and leaves out the taps in the padding.
 #pragma once
 
 #include <memory>
 
 #include "src/operations/conv2d/cpu/algorithms.hpp"
+#include "src/operations/conv2d/cpu/staging.hpp"
 #include "src/targets/cpu/panels.hpp"
 
 namespace shapejit::conv2d {
-
-/// How a patch's input is staged along one axis: every pixel that its windows span or, if they are
-/// so sparse that this is much shorter, each output's taps side by side.
-struct StagedAxis {
-  StagedAxis(int64_t outputs, int64_t tap_count, int64_t window_stride, int64_t window_dilation)
-      : taps(tap_count), source_stride(window_stride), source_dilation(window_dilation) {
-    const int64_t span = (outputs - 1) * source_stride + (taps - 1) * source_dilation + 1;
-    // Taps that are side by side are copied one at a time.
-    sparse = outputs * taps * (taps > 1 ? 3 : 1) < span;
-    extent = sparse ? outputs * taps : span;
-  }
-
-  int64_t stride() const { return sparse ? taps : source_stride; }
-  int64_t dilation() const { return sparse ? 1 : source_dilation; }
-  /// The image's pixel, counted from the patch's first, at this index.
-  int64_t source(int64_t index) const {
-    return sparse ? index / taps * source_stride + index % taps * source_dilation : index;
-  }
-
-  int64_t taps, source_stride, source_dilation;
-  bool sparse;
-  int64_t extent;
-};
 
 struct DirectBlocking {
   static std::string algorithm() { return "direct"; }
@@ -90,6 +69,10 @@ struct DirectBlocking {
   Partition scanlines{};
   Partition pixels{};  ///< Of a scanline.
   bool staged = false;
+  /// x is read in place a whole scanline at a time, without the taps in the padding.
+  bool clipped = false;
+  /// A patch, with all its channels and filters, leaves as a cpu::StreamedBlock.
+  bool streamed = false;
 };
 
 }  // namespace shapejit::conv2d

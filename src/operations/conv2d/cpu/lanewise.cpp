@@ -24,17 +24,26 @@ struct LanewiseBlocking {
   int64_t vector_bytes() const { return geometry.reduction() * vectors.bytes; }
 
   cpu::Cycles estimate() const {
-    constexpr double kPerCall = 30;
-    constexpr double kPerVectorFromL2 = 3.5;
+    const cpu::Costs& costs = cpu::costs();
     const double outputs = real(geometry.pixels() * ceil_div(geometry.conv.k, vectors.lanes()));
     const Conv2d& conv = geometry.conv;
+    const double inside = share_inside(rows_of(geometry)) * share_inside(columns_of(geometry));
+    // Relative to a 3x3 layer, which loads three vectors for each output.
+    const double loads = outputs * real(conv.kernel.h * std::min(conv.stride.w, conv.kernel.w)) / 3;
     const bool leaves_l1 = conv.kernel.h * conv.x.w * channels.part * kFloatBytes > cpu::l1_bytes();
     // Prefetchers do worse on a part of each pixel.
     const bool has_gaps = conv.layout == Layout::nhwc && channels.count() > 1;
     return {
-        outputs * real(geometry.reduction() + 1) / 2,
-        real(items()) * kPerCall + (leaves_l1 ? outputs * kPerVectorFromL2 : 0),
-        cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry)) * (has_gaps ? 1.35 : 1)};
+        outputs * (real(geometry.reduction()) * inside + 1) * costs.lanewise_multiply,
+        real(items()) * costs.lanewise_call + (leaves_l1 ? outputs * costs.lanewise_l2_vector : 0) +
+            (conv.layout == Layout::nchw ? (loads + outputs) * costs.lanewise_planar_vector : 0),
+        cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry)) *
+                (has_gaps ? costs.lanewise_gaps : 1) +
+            cpu::fetch_cycles(
+                input_bytes(geometry) *
+                    std::max(real(conv.kernel.h) * inside / real(conv.stride.h) - 1, 0.0),
+                real(std::min(geometry.window.reach().h, conv.x.h) * conv.x.w * channels.part *
+                     kFloatBytes))};
   }
 
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
@@ -125,13 +134,9 @@ class Lanewise final : public Executable {
 
   /// Those that fall inside the image.
   TapRows tap_rows(int64_t output_row) const {
-    const Conv2d& conv = b_.geometry.conv;
-    const int64_t top = output_row * conv.stride.h - conv.pad.top;
-    int64_t first = 0;
-    int64_t end = conv.kernel.h;
-    while (first < end && top + first * conv.dilation.h < 0) ++first;
-    while (first < end && top + (end - 1) * conv.dilation.h >= conv.x.h) --end;
-    return first < end ? TapRows{first, end - first, top + first * conv.dilation.h} : TapRows{};
+    const x86::Range taps = rows_.taps_inside(output_row);
+    if (taps.size() == 0) return {};
+    return {taps.begin, taps.size(), rows_.pixel_of(output_row, taps.begin)};
   }
 
   x86::LanewiseRow row_of(int64_t tap_row_count, int64_t channels) const {
@@ -139,12 +144,7 @@ class Lanewise final : public Executable {
     const Conv2d& conv = geometry.conv;
     return {.channels = channels,
             .group = static_cast<int>(geometry.group_inputs()),
-            .width = conv.x.w,
-            .out_width = geometry.y.extents.w,
-            .kernel = conv.kernel.w,
-            .stride = geometry.y.extents.w > 1 ? conv.stride.w : 1,
-            .dilation = conv.dilation.w,
-            .pad = conv.pad.left,
+            .columns = columns_of(geometry),
             .tap_rows = tap_row_count,
             .x = scanline_of(geometry.x),
             .y = finisher_ ? finisher_->sums().scanline : scanline_of(geometry.y),
@@ -155,6 +155,7 @@ class Lanewise final : public Executable {
 
   LanewiseBlocking b_;
   int threads_;
+  x86::SlidingAxis rows_ = rows_of(b_.geometry);
   std::optional<cpu::Finisher> finisher_ = finisher_of(
       b_.geometry,
       cpu::Finisher::Sums::dense(b_.geometry.y.extents.w, b_.channels.size(0), b_.vectors));

@@ -46,13 +46,14 @@ struct PlanarBlocking {
 
 /// For each float.
 double cycles_to_stage(int64_t stride, bool is_planar, int64_t channels) {
-  if (!is_planar) return (channels >= 4 ? 0.6 : 1.1) * (stride > 1 ? 1.4 : 1);
-  return stride == 1 ? 0.12 : stride == 2 ? 0.5 : 1.8;
+  const cpu::Costs& costs = cpu::costs();
+  if (!is_planar)
+    return costs.plane_transposed_float * (channels >= 4 ? 1 : 1.8) * (stride > 1 ? 1.4 : 1);
+  return stride == 1 ? costs.plane_float : costs.plane_strided_float * (stride == 2 ? 1 : 4);
 }
 
 cpu::Cycles PlanarBlocking::estimate() const {
-  constexpr double kPerCall = 40;
-  constexpr double kPerScanline = 8;
+  const cpu::Costs& costs = cpu::costs();
   const Conv2d& conv = geometry.conv;
   const Planes staged = planes();
   const int64_t run = staged.run() / vectors.lanes();
@@ -62,39 +63,49 @@ cpu::Cycles PlanarBlocking::estimate() const {
   const double loads =
       real(tile) * (conv.kernel.w > 1 || staged.pitch() % 16 != 0 ? 1 + vectors.bytes / 64.0 : 1) +
       rows + 1;
-  const double step = std::max({rows * real(tile) / 2, loads / 2, 4.0}) + 0.09 * loads;
+  const double step = std::max({rows * real(tile) / 2, loads / 2, 4.0}) + costs.load_beside * loads;
   const double groups = real(patches() * conv.groups);
   const double tiles = groups * real(ceil_div(filters.total, strip)) * real(run) / real(tile);
   const double products = tiles * (real(geometry.reduction()) * step +
-                                   real(channels.count()) * (rows * real(tile) + 12));
+                                   real(channels.count()) * (rows * real(tile) + costs.tile));
 
   const bool is_planar = geometry.x.strides.w == 1;
+  // With one block of channels, the next filters find their input staged.
+  const int64_t stagings = channels.count() > 1 ? filters.count() : 1;
   const double per_input = cycles_to_stage(conv.stride.w, is_planar, bundles.part * channels.part);
-  const double staged_channels = groups * real(filters.count() * channels.total);
+  const double staged_channels = groups * real(stagings * channels.total);
   const double staging =
       staged_channels * (per_input * real(staged.staged()) +
-                         (is_planar ? kPerScanline : 2) * real(staged.scanlines()));
+                         (is_planar ? costs.planar_scanline : 2) * real(staged.scanlines()));
   const double outputs_in_rows = real(patches() * scanlines.part);
   const double finishing =
-      outputs_in_rows *
-      (real(bundles.count() * filters.count()) * kPerCall +
-       (geometry.y.strides.w == 1
-            ? real(conv.k) * (2 + 2 * real(ceil_div(pixels.part, vectors.lanes())))
-            : real(pixels.part * bundles.count() * filters.count()) * 4 *
-                  real(ceil_div(bundles.part * filters.part, vectors.lanes()))));
+      outputs_in_rows * (real(bundles.count() * filters.count()) * costs.planar_call +
+                         (geometry.y.strides.w == 1
+                              ? real(conv.k) * costs.planar_output_vector *
+                                    real(1 + ceil_div(pixels.part, vectors.lanes()))
+                              : real(pixels.part * bundles.count() * filters.count()) * 4 *
+                                    real(ceil_div(bundles.part * filters.part, vectors.lanes()))));
   const double weights = real(conv.groups * group_bytes());
   const double in_use = real(planes_bytes() + sums_bytes());
-  const double inputs = real(conv.x.n * conv.x.c * conv.x.h * conv.x.w) * kFloatBytes;
-  // Prefetchers do badly on a short run from each of many planes.
+  const double outputs = output_bytes(geometry);
   const double run_bytes =
       real((pixels.count() == 1 ? scanlines.part : 1) * pixels.part * kFloatBytes);
-  const double scattered = is_planar ? 1 + 512 / run_bytes : 1.3;
-  return {
-      products, staging + finishing + groups * real(filters.count() * channels.count()) * kPerCall,
-      real(patches()) * cpu::fetch_cycles(weights, weights + in_use) +
-          scattered * cpu::fetch_cycles(image_bytes(geometry) + real(filters.count() - 1) * inputs,
-                                        image_bytes(geometry)) +
-          real(items() * channels.count()) * cpu::fetch_cycles(in_use, in_use)};
+  const double reading =
+      cpu::fetch_cycles(real(stagings) * input_bytes(geometry), image_bytes(geometry)) *
+      (is_planar ? cpu::scattering(run_bytes * real(conv.stride.w)) : 1.3);
+  // Staging and finishing take turns with the arithmetic, so only a part of their waiting is
+  // hidden.
+  const double waiting =
+      costs.planar_waiting * (reading + cpu::store_cycles(outputs, image_bytes(geometry),
+                                                          is_planar ? run_bytes : outputs));
+  const double blocks = real(items() * channels.count());
+  const double spilled =
+      in_use > real(cpu::l1_bytes()) ? blocks * in_use * costs.planar_spilled_byte : 0;
+  return {products * costs.planar_product,
+          staging + finishing + spilled + waiting +
+              groups * real(filters.count() * channels.count()) * costs.planar_call,
+          waiting + real(patches()) * cpu::fetch_cycles(weights, weights + in_use) +
+              blocks * cpu::fetch_cycles(in_use, in_use)};
 }
 
 class Planar final : public Executable {
@@ -111,13 +122,18 @@ class Planar final : public Executable {
       offsets_.push_back(
           static_cast<std::int32_t>((step / taps_ * planes_.channel_stride() + tap) * kFloatBytes));
     }
+    const Nchw& y = b_.geometry.y.strides;
+    // The run of sums must be much like one of y.
+    const bool prefetches_y = y.w == 1 && (b_.pixels.count() == 1 || b_.scanlines.part == 1) &&
+                              output_bytes(b_.geometry) > real(cpu::l2_bytes() / 2);
     x86::Assembler a(b_.vectors);
     for (int filters = 0; filters < b_.filters.kinds(); ++filters) {
       for (const int64_t block : depth_blocks_.examples()) {
         products_[filters][depth_blocks_.kind(block)] = emit_planar_product(
             a, {b_.filters.size_of_kind(filters), b_.strip, planes_.run() / b_.vectors.lanes(),
                 b_.channels.size(block) * taps_, b_.strip_bytes(), sums_pitch_ * kFloatBytes,
-                block > 0});
+                block > 0,
+                prefetches_y && block == depth_blocks_.count() - 1 ? y.c * kFloatBytes : 0});
       }
       for (int bundle = 0; bundle < b_.bundles.kinds(); ++bundle) {
         for (int pixels = 0; pixels < b_.pixels.kinds(); ++pixels)
@@ -157,19 +173,25 @@ class Planar final : public Executable {
 
   void run(const Call& call) const override {
     call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* scratch) {
-      std::optional<Size2d> zeroed_for;
-      for (int64_t item = begin; item < end; ++item) convolve(call, item, zeroed_for, scratch);
+      Staged staged;
+      for (int64_t item = begin; item < end; ++item) convolve(call, item, staged, scratch);
     });
   }
 
  private:
-  void convolve(const Call& call, int64_t item, std::optional<Size2d>& zeroed_for,
-                std::byte* scratch) const {
+  /// What a thread's planes hold.
+  struct Staged {
+    std::optional<Size2d> border;
+    int64_t patch = -1;
+  };
+
+  void convolve(const Call& call, int64_t item, Staged& staged, std::byte* scratch) const {
     const auto take = [&](const Partition& partition) {
       return std::exchange(item, item / partition.count()) % partition.count();
     };
     const bool is_planar = b_.geometry.x.strides.w == 1;
     const int64_t filters = take(b_.filters);
+    const bool is_staged = std::exchange(staged.patch, item) == item && depth_blocks_.count() == 1;
     // The bundles of a pixel share its cache lines, unless each has planes of its own.
     int64_t bundle = is_planar ? 0 : take(b_.bundles);
     const int64_t pixels = take(b_.pixels);
@@ -179,9 +201,18 @@ class Planar final : public Executable {
     const int64_t groups = b_.bundles.size(bundle);
     Nchw corner{item, 0, b_.scanlines.begin(scanlines), b_.pixels.begin(pixels)};
     const Size2d border = planes_.border_of({corner.h, corner.w});
-    if (!zeroed_for || zeroed_for->h != border.h || zeroed_for->w != border.w)
+    if (!staged.border || staged.border->h != border.h || staged.border->w != border.w)
       std::fill_n(scratch, planes_bytes_, std::byte());
-    zeroed_for = border;
+    staged.border = border;
+    const cpu::Finisher::Block output{
+        {corner.n, first_group * b_.filters.total + b_.filters.begin(filters), corner.h, corner.w},
+        b_.scanlines.size(scanlines),
+        b_.pixels.size(pixels),
+        groups * b_.filters.size(filters)};
+    const Nchw& y_strides = b_.geometry.y.strides;
+    const std::byte* const y =
+        call.y() +
+        b_.geometry.y.offset(corner.n, output.corner.c, corner.h, corner.w) * kFloatBytes;
 
     auto* const planes = reinterpret_cast<float*>(scratch);
     auto* const sums = reinterpret_cast<float*>(scratch + planes_bytes_);
@@ -190,21 +221,19 @@ class Planar final : public Executable {
     for (int64_t block = 0; block < depth_blocks_.count(); ++block) {
       const int64_t channels = b_.channels.size(block);
       corner.c = first_group * b_.channels.total + b_.channels.begin(block);
-      planes_.stage(reinterpret_cast<const float*>(call.x()), corner, groups * channels, planes);
+      if (!is_staged)
+        planes_.stage(reinterpret_cast<const float*>(call.x()), corner, groups * channels, planes);
       auto* const multiply = code_.function_at<x86::PlanarFunction>(
           products_[b_.filters.kind(filters)][depth_blocks_.kind(block)]);
       for (int64_t group = 0; group < groups; ++group) {
         multiply(planes + group * channels * planes_.channel_stride(),
                  weights + group * group_bytes_ +
                      b_.channels.begin(block) * taps_ * b_.strip * kFloatBytes,
-                 sums + group * b_.filters.total * sums_pitch_, offsets_.data());
+                 sums + group * b_.filters.total * sums_pitch_, offsets_.data(),
+                 y + group * b_.filters.total * y_strides.c * kFloatBytes);
       }
     }
-    corner.c = first_group * b_.filters.total + b_.filters.begin(filters);
-    finisher_.run(code_, call,
-                  {corner, b_.scanlines.size(scanlines), b_.pixels.size(pixels),
-                   groups * b_.filters.size(filters)},
-                  sums);
+    finisher_.run(code_, call, output, sums);
   }
 
   PlanarBlocking b_;
@@ -226,7 +255,6 @@ std::unique_ptr<Executable> PlanarBlocking::emit(int threads, Listings* listings
 }
 
 void add_patch_sizes(PlanarBlocking b, Plans& plans) {
-  constexpr int64_t kMostScratchBytes = 8 << 20;
   const Nchw& y = b.geometry.y.extents;
   const int64_t tile =
       int64_t{x86::PlanarProduct::tile_vectors(b.vectors.isa, b.strip)} * b.vectors.lanes();
@@ -239,7 +267,7 @@ void add_patch_sizes(PlanarBlocking b, Plans& plans) {
     b.scanlines = {y.h, even_part(y.h, std::max<int64_t>(most / b.pixels.part, 1))};
     const int64_t size = b.scanlines.part * b.pixels.part;
     if (size != std::exchange(previous, size) &&
-        b.planes_bytes() + b.sums_bytes() <= kMostScratchBytes)
+        b.planes_bytes() + b.sums_bytes() <= cpu::kMostScratchBytes)
       plans.push_back(cpu::plan_of(b));
   }
 }
@@ -269,13 +297,15 @@ void add_planar_plans(const Geometry& given, x86::Isa isa, Plans& plans) {
   const int64_t bundle =
       block < channels ? 1 : std::max<int64_t>(16 / std::max(channels, filters), 1);
   constexpr int64_t kMostFilters = 384;
-  add_patch_sizes({geometry,
+  PlanarBlocking b{geometry,
                    x86::VectorType(isa),
                    strip,
                    {conv.groups, std::min(bundle, conv.groups)},
                    {filters, std::min(filters, round_up(even_part(filters, kMostFilters), strip))},
-                   {channels, block}},
-                  plans);
+                   {channels, block}};
+  // A few strips' sums stay in L1, and their stores make few enough streams.
+  if (block == channels) b.filters.part = std::min<int64_t>(filters, int64_t{2} * strip);
+  add_patch_sizes(b, plans);
 }
 
 }  // namespace shapejit::conv2d

@@ -1,6 +1,6 @@
 #include "src/operations/conv2d/cpu/planes.hpp"
 
-#include <xmmintrin.h>
+#include <immintrin.h>
 
 #include <algorithm>
 #include <numeric>
@@ -10,15 +10,54 @@
 namespace shapejit::conv2d {
 namespace {
 
-void copy_pixels(const float* from, Axis pixels, float* to) {
-  // The constant strides let the compiler use vectors.
-  if (pixels.stride == 1) {
-    std::copy_n(from, pixels.extent, to);
-  } else if (pixels.stride == 2) {
-    for (int64_t i = 0; i < pixels.extent; ++i) to[i] = from[2 * i];
+/// Eight pixels, of which none after the last is read.
+template <int kStride>
+[[gnu::target("avx2")]] __m256 eight_pixels(const float* from) {
+  if constexpr (kStride == 1) {
+    return _mm256_loadu_ps(from);
+  } else if constexpr (kStride == 2) {
+    const __m256 mixed = _mm256_shuffle_ps(_mm256_loadu_ps(from), _mm256_loadu_ps(from + 7),
+                                           _MM_SHUFFLE(3, 1, 2, 0));
+    return _mm256_castpd_ps(
+        _mm256_permute4x64_pd(_mm256_castps_pd(mixed), _MM_SHUFFLE(3, 1, 2, 0)));
   } else {
-    for (int64_t i = 0; i < pixels.extent; ++i) to[i] = from[i * pixels.stride];
+    const auto pixel = [from](int64_t i) { return from[i * kStride]; };
+    return _mm256_setr_ps(pixel(0), pixel(1), pixel(2), pixel(3), pixel(4), pixel(5), pixel(6),
+                          pixel(7));
   }
+}
+
+struct Rectangle {
+  Axis rows, pixels;
+  int64_t pitch;  ///< Of the copy.
+  int64_t ahead;  ///< From a pixel to one that is to be fetched meanwhile.
+};
+
+/// A stride of 0 stands for any.
+template <int kStride>
+[[gnu::target("avx2")]] void copy_rows(const float* from, const Rectangle& shape, float* to) {
+  const auto [rows, pixels, pitch, ahead] = shape;
+  for (int64_t row = 0; row < rows.extent; ++row, from += rows.stride, to += pitch) {
+    if (kStride == 0 || pixels.extent < 8) {
+      __builtin_prefetch(from + ahead);
+      for (int64_t i = 0; i < pixels.extent; ++i) to[i] = from[i * pixels.stride];
+      continue;
+    }
+    for (int64_t i = 0; i < pixels.extent; i += 8) {
+      const int64_t first = std::min(i, pixels.extent - 8);
+      __builtin_prefetch(from + first * kStride + ahead);
+      if (kStride > 2) __builtin_prefetch(from + (first + 4) * kStride + ahead);
+      _mm256_storeu_ps(to + first, eight_pixels<kStride>(from + first * kStride));
+    }
+  }
+}
+
+void copy_plane(const float* from, const Rectangle& shape, float* to) {
+  const int64_t stride = shape.pixels.stride;
+  (stride == 1   ? copy_rows<1>
+   : stride == 2 ? copy_rows<2>
+   : stride == 4 ? copy_rows<4>
+                 : copy_rows<0>)(from, shape, to);
 }
 
 /// For channels that lie side by side, and are a multiple of 4.
@@ -64,11 +103,6 @@ int64_t Planes::offset_of_tap(int64_t r, int64_t s) const {
   return (plane * rows_.extent + rows_.shift_of(r)) * pitch() + columns_.shift_of(s);
 }
 
-Planes::Range Planes::PlaneAxis::inside(int64_t first_pixel, int64_t image_extent) const {
-  const int64_t begin = std::clamp<int64_t>(ceil_div(-first_pixel, stride), 0, extent);
-  return {begin, std::clamp<int64_t>(ceil_div(image_extent - first_pixel, stride), begin, extent)};
-}
-
 Size2d Planes::border_of(Size2d corner) const {
   constexpr int64_t kNoPadding = -1;
   const auto along = [](const PlaneAxis& axis, int64_t output, int64_t pad, int64_t image_extent) {
@@ -89,23 +123,23 @@ void Planes::stage(const float* x, const Nchw& corner, int64_t channels, float* 
         corner.h * rows_.stride + plane / columns_.phases * rows_.dilation - pad_.top;
     const int64_t left =
         corner.w * columns_.stride + plane % columns_.phases * columns_.dilation - pad_.left;
-    const Range rows = rows_.inside(top, x_.extents.h);
-    const Range columns = columns_.inside(left, x_.extents.w);
-    if (rows.begin == rows.end || columns.begin == columns.end) continue;
-    const Axis pixels{columns.end - columns.begin,
-                      columns.end - columns.begin > 1 ? columns_.stride * x_.strides.w : 0};
+    const x86::Range rows = rows_.inside(top, x_.extents.h);
+    const x86::Range columns = columns_.inside(left, x_.extents.w);
+    if (rows.size() == 0 || columns.size() == 0) continue;
+    const Axis pixels{columns.size(), columns.size() > 1 ? columns_.stride * x_.strides.w : 0};
     const float* const from = x + x_.offset(corner.n, corner.c, top + rows.begin * rows_.stride,
                                             left + columns.begin * columns_.stride);
-    const int64_t row_stride = rows.end - rows.begin > 1 ? rows_.stride * x_.strides.h : 0;
+    const int64_t row_stride = rows.size() > 1 ? rows_.stride * x_.strides.h : 0;
     float* const to = planes + rows.begin * pitch() + columns.begin;
-    for (int64_t row = 0; transposed > 0 && row < rows.end - rows.begin; ++row)
+    for (int64_t row = 0; transposed > 0 && row < rows.size(); ++row)
       transpose_pixels(from + row * row_stride, pixels, {transposed, channel_stride_},
                        to + row * pitch());
-    for (int64_t c = transposed; c < channels; ++c) {
-      for (int64_t row = 0; row < rows.end - rows.begin; ++row)
-        copy_pixels(from + c * x_.strides.c + row * row_stride, pixels,
-                    to + c * channel_stride_ + row * pitch());
-    }
+    // Far enough ahead for memory's latency, in a later plane.
+    constexpr int64_t kLeastAhead = 512;
+    const int64_t planes_ahead = ceil_div(kLeastAhead, rows.size() * columns.size());
+    const Rectangle shape{{rows.size(), row_stride}, pixels, pitch(), planes_ahead * x_.strides.c};
+    for (int64_t c = transposed; c < channels; ++c)
+      copy_plane(from + c * x_.strides.c, shape, to + c * channel_stride_);
   }
 }
 

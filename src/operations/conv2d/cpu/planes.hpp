@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "src/operations/conv2d/geometry.hpp"
+#include "templates/x86/sliding_axis.hpp"
 
 namespace shapejit::conv2d {
 
@@ -34,17 +35,15 @@ class Planes {
   Size2d border_of(Size2d corner) const;
 
  private:
-  struct Range {
-    int64_t begin, end;
-  };
-
   struct PlaneAxis {
     PlaneAxis(int64_t outputs, int64_t taps, int64_t window_stride, int64_t window_dilation);
 
     int64_t phase_of(int64_t tap) const { return tap % phases; }
     int64_t shift_of(int64_t tap) const { return tap / phases * shift; }
     /// The places in a plane that are not padding.
-    Range inside(int64_t first_pixel, int64_t image_extent) const;
+    x86::Range inside(int64_t first_pixel, int64_t image_extent) const {
+      return x86::Range::inside(first_pixel, stride, extent, image_extent);
+    }
 
     int64_t stride, dilation;
     /// Tap t is in phase t % phases, and each later tap of a phase is `shift` pixels further on.

@@ -59,6 +59,8 @@ Plans plan_with_shared_filters(const Geometry& geometry, x86::Isa isa) {
   if (allowed(ConvAlgo::direct)) {
     add_lanewise_plans(geometry, isa, plans);
     add_planar_plans(geometry, isa, plans);
+    add_stencil_plans(geometry, isa, plans);
+    add_dots_plans(geometry, isa, plans);
     add_pointwise_plans(geometry, isa, plans);
     for (const cpu::Numerics& numerics : ways) add_direct_plans(geometry, numerics, isa, plans);
   }
@@ -74,6 +76,16 @@ Plans plan_with_shared_filters(const Geometry& geometry, x86::Isa isa) {
 }
 
 }  // namespace
+
+double share_inside(const x86::SlidingAxis& axis) {
+  // A long kernel is judged by some of its taps.
+  constexpr int64_t kMostSamples = 32;
+  const int64_t step = ceil_div(axis.taps, kMostSamples);
+  double inside = 0;
+  for (int64_t tap = 0; tap < axis.taps; tap += step)
+    inside += real(axis.outputs_inside(tap).size());
+  return inside / real(axis.outputs * ceil_div(axis.taps, step));
+}
 
 Geometry with_rows_joined(const Geometry& geometry) {
   Conv2d conv = geometry.conv;

@@ -1,7 +1,9 @@
-// A 1x1 convolution of nhwc with a few filters is a narrow product: the pixels by the filters.
+// A 1x1 convolution is a product: the pixels by the filters. In nchw both x and y are transposed.
 #include "src/core/restated_plan.hpp"
 #include "src/operations/conv2d/cpu/algorithms.hpp"
+#include "src/operations/gemm/cpu/blocking.hpp"
 #include "src/operations/gemm/cpu/narrow.hpp"
+#include "src/operations/gemm/cpu/passing.hpp"
 
 namespace shapejit::conv2d {
 namespace {
@@ -56,27 +58,43 @@ void add_pointwise_plans(const Geometry& given, x86::Isa isa, Plans& plans) {
   const Conv2d& conv = geometry.conv;
   const Nchw& x = geometry.x.strides;
   const Nchw& y = geometry.y.strides;
-  if (conv.dtype != DType::f32 || conv.layout != Layout::nhwc || conv.groups > 1 ||
+  const int64_t pixels = geometry.y.extents.w;
+  const bool is_planar = conv.layout == Layout::nchw;
+  const bool has_rows =
+      is_planar ? x.w == 1 && y.w == 1 && conv.stride.w == 1 && x.c >= pixels && y.c >= pixels
+                : x.c == 1 && y.c == 1 && x.w >= conv.x.c && y.w >= conv.k;
+  if (conv.dtype != DType::f32 || geometry.x.block > 1 || conv.groups > 1 ||
       geometry.window.taps() > 1 || geometry.y.extents.h > 1 || geometry.window.overhangs(conv.x) ||
-      x.c != 1 || y.c != 1 || x.w < conv.x.c || y.w < conv.k)
+      !has_rows)
     return;
-  const Gemm gemm{.m = geometry.y.extents.w,
-                  .n = conv.k,
-                  .k = conv.x.c,
-                  .tb = true,
-                  .lda = geometry.y.extents.w > 1 ? x.w * conv.stride.w : conv.x.c,
-                  .ldc = y.w,
-                  .batch = conv.x.n,
-                  .stride_a = x.n,
-                  .stride_b = 0,
-                  .stride_c = y.n,
-                  .bias = conv.bias,
-                  .residual = conv.residual,
-                  .act = conv.act};
+  gemm::Geometry product(Gemm{.m = pixels,
+                              .n = conv.k,
+                              .k = conv.x.c,
+                              .ta = is_planar,
+                              .tb = true,
+                              .lda = is_planar ? x.c : x.w * columns_of(geometry).stride,
+                              .batch = conv.x.n,
+                              .stride_a = x.n,
+                              .stride_b = 0,
+                              .bias = conv.bias,
+                              .residual = conv.residual,
+                              .act = conv.act},
+                         geometry.formula);
+  product.c = is_planar ? gemm::Matrices(pixels, conv.k, true, y.c, conv.x.n, y.n)
+                        : gemm::Matrices(pixels, conv.k, false, y.w, conv.x.n, y.n);
   Plans products;
-  add_narrow_plans(gemm::Geometry(gemm, geometry.formula), isa, products);
-  for (auto& product : products)
-    plans.push_back(std::make_unique<PointwisePlan>(std::move(product), geometry));
+  add_narrow_plans(product, isa, products);
+  if (is_planar) {
+    add_passing_plans(product.swapped(), isa, products);
+    add_blocked_plans(product.swapped(), kF32, isa, products);
+  }
+  // In nhwc the direct plans have their filters packed beforehand. They lose only by storing pixels
+  // that start within a cache line.
+  if (!is_planar && y.w * x86::kFloatBytes % x86::kCacheLine != 0 &&
+      conv.k * conv.x.c * x86::kFloatBytes <= cpu::l2_bytes() / 8)
+    add_passing_plans(product, isa, products);
+  for (auto& plan : products)
+    plans.push_back(std::make_unique<PointwisePlan>(std::move(plan), geometry));
 }
 
 }  // namespace shapejit::conv2d

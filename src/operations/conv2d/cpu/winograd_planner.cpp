@@ -30,7 +30,7 @@ std::string WinogradBlocking::parameters() const {
 }
 
 cpu::Cycles WinogradBlocking::estimate() const {
-  constexpr double kPerTransformedVector = 4.5;
+  const cpu::Costs& costs = cpu::costs();
   const double blocks = real(tiles.total) / real(tiles.part) * real(geometry.conv.groups);
   const double products =
       real(positions()) * real(filters.total) / real(filters.size(0)) *
@@ -47,12 +47,14 @@ cpu::Cycles WinogradBlocking::estimate() const {
   const double spilled =
       cpu::fetch_cycles(inputs + results * real(filters.count()), inputs + results);
   const double images = cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry));
-  const double transposing = geometry.conv.layout == Layout::nchw ? image_bytes(geometry) / 8 : 0;
-  return {
-      blocks * products,
-      blocks * (transformed * kPerTransformedVector + 0.3 * spilled) + 0.3 * images + transposing,
-      0.7 * images + real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
-          blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
+  const double transposing =
+      geometry.conv.layout == Layout::nchw ? image_bytes(geometry) * costs.winograd_planar_byte : 0;
+  return {blocks * products * costs.winograd_product,
+          blocks * (transformed * costs.winograd_vector + costs.winograd_spill * spilled) +
+              costs.winograd_images * images + transposing,
+          0.7 * images +
+              real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
+              blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
 }
 
 void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Plans& plans) {

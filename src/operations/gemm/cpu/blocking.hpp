@@ -8,15 +8,10 @@
 
 #include <memory>
 
-#include "src/operations/gemm/geometry.hpp"
-#include "src/targets/cpu/finisher.hpp"
-#include "src/targets/cpu/model.hpp"
-#include "src/targets/cpu/panels.hpp"
+#include "src/operations/gemm/cpu/factors.hpp"
 #include "src/targets/cpu/partition.hpp"
 
 namespace shapejit::gemm {
-
-enum class Source : std::uint8_t { in_place, scratch, prepacked };
 
 struct GemmBlocking {
   /// Rows in a strip of packed A: a register tile of the widest panel, on either ISA.
@@ -31,6 +26,14 @@ struct GemmBlocking {
   bool is_one_call() const {
     return a == Source::in_place && b == Source::in_place && rows.count() == 1 &&
            columns.count() == 1 && depth.count() <= 1;
+  }
+
+  /// With few rows, fetching B takes as long as multiplying it, so the two are made to overlap.
+  bool fetches_next_b() const {
+    constexpr int64_t kFewRows = 96;
+    return numerics.is_float() && b != Source::prepacked && !is_one_call() &&
+           geometry.b.column_stride == 1 && rows.size(0) <= kFewRows &&
+           real(columns.total) * real(depth.total * vectors.lane_bytes) > real(cpu::l2_bytes() / 2);
   }
 
   /// The part of the reduction that a packed operand holds.
@@ -60,5 +63,9 @@ struct GemmBlocking {
   cpu::Partition columns;  ///< In whole panels.
   cpu::Partition depth;    ///< In whole vectors; one part for integers.
 };
+
+/// For the geometry as it is, swapped or not.
+void add_blocked_plans(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa,
+                       Plans& plans);
 
 }  // namespace shapejit::gemm

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "src/operations/gemm/cpu/blocking.hpp"
+#include "src/operations/gemm/cpu/output.hpp"
 #include "src/operations/gemm/cpu/totals.hpp"
 #include "src/targets/cpu/depth_blocks.hpp"
 #include "templates/x86/matrix_copy.hpp"
@@ -18,10 +19,6 @@ class BlockedGemm final : public Executable {
         in_bytes_(size_of(b_.numerics.in)),
         out_bytes_(size_of(b_.numerics.out)) {
     x86::Assembler a(b_.vectors);
-    if (b_.geometry.formula) {
-      finisher_.emplace(b_.geometry.formula, b_.geometry.c_as_images(),
-                        cpu::Finisher::rest_of(whole_epilogue()), cpu::Finisher::Sums{sums_view()});
-    }
     for (const int64_t block : depth_blocks_.examples()) emit_products(a, block);
     if (b_.numerics.is_float()) emit_packers(a);
     code_ = a.finish(listings);
@@ -29,21 +26,18 @@ class BlockedGemm final : public Executable {
 
   Footprint footprint() const override {
     const Gemm& gemm = b_.geometry.gemm;
-    Footprint footprint{code_.size(),
-                        sums_offset_ + (finisher_ ? sums_view().bytes_to(b_.rows.size(0), 0) : 0),
-                        threads_};
+    Footprint footprint{
+        code_.size(),
+        sums_offset_ + (output_.has_finisher() ? output_.view().bytes_to(b_.rows.size(0), 0) : 0),
+        threads_};
     if (b_.a == Source::prepacked) {
       footprint.packed[kFirstFactor] = {
-          .packed_bytes = distinct(b_.geometry.a) * b_.a_bytes(gemm.m),
+          .packed_bytes = b_.geometry.a.distinct() * b_.a_bytes(gemm.m),
           .format = fmt::format("strips {} {} {} {}x{}x{}", b_.numerics.name(), to_text(gemm.dtype),
-                                b_.vectors.bytes, distinct(b_.geometry.a), gemm.m, gemm.k)};
+                                b_.vectors.bytes, b_.geometry.a.distinct(), gemm.m, gemm.k)};
     }
-    if (b_.b == Source::prepacked) {
-      footprint.packed[kSecondFactor] = {
-          .packed_bytes = distinct(b_.geometry.b) * panels_.bytes_for(gemm.n),
-          .format = fmt::format("panels {} {} {}x{}x{}", b_.numerics.name(), panels_.width,
-                                distinct(b_.geometry.b), gemm.k, gemm.n)};
-    }
+    if (b_.b == Source::prepacked)
+      footprint.packed[kSecondFactor] = packing_of_b(b_.geometry, panels_);
     if (is_one_call_ && gemm.batch == 1 && !gemm.bias && !gemm.residual) {
       footprint.function =
           code_.function_at<std::remove_pointer_t<GemmFunction>>(products_[0][0][0]);
@@ -55,7 +49,7 @@ class BlockedGemm final : public Executable {
             void* /*stream*/) const override {
     const Gemm& gemm = b_.geometry.gemm;
     for (int64_t matrix = 0;
-         matrix < distinct(input == kFirstFactor ? b_.geometry.a : b_.geometry.b); ++matrix) {
+         matrix < (input == kFirstFactor ? b_.geometry.a : b_.geometry.b).distinct(); ++matrix) {
       if (input == kFirstFactor) {
         pack_rows(source, {matrix, 0}, 0, gemm.m, packed + matrix * b_.a_bytes(gemm.m));
         continue;
@@ -90,11 +84,6 @@ class BlockedGemm final : public Executable {
     int64_t matrix, block;
   };
 
-  /// A broadcast operand is packed once.
-  static int64_t distinct(const Matrices& matrices) {
-    return matrices.batch_stride == 0 ? 1 : matrices.batch;
-  }
-
   x86::MatrixView view_of(const Matrices& matrices) const {
     return {matrices.row_stride, matrices.column_stride, 1, in_bytes_};
   }
@@ -107,23 +96,10 @@ class BlockedGemm final : public Executable {
     return {b_.a_row_bytes() / bytes, 1, 1, bytes};
   }
 
-  x86::MatrixView sums_view() const {
-    return {totals_.row_stride(), 1, 1, b_.geometry.formula ? b_.vectors.lane_bytes : out_bytes_};
-  }
-
-  x86::Epilogue whole_epilogue() const {
-    x86::Epilogue epilogue = b_.numerics.epilogue(b_.geometry.gemm);
-    epilogue.alpha = b_.geometry.gemm.alpha;
-    epilogue.beta = b_.geometry.gemm.beta;
-    return epilogue;
-  }
-
   void emit_products(x86::Assembler& a, int64_t block) {
     const Geometry& geometry = b_.geometry;
     const bool strips = b_.a != Source::in_place && b_.numerics.is_float();
     const bool b_packed = b_.b != Source::in_place;
-    const x86::Epilogue epilogue =
-        finisher_ ? cpu::Finisher::kernels_part(whole_epilogue()) : whole_epilogue();
     const int64_t half_l2 = cpu::l2_bytes() / 2;
     for (int rows = 0; rows < b_.rows.kinds(); ++rows) {
       for (int columns = 0; columns < b_.columns.kinds(); ++columns) {
@@ -140,14 +116,15 @@ class BlockedGemm final : public Executable {
                 .b_panel_bytes = b_packed ? panels_.panel_bytes()
                                           : view_of(geometry.b).bytes_to(0, panels_.width),
                 .b_packed = b_packed,
-                .prefetch_b =
-                    b_.b == Source::prepacked && panels_.bytes_for(geometry.gemm.n) > half_l2,
-                .c = sums_view(),
-                .prefetch_c = (!finisher_ || depth_blocks_.count() > 1) &&
+                .prefetch_b = b_.b == Source::prepacked &&
+                              panels_.bytes_for(geometry.gemm.n) > half_l2 &&
+                              (b_.columns.count() > 1 || geometry.gemm.m <= 3),
+                .next_b_row_bytes = b_.fetches_next_b() ? view_of(geometry.b).bytes_to(1, 0) : 0,
+                .c = output_.view(),
+                .prefetch_c = (!output_.has_finisher() || depth_blocks_.count() > 1) &&
                               geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2,
-                .epilogue = depth_blocks_.epilogue(block, epilogue)});
-        if (finisher_)
-          finisher_->emit(a, {{}, 1, b_.rows.size_of_kind(rows), b_.columns.size_of_kind(columns)});
+                .epilogue = depth_blocks_.epilogue(block, output_.epilogue())});
+        output_.emit_finisher(a, b_.rows.size_of_kind(rows), b_.columns.size_of_kind(columns));
       }
     }
   }
@@ -224,7 +201,7 @@ class BlockedGemm final : public Executable {
     const int64_t depth = b_.depth.begin(slice.block);
     if (b_.a == Source::in_place) return source + a.offset(slice.matrix, first, depth) * in_bytes_;
     if (b_.a == Source::prepacked) {
-      return source + slice.matrix % distinct(a) * b_.a_bytes(a.rows) + b_.a_bytes(first) +
+      return source + slice.matrix % a.distinct() * b_.a_bytes(a.rows) + b_.a_bytes(first) +
              packed_a_view().bytes_to(0, depth);
     }
     pack_rows(source, slice, first, b_.rows.size(rows), scratch);
@@ -244,7 +221,7 @@ class BlockedGemm final : public Executable {
       return source + b.offset(slice.matrix, depth, b_.columns.begin(panel)) * in_bytes_;
     if (b_.b == Source::prepacked) {
       return source +
-             (slice.matrix % distinct(b) * b_.columns.count() + panel) * panels_.panel_bytes() +
+             (slice.matrix % b.distinct() * b_.columns.count() + panel) * panels_.panel_bytes() +
              panels_.offset_of_step(depth);
     }
     pack_panel(source, slice, panel, scratch);
@@ -258,32 +235,49 @@ class BlockedGemm final : public Executable {
     const int64_t first_row = b_.rows.begin(rows);
     const int64_t first_column = b_.columns.begin(first_panel);
     const int64_t corner = b_.geometry.c.offset(matrix, first_row, first_column) * out_bytes_;
-    std::byte* const sums = finisher_ ? scratch + sums_offset_ : call.y() + corner;
+    std::byte* const sums = output_.has_finisher() ? scratch + sums_offset_ : call.y() + corner;
     // Panels that are finished at once take turns in the same memory.
     const int64_t column_bytes =
-        finisher_ && depth_blocks_.count() == 1 ? 0 : sums_view().element_bytes;
+        output_.has_finisher() && depth_blocks_.count() == 1 ? 0 : output_.view().bytes_to(0, 1);
+    const std::byte* const b = call.input(b_.geometry.input_of_b());
     Totals::Block block(totals_, sums, b_.rows.size(rows), first_panel, end_panel,
                         scratch + packing_bytes_);
     for (Slice slice{matrix, 0}; slice.block < depth_blocks_.count(); ++slice.block) {
       block.make_room(slice.block);
-      const std::byte* a = fetch_rows(call.x(), slice, rows, scratch);
+      const std::byte* a = fetch_rows(call.input(b_.geometry.input_of_a()), slice, rows, scratch);
       const auto& functions = products_[depth_blocks_.kind(slice.block)][b_.rows.kind(rows)];
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
         const int64_t column = b_.columns.begin(panel);
         std::byte* const panel_sums = sums + (column - first_column) * column_bytes;
         scalars.w_scale = offset_by(call.w_scale(), column);
+        const void* extra = &scalars;
+        if (fetches_next_b_) extra = b + next_panel_offset(slice, panel, first_panel, end_panel);
         code_.function_at<x86::MicroKernelFunction>(functions[b_.columns.kind(panel)])(
-            a, fetch_panel(call.w(), slice, panel, scratch + a_scratch_bytes_), panel_sums,
-            offset_by(call.bias(), column * b_.vectors.lane_bytes),
-            offset_by(call.residual(), corner + (column - first_column) * out_bytes_), &scalars);
-        if (finisher_ && slice.block == depth_blocks_.count() - 1) {
-          finisher_->run(
-              code_, call,
-              {{matrix, column, 0, first_row}, 1, b_.rows.size(rows), b_.columns.size(panel)},
-              panel_sums, &scalars);
+            a, fetch_panel(b, slice, panel, scratch + a_scratch_bytes_), panel_sums,
+            output_.bias_at(call, first_row, column),
+            offset_by(call.residual(),
+                      b_.geometry.c.offset(matrix, first_row, column) * out_bytes_),
+            extra);
+        if (slice.block == depth_blocks_.count() - 1) {
+          output_.finish(code_, call,
+                         {matrix, first_row, column, b_.rows.size(rows), b_.columns.size(panel)},
+                         panel_sums, &scalars);
         }
       }
     }
+  }
+
+  /// Where the tiles start to fetch the next panel, in the caller's B. A cache line that two panels
+  /// share has come with the first of them.
+  int64_t next_panel_offset(Slice slice, int64_t panel, int64_t first_panel,
+                            int64_t end_panel) const {
+    if (++panel == end_panel) {
+      panel = first_panel;
+      slice.block = std::min(slice.block + 1, depth_blocks_.count() - 1);
+    }
+    const int64_t corner =
+        b_.geometry.b.offset(slice.matrix, b_.depth.begin(slice.block), b_.columns.begin(panel));
+    return corner * in_bytes_ + (panel == first_panel ? 0 : x86::kCacheLine - 1);
   }
 
   void run_small(const Call& call) const {
@@ -303,7 +297,8 @@ class BlockedGemm final : public Executable {
   int threads_;
   cpu::Panels panels_;
   int64_t in_bytes_, out_bytes_;
-  bool is_one_call_ = b_.is_one_call() && !b_.geometry.formula;
+  bool is_one_call_ = b_.is_one_call() && !b_.geometry.formula && !b_.geometry.is_swapped;
+  bool fetches_next_b_ = b_.fetches_next_b();
   cpu::DepthBlocks depth_blocks_{b_.depth};
   int64_t a_scratch_bytes_ =
       b_.a == Source::scratch ? round_up(b_.a_bytes(b_.rows.size(0)), Team::kScratchAlignment) : 0;
@@ -311,7 +306,7 @@ class BlockedGemm final : public Executable {
   Totals totals_{b_};
   int64_t sums_offset_ =
       round_up(packing_bytes_ + totals_.scratch_bytes(), Team::kScratchAlignment);
-  std::optional<cpu::Finisher> finisher_;
+  Output output_{b_.geometry, b_.numerics, totals_.row_stride()};
   std::size_t products_[cpu::DepthBlocks::kKinds][2][2] =
       {};                              // By the kind of rows and of columns.
   std::size_t pack_strip_[2][2] = {};  // By the kind of depth and of rows.

@@ -67,30 +67,37 @@ struct NarrowBlocking {
 };
 
 cpu::Cycles NarrowBlocking::estimate() const {
-  constexpr double kPerItem = 60;
-  constexpr double kPerCall = 15;
-  constexpr double kPerDot = 4;
-  constexpr double kL2BytesPerCycle = 32;
+  const cpu::Costs& costs = cpu::costs();
   const double outputs = real(matrix.extent * few.extent);
   const double bytes = real(matrix.extent + few.extent) * real(depth.total * vectors.lane_bytes);
   const double calls = real(stretch.count() * depth.count());
   const double products =
       takes_dots()
-          ? outputs * (real(ceil_div(depth.total, vectors.lanes())) / 2 +
-                       kPerDot * real(depth.count())) +
-                calls * kPerCall
-          : real(matrix.extent) / real(stretch.size(0)) * real(depth.count()) *
+          ? calls * cpu::dots_cycles(few.extent, real(matrix.extent) / real(stretch.count()),
+                                     depth.size(0), vectors)
+          : costs.columns_product * stretch.real_count() * real(depth.count()) *
                 cpu::product_cycles(
                     {1, few.extent, stretch.size(0), depth.size(0), panel_vectors()}, vectors);
-  const double copied =
-      copies_vectors() ? real(stretch.count() * depth.total) * (0.3 + 0.15 * real(few.extent)) : 0;
-  const bool transposes = matrix.input == kFirstFactor && few.extent > 1;
-  const double finishing = real(stretch.count()) * kPerItem +
-                           (transposes ? 5 * real(matrix.extent) : 2 * outputs / vectors.lanes());
+  const double copied = copies_vectors() ? real(stretch.count() * depth.total) * costs.dots_copied *
+                                               real(2 + few.extent)
+                                         : 0;
+  const Matrices& c = geometry.c;
+  const bool transposes =
+      few.extent > 1 && (matrix.input == kFirstFactor ? c.row_stride : c.column_stride) != 1;
+  const double finishing = real(stretch.count()) * costs.narrow_item +
+                           (transposes ? costs.narrow_transposed_row * real(matrix.extent) *
+                                             real(ceil_div(few.extent, vectors.lanes()))
+                                       : 0) +
+                           costs.narrow_output_vector * outputs / vectors.lanes();
   const double batch = real(geometry.gemm.batch);
-  return {
-      batch * std::max(products, bytes > real(cpu::l1_bytes()) ? bytes / kL2BytesPerCycle / 2 : 0),
-      batch * (copied + finishing), batch * cpu::fetch_cycles(bytes, bytes)};
+  const double c_bytes = outputs * vectors.lane_bytes;
+  const double set_bytes = bytes * (matrix.batch_stride == 0 ? 1 : batch) + c_bytes * batch;
+  const double run = real((takes_dots() ? depth : stretch).size(0) * vectors.lane_bytes);
+  const bool is_whole = (takes_dots() ? depth : stretch).count() == 1;
+  return {batch * std::max(products, bytes > real(cpu::l1_bytes()) ? bytes * costs.l2_byte / 2 : 0),
+          batch * (copied + finishing + cpu::store_cycles(c_bytes, set_bytes, c_bytes)),
+          batch * (takes_dots() ? costs.dots_fetch : costs.columns_fetch) *
+              cpu::fetch_cycles(bytes, set_bytes) * (is_whole ? 1 : cpu::scattering(run))};
 }
 
 class NarrowGemm final : public Executable {
@@ -147,11 +154,15 @@ class NarrowGemm final : public Executable {
   int64_t lookahead_bytes() const {
     constexpr int64_t kPageBytes = 4096;
     constexpr int64_t kAlongARow = 512;
+    constexpr double kBytesInL3 = 10 << 20;
     const Gemm& gemm = b_.geometry.gemm;
-    if (gemm.batch * b_.matrix.extent * gemm.k * bytes_ <= cpu::l2_bytes()) return 0;
+    const double bytes = real(gemm.batch) * real(b_.matrix.extent) * real(gemm.k * bytes_);
+    if (bytes <= real(cpu::l2_bytes())) return 0;
     const bool dots = b_.takes_dots();
     const int64_t run_bytes = (dots ? b_.depth : b_.stretch).size(0) * bytes_;
-    if (run_bytes > kPageBytes) return dots && b_.matrix.extent > 1 ? kAlongARow : 0;
+    // Several long rows are enough streams to hide the latency of L3.
+    if (dots && b_.matrix.extent > 1 && run_bytes > kPageBytes / 2 && bytes < kBytesInL3) return 0;
+    if (run_bytes > kPageBytes) return dots ? kAlongARow : 0;
     const int64_t rows =
         dots ? x86::Dots::tile_rows(b_.vectors.isa, static_cast<int>(b_.few.extent)) : kStreams;
     return rows * ceil_div(kPageBytes, rows * run_bytes) *
@@ -225,6 +236,11 @@ std::unique_ptr<Executable> NarrowBlocking::emit(int threads, Listings* listings
 
 void add_plan(NarrowBlocking b, Plans& plans) {
   const int64_t k = b.geometry.gemm.k;
+  // Loads are the limit with one vector, and a wide one of a ragged row always crosses a cache
+  // line.
+  const bool is_ragged =
+      b.few.extent == 1 && b.matrix.extent > 1 && b.matrix.stride % b.vectors.lanes() != 0;
+  if (b.takes_dots() && (k * b.vectors.lane_bytes <= 32 || is_ragged)) b.vectors.bytes = 32;
   const int64_t lanes = b.vectors.lanes();
   const int64_t few_bytes = b.few.extent * b.vectors.lane_bytes;
   // The stack holds whole vectors, so a part must not be rounded up past its limit.
@@ -232,15 +248,13 @@ void add_plan(NarrowBlocking b, Plans& plans) {
     return cpu::cut(extent, most / lanes * lanes, lanes);
   };
   if (b.few.extent > (b.takes_dots() ? kMostDots : x86::registers_of(b.vectors.isa) / 4)) return;
-  // A short sum would spend more on adding its lanes, or on its pass through the stack.
-  if (k < (b.takes_dots() ? 3 * lanes * std::min<int64_t>(b.few.extent, 3) : 24) &&
-      b.matrix.input == kSecondFactor)
-    return;
   if (b.takes_dots()) {
     // Threads need several items, and a copy of the vectors many rows to serve.
     constexpr int64_t kEnoughItems = 8;
-    const int64_t shared = std::max(b.matrix.extent * b.geometry.gemm.batch / kEnoughItems,
-                                    b.copies_vectors() ? 128 : lanes);
+    constexpr int64_t kLeastItemBytes = 64 << 10;
+    const int64_t shared =
+        std::max({b.matrix.extent * b.geometry.gemm.batch / kEnoughItems,
+                  kLeastItemBytes / (k * b.vectors.lane_bytes), b.copies_vectors() ? 128 : lanes});
     b.stretch = cut(b.matrix.extent, std::min(shared, kSumsBytes / few_bytes));
     const bool rereads =
         b.stretch.size(0) > x86::Dots::tile_rows(b.vectors.isa, static_cast<int>(b.few.extent));
@@ -249,12 +263,6 @@ void add_plan(NarrowBlocking b, Plans& plans) {
                   : cpu::Partition{k, k};
   } else {
     b.stretch = cut(b.matrix.extent, kSumsBytes / few_bytes);
-    // The other plans keep sums in registers for longer, which is better while B stays in L2.
-    // Beyond it they read whole rows, which prefetchers follow better than a part of each.
-    const bool stays_in_l2 = b.matrix.extent * k * b.vectors.lane_bytes <= cpu::l2_bytes() / 2;
-    if (b.matrix.input == kSecondFactor &&
-        (stays_in_l2 || (b.few.extent > 1 && b.stretch.count() > 1)))
-      return;
     // Prefetchers follow a few streams. Short rows that adjoin are one stream.
     constexpr int64_t kShortRowBytes = 512;
     const bool is_one_stream = b.matrix.depth_stride * b.vectors.lane_bytes <= kShortRowBytes;

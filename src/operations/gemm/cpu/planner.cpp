@@ -3,8 +3,11 @@
 
 #include "src/operations/gemm/cpu/blocking.hpp"
 #include "src/operations/gemm/cpu/narrow.hpp"
+#include "src/operations/gemm/cpu/passing.hpp"
 #include "src/operations/gemm/merged_batch.hpp"
 #include "src/operations/gemm/planners.hpp"
+#include "src/targets/cpu/finisher.hpp"
+#include "templates/chains.hpp"
 
 namespace shapejit::gemm {
 namespace {
@@ -57,12 +60,8 @@ GemmBlocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x8
                      Source a, Source b, int64_t deeper) {
   const Gemm& gemm = geometry.gemm;
   const x86::VectorType vectors(isa, numerics.lane_bytes());
-  // A packed B depends on n alone, so that kernels of another m can use it.
   const bool transposes = b == Source::in_place && geometry.b.column_stride != 1;
-  const int width = static_cast<int>(std::min<int64_t>(transposes                ? 1
-                                                       : isa == x86::Isa::avx512 ? 4
-                                                                                 : 2,
-                                                       ceil_div(gemm.n, vectors.lanes())));
+  const int width = transposes ? 1 : packed_panel_vectors(gemm.n, vectors);
   const int64_t panel = int64_t{width} * vectors.lanes();
 
   // The panel in use takes two thirds of L1, and the block of A half of L2. With few rows, B is
@@ -77,6 +76,9 @@ GemmBlocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x8
   // Packing a transposed B for few rows is mostly fetching it, which goes best in long runs.
   if (transposes || (b == Source::scratch && geometry.b.column_stride != 1 && gemm.m <= 256))
     most_depth = 1024;
+  // Totals takes sums whose columns adjoin, so any other C has no more blocks than a chain.
+  if (geometry.c.column_stride != 1)
+    most_depth = std::max(most_depth, ceil_div(gemm.k, kLongestChain));
   const bool one_depth =
       !numerics.is_float() || (streams_b && (transposes || b == Source::prepacked));
   const cpu::Partition depth =
@@ -97,13 +99,33 @@ GemmBlocking blocked(const Geometry& geometry, const cpu::Numerics& numerics, x8
           depth};
 }
 
+/// Keeps a small product in one call, whatever the model's error and its coefficients.
+double handicap_cycles(const GemmBlocking& b, double products) {
+  const Gemm& gemm = b.geometry.gemm;
+  if (!is_small(gemm) || b.is_one_call() || b.geometry.is_swapped) return 0;
+  const bool has_function =
+      b.numerics.is_float() && gemm.batch == 1 && gemm.prepack == Prepack::none;
+  // More than one call could take with no vectors at all.
+  return has_function ? 8 * real((gemm.m + 8) * (gemm.n + 8) * (gemm.k + 8)) : 2 * products;
+}
+
+/// An A that is left in place is read again for each panel.
+double rereading_a_cycles(const GemmBlocking& b, double a_bytes) {
+  if (a_bytes <= real(cpu::l1_bytes())) return 0;
+  const Matrices& a = b.geometry.a;
+  const double block_span = real(b.rows.size(0)) * real(a.leading * b.numerics.operand_bytes());
+  return real(ceil_div(b.geometry.gemm.n, b.panels().width)) *
+         (a.column_stride == 1 ? cpu::costs().reread_rows * cpu::fetch_cycles(a_bytes, block_span)
+                               : cpu::costs().reread_columns * a_bytes);
+}
+
 }  // namespace
 
 std::string GemmBlocking::parameters() const {
-  if (is_one_call()) return fmt::format("{} panel={}", numerics.name(), panels().width);
-  constexpr std::string_view kSources[] = {"in_place", "scratch", "prepacked"};
-  return fmt::format("{} block={}x{}x{} a={} b={}", numerics.name(), rows.part, columns.part,
-                     depth.part, kSources[static_cast<int>(a)], kSources[static_cast<int>(b)]);
+  const char* const swapped = geometry.is_swapped ? " swapped" : "";
+  if (is_one_call()) return fmt::format("{} panel={}{}", numerics.name(), panels().width, swapped);
+  return fmt::format("{} block={}x{}x{} a={} b={}{}", numerics.name(), rows.part, columns.part,
+                     depth.part, name_of(a), name_of(b), swapped);
 }
 
 cpu::Cycles GemmBlocking::estimate() const {
@@ -111,80 +133,124 @@ cpu::Cycles GemmBlocking::estimate() const {
   const double batch = real(gemm.batch);
   const double blocks = real(gemm.m) / real(rows.size(0)) * real(gemm.n) / real(columns.size(0)) *
                         real(std::max<int64_t>(depth.count(), 1));
-  const double products = blocks * cpu::product_cycles({1, rows.size(0), columns.size(0),
-                                                        ceil_div(depth.size(0), numerics.depth()),
-                                                        panel_vectors, numerics.multiply},
-                                                       vectors);
+  const bool may_fold = (a != Source::in_place || geometry.a.column_stride == 1) &&
+                        (b != Source::in_place || geometry.b.column_stride == 1);
+  const double products =
+      blocks * cpu::product_cycles(
+                   {1, rows.size(0), columns.size(0), ceil_div(depth.size(0), numerics.depth()),
+                    panel_vectors, numerics.multiply, 0, may_fold},
+                   vectors);
 
   const double a_bytes = real(gemm.m * gemm.k * numerics.operand_bytes());
   const double b_bytes = real(gemm.n * gemm.k * numerics.operand_bytes());
   const double c_bytes = real(gemm.m * gemm.n * numerics.lane_bytes());
-  const double all_bytes = a_bytes + b_bytes + c_bytes;
-  // Cycles to move a vector, which are several if it is transposed on the way.
-  const auto per_byte = [&](const Matrices& matrices) {
-    return (matrices.column_stride == 1 ? 1.5 : 5) / vectors.bytes;
-  };
-  double moving = is_one_call() ? 0 : 50 * blocks;
-  if (a == Source::scratch)
-    moving += a_bytes * per_byte(geometry.a) + cpu::fetch_cycles(a_bytes, all_bytes);
+  const cpu::Costs& costs = cpu::costs();
+  // A batch's matrices are not read again before the others have passed.
+  const double set_bytes = a_bytes * real(geometry.a.distinct()) +
+                           b_bytes * real(geometry.b.distinct()) + c_bytes * batch;
+  double moving = (is_one_call() ? 0 : costs.driver_start / batch + costs.blocked_call * blocks) +
+                  real(depth.count()) * transposed_output_cycles(geometry) / batch;
+  double fetching = 0;
+  // A tile fetches its own outputs, which a short sum then waits for.
+  constexpr int64_t kShortSum = 32;
+  (gemm.k < kShortSum ? moving : fetching) +=
+      cpu::store_cycles(c_bytes, set_bytes,
+                        run_bytes(geometry.c, rows.size(0),
+                                  is_one_call() ? panels().width : columns.size(0), vectors));
+  moving += cpu::awaited_output_cycles(c_bytes * batch, geometry.c.leading * numerics.lane_bytes(),
+                                       gemm.k) /
+            batch;
+  // Each later block of the reduction is another pass over the sums of some rows.
+  if (c_bytes / rows.real_count() > real(cpu::l2_bytes() / 2))
+    fetching +=
+        cpu::fetch_cycles(real(std::max<int64_t>(depth.count() - 1, 0)) * c_bytes, set_bytes);
+  const double a_fetch =
+      cpu::fetch_cycles(a_bytes, set_bytes) *
+      cpu::scattering(run_bytes(geometry.a, rows.size(0), depth.size(0), vectors));
+  if (a == Source::scratch) {
+    moving += packing_cycles(geometry.a, a_bytes, vectors) + a_fetch;
+  } else {
+    fetching += a == Source::in_place ? a_fetch : cpu::fetch_cycles(a_bytes, set_bytes);
+  }
+  const double b_fetch =
+      real(rows.count()) *
+      cpu::fetch_cycles(b_bytes, rows.count() > 1
+                                     ? b_bytes + (a_bytes + c_bytes) / rows.real_count()
+                                     : set_bytes);
   if (b == Source::scratch)
-    moving += real(rows.count()) *
-              (1.5 * b_bytes * per_byte(geometry.b) + 1.5 * cpu::fetch_cycles(b_bytes, all_bytes));
+    moving += real(rows.count()) * 1.5 * packing_cycles(geometry.b, b_bytes, vectors);
 
   // Left in place, an operand beyond L1 comes in pieces that the prefetchers cannot follow.
   const double tiles = real(ceil_div(
       gemm.m, geometry.b.column_stride == 1 ? kStripRows : x86::registers_of(vectors.isa) - 6));
-  const double panel_count = real(ceil_div(gemm.n, panels().width));
-  const double a_block_span =
-      real(rows.size(0)) * real(geometry.a.leading * numerics.operand_bytes());
   if (b == Source::in_place && (b_bytes > real(cpu::l1_bytes()) || geometry.b.column_stride != 1))
-    moving += tiles * b_bytes * per_byte(geometry.b);
-  if (b == Source::in_place)
-    moving += cpu::fetch_cycles(b_bytes, all_bytes) * (is_one_call() ? tiles : 1);
-  if (a == Source::in_place && a_bytes > real(cpu::l1_bytes())) {
-    moving += panel_count * (geometry.a.column_stride == 1
-                                 ? 0.3 * cpu::fetch_cycles(a_bytes, a_block_span)
-                                 : a_bytes / 8);
+    moving += tiles *
+              (b_bytes / vectors.bytes * costs.reread_b_vector +
+               (geometry.b.column_stride == 1
+                    ? 0
+                    : costs.reread_transposed * transposing_cycles(geometry.b, b_bytes, vectors)));
+  if (fetches_next_b()) {
+    fetching += costs.next_b_fetch * b_fetch;
+  } else if (b == Source::prepacked) {
+    fetching += b_fetch;
+  } else {
+    moving += b_fetch * (is_one_call() ? tiles : 1) * costs.packed_b_fetch;
   }
-  // A small product must be one call, whatever the model's error.
-  if (is_small(gemm) && !is_one_call()) moving += 2 * products;
+  if (a == Source::in_place) moving += rereading_a_cycles(*this, a_bytes);
+  moving += handicap_cycles(*this, products);
   const bool panel_leaves_l1 =
       b != Source::in_place && rows.size(0) > kStripRows &&
       depth.size(0) / numerics.depth() * panels().row_bytes() > cpu::l1_bytes();
-  return {batch * products * (panel_leaves_l1 ? 1.04 : 1), batch * moving,
-          batch * cpu::fetch_cycles(real(rows.count()) * b_bytes + real(depth.count()) * c_bytes +
-                                        (a == Source::in_place ? a_bytes : 0),
-                                    all_bytes)};
+  return {batch * products * (panel_leaves_l1 ? costs.deep_panel : 1), batch * moving,
+          batch * fetching};
+}
+
+void add_blocked_plans(const Geometry& geometry, const cpu::Numerics& numerics, x86::Isa isa,
+                       Plans& plans) {
+  const Gemm& gemm = geometry.gemm;
+  const bool b_prepacked = gemm.prepack == Prepack::b || gemm.prepack == Prepack::ab;
+  for (const Source a : sources_of_a(geometry, numerics)) {
+    for (const Source b : sources(b_prepacked, numerics.is_float())) {
+      // Each block of the reduction is a pass over C, which costs once C has left L2.
+      int64_t previous = 0;
+      for (const int64_t deeper : {1, 2, 4, 6}) {
+        const GemmBlocking blocking = blocked(geometry, numerics, isa, a, b, deeper);
+        const bool is_new = blocking.depth.part != std::exchange(previous, blocking.depth.part);
+        // A swapped plan's blocks grow with k. Any other in one call is among add_one_call_plans().
+        const bool is_wanted =
+            geometry.is_swapped
+                ? blocking.panels().panel_bytes() + blocking.a_bytes(blocking.rows.size(0)) <=
+                      cpu::kMostScratchBytes
+                : !blocking.is_one_call() || plans.empty();
+        if (is_new && is_wanted) plans.push_back(cpu::plan_of(blocking));
+        if (gemm.m * gemm.n * numerics.lane_bytes() < cpu::l2_bytes() / 2) break;
+      }
+    }
+  }
 }
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   const Gemm& gemm = geometry.gemm;
   cpu::Finisher::check_supported(geometry.formula.get(), gemm.dtype);
-  const bool b_prepacked = gemm.prepack == Prepack::b || gemm.prepack == Prepack::ab;
+  const auto ways =
+      cpu::Numerics::options(gemm.dtype, gemm.out_dtype.value_or(gemm.dtype), gemm.k, "k", isa);
+  const bool takes_any_order = ways.front().is_float() && gemm.prepack == Prepack::none;
   Plans plans;
-  for (const cpu::Numerics& numerics :
-       cpu::Numerics::options(gemm.dtype, gemm.out_dtype.value_or(gemm.dtype), gemm.k, "k", isa)) {
-    // One call has no room for more threads.
-    constexpr double kLargestOneCall = 1 << 21;
-    if (numerics.is_float() && gemm.prepack == Prepack::none &&
-        real(gemm.m * gemm.n) * real(gemm.k) <= kLargestOneCall) {
-      add_one_call_plans(geometry, numerics, isa, plans);
-    }
-    for (const Source a : sources_of_a(geometry, numerics)) {
-      for (const Source b : sources(b_prepacked, numerics.is_float())) {
-        // Each block of the reduction is a pass over C, which costs once C has left L2.
-        int64_t previous = 0;
-        for (const int64_t deeper : {1, 2, 4, 6}) {
-          const GemmBlocking blocking = blocked(geometry, numerics, isa, a, b, deeper);
-          const bool is_new = blocking.depth.part != std::exchange(previous, blocking.depth.part);
-          if (is_new && (!blocking.is_one_call() || plans.empty()))
-            plans.push_back(cpu::plan_of(blocking));
-          if (gemm.m * gemm.n * numerics.lane_bytes() < cpu::l2_bytes() / 2) break;
-        }
-      }
+  // One call has no room for more threads.
+  constexpr double kLargestOneCall = 1 << 21;
+  if (takes_any_order && real(gemm.m * gemm.n) * real(gemm.k) <= kLargestOneCall)
+    add_one_call_plans(geometry, ways.front(), isa, plans);
+  for (const cpu::Numerics& numerics : ways) add_blocked_plans(geometry, numerics, isa, plans);
+  if (!is_small(gemm)) {
+    add_narrow_plans(geometry, isa, plans);
+    add_passing_plans(geometry, isa, plans);
+    // Swapping pays for storing C across its vectors by fuller lanes, or by transposing less.
+    const bool may_gain = gemm.ta || gemm.tb || gemm.n < std::min(gemm.m, kSmallExtent);
+    if (takes_any_order && may_gain && gemm.k > 0) {
+      add_passing_plans(geometry.swapped(), isa, plans);
+      add_blocked_plans(geometry.swapped(), ways.front(), isa, plans);
     }
   }
-  if (!is_small(gemm)) add_narrow_plans(geometry, isa, plans);
   add_merged_plans(
       geometry, [&](const Geometry& merged) { return plan_on_cpu(merged, isa); }, plans);
   return plans;

@@ -16,7 +16,8 @@ class Totals {
 
   /// How many panels a thread may take through the reduction together.
   int64_t most_panels() const { return most_panels_; }
-  /// From one row's sums to the next: in C or, if there is a formula, in scratch memory.
+  /// From one row's sums to the next: in C or, if there is a formula, in scratch memory. Their
+  /// columns adjoin, if there are totals at all.
   int64_t row_stride() const { return row_stride_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
 

@@ -24,7 +24,7 @@ View packed_rows(const View& source, DType dtype) {
 }
 
 gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machine& machine) {
-  const auto& [gemm, formula, a, b, c] = geometry;
+  const auto& [gemm, formula, a, b, c, is_swapped] = geometry;
   auto arithmetic = gpu::Arithmetic::of(gemm, formula);
   arithmetic.alpha = gemm.alpha;
   arithmetic.beta = gemm.beta;

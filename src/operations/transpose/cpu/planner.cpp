@@ -32,12 +32,37 @@ TransposeNest::Runs runs_of(const Box& box, Side side) {
   return runs;
 }
 
+/// The axis on which y's runs end, and the elements of it that make up a cache line.
+struct SeamAxis {
+  explicit SeamAxis(const Box& box) {
+    if (box.axes_of_run(Side::y) == 0) return;
+    const BoxAxis& last = box.axes[box.order(Side::y)[box.axes_of_run(Side::y) - 1]];
+    if (last.tiles() == 1) return;
+    const int64_t line = ceil_div(kLineBytes, last.y_stride * box.element_bytes);
+    // A larger overlap would cost more than the lines that it joins.
+    if (4 * line > last.tile || last.y_stride * box.element_bytes > 2 * kLineBytes) return;
+    axis = &last;
+    overlap = line;
+  }
+
+  int64_t overlapping_tiles(const Box& box) const {
+    if (axis == nullptr) return box.tiles();
+    return box.tiles() / axis->tiles() * ceil_div(axis->extent - overlap, axis->tile - overlap);
+  }
+
+  const BoxAxis* axis = nullptr;
+  int64_t overlap = 0;
+};
+
 TransposeNest nest_of(const Box& box, bool streamed) {
   TransposeNest nest;
+  const SeamAxis seam(box);
   // Streaming stores may go anywhere, which leaves the order to the loads.
   for (const std::size_t i : box.order(streamed ? Side::x : Side::y)) {
     const BoxAxis& axis = box.axes[i];
     if (axis.tiles() == 1) continue;
+    if (streamed && &axis == seam.axis)
+      nest.seam = {nest.whole.rank, seam.overlap, box.run_alignment(Side::y) < kLineBytes ? 1 : 0};
     nest.tile[nest.whole.rank] = axis.tile;
     nest.whole.axes[nest.whole.rank++] = {axis.extent, axis.x_stride, axis.y_stride};
   }
@@ -89,15 +114,20 @@ double streamed_cycles(const Box& box) {
   constexpr double kPerRead = 40;
   constexpr double kPerWrite = 20;
   constexpr double kPerSplitWrite = 100;
+  constexpr double kOfReading = 0.7;
   const double split = box.run_alignment(Side::y) < kLineBytes ? 1
                        : box.alignment < kLineBytes            ? 0.5
                                                                : 0;
+  const SeamAxis seam(box);
+  // Where tiles overlap, only the first and the last store a part of a line.
+  const double split_writes = seam.axis != nullptr ? split / real(seam.axis->tiles()) : split;
+  const double reread = split * (real(seam.overlapping_tiles(box)) / real(box.tiles()) - 1);
   // The hardware prefetches along only so many runs.
   const double streams = real(box.bytes(Side::x)) / run_bytes(box, Side::x);
   const double crowding = std::clamp((streams - 48) / 140, 0.0, 1.0);
   return output_bytes(box) * kPerByte *
-         (1 + crowding + kPerRead / run_bytes(box, Side::x) +
-          (kPerWrite + split * kPerSplitWrite) / run_bytes(box, Side::y));
+         (1 + crowding + kOfReading * reread + kPerRead / run_bytes(box, Side::x) +
+          (kPerWrite + split_writes * kPerSplitWrite) / run_bytes(box, Side::y));
 }
 
 /// Measured on Ice Lake and Zen 4.
@@ -123,7 +153,8 @@ double tiled_cycles(const Box& box) {
 /// One move's code.
 struct Part {
   TransposeFunction* entry;
-  int64_t items, x_bytes, y_bytes;
+  TransposeNest::Seam seam;
+  int64_t items, overlapping_items, x_bytes, y_bytes;
   orc::LinkedObject object{};                   // If it is specialized,
   std::unique_ptr<const TransposeNest> nest{};  // and if it is generic.
 };
@@ -142,9 +173,12 @@ class TiledTranspose final : public Executable {
 
   void run(const Call& call) const override {
     for (const Part& part : parts_) {
-      call.team.share(part.items, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-        part.entry(part.nest.get(), call.x() + part.x_bytes, call.y() + part.y_bytes, begin, end);
-      });
+      const bool overlaps = part.seam.overlap_for(call.y() + part.y_bytes) > 0;
+      call.team.share(overlaps ? part.overlapping_items : part.items,
+                      [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+                        part.entry(part.nest.get(), call.x() + part.x_bytes,
+                                   call.y() + part.y_bytes, begin, end);
+                      });
     }
   }
 
@@ -196,7 +230,12 @@ class TiledPlan final : public Plan {
     std::vector<Part> parts;
     for (const Box& box : boxes_) {
       const int64_t size = box.element_bytes;
-      Part part{nullptr, box.tiles(), box.x_offset * size, box.y_offset * size};
+      Part part{nullptr,
+                nest_for(box).seam,
+                box.tiles(),
+                SeamAxis(box).overlapping_tiles(box),
+                box.x_offset * size,
+                box.y_offset * size};
       if (generic_) {
         part.nest = std::make_unique<TransposeNest>(nest_for(box));
         part.entry = kGenericTransposes[std::countr_zero<std::uint64_t>(size)];

@@ -1,0 +1,33 @@
+// The times of many problems' plans on one device, which a cost model is fitted to and judged by.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "shapejit/shapejit.hpp"
+
+namespace shapejit::bench {
+
+struct MeasuredProblem {
+  std::string line, target;
+  std::map<std::string, double> microseconds;  ///< By the plan's name.
+};
+
+/// Times all the plans that are not hopeless.
+MeasuredProblem measure(const Problem& problem, const Target& target);
+
+struct Measurements {
+  static Measurements read(const std::filesystem::path& file);
+  /// As JSON, with a line for each problem.
+  void write(const std::filesystem::path& file) const;
+
+  std::string device;
+  /// The candidates depend on these.
+  std::int64_t l1_bytes = 0, l2_bytes = 0;
+  bool has_vnni = false;
+  std::vector<MeasuredProblem> problems;
+};
+
+}  // namespace shapejit::bench
