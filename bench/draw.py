@@ -86,9 +86,9 @@ def conv2d(generator: random.Random) -> Drawn:
     return Drawn(line, outputs * terms, n * c * h * w + k * terms + outputs)
 
 
-def layer(generator: random.Random) -> Drawn:
+def layer(generator: random.Random, batches: tuple[int, int, int] = (1, 2, 8)) -> Drawn:
     """A convolution like those inside an image network, which `conv2d` seldom draws."""
-    n = generator.choices([1, 2, 8], [6, 1, 1])[0]
+    n = generator.choices(batches, [6, 1, 1])[0]
     c, k = (16 * extent(generator, 2, 128) for _ in range(2))
     side, kernel = extent(generator, 7, 160), generator.choice([1, 3, 3])
     stride = generator.choices([1, 2], [5, 1])[0]
@@ -99,6 +99,10 @@ def layer(generator: random.Random) -> Drawn:
     )
     outputs, terms = n * k * (-(-side // stride)) ** 2, c // groups * kernel**2
     return Drawn(line, outputs * terms, n * c * side**2 + k * terms + outputs)
+
+
+def batched_layer(generator: random.Random) -> Drawn:
+    return layer(generator, (32, 16, 64))
 
 
 def transpose(generator: random.Random) -> Drawn:
@@ -112,7 +116,8 @@ def transpose(generator: random.Random) -> Drawn:
 
 
 KINDS: dict[str, Callable[[random.Random], Drawn]] = {
-    draw.__name__: draw for draw in (gemm, gemv, small, linear, conv2d, layer, transpose)
+    draw.__name__: draw
+    for draw in (gemm, gemv, small, linear, conv2d, layer, batched_layer, transpose)
 }
 # The least work, the most multiplications and the most elements.
 LIMITS = {"cpu": (1e4, 2e9, 3e7), "cuda": (1e6, 1e11, 2e8)}

@@ -3,12 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <list>
 #include <optional>
 #include <stdexcept>
 
 #include "bench/roofline.hpp"
-
+#include "bench/turn.hpp"
 #include "src/checking/verify/timing.hpp"
 
 namespace shapejit::bench {
@@ -75,6 +76,7 @@ verify::Timer checked_timer(Trial& trial, const Kernel& kernel, const RaceRules&
   if (const auto verdict = trial.check(kernel); !verdict.failure.empty()) {
     throw std::runtime_error("wrong result: " + verdict.failure);
   }
+  const Turn turn;
   if (plain_product(trial) == nullptr || kernel.algorithm() != "one_call") {
     return timer_of(trial.bind_all(kernel), rules);
   }
@@ -94,18 +96,24 @@ struct Entrant {
 /// The peer's contenders that come near its best in a rough heat, fastest first by a precise
 /// timing.
 std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial, const RaceRules& rules) {
+  const std::vector<Contender> contenders = peer.contenders(trial);
+  const Turn turn;
   std::vector<Entrant> entrants;
-  for (const Contender& contender : peer.contenders(trial)) {
+  double least = INFINITY;
+  for (const Contender& contender : contenders) {
     try {
       const auto rough =
           verify::make_timer(trial.target(), {contender.bind(0)}, verify::Effort::rough);
-      entrants.push_back({contender, rough, std::min(rough(), rough())});
+      const double once = rough();
+      constexpr double kHopeless = 4;
+      entrants.push_back(
+          {contender, rough, once > kHopeless * least ? once : std::min(once, rough())});
+      least = std::min(least, entrants.back().seconds);
     } catch (const std::runtime_error& error) {
       fmt::print(stderr, "{} ({}) did not run: {}\n", peer.name(), contender.name, error.what());
     }
   }
-  if (entrants.empty()) return {};
-  const double cutoff = 1.5 * std::ranges::min(entrants, {}, &Entrant::seconds).seconds;
+  const double cutoff = 1.5 * least;
   std::erase_if(entrants, [&](const Entrant& entrant) { return entrant.seconds > cutoff; });
   for (Entrant& entrant : entrants) {
     entrant.timer = timer_of(entrant.contender, trial, rules);
@@ -159,6 +167,7 @@ Result race(const Runtime& runtime, const Problem& problem,
     tuned = {"shapejit tuned", winner.plan(), 0};
     timers.push_back(checked_timer(trial, winner, rules));
   }
+  const Turn turn;
   const verify::Timer roofline = make_roofline(trial);
   if (roofline) timers.push_back(roofline);
   const std::vector<double> seconds = verify::median_seconds(timers, rules.rounds);

@@ -17,6 +17,7 @@ target_link_libraries(shapejit_jit PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_L
 
 if(SHAPEJIT_CUDA)
   target_sources(shapejit_jit PRIVATE
+    nvrtc/borrowed_memory.cpp
     nvrtc/compiler.cpp
     nvrtc/device.cpp
     nvrtc/driver.cpp

@@ -117,8 +117,14 @@ SHAPEJIT_SHARED int producer_registers(int consumers) {
   return consumers == 256 ? 40 : 32;
 }
 
+/// What a warp needs to exchange 8 rows of sums (templates/cuda/epilogue/exchange.cuh).
+SHAPEJIT_SHARED int64_t exchange_bytes(int64_t columns) {
+  return 8 * (columns + 4) * 4;
+}
+
 /// A block's shared memory holds the ring of stages, the inbox of a split reduction unless that
-/// takes the ring's place, two sets of the tile's channels, and two mbarriers for each stage.
+/// takes the ring's place, two sets of the tile's channels, and two mbarriers for each stage. Then
+/// come the ends of each stage's realigned lines, and each warp's room for its outputs.
 struct TileMemory {
   /// One chunk of eight sums for each lane of a warp.
   static constexpr int kInboxSlotBytes = 32 * 8 * 4;
@@ -144,10 +150,14 @@ struct TileMemory {
   SHAPEJIT_SHARED int64_t barriers_offset() const {
     return channels_offset() + 2 * channel_set_bytes();
   }
-  SHAPEJIT_SHARED int64_t bytes() const { return barriers_offset() + 16 * stages; }
+  SHAPEJIT_SHARED int64_t line_ends_offset() const { return barriers_offset() + 16 * stages; }
+  SHAPEJIT_SHARED int64_t warp_rooms_offset() const {
+    return line_ends_offset() + stages * realigned_lines * 16;
+  }
+  SHAPEJIT_SHARED int64_t bytes() const { return warp_rooms_offset() + warp_rooms_bytes; }
 
   Method method;
-  int64_t tile_m, tile_n, stages, split, channel_operands;
+  int64_t tile_m, tile_n, stages, split, channel_operands, realigned_lines, warp_rooms_bytes;
 };
 
 // Packed operands. An operand has some parts, a part some filters, and a filter a weight at each of
@@ -159,6 +169,8 @@ struct PackSource {
   int64_t origin, sample_stride, group_stride, filter_stride, channel_stride, row_stride,
       column_stride;
   int64_t groups, filters;
+  /// Each of the source's filters may be several, which start this many rows and columns into it.
+  unsigned starts_h, starts_w;
   unsigned kernel_h, kernel_w, channels;
   unsigned tap_depth;  ///< The positions that each tap has for its channels.
   /// The extents of the packed form.
@@ -217,19 +229,19 @@ struct FragmentOrder {
   int tile_n;
 };
 
-/// For channelwise.cu: [position][filter], with the filters of all groups as one part.
+/// [part][position][filter]. For channelwise.cu the filters of all groups are one part.
 struct FiltersLastOrder {
   static constexpr bool kHasSums = false;
   SHAPEJIT_SHARED static int run_bytes(bool /*is_strict_f32*/) { return 1; }
 
-  SHAPEJIT_SHARED int64_t place(int64_t /*part*/, int64_t filter, int64_t byte) const {
-    return byte * filters + filter * element_bytes;
+  SHAPEJIT_SHARED int64_t place(int64_t part, int64_t filter, int64_t byte) const {
+    return part * part_bytes + byte * filters + filter * element_bytes;
   }
 
-  int64_t filters, element_bytes;
+  int64_t filters, element_bytes, part_bytes = 0;
 };
 
-/// For a gemm's A: dense rows, each a "filter".
+/// Dense rows, each a "filter": a gemm's A, or the weights of thin_product.cu.
 struct RowOrder {
   static constexpr bool kHasSums = false;
   SHAPEJIT_SHARED static int run_bytes(bool /*is_strict_f32*/) { return 16; }

@@ -88,6 +88,23 @@ TEST_P(CudaCompile, RandomProblemsAndPlans) {
   }
 }
 
+TEST_P(CudaCompile, PlansThatSmallProblemsLack) {
+  const std::pair<const char*, const char*> samples[] = {
+      {"gemm m=999 n=5 k=20001 dtype=f16 bias=1", "thin.*slices"},
+      {"gemm m=999 n=1001 k=16 dtype=f16 bias=1", "sectors"},
+      {"gemm m=70 n=99 k=9001 ta=1", "slices.*copied=ab"},
+      {"conv2d x=2x99x20x20 k=3 kernel=3 dtype=f16", "spread=3x3 copied=a"},
+      {"transpose shape=1203x70 perm=1,0 dtype=u8", "by_words"}};
+  for (const auto& [line, pattern] : samples) {
+    const std::vector<PlanSummary> all = plans(line, GetParam());
+    const auto found = std::ranges::find_if(all, [&](const PlanSummary& plan) {
+      return testing::Value(plan.name, testing::ContainsRegex(pattern));
+    });
+    ASSERT_NE(found, all.end()) << line;
+    EXPECT_NO_THROW(diskless_runtime().compile_plan(line, GetParam(), found->name)) << line;
+  }
+}
+
 TEST_P(CudaCompile, IndicesAreWideOnlyWhenAnOffsetNeedsIt) {
   const auto index_type = [&](const std::string& shape) {
     const std::string source =
@@ -163,6 +180,30 @@ TEST_F(OnGpu, ASplitReductionGivesTheSameBitsEveryTime) {
   for (int i = 0; i < 20; ++i) {
     trial.check(kernel);
     ASSERT_EQ(trial.output().bytes, first);
+  }
+}
+
+TEST_F(OnGpu, ACallWithNoWorkspaceBorrowsOne) {
+  constexpr int kDepth = 1 << 15;
+  const Problem problem = Gemm{.m = 1, .n = 1, .k = kDepth};
+  const std::vector<PlanSummary> all = plans(problem, "cuda");
+  const auto sliced = std::ranges::find_if(
+      all, [](const PlanSummary& plan) { return testing::Value(plan.name, HasSubstr("slices=")); });
+  ASSERT_NE(sliced, all.end());
+  const Kernel kernel = diskless_runtime().compile_plan(problem, "cuda", sliced->name);
+  ASSERT_GT(kernel.workspace_size(), 0);
+  const Buffer ones = uploaded("cuda", std::vector<float>(kDepth, 1));
+  const Buffer direct = uploaded("cuda", std::vector<float>{0});
+  const Buffer captured = uploaded("cuda", std::vector<float>{0});
+  const auto call = [&](const Buffer& c, void* stream) {
+    kernel({.a = ones.data(), .b = ones.data(), .c = c.data()}, {.stream = stream});
+  };
+  call(direct, nullptr);
+  cuda::capture_timed_graph(0, [&](void* stream) { call(captured, stream); })();
+  for (const Buffer& c : {direct, captured}) {
+    float sum = 0;
+    c.download(&sum);
+    EXPECT_EQ(sum, kDepth);
   }
 }
 

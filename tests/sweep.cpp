@@ -53,6 +53,31 @@ std::string failure_of(const Attempt& attempt, sweep::Trials& trials) {
   return fmt::format("{}  # {}: {}", attempt.problem->line(), attempt.plan, error);
 }
 
+void check_all(std::vector<Attempt>& attempts, const Target& target, Random& random) {
+  const Runtime runtime = diskless_runtime();
+#pragma omp parallel for schedule(dynamic)
+  for (Attempt& attempt : attempts) {
+    try {
+      attempt.kernel = runtime.compile_plan(*attempt.problem, target, attempt.plan);
+    } catch (const std::exception& error) {
+      attempt.error = error.what();
+    }
+  }
+
+  constexpr int kMostReports = 10;
+  int failures = 0;
+  std::unique_ptr<sweep::Trials> trials;
+  const Problem* current = nullptr;
+  for (const Attempt& attempt : attempts) {
+    if (std::exchange(current, attempt.problem) != attempt.problem)
+      trials = std::make_unique<sweep::Trials>(*current, target, random.between(1, 1000));
+    if (const std::string failure = failure_of(attempt, *trials); !failure.empty()) {
+      ADD_FAILURE() << failure;
+      if (++failures == kMostReports) return;
+    }
+  }
+}
+
 }  // namespace
 
 void Sweep::check(const std::vector<Problem>& problems, int other_plans) {
@@ -65,29 +90,21 @@ void Sweep::check(const std::vector<Problem>& problems, int other_plans) {
     for (int i = 0; i < other_plans && !left.empty(); ++i)
       attempts.push_back({&problem, draw_plan(left, random)});
   }
+  check_all(attempts, target(), random);
+}
 
-  const Runtime runtime = diskless_runtime();
-#pragma omp parallel for schedule(dynamic)
-  for (Attempt& attempt : attempts) {
-    try {
-      attempt.kernel = runtime.compile_plan(*attempt.problem, target(), attempt.plan);
-    } catch (const std::exception& error) {
-      attempt.error = error.what();
-    }
+void Sweep::check_some_plans_with(std::string_view word, const std::vector<Problem>& problems,
+                                  int count) {
+  std::vector<Attempt> attempts;
+  for (const Problem& problem : problems) {
+    std::vector<PlanSummary> left = plans(problem, target());
+    std::erase_if(
+        left, [&](const PlanSummary& plan) { return plan.name.find(word) == std::string::npos; });
+    EXPECT_FALSE(left.empty()) << problem.line() << " has no plan with " << word;
+    for (int i = 0; i < count && !left.empty(); ++i)
+      attempts.push_back({&problem, draw_plan(left, random)});
   }
-
-  constexpr int kMostReports = 10;
-  int failures = 0;
-  std::unique_ptr<sweep::Trials> trials;
-  const Problem* current = nullptr;
-  for (const Attempt& attempt : attempts) {
-    if (std::exchange(current, attempt.problem) != attempt.problem)
-      trials = std::make_unique<sweep::Trials>(*current, target(), random.between(1, 1000));
-    if (const std::string failure = failure_of(attempt, *trials); !failure.empty()) {
-      ADD_FAILURE() << failure;
-      if (++failures == kMostReports) return;
-    }
-  }
+  check_all(attempts, target(), random);
 }
 
 int Sweep::check_plans_with(std::string_view word, const std::vector<Problem>& problems) {

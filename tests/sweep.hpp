@@ -31,6 +31,10 @@ class Sweep : public testing::TestWithParam<const char*> {
   /// Checks every plan that has the word in its name, and returns how many there were.
   int check_plans_with(std::string_view word, const std::vector<Problem>& problems);
 
+  /// Likewise, but only up to `count` of each problem's, picked at random. Each must have some.
+  void check_some_plans_with(std::string_view word, const std::vector<Problem>& problems,
+                             int count);
+
   Random random = seeded_random();
 };
 

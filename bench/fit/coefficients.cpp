@@ -3,27 +3,45 @@
 #include <fmt/format.h>
 
 #include <regex>
+#include <sstream>
 
 #include "jit/files.hpp"
 
 namespace shapejit::bench {
+namespace {
+
+/// Its groups are what precedes the value, and the value.
+bool is_coefficient(const std::string& line, std::smatch& found) {
+  static const std::regex initializer(R"(( *\.\w+ = )([^,{]+),.*)");
+  return std::regex_match(line, found, initializer);
+}
+
+}  // namespace
 
 Coefficients read_coefficients(const std::filesystem::path& file) {
-  const std::string text = read_file(file);
-  const std::regex initializer(R"(\n\.(\w+) = ([^,]+),)");
+  std::istringstream lines(read_file(file));
   Coefficients coefficients;
-  for (std::sregex_iterator found(text.begin(), text.end(), initializer), end; found != end;
-       ++found)
-    coefficients.push_back({found->str(1), std::stod(found->str(2))});
+  std::smatch found;
+  for (std::string line; std::getline(lines, line);) {
+    if (is_coefficient(line, found)) coefficients.push_back({std::stod(found.str(2))});
+  }
   return coefficients;
 }
 
-void write_coefficients(const std::filesystem::path& file, std::string_view heading,
-                        const Coefficients& coefficients) {
+void rewrite_coefficients(const std::filesystem::path& file, std::string_view heading,
+                          const Coefficients& coefficients) {
+  std::istringstream lines(read_file(file));
   std::string text = fmt::format("// {}\n", heading);
-  for (const auto& [name, value, error] : coefficients) {
-    text += fmt::format("{:<40}// +- {:.0f}%\n", fmt::format(".{} = {:.3g},", name, value),
-                        100 * error);
+  auto next = coefficients.begin();
+  std::smatch found;
+  for (std::string line; std::getline(lines, line);) {
+    if (is_coefficient(line, found)) {
+      const auto [value, error] = *next++;
+      text += fmt::format("{:<40}// +- {:.0f}%\n", fmt::format("{}{:.3g},", found.str(1), value),
+                          100 * error);
+    } else if (!line.starts_with("//")) {
+      text += line + '\n';
+    }
   }
   write_file(file, text);
 }

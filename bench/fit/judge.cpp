@@ -9,18 +9,28 @@
 #include "src/core/checks.hpp"
 #include "src/runtime/request.hpp"
 #include "src/targets/cpu/model.hpp"
+#include "src/targets/gpu/costs.hpp"
 
 namespace shapejit::bench {
 namespace {
 
-void plan_for(const Measurements& measurements, const Coefficients& coefficients) {
-  std::array<double, sizeof(cpu::Costs) / sizeof(double)> values{};
+template <class Costs>
+Costs costs_from(const Coefficients& coefficients) {
+  std::array<double, sizeof(Costs) / sizeof(double)> values{};
   require<InvalidArgument>(coefficients.size() == values.size(), "coefficients",
                            "the file has {}, and the models have {}", coefficients.size(),
                            values.size());
   std::ranges::transform(coefficients, values.begin(), &Coefficient::value);
-  cpu::core() = {measurements.l1_bytes, measurements.l2_bytes, measurements.has_vnni,
-                 std::bit_cast<cpu::Costs>(values)};
+  return std::bit_cast<Costs>(values);
+}
+
+void plan_for(const Measurements& measurements, const Coefficients& coefficients) {
+  if (Target(measurements.problems.at(0).target).is_cuda()) {
+    gpu::costs() = costs_from<gpu::Costs>(coefficients);
+  } else {
+    cpu::core() = {measurements.l1_bytes, measurements.l2_bytes, measurements.has_vnni,
+                   costs_from<cpu::Costs>(coefficients)};
+  }
 }
 
 /// A problem's plans that have a time. Coefficients change the estimates, and never the candidates.
@@ -28,7 +38,7 @@ class Sample {
  public:
   explicit Sample(const MeasuredProblem& measured)
       : request_(measured.line, Target(measured.target)) {
-    const Plans candidates = request_.plans();
+    Plans candidates = request_.plans();
     for (std::size_t i = 0; i < candidates.size(); ++i) {
       const auto found = measured.microseconds.find(candidates[i]->name());
       // A planner may rule a plan out by an estimate that is no prediction.
@@ -38,6 +48,7 @@ class Sample {
         continue;
       indices_.push_back(i);
       log_seconds_.push_back(std::log(found->second * 1e-6));
+      if (Target(measured.target).is_cuda()) kept_.push_back(std::move(candidates[i]));
     }
   }
 
@@ -69,8 +80,10 @@ class Sample {
 
  private:
   Numbers log_estimates() const {
-    const Plans candidates = request_.plans();
     Numbers estimates;
+    for (const auto& plan : kept_) estimates.push_back(std::log(plan->estimated_seconds()));
+    if (!kept_.empty()) return estimates;
+    const Plans candidates = request_.plans();
     for (const std::size_t i : indices_)
       estimates.push_back(std::log(candidates[i]->estimated_seconds()));
     return estimates;
@@ -78,6 +91,8 @@ class Sample {
 
   Request request_;
   std::vector<std::size_t> indices_;
+  /// A GPU's plans are many, and each makes its estimate anew when asked.
+  Plans kept_;
   Numbers log_seconds_, weights_;
 };
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "bench/fit/judge.hpp"
+#include "bench/turn.hpp"
 #include "src/core/checks.hpp"
 #include "src/targets/cpu/model.hpp"
 
@@ -16,28 +17,57 @@ struct Arguments {
   std::vector<std::string> overrides;
   std::string target = "cpu", device;
   double most_mean = INFINITY, least_share_near = 0;
+  int plans = 16;
 };
 
-int add_measurements(const Arguments& arguments) {
-  Measurements all =
-      exists(arguments.measurements)
-          ? Measurements::read(arguments.measurements)
-          : Measurements{
-                arguments.device, cpu::l1_bytes(), cpu::l2_bytes(), cpu::core().has_vnni, {}};
+Measurements stored_measurements(const Arguments& arguments) {
+  if (exists(arguments.measurements)) return Measurements::read(arguments.measurements);
+  if (Target(arguments.target).is_cuda()) return {arguments.device, 0, 0, false, {}};
+  return {arguments.device, cpu::l1_bytes(), cpu::l2_bytes(), cpu::core().has_vnni, {}};
+}
+
+int add_cpu_measurements(const Arguments& arguments) {
+  Measurements all = stored_measurements(arguments);
   require<InvalidArgument>(all.l1_bytes == cpu::l1_bytes() && all.l2_bytes == cpu::l2_bytes(),
                            "MEASUREMENTS", "are of a machine with other caches: {}", all.device);
   for (const ManifestRow& row : read_manifest(arguments.manifest, arguments.overrides))
-    all.problems.push_back(measure(row.problem, arguments.target));
+    all.problems.push_back(measure_on_cpu(row.problem, arguments.target));
   all.write(arguments.measurements);
   return 0;
 }
 
+/// Several processes may add to one file.
+int add_gpu_measurements(const Arguments& arguments) {
+  const Target target = arguments.target;
+  const Measurements earlier = (Turn(), stored_measurements(arguments));
+  for (const ManifestRow& row : read_manifest(arguments.manifest, arguments.overrides)) {
+    const std::string line = row.problem.line();
+    const auto known = std::ranges::find(earlier.problems, line, &MeasuredProblem::line);
+    const MeasuredProblem measured = measure_on_gpu(
+        row.problem, target,
+        known != earlier.problems.end() ? *known
+                                        : MeasuredProblem{line, target.architecture().name(), {}},
+        arguments.plans);
+    const Turn turn;
+    Measurements all = stored_measurements(arguments);
+    const auto place = std::ranges::find(all.problems, line, &MeasuredProblem::line);
+    (place != all.problems.end() ? *place : all.problems.emplace_back()) = measured;
+    all.write(arguments.measurements);
+  }
+  return 0;
+}
+
+int add_measurements(const Arguments& arguments) {
+  return (Target(arguments.target).is_cuda() ? add_gpu_measurements
+                                             : add_cpu_measurements)(arguments);
+}
+
 int fit_coefficients(const Arguments& arguments) {
   const Measurements measurements = Measurements::read(arguments.measurements);
-  write_coefficients(arguments.coefficients,
-                     fmt::format("Written by scripts/fit from {}, with standard errors.",
-                                 arguments.measurements.filename().string()),
-                     fit(measurements, read_coefficients(arguments.coefficients)));
+  rewrite_coefficients(arguments.coefficients,
+                       fmt::format("Written by scripts/fit from {}, with standard errors.",
+                                   arguments.measurements.filename().string()),
+                       fit(measurements, read_coefficients(arguments.coefficients)));
   return 0;
 }
 
@@ -79,7 +109,7 @@ int report_regret(const Arguments& arguments) {
 
 int parse_and_run(int argc, char** argv) {
   Arguments arguments;
-  CLI::App app("Fits the CPU's cost models to measurements.", "shapejit-fit");
+  CLI::App app("Fits the cost models to measurements.", "shapejit-fit");
   app.require_subcommand(1);
   CLI::App* measure =
       app.add_subcommand("measure", "Add the times of a manifest's plans to a file");
@@ -89,12 +119,16 @@ int parse_and_run(int argc, char** argv) {
   for (CLI::App* command : {measure, fit, regret})
     command->add_option("MEASUREMENTS", arguments.measurements, "A JSON file")->required();
   measure->add_option("FILE", arguments.manifest, "A manifest")->required();
-  measure->add_option("--target", arguments.target, "cpu (default), cpu:avx2, ...");
+  measure->add_option("--target", arguments.target, "cpu (default), cpu:avx2, cuda, ...");
+  measure
+      ->add_option("--plans", arguments.plans, "How many more of each problem's to time on a GPU")
+      ->check(CLI::PositiveNumber);
   measure->add_option("--set", arguments.overrides, "Override a field, as FIELD=VALUE")
       ->allow_extra_args(false);
   measure->add_option("--device", arguments.device, "This machine's name, for a new file");
   for (CLI::App* command : {fit, regret})
-    command->add_option("COEFFICIENTS", arguments.coefficients, "A file of cores/")->required();
+    command->add_option("COEFFICIENTS", arguments.coefficients, "A file of cores/ or cards/")
+        ->required();
   regret->add_option("--most-mean", arguments.most_mean,
                      "Fail above this, on the held-out problems");
   regret->add_option("--least-near", arguments.least_share_near,

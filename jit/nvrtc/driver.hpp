@@ -32,6 +32,11 @@ struct Driver {
   SHAPEJIT_IMPORT(cuCtxPopCurrent);
   SHAPEJIT_IMPORT(cuMemAlloc);
   SHAPEJIT_IMPORT(cuMemFree);
+  SHAPEJIT_IMPORT(cuMemPoolCreate);
+  SHAPEJIT_IMPORT(cuMemPoolDestroy);
+  SHAPEJIT_IMPORT(cuMemPoolSetAttribute);
+  SHAPEJIT_IMPORT(cuMemAllocFromPoolAsync);
+  SHAPEJIT_IMPORT(cuMemFreeAsync);
   SHAPEJIT_IMPORT(cuMemcpyAsync);
   SHAPEJIT_IMPORT(cuPointerGetAttribute);
   SHAPEJIT_IMPORT(cuPointerGetAttributes);

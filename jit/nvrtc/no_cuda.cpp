@@ -1,4 +1,5 @@
 // Stands in for this folder's other sources in a build that found no CUDA toolkit.
+#include "jit/nvrtc/borrowed_memory.hpp"
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/device.hpp"
 #include "jit/nvrtc/function.hpp"
@@ -27,6 +28,8 @@ bool is_device_memory(int, const void*) { refuse(); }
 void check_not_capturing(int, void*) { refuse(); }
 void wait(int, void*) { refuse(); }
 std::function<double()> capture_timed_graph(int, const std::function<void(void*)>&) { refuse(); }
+BorrowedMemory::BorrowedMemory(int device, std::size_t, void* stream) : device_(device), stream_(stream) { refuse(); }
+BorrowedMemory::~BorrowedMemory() = default;
 Function::Function(int, const std::string&, std::string_view, const char*, const LaunchShape& shape) : shape_(shape) { refuse(); }
 Function Function::sibling(const char*, const LaunchShape&) const { refuse(); }
 void Function::launch(std::span<const Argument>, void*) const { refuse(); }

@@ -4,8 +4,8 @@
 
 namespace shapejit {
 
-/// A plan that needs no compiler, for another statement of the same problem. A word after its
-/// parameters tells it from the plans of the problem as it was given.
+/// A plan for another statement of the same problem. A word after its parameters tells it from the
+/// plans of the problem as it was given.
 class RestatedPlan : public Plan {
  public:
   RestatedPlan(std::unique_ptr<Plan> plan, const char* word)
@@ -15,6 +15,10 @@ class RestatedPlan : public Plan {
   std::string parameters() const override { return plan_->parameters() + ' ' + word_; }
   double estimated_seconds() const override { return plan_->estimated_seconds(); }
   std::string reason() const override { return plan_->reason(); }
+  bool needs_compiler() const override { return plan_->needs_compiler(); }
+  Code compile(const std::string& symbol, Listings* listings) const override {
+    return plan_->compile(symbol, listings);
+  }
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
     return plan_->load(code, listings);
   }

@@ -90,6 +90,8 @@ void check_quantization(const OperandTable& table, bool has_residual, const Quan
 std::byte* aligned_scratch(const LoadedKernel& kernel, const Workspace& workspace) {
   if (kernel.workspace_size == 0) return nullptr;
   const std::size_t given = workspace.data != nullptr ? workspace.size : 0;
+  // A CUDA kernel then borrows its own.
+  if (given < kernel.workspace_size && kernel.target.is_cuda()) return nullptr;
   require<InvalidArgument>(given >= kernel.workspace_size, "workspace",
                            "{} bytes are needed and {} were given; see Kernel::make_workspace",
                            kernel.workspace_size, given);

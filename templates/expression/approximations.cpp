@@ -34,6 +34,12 @@ Value polynomial(Value x, int degree, const Coefficient& coefficient) {
   return sum;
 }
 
+/// The same for a list of coefficients, the constant one first.
+Value polynomial(Value x, std::initializer_list<double> coefficients) {
+  return polynomial(x, static_cast<int>(coefficients.size()) - 1,
+                    [&](int i) { return std::data(coefficients)[i]; });
+}
+
 /// Adding this rounds a number to a whole one, which lands in the low bits of the sum.
 double rounder(const Value& like) {
   return std::ldexp(1.5, like.builder().fraction_bits());
@@ -81,6 +87,37 @@ Value reduced_sine(Value x, Value turns, Value odd) {
   return unless_too_large(x, sine ^ (odd << by_precision(x, 31, 63)));
 }
 
+// These three are half as long as the CPU's forms. Their coefficients minimize the largest relative
+// error over the range that they serve.
+
+Value log_on_cuda(Value x) {
+  // The hardware's error does not shrink near 1.
+  const Value s = (x - 1) * reciprocal(x + 1);
+  const Value squared = s * s;
+  const Value near =
+      s * polynomial(squared, {2, 0.666664131, 0.400217029, 0.279990707, 0.280248395});
+  return select(less(abs(x - 1.25), 0.75), near, Builder::apply(Primitive::log2, {x}) * ln2);
+}
+
+Value tanh_on_cuda(Value x) {
+  const Value squared = x * x;
+  const Value near =
+      x * polynomial(squared, {1, -0.33332341, 0.133081713, -0.0519477089, 0.0151950732});
+  const Value far = multiply_add(reciprocal(exp2(abs(x) * (2 * log2e)) + 1), -2, 1);
+  return select(less(abs(x), 0.625), near, with_sign_of(x, far));
+}
+
+Value erf_on_cuda(Value x) {
+  // The quotient is fitted up to 3.92, and then rises past 1.
+  x = clamp(x, -5, 5);
+  const Value squared = x * x;
+  const Value above = x * polynomial(squared, {1.12837915, 0.190408365, 0.0527489377, 0.00376569008,
+                                               0.000284882872, 2.05005161e-06});
+  const Value below =
+      polynomial(squared, {1, 0.502077761, 0.114109864, 0.014969362, 0.0011625506, 3.80913567e-05});
+  return clamp(above * reciprocal(below), -1, 1);
+}
+
 }  // namespace
 
 Value exp2(Value x) {
@@ -123,6 +160,7 @@ Value expm1(Value x) {
 
 Value log(Value x) {
   Builder& builder = x.builder();
+  if (builder.is_cuda()) return log_on_cuda(x);
   const int bits = builder.fraction_bits();
   const Value is_subnormal = less(x, std::ldexp(2, -builder.exponent_bias()));
   const Value normal = select(is_subnormal, x * std::ldexp(1, bits), x);
@@ -144,6 +182,7 @@ Value log1p(Value x) {
 }
 
 Value tanh(Value x) {
+  if (x.builder().is_cuda()) return tanh_on_cuda(x);
   const Value grown = expm1(min(abs(x) * 2, 40));
   return with_sign_of(x, min(grown / (grown + 2), 1));
 }
@@ -169,6 +208,7 @@ Value normal_tail(Value x) {
 }
 
 Value erf(Value x) {
+  if (x.builder().is_cuda()) return erf_on_cuda(x);
   const Value far = multiply_add(normal_tail(abs(x) * std::numbers::sqrt2), -2, 1);
   const Value near =
       x * polynomial(x * x, by_precision(x, 7, 14), [](int i) {

@@ -34,6 +34,7 @@ enum class Primitive : std::uint8_t {
   absolute,
   reciprocal,
   exp2,
+  log2,
   sine,  ///< From -pi to pi, as is `cosine`.
   cosine,
 };

@@ -171,6 +171,21 @@ def test_a_wrong_argument_is_named(random, epilogue, operands, error, words):
         shapejit.matmul(random(2, 2), random(2, 2), epilogue=epilogue, operands=operands)
 
 
+def test_a_product_that_borrows_a_workspace_can_be_captured():
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU here")
+    a, b = torch.randn(3, 90001, device="cuda"), torch.randn(90001, 5, device="cuda")
+    assert "slices=" in shapejit.compile("gemm m=3 n=5 k=90001", "cuda").plan
+    shapejit.matmul(a, b)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        c = shapejit.matmul(a, b)
+    for _ in range(3):
+        b.normal_()
+        graph.replay()
+        torch.testing.assert_close(c, (a.double() @ b.double()).float(), atol=1e-2, rtol=0)
+
+
 def test_a_one_shot_convolution_waits_for_nothing_and_can_be_captured():
     if not torch.cuda.is_available():
         pytest.skip("PyTorch has no GPU here")

@@ -51,12 +51,12 @@ std::vector<std::string> plans_in_order(const Problem& problem, const Rules& rul
 }  // namespace
 
 std::string draw_plan(std::vector<PlanSummary>& plans, Random& random) {
-  std::map<std::string_view, std::vector<int64_t>> by_algorithm;
+  std::map<std::string, std::vector<int64_t>> by_family;
   for (int64_t i = 0; i < std::ssize(plans); ++i) {
-    by_algorithm[plans[i].algorithm].push_back(i);
+    by_family[family_of(plans[i])].push_back(i);
   }
   const auto& indices =
-      std::next(by_algorithm.begin(), random.between(0, std::ssize(by_algorithm) - 1))->second;
+      std::next(by_family.begin(), random.between(0, std::ssize(by_family) - 1))->second;
   const auto chosen = plans.begin() + indices[random.between(0, std::ssize(indices) - 1)];
   std::string name = chosen->name;
   plans.erase(chosen);

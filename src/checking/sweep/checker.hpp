@@ -10,7 +10,14 @@
 
 namespace shapejit::sweep {
 
-/// Removes one of the plans and returns its name. Every algorithm among them is as likely.
+/// What plans have in common that differ only in their numbers.
+inline std::string family_of(const PlanSummary& plan) {
+  std::string words = plan.name;
+  std::erase_if(words, [](char c) { return c >= '0' && c <= '9'; });
+  return plan.algorithm + ": " + words;
+}
+
+/// Removes one of the plans and returns its name. Every family among them is as likely.
 std::string draw_plan(std::vector<PlanSummary>& plans, Random& random);
 
 /// A problem's two sets of operands, each against an unmapped page. The first has the page after

@@ -153,6 +153,12 @@ Packed Trial::packed(const Kernel& kernel, std::size_t set, std::size_t row) con
 }
 
 Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
+  const Memory scratch(target_, kernel.workspace_size(), options_.guard);
+  scratch.write(std::vector(kernel.workspace_size(), Tensor::kPoison));
+  return bind(kernel, set, scratch);
+}
+
+Launch Trial::bind(const Kernel& kernel, std::size_t set, const Memory& scratch) const {
   const Placed placed = sets_.at(set);
   Operands operands{.quantization = inputs_.quantization};
   std::vector<Packed> packs;
@@ -161,8 +167,6 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
                                       ? Operand(packs.emplace_back(packed(kernel, set, row)))
                                       : Operand(placed[row].pointer())});
   }
-  const Memory scratch(target_, kernel.workspace_size(), options_.guard);
-  scratch.write(std::vector(kernel.workspace_size(), Tensor::kPoison));
   const Workspace workspace(scratch.pointer(), kernel.workspace_size());
   return [kernel, operands, workspace, keep = std::tuple(placed, packs, scratch)](void* stream) {
     kernel(operands, {workspace, stream});
@@ -171,8 +175,9 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set) const {
 
 std::vector<Launch> Trial::bind_all(const Kernel& kernel) const {
   std::vector<Launch> launches(sets_.size());
+  const Memory scratch(target_, kernel.workspace_size(), options_.guard);
   in_parallel(std::ssize(sets_), std::ssize(inputs_.w().bytes), [&](int64_t begin, int64_t end) {
-    for (int64_t set = begin; set < end; ++set) launches[set] = bind(kernel, set);
+    for (int64_t set = begin; set < end; ++set) launches[set] = bind(kernel, set, scratch);
   });
   return launches;
 }

@@ -49,7 +49,7 @@ class Trial {
   /// Packs the weights, unless an earlier kernel's will do, and provides a poisoned workspace. The
   /// result keeps all it needs alive.
   Launch bind(const Kernel& kernel, std::size_t set = 0) const;
-  /// One for each set.
+  /// One for each set, to be timed. They share a workspace, as the layers of a network would.
   std::vector<Launch> bind_all(const Kernel& kernel) const;
 
   /// Poisons the first set's output, launches, and compares.
@@ -76,6 +76,7 @@ class Trial {
   /// The element's error as a share of its bound; infinite if it is wrong in some other way.
   double error_share(const Coordinates& at, int64_t offset, int64_t index,
                      const Tolerance& tolerance);
+  Launch bind(const Kernel& kernel, std::size_t set, const Memory& scratch) const;
   Packed packed(const Kernel& kernel, std::size_t set, std::size_t row) const;
   std::string describe(const Coordinates& at, int64_t offset, const Tolerance& tolerance) const;
 

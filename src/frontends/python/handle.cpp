@@ -12,8 +12,9 @@
 namespace shapejit::python {
 namespace {
 
-/// Only CPU kernels have one, and they are done when the call returns.
+/// A CPU kernel is done when the call returns. A CUDA kernel is not, and borrows its own.
 Workspace workspace_of(const Kernel& kernel) {
+  if (kernel.workspace_size() == 0 || kernel.target().is_cuda()) return {};
   thread_local Buffer scratch;
   if (scratch.size() < kernel.workspace_size()) scratch = kernel.make_workspace();
   return scratch;

@@ -96,7 +96,8 @@ int64_t Box::step_beyond(Side side, std::size_t count) const {
   int64_t step = side == Side::x ? x_offset : y_offset;
   for (std::size_t rank = 0; rank < axes.size(); ++rank) {
     const BoxAxis& axis = axes[order(side)[rank]];
-    const int64_t whole_tiles = axis.tiles() > 1 ? std::gcd(axis.tile, axis.extent) : 0;
+    const int64_t whole_tiles =
+        axis.tiles() > 1 ? std::gcd(std::gcd(axis.tile, axis.extent), axis.overlap) : 0;
     step = std::gcd(step, axis.stride(side) * (rank < count || axis.extent == 1 ? whole_tiles : 1));
   }
   return step;

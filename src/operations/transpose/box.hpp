@@ -13,9 +13,11 @@ enum class Side : std::uint8_t { x, y };
 struct BoxAxis : MoveAxis {
   int64_t stride(Side side) const { return side == Side::x ? x_stride : y_stride; }
   int64_t length(Side side) const { return side == Side::x ? tile : tile + padding; }
-  int64_t tiles() const { return ceil_div(extent, tile); }
+  int64_t step() const { return tile - overlap; }
+  int64_t tiles() const { return ceil_div(extent - overlap, step()); }
 
   int64_t tile = 1;
+  int64_t overlap = 0;  ///< What each tile shares with the next, at least.
 };
 
 /// The elements that one load or store takes, and how many of the side's first axes they span.

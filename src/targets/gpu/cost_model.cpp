@@ -6,13 +6,20 @@
 namespace shapejit::gpu {
 namespace {
 
-constexpr double kOverlap = 1.22;
 constexpr double kL2BytesPerCycle = 313;
-constexpr double kPerOutput = 0.0156;
-constexpr double kPerQuantizedOutput = 0.0765;
-constexpr double kPerStore = 0.216;
 
 }  // namespace
+
+Costs& costs() {
+  static Costs values{
+#include "src/targets/gpu/cards/hopper.inc"
+  };
+  return values;
+}
+
+double workspace_traffic(double bytes) {
+  return bytes * std::min(1.0, costs().cached_share + bytes / (costs().cached_megabytes * 1e6));
+}
 
 double overlapped(double power, std::initializer_list<double> times) {
   double sum = 0;
@@ -20,10 +27,22 @@ double overlapped(double power, std::initializer_list<double> times) {
   return std::pow(sum, 1 / power);
 }
 
+double split_sectors(const Product& product, int64_t run) {
+  const View& y = product.y;
+  const int64_t length = y.strides.c == 1 ? y.extents.c : y.rows();
+  return real(product.parts()) * real(y.rows()) * real(y.extents.c) / real(std::min(run, length)) *
+         y.share_of_split_runs(kSectorBytes);
+}
+
 double cycles_per_output(const Product& product, int64_t access) {
   const bool quantizes = is_quantized(product.arithmetic.out);
-  return (quantizes ? kPerQuantizedOutput : kPerOutput) + kPerStore / real(access) +
+  return (quantizes ? costs().quantized_output : costs().output) + costs().store / real(access) +
          real(product.arithmetic.formula_cost.operations) / product.gpu.fmas_per_cycle;
+}
+
+double cycles_per_exchanged_output(const Product& product) {
+  return cycles_per_output(product, 8) +
+         costs().tiled.exchanged_output / real(std::min<int64_t>(product.out_access(), 4));
 }
 
 Estimate estimate(const Architecture& gpu, double memory_bytes, const Demand& demand) {
@@ -34,12 +53,13 @@ Estimate estimate(const Architecture& gpu, double memory_bytes, const Demand& de
   const double busy = real(ceil_div(demand.tiles, sms)) * demand.busy;
   const double latency = real(ceil_div(demand.tiles, tiles_per_wave)) * demand.latency;
   const double memory =
-      std::max(demand.memory_factor * memory_bytes / gpu.memory_bytes_per_second * gpu.hertz,
+      std::max((demand.memory_factor * memory_bytes + costs().split_sector * demand.split_sectors) /
+                   gpu.memory_bytes_per_second * gpu.hertz,
                real(demand.tiles) * demand.l2_bytes / real(gpu.multiprocessors) / kL2BytesPerCycle);
   const char* limit = memory > std::max(busy, latency) ? "memory"
                       : busy > latency                 ? "the SM's pipes"
                                                        : "latency";
-  return {(demand.start + overlapped(kOverlap, {busy, latency, memory})) / gpu.hertz, limit};
+  return {(demand.start + overlapped(demand.overlap, {busy, latency, memory})) / gpu.hertz, limit};
 }
 
 }  // namespace shapejit::gpu

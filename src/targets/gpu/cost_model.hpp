@@ -1,13 +1,11 @@
 // What the plans of all CUDA templates have in common: how blocks add up to a kernel's time.
-//
-// Costs are in SM cycles. Their constants, here and beside each template's planner, were fitted
-// together to the times of random candidate plans on an H200. The problems were layers of real
-// networks at several batch sizes, and random ones.
+// Times are in SM cycles.
 #pragma once
 
 #include <initializer_list>
 #include <string>
 
+#include "src/targets/gpu/costs.hpp"
 #include "src/targets/gpu/product.hpp"
 
 namespace shapejit::gpu {
@@ -21,6 +19,9 @@ struct Demand {
   double latency;   ///< How long a tile takes when only its own latencies hold it up.
   double l2_bytes;  ///< What a tile reads from L2.
   double memory_factor = 1;
+  /// The power for overlapped(). The locally connected layers' constants were fitted with this one.
+  double overlap = 1.22;
+  double split_sectors = 0;  ///< Of y, in all: those that two stores each write a part of.
 };
 
 struct Estimate {
@@ -34,7 +35,14 @@ Estimate estimate(const Architecture& gpu, double memory_bytes, const Demand& de
 /// The time of things that overlap, but not perfectly: a norm between their sum and their maximum.
 double overlapped(double power, std::initializer_list<double> times);
 
+/// What counts of so many bytes that one launch leaves in the workspace for the next.
+double workspace_traffic(double bytes);
+
+/// For Demand, if a store takes this many neighbouring elements of y's runs.
+double split_sectors(const Product& product, int64_t run);
+
 /// How long an SM's pipes take over the epilogue of one output.
 double cycles_per_output(const Product& product, int64_t access);
+double cycles_per_exchanged_output(const Product& product);
 
 }  // namespace shapejit::gpu

@@ -40,6 +40,7 @@ std::string_view name_of(Primitive primitive) {
     NAMED(absolute);
     NAMED(reciprocal);
     NAMED(exp2);
+    NAMED(log2);
     NAMED(sine);
     NAMED(cosine);
   }

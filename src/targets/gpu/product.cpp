@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/targets/gpu/cost_model.hpp"
 #include "templates/chains.hpp"
 
 namespace shapejit::gpu {
@@ -67,17 +68,25 @@ int64_t Product::out_access() const {
   return stored.access_along_channels();
 }
 
-double Product::memory_bytes() const {
+double Product::memory_bytes(int64_t slices) const {
   const double pixels = std::min(real(a.extents.n * a.extents.h * a.extents.w),
                                  real(a.rows()) * real(a.window.taps()));
   const double inputs = pixels * real(a.extents.c) * real(a.sample_stride != 0 ? samples : 1);
   const double weights =
       real(b.rows() * b.window.taps() * b.extents.c) * real(b.sample_stride != 0 ? samples : 1);
   const double passes = 1 + (arithmetic.residual ? 1 : 0) + (arithmetic.beta != 0 ? 1 : 0);
-  const double outputs = real(y.rows() * y.extents.c) * real(samples);
-  return real(groups) * ((inputs + weights) * real(a.element_bytes) +
-                         outputs * (passes * real(y.element_bytes) +
-                                    real(arithmetic.formula_cost.bytes_per_output)));
+  const double outputs = real(y.rows() * y.extents.c) * real(samples * slices);
+  const auto moved = [&](const View& view, double bytes) {
+    return view.is_in_workspace ? workspace_traffic(real(groups) * bytes) : real(groups) * bytes;
+  };
+  return moved(a, inputs * real(a.element_bytes)) + moved(b, weights * real(b.element_bytes)) +
+         moved(y, outputs * (passes * real(y.element_bytes) +
+                             real(arithmetic.formula_cost.bytes_per_output)));
+}
+
+bool has_narrow_stores(const Product& product, int64_t run) {
+  return product.y.block == 1 && product.y.strides.c == 1 && product.columns() > 8 &&
+         product.out_access() < run;
 }
 
 double Product::reach() const {
@@ -105,6 +114,7 @@ cuda::Prelude Product::prelude(int64_t tap_depth, int64_t packed_bytes) const {
       .variable_index("kOutChannels", out_channels())
       .variable_int("kOutPadding", out_padding())
       .variable_index("kTapDepth", tap_depth)
+      .fixed_index("kSliceStride", slice_stride)
       .fixed_bool("kPacked", !packed_b.empty());
   return text;
 }

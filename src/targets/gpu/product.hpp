@@ -28,6 +28,11 @@ struct Arithmetic {
             FormulaCost::of(formula.get(), op.dtype)};
   }
 
+  /// The sums go to the output as they are.
+  Arithmetic without_epilogue() const {
+    return {in, type_of(in).sum, tf32, false, false, Activation::none, nullptr, {}};
+  }
+
   int64_t element_bytes() const { return size_of(in); }
   int64_t step_depth() const { return kLineBytes / element_bytes(); }
   bool is_quantized() const { return shapejit::is_quantized(in); }
@@ -65,8 +70,8 @@ struct Product {
   int64_t out_access() const;
   /// A bound on the offsets and coordinates of all three views.
   double reach() const;
-  /// What must come from memory or go to it.
-  double memory_bytes() const;
+  /// What must come from memory or go to it, if the reduction is cut into this many slices.
+  double memory_bytes(int64_t slices = 1) const;
 
   /// Starts a kernel's source with what operands.cuh and epilogue.cuh read, except for the views.
   /// `packed_bytes` counts towards the choice of the index's width.
@@ -82,7 +87,15 @@ struct Product {
   /// If `a` is a packed copy, what it is made from.
   std::optional<View> source_of_a{};
   Extents extents = Extents::constant;
+  /// If y is partial sums: from those of one slice of the reduction to those of the next.
+  int64_t slice_stride = 0;
 };
+
+using SharedProduct = std::shared_ptr<const Product>;
+
+/// Whether lanes that each hold `run` neighbouring columns had better exchange their sums
+/// (templates/cuda/epilogue/exchange.cuh).
+bool has_narrow_stores(const Product& product, int64_t run);
 
 /// A product that is to run as a generic kernel, and that kernel's exemplar.
 struct GenericProducts {

@@ -1,22 +1,12 @@
-// Plans templates/cuda/product/skinny_product.cu. cost_model.hpp says where the constants come
-// from.
+// Plans templates/cuda/product/skinny_product.cu.
 #include <algorithm>
 
-#include "src/targets/gpu/template_plan.hpp"
+#include "src/targets/gpu/product_plans.hpp"
 
 namespace shapejit::gpu {
 namespace {
 
 constexpr int64_t kMostRows = 16;
-
-constexpr double kStart = 1780;
-constexpr double kBlockLatency = 47.2;
-constexpr double kBatchLatency = 912;
-constexpr double kPerWarp = 0.98;
-constexpr double kPerLineRead = 1.39;
-constexpr double kPerFmaRow = 8.9;
-constexpr double kFmaFactor = 0.578;
-constexpr double kMemoryFactor = 0.81;
 
 class SkinnyPlan final : public TemplatePlan {
  public:
@@ -77,18 +67,21 @@ class SkinnyPlan final : public TemplatePlan {
   }
 
   Demand demand() const override {
+    const auto& cost = costs().skinny;
     const double columns = real(8 * octets_);
     const double lines = columns + real(rows());
     const double fmas =
-        real(rows()) * (kPerFmaRow + kFmaFactor * columns * 32 / product().gpu.fmas_per_cycle);
-    const double step = kPerLineRead * lines + (product().arithmetic.is_strict_f32() ? fmas : 0);
+        real(rows()) * (cost.fma_row + cost.fma * columns * 32 / product().gpu.fmas_per_cycle);
+    const double step = cost.line * lines + (product().arithmetic.is_strict_f32() ? fmas : 0);
     return {.tiles = blocks(),
             .resident = resident(),
-            .start = kStart,
-            .busy = real(steps_) * step + kPerWarp * real(warps_),
-            .latency = kBlockLatency + kBatchLatency * real(ceil_div(steps_, batch_ * warps_)),
+            .start = cost.start,
+            .busy = real(steps_) * step + cost.warp * real(warps_),
+            .latency =
+                cost.block_latency + cost.batch_latency * real(ceil_div(steps_, batch_ * warps_)),
             .l2_bytes = real(steps_ * kLineBytes) * lines,
-            .memory_factor = kMemoryFactor};
+            .memory_factor = cost.memory,
+            .overlap = cost.overlap};
   }
 
   bool transposed_;

@@ -62,13 +62,13 @@ struct LoadedProduct final : Executable {
 }  // namespace
 
 double TemplatePlan::estimated_seconds() const {
-  return estimate(product().gpu, product().memory_bytes(), demand()).seconds;
+  return estimate(product().gpu, memory_bytes(), demand()).seconds;
 }
 
 std::string TemplatePlan::reason() const {
   const Demand asked = demand();
   return fmt::format("{} tiles, {} to an SM at once, bound by {}", asked.tiles, asked.resident,
-                     estimate(product().gpu, product().memory_bytes(), asked).limit);
+                     estimate(product().gpu, memory_bytes(), asked).limit);
 }
 
 bool TemplatePlan::leaves_room() const {

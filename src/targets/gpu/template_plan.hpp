@@ -8,7 +8,6 @@
 
 namespace shapejit::gpu {
 
-using SharedProduct = std::shared_ptr<const Product>;
 using TensorMaps = std::array<std::optional<cuda::TensorMap>, 2>;
 
 /// A plan that is one launch of a template in templates/cuda/.
@@ -39,6 +38,7 @@ class TemplatePlan : public Plan {
   virtual cuda::Prelude prelude() const = 0;
   virtual Demand demand() const = 0;
 
+  virtual double memory_bytes() const { return product().memory_bytes(); }
   /// Unused unless the weights are packed.
   virtual Packer weight_packer() const { return {}; }
   virtual TensorMaps tensor_maps() const { return {}; }
@@ -57,14 +57,5 @@ class TemplatePlan : public Plan {
 
   SharedProduct product_;
 };
-
-/// Adds the plans of gathered_product.cu and streamed_product.cu.
-void add_tiled_plans(const SharedProduct& product, Plans& plans);
-
-/// A plan of gathered_product.cu. Null if the exemplar's code cannot compute the product.
-std::unique_ptr<Plan> generic_tiled_plan(const GenericProducts& products);
-
-/// Adds those of skinny_product.cu, if the product has at most 16 rows and aligned operands.
-void add_skinny_plans(const SharedProduct& product, Plans& plans);
 
 }  // namespace shapejit::gpu

@@ -1,5 +1,5 @@
 // Specializes and launches templates/cuda/product/gathered_product.cu and streamed_product.cu.
-#include "src/targets/gpu/template_plan.hpp"
+#include "src/targets/gpu/product_plans.hpp"
 #include "src/targets/gpu/tensor_maps.hpp"
 #include "src/targets/gpu/tiling.hpp"
 
@@ -13,8 +13,9 @@ class TiledPlan final : public TemplatePlan {
 
   std::string algorithm() const override { return std::string(algorithm_of(tiling_.method)); }
   std::string parameters() const override {
-    return fmt::format("tile={}x{} warps={} stages={} split={}", tiling_.tile_m, tiling_.tile_n,
-                       tiling_.warps_m * tiling_.warps_n, tiling_.stages, tiling_.split);
+    return fmt::format("tile={}x{} warps={} stages={} split={}{}", tiling_.tile_m, tiling_.tile_n,
+                       tiling_.warps_m * tiling_.warps_n, tiling_.stages, tiling_.split,
+                       tiling_.stores_sectors ? " sectors" : "");
   }
 
  private:
@@ -25,6 +26,7 @@ class TiledPlan final : public TemplatePlan {
     return is_streamed() ? "product/streamed_product" : "product/gathered_product";
   }
   Demand demand() const override { return demand_of(product(), tiling_); }
+  double memory_bytes() const override { return product().memory_bytes(tiling_.slices); }
   Packer weight_packer() const override { return packed().packer(); }
 
   /// The tiles that run at once then cover a squarish part of y, and so read the least of A and B.
@@ -53,6 +55,12 @@ class TiledPlan final : public TemplatePlan {
         .fixed_bool("kTransposedB", tiling_.b.transposed)
         .fixed_bool("kAlongLinesA", tiling_.a.along_lines)
         .fixed_bool("kAlongLinesB", tiling_.b.along_lines)
+        .fixed_bool("kRealignsA", tiling_.a.realigns)
+        .fixed_bool("kRealignsB", tiling_.b.realigns)
+        .fixed_bool("kExchanges", tiling_.exchanges)
+        .fixed_bool("kStoresSectors", tiling_.stores_sectors)
+        .fixed_int("kWarpRoomBytes", tiling_.warp_room_bytes())
+        .fixed_int("kColumnStep", tiling_.column_step())
         .fixed_bool("kWindowedA", tiling_.windowed)
         .fixed_int("kTileM", tiling_.tile_m)
         .fixed_int("kLoadedRows", loaded_rows())
@@ -64,6 +72,8 @@ class TiledPlan final : public TemplatePlan {
         .fixed_int("kWarpsN", tiling_.warps_n)
         .fixed_int("kStages", tiling_.stages)
         .fixed_int("kSplit", tiling_.split)
+        .fixed_int("kSlices", tiling_.slices)
+        .fixed_int("kLastQuarters", last_quarters(product(), tiling_))
         .variable_int("kBlockSteps", tiling_.block_steps())
         .fixed_bool("kHoldsTotals", tiling_.holds_totals)
         .fixed_bool("kLendsRegisters", tiling_.lends_registers)
@@ -72,8 +82,7 @@ class TiledPlan final : public TemplatePlan {
   }
 
   cuda::LaunchShape launch_shape(int64_t multiprocessors) const override {
-    cuda::LaunchShape shape{tiling_.tiles * tiling_.split, tiling_.launched_threads(),
-                            tiling_.shared_bytes()};
+    cuda::LaunchShape shape{tiling_.shares(), tiling_.launched_threads(), tiling_.shared_bytes()};
     if (is_streamed() && tiling_.split == 1)
       shape.blocks = std::min(shape.blocks, multiprocessors * tiling_.resident);
     return shape;
@@ -95,9 +104,10 @@ class TiledPlan final : public TemplatePlan {
 
 }  // namespace
 
-void add_tiled_plans(const SharedProduct& product, Plans& plans) {
-  for (const Tiling& tiling : candidate_tilings(*product)) {
-    plans.push_back(std::make_unique<TiledPlan>(product, tiling));
+void add_tiled_plans(const Route& route, Plans& plans) {
+  for (const Tiling& tiling : candidate_tilings(route)) {
+    route.add(std::make_unique<TiledPlan>(route.product(tiling.slices), tiling), tiling.slices,
+              plans);
   }
 }
 

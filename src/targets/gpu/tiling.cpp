@@ -32,7 +32,11 @@ constexpr Shape kWgmmaShapes[] = {
     {128, 96, 8, 1},  {128, 128, 8, 1},  {128, 192, 8, 1}, {128, 256, 8, 1},
     {192, 64, 12, 1}, {192, 128, 12, 1}, {256, 64, 8, 1},  {256, 128, 8, 1}};
 
-std::span<const Shape> shapes_of(Method method) {
+// For the other methods, if a warp must have all the columns.
+constexpr Shape kWideShapes[] = {{64, 32, 4, 1}, {64, 64, 4, 1}, {64, 128, 4, 1}};
+
+std::span<const Shape> shapes_of(Method method, bool stores_sectors) {
+  if (stores_sectors && !uses_wgmma(method)) return kWideShapes;
   if (uses_fma(method)) return kFmaShapes;
   if (method == Method::mma64) return kMma64Shapes;
   if (method == Method::mma) return kMmaShapes;
@@ -64,8 +68,17 @@ Loading loading_of(const View& view, Method method, bool must_transpose) {
   return {false, along_channels, view.strides.c == 1};
 }
 
+/// In place of an element at a time, if the operand's lines are runs.
+Loading realigned(const View& view, const Loading& loading) {
+  if (loading.access * view.element_bytes >= 4 || !view.is_matrix()) return loading;
+  if (view.strides.c == 1) return {false, 1, true, true};
+  if (view.element_bytes == 2 && view.row_stride() == 1) return {true, 1, true, true};
+  return loading;
+}
+
 /// What a thread keeps from step to step for a gathered operand.
 int64_t gather_registers(const View& view, const Loading& loading, int64_t lines, int64_t threads) {
+  if (loading.realigns) return ceil_div(lines * 8, threads) * 7 + 8;
   const int64_t access_bytes = loading.access * view.element_bytes;
   const int64_t units = ceil_div(lines * kLineBytes, std::max<int64_t>(access_bytes, 4) * threads);
   const int64_t per_row = view.overhangs() ? 4 : 3;
@@ -109,6 +122,7 @@ bool choose_loading(const Product& product, Tiling& tiling) {
   tiling.b = packed ? Loading{product.arithmetic.is_strict_f32(), product.b.widest_access()}
                     : loading_of(product.b, tiling.method, tiling.method == Method::fma);
   tiling.out_access = product.out_access();
+  tiling.out_bytes = product.y.element_bytes;
   tiling.channel_operands = product.arithmetic.formula_cost.channel_operands;
   tiling.tap_depth = product.tap_depth();
   if (tiling.method == Method::streamed) {
@@ -126,7 +140,12 @@ bool choose_loading(const Product& product, Tiling& tiling) {
 
 void count_tiles(const Product& product, Tiling& tiling) {
   tiling.row_tiles = ceil_div(product.a.rows(), tiling.tile_m);
-  tiling.column_tiles = ceil_div(product.columns(), tiling.tile_n);
+  // Packed lines come in blocks of 32.
+  const int64_t sector = product.packed_b.empty() ? 32 / product.y.element_bytes : 32;
+  tiling.overlap = tiling.stores_sectors && product.columns() > tiling.tile_n
+                       ? std::min(sector, tiling.tile_n / 2)
+                       : 0;
+  tiling.column_tiles = ceil_div(product.columns() - tiling.overlap, tiling.column_step());
   tiling.tiles = product.parts() * tiling.row_tiles * tiling.column_tiles;
 }
 
@@ -140,15 +159,20 @@ bool suits(const Product& product, const Tiling& tiling) {
                            (!tiling.b.transposed || tiling.tile_n % depth == 0);
   // A tile that is half empty has a smaller one that does better.
   const int64_t narrowest = tiling.b.transposed ? std::max<int64_t>(depth, 32) : 32;
-  return whole_lines && (tiling.tile_n <= narrowest || tiling.tile_n / 2 < product.columns()) &&
+  return whole_lines && (tiling.overlap == 0 || tiling.tile_n >= 64) &&
+         (tiling.tile_n <= narrowest || tiling.tile_n / 2 < product.columns()) &&
          (tiling.tile_m <= 64 || tiling.tile_m / 2 < product.a.rows());
 }
 
 bool may_split(const Product& product, const Tiling& tiling) {
   // The blocks would each have only a part of the filters' sums.
   const bool sums_filters = product.arithmetic.is_quantized() && product.packed_b.empty();
-  return product.gpu.is_hopper_or_later() && !sums_filters && tiling.steps % tiling.split == 0 &&
-         tiling.tiles * tiling.split <= 4 * product.gpu.multiprocessors;
+  const int64_t sms = product.gpu.multiprocessors;
+  // An uneven split is tried only where it could fill the card, and leaves no block empty.
+  const bool divides = tiling.steps % tiling.split == 0 ||
+                       (tiling.split % 2 == 0 && tiling.shares() <= 2 * sms &&
+                        (tiling.split - 1) * tiling.block_steps() < tiling.steps);
+  return product.gpu.is_hopper_or_later() && !sums_filters && divides && tiling.shares() <= 4 * sms;
 }
 
 /// Sets how many blocks a multiprocessor holds, and who gets its registers.
@@ -168,22 +192,78 @@ void share_registers(const Product& product, Tiling& tiling) {
   tiling.resident = 1;
 }
 
-void add_depths(const Product& product, Tiling tiling, std::vector<Tiling>& tilings) {
+/// With the loads and stores that need more shared memory, where they are faster.
+Tiling for_unaligned_rows(const Product& product, Tiling tiling) {
+  tiling.exchanges = tiling.split == 1 && !tiling.stores_sectors && has_narrow_stores(product, 8);
+  if (tiling.method == Method::streamed) return tiling;
+  const int64_t depth = product.arithmetic.step_depth();
+  const Loading a = realigned(product.a, tiling.a);
+  const Loading b = realigned(product.b, tiling.b);
+  if (!a.transposed || tiling.tile_m % depth == 0) tiling.a = a;
+  if (!b.transposed || tiling.tile_n % depth == 0) tiling.b = b;
+  return tiling;
+}
+
+/// Adds the tiling with this many stages, if it fits.
+bool add_if_resident(const Product& product, Tiling tiling, int64_t stages,
+                     std::vector<Tiling>& tilings) {
+  tiling.stages = stages;
+  for (const bool holds_totals : {true, false}) {
+    tiling.holds_totals = holds_totals;
+    share_registers(product, tiling);
+    if (tiling.resident == 0) continue;
+    tilings.push_back(tiling);
+    return true;
+  }
+  return false;
+}
+
+void add_depths(const Product& product, const Tiling& tiling, std::vector<Tiling>& tilings) {
   // A streamed block's ring runs on into its next tile.
-  const bool runs_on =
-      tiling.method == Method::streamed && tiling.tiles > product.gpu.multiprocessors;
-  const int64_t most = tiling.block_steps() * (runs_on && tiling.split == 1 ? 4 : 1);
+  const bool runs_on = tiling.method == Method::streamed && tiling.split == 1 &&
+                       tiling.shares() > product.gpu.multiprocessors;
+  const int64_t most = tiling.block_steps() * (runs_on ? 4 : 1);
+  const Tiling preferred = for_unaligned_rows(product, tiling);
   for (const int64_t depth : {2, 3, 4, 6, 9}) {
-    tiling.stages = std::min(depth, most);
+    if (tiling.slices > 1 && (depth == 2 || depth == 9)) continue;
+    const int64_t stages = std::min(depth, most);
     const bool starves =
-        uses_wgmma(tiling.method) && tiling.stages < std::min<int64_t>(3, tiling.block_steps());
-    for (const bool holds_totals : {true, false}) {
-      tiling.holds_totals = holds_totals;
-      share_registers(product, tiling);
-      if (tiling.resident > 0) break;
+        uses_wgmma(tiling.method) && stages < std::min<int64_t>(3, tiling.block_steps());
+    if (!starves && !add_if_resident(product, preferred, stages, tilings))
+      add_if_resident(product, tiling, stages, tilings);
+    if (stages == most || (multiplies_strict_f32(tiling.method) && depth == 4)) break;
+  }
+}
+
+/// Whether it could gain from sectors.cuh: a large output of short sums, in unaligned rows.
+bool is_bound_by_split_sectors(const Product& product) {
+  constexpr int64_t kMostSteps = 16;
+  constexpr int64_t kLongestFormula = 32;
+  const View& y = product.y;
+  return y.block == 1 && y.strides.c == 1 && product.groups == 1 && y.row_stride() &&
+         y.share_of_split_runs(kSectorBytes) > 0 &&
+         real(product.samples) * real(y.rows()) * real(y.extents.c) >= 1 << 16 &&
+         product.steps(product.tap_depth()) <= kMostSteps &&
+         product.arithmetic.formula_cost.operations <= kLongestFormula;
+}
+
+/// Calls visit(tiling) for each method and shape that suits the product. If `is_lean`, methods
+/// are left out that a better one of this GPU always beats on aligned operands.
+template <class Visit>
+void for_each_shape(const Product& product, bool is_lean, bool stores_sectors, const Visit& visit) {
+  for (const Method method : methods_for(product)) {
+    const bool is_outdone = uses_fma(method) ? product.gpu.has_fast_f64
+                                             : method == Method::mma && product.gpu.has_wgmma() &&
+                                                   !product.arithmetic.tf32;
+    Tiling tiling{method, 0, 0, 0, 0};
+    tiling.stores_sectors = stores_sectors;
+    if ((is_lean && is_outdone) || !choose_loading(product, tiling)) continue;
+    for (const Shape& shape : shapes_of(method, stores_sectors)) {
+      std::tie(tiling.tile_m, tiling.tile_n, tiling.warps_m, tiling.warps_n) =
+          std::tie(shape.tile_m, shape.tile_n, shape.warps_m, shape.warps_n);
+      count_tiles(product, tiling);
+      if (suits(product, tiling) && fits_launch(tiling)) visit(tiling);
     }
-    if (!starves && tiling.resident > 0) tilings.push_back(tiling);
-    if (tiling.stages == most || (multiplies_strict_f32(tiling.method) && depth == 4)) break;
   }
 }
 
@@ -197,21 +277,39 @@ int64_t chain_ends(const Product& product, const Tiling& tiling) {
                                   : arithmetic.longest_mma_chain());
 }
 
-std::vector<Tiling> candidate_tilings(const Product& product) {
+int64_t last_quarters(const Product& product, const Tiling& tiling) {
+  // A last step of its own doubles the loop's code, and wgmma must not branch.
+  const int64_t most_steps = multiplies_strict_f32(tiling.method) ? 8 : 1;
+  if (product.extents != Extents::constant || tiling.steps > most_steps ||
+      tiling.split * tiling.slices > 1)
+    return 4;
+  const int64_t depth = product.arithmetic.step_depth();
+  return ceil_div(product.a.window.taps() * tiling.tap_depth - (tiling.steps - 1) * depth,
+                  depth / 4);
+}
+
+std::vector<Tiling> candidate_tilings(const Route& route) {
   std::vector<Tiling> tilings;
-  for (const Method method : methods_for(product)) {
-    Tiling tiling{method, 0, 0, 0, 0};
-    if (!choose_loading(product, tiling)) continue;
-    for (const Shape& shape : shapes_of(method)) {
-      std::tie(tiling.tile_m, tiling.tile_n, tiling.warps_m, tiling.warps_n) =
-          std::tie(shape.tile_m, shape.tile_n, shape.warps_m, shape.warps_n);
-      count_tiles(product, tiling);
-      if (!suits(product, tiling) || !fits_launch(tiling)) continue;
-      // Eight blocks is the largest cluster that every device can run.
-      for (tiling.split = 1; tiling.split <= 8; ++tiling.split) {
-        if (tiling.split == 1 || may_split(product, tiling)) add_depths(product, tiling, tilings);
-      }
+  const Product& product = *route.product();
+  for_each_shape(product, !route.is_direct(), false, [&](Tiling tiling) {
+    // Eight blocks is the largest cluster that every device can run.
+    for (tiling.split = 1; tiling.split <= 8; ++tiling.split) {
+      if (tiling.split == 1 || may_split(product, tiling)) add_depths(product, tiling, tilings);
     }
+    tiling.split = 1;
+    for (const int64_t slices : route.slice_counts(tiling.tiles, tiling.steps, 4)) {
+      // Clusters do few parts of a small tile better.
+      if (product.gpu.is_hopper_or_later() && slices <= 8 && tiling.tile_m * tiling.tile_n <= 4096)
+        continue;
+      tiling.slices = slices;
+      tiling.out_access = route.product(slices)->out_access();
+      tiling.channel_operands = 0;
+      add_depths(*route.product(slices), tiling, tilings);
+    }
+  });
+  if (is_bound_by_split_sectors(product)) {
+    for_each_shape(product, !route.is_direct(), true,
+                   [&](const Tiling& tiling) { add_depths(product, tiling, tilings); });
   }
   return tilings;
 }

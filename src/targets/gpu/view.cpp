@@ -45,6 +45,13 @@ Size2d View::grid() const {
   return {output.h, output.w};
 }
 
+View View::by_image() const {
+  View image = *this;
+  image.extents.n = 1;
+  image.sample_stride = std::exchange(image.strides.n, 0);
+  return image;
+}
+
 std::optional<int64_t> View::row_stride() const {
   const std::vector<Axis> axes = row_axes(*this);
   if (axes.size() > 1) return std::nullopt;
@@ -65,6 +72,16 @@ int64_t View::access_along_rows() const {
                                    strides.c, origin, sample_stride, group_stride});
   for (std::size_t i = 1; i < axes.size(); ++i) access = std::gcd(access, axes[i].stride);
   return access;
+}
+
+double View::share_of_split_runs(int64_t bytes) const {
+  const int64_t between = strides.c == 1
+                              ? common_divisor({strides.n, strides.h, strides.w})
+                              : common_divisor({strides.c, strides.n == 1 ? 0 : strides.n});
+  const int64_t step = common_divisor({between, sample_stride, group_stride, group_channels});
+  const int64_t aligned =
+      std::gcd(step * element_bytes, aligned_bytes < 16 ? aligned_bytes : bytes);
+  return 1 - real(aligned) / real(bytes);
 }
 
 double View::reach(int64_t samples, int64_t groups) const {

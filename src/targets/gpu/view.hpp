@@ -8,6 +8,8 @@
 
 namespace shapejit::gpu {
 
+constexpr int64_t kSectorBytes = 32;
+
 /// An operand of each part of a product, as a matrix. Its rows are the windows of some images, and
 /// its columns run over a window's taps and then the channels. A plain matrix has images of one
 /// pixel, and so do the weights' rows: each is one filter.
@@ -19,6 +21,8 @@ struct View {
   /// The windows of one image.
   Size2d grid() const;
   bool overhangs() const { return window.overhangs(extents); }
+  /// The first image alone, with the others as further samples.
+  View by_image() const;
   /// Whether a row is just a run of channels.
   bool is_matrix() const { return window.taps() == 1 && !overhangs() && block == 1; }
   /// The distance between rows, if they are evenly spaced.
@@ -28,6 +32,8 @@ struct View {
   int64_t access_along_channels() const;
   /// Likewise for runs of rows.
   int64_t access_along_rows() const;
+  /// The share of its runs that do not start at a multiple of so many bytes, if the operand does.
+  double share_of_split_runs(int64_t bytes) const;
   int64_t widest_access() const { return 16 / element_bytes; }
 
   /// A bound on every offset and coordinate that a kernel forms, in the padding and past the last
@@ -43,6 +49,7 @@ struct View {
   int64_t aligned_bytes, aligned_elements;
   int64_t block = 1;
   bool is_of_images = false;  ///< Else it is a plain matrix, in a generic kernel too.
+  bool is_in_workspace = false;
   Window window{1, 1, 1, 0};
   int64_t origin = 0;
   int64_t sample_stride = 0;

@@ -32,6 +32,26 @@ struct Bytes {
   u32 words[ceil_div(kCount, 4)];
 };
 
+// How far an address is past a multiple of so many bytes.
+DEVICE u32 misalignment(const void* address, u32 bytes = 16) {
+  return reinterpret_cast<u64>(address) % bytes;
+}
+
+// The 16 bytes that start `offset` into `low`, and go on in `high`.
+DEVICE Bytes<16> shifted(const Bytes<16>& low, const Bytes<16>& high, u32 offset) {
+  u32 words[8];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) words[i] = low.words[i], words[i + 4] = high.words[i];
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = offset & 8 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = offset & 4 ? words[i + 1] : words[i];
+  Bytes<16> result;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) result.words[i] = __funnelshift_r(words[i], words[i + 1], offset * 8);
+  return result;
+}
+
 template <class Value>
 DEVICE Value& in_shared(u32 address) {
   return *static_cast<Value*>(__cvta_shared_to_generic(address));

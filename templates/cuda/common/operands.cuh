@@ -94,10 +94,10 @@ struct Tap {
 };
 
 // Like copy_async, with any word as the padding.
-template <int kBytes, bool kZeros>
+template <int kBytes, bool kZeros, Fetch kFetch = Fetch::plain>
 DEVICE void copy_or_pad(u32 to, const Element* from, bool valid, u32 padding) {
   if (kZeros || valid) {
-    copy_async<kBytes>(to, from, valid);
+    copy_async<kBytes, kFetch>(to, from, valid);
   } else {
     store_shared(to, Vector<kS32, kBytes / 4>::filled(padding).words);
   }

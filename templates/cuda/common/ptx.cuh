@@ -71,6 +71,11 @@ DEVICE void load_shared(u32* words, u32 from) {
   }
 }
 
+DEVICE void store_global(void* to, const u32 (&words)[4]) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
+               "r"(words[2]), "r"(words[3]));
+}
+
 // With a plain `if`, the compiler may put the words' first use beside the load, and wait there.
 template <int kWords>
 DEVICE void load_or_zero(u32 (&words)[kWords], const void* from, bool valid) {
@@ -88,17 +93,28 @@ DEVICE void load_or_zero(u32 (&words)[kWords], const void* from, bool valid) {
   }
 }
 
-// Copies from global to shared memory in the background. If not `valid`, reads nothing and writes
-// zeros.
-template <int kBytes>
+// With `whole_line`, L2 fetches all of the line that a copy is in. `through_l1` spares L2 a few
+// lines that every block asks for, again and again; copies of under 16 bytes always pass through
+// it.
+enum class Fetch { plain, whole_line, through_l1 };
+
+// Copies from global to shared memory in the background. It reads only the first `read` bytes, and
+// writes zeros for the rest.
+template <int kBytes, Fetch kFetch = Fetch::plain>
+DEVICE void copy_part_async(u32 to, const void* from, int read) {
+#define COPY(how) \
+  asm volatile("cp.async." how " [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes), "r"(read))
+  constexpr bool kSkipsL1 = kBytes == 16 && kFetch != Fetch::through_l1;
+  if constexpr (kSkipsL1 && kFetch == Fetch::plain) COPY("cg.shared.global");
+  if constexpr (kSkipsL1 && kFetch != Fetch::plain) COPY("cg.shared.global.L2::128B");
+  if constexpr (!kSkipsL1 && kFetch == Fetch::plain) COPY("ca.shared.global");
+  if constexpr (!kSkipsL1 && kFetch != Fetch::plain) COPY("ca.shared.global.L2::128B");
+#undef COPY
+}
+
+template <int kBytes, Fetch kFetch = Fetch::plain>
 DEVICE void copy_async(u32 to, const void* from, bool valid) {
-  const int read = valid ? kBytes : 0;
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read));
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
-                 "r"(read));
-  }
+  copy_part_async<kBytes, kFetch>(to, from, valid ? kBytes : 0);
 }
 
 DEVICE void commit_copies() {

@@ -14,6 +14,7 @@
 #include "templates/cuda/common/chains.cuh"
 #include "templates/cuda/common/ptx_mma.cuh"
 #include "templates/cuda/epilogue/epilogue.cuh"
+#include "templates/cuda/epilogue/exchange.cuh"
 
 constexpr int kThreads = 32 * kWarpsM * kSlabGroups;
 constexpr int kOctets = 2 * kBands;  // Of a warp's pixels.
@@ -24,7 +25,17 @@ constexpr int kWindowBytes = A::kTaps * kGroupBytes;
 constexpr int kProducts = ceil_div(kWindowBytes, 32);
 constexpr int kFilterBytes = kProducts * 32 * kTileN;  // Of one group.
 constexpr u32 kPatchOffset = kSlabGroups * kFilterBytes;
-static_assert(kPatchOffset + kPatchH * kPatchW * kPixelBytes == kSharedBytes);
+static_assert(kPatchOffset + kPatchH * kPatchW * kPixelBytes <= kExchangeOffset);
+
+// A thread stores its own runs, unless y's stores are narrower than those.
+constexpr int kWidth = kExchanges ? smaller(Y::kAccess, 4) : kRun;
+using Lanes = Exchange<kTileN, kWidth>;
+constexpr int kOwnColumns = kExchanges ? kTileN / Lanes::kLanesPerRow : kRun;
+
+DEVICE int own_column(int i) {
+  return kExchanges ? Lanes::column(i / kWidth * Lanes::kPassesDown) + i % kWidth
+                    : threadIdx.x % 32 / 4 * kRun + i;
+}
 
 // The first output pixel of a tile.
 struct Corner {
@@ -155,31 +166,51 @@ DEVICE void multiply(Sums& sums, u32 slab_group) {
   chains.collect(sums);
 }
 
-DEVICE void finish(const Operands& op, const Corner& corner, Index group, Index column,
+DEVICE void finish(const Operands& op, const Corner& corner, Index group, Index first_column,
                    const Sums& sums, const Channel* channels) {
+  constexpr int kPasses = kExchanges ? Lanes::kPasses : 2;
+  const auto first_own = [](int pass) {
+    return kExchanges ? pass / Lanes::kPassesDown * kWidth : 0;
+  };
+  const Lanes exchange(kExchangeOffset);
   const Quantizer quantize(op.quantization);
-  const Index count =
-      Y::kChannels % kTileN == 0 && kOutPadding == 0 ? kRun : columns_left(group, column);
 #pragma unroll
   for (int octet = 0; octet < kOctets; ++octet) {
-    Outputs<kRun> outputs[2];
+    Outputs<kWidth> outputs[kPasses];
 #pragma unroll
-    for (int odd = 0; odd < 2; ++odd) {
-      const Pixel pixel(octet * 8 + threadIdx.x % 4 * 2 + odd);
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const Pixel pixel(octet * 8 + (kExchanges ? Lanes::row(pass) : threadIdx.x % 4 * 2 + pass));
       const Index h = corner.h + pixel.h;
       const Index w = corner.w + pixel.w;
+      const Index column = first_column + own_column(first_own(pass));
       const bool exists = pixel.exists && (Y::kHeight % kTileH == 0 || h < Y::kHeight) &&
                           (Y::kWidth % kTileW == 0 || w < Y::kWidth) &&
                           (kGroups % kSlabGroups == 0 || group < kGroups);
-      outputs[odd] = {op, OutputRow::at(corner.image, h, w), group * Y::kChannels + column,
-                      exists ? count : 0};
+      const Index count =
+          Y::kChannels % kTileN == 0 && kOutPadding == 0 ? kWidth : columns_left(group, column);
+      outputs[pass] = {op, OutputRow::at(corner.image, h, w), group * Y::kChannels + column,
+                       exists ? count : 0};
     }
+    if constexpr (kExchanges) __syncwarp();
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
       Sum run[kRun];
 #pragma unroll
       for (int i = 0; i < kRun; ++i) run[i] = sums[octet][i / 2][i % 2 * 2 + odd];
-      outputs[odd].store(op, quantize, run, channels);
+      if constexpr (kExchanges) {
+        exchange.put(threadIdx.x % 4 * 2 + odd, threadIdx.x % 32 / 4 * kRun, run);
+      } else {
+        outputs[odd].store(op, quantize, run, channels);
+      }
+    }
+    if constexpr (kExchanges) {
+      __syncwarp();
+      Sum taken[kPasses][kWidth];
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) exchange.take(pass, taken[pass]);
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass)
+        outputs[pass].store(op, quantize, taken[pass], channels + first_own(pass));
     }
   }
 }
@@ -190,8 +221,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   constexpr u32 kFilterSets = kSlabs * kColumnTiles;
   const Index filter_set = blockIdx.x % kFilterSets;
   const Index first_group = filter_set % kSlabs * kSlabGroups;
-  const int column_in_tile = threadIdx.x % 32 / 4 * kRun;
-  const Index column = filter_set / kSlabs * kTileN + column_in_tile;
+  const Index first_column = filter_set / kSlabs * kTileN;
   const u32 slab_group = threadIdx.x / 32 % kSlabGroups;
   const Index group = first_group + slab_group;
 
@@ -203,11 +233,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   // The sum of each 8-bit filter follows all the filters, in their order.
   const int* filter_sums = reinterpret_cast<const int*>(op.b + Index(kFilterSets) * kPatchOffset) +
                            (filter_set * kSlabGroups + slab_group) * kTileN;
-  Channel channels[kRun];
+  Channel channels[kOwnColumns];
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    channels[i] = FetchedChannel(op, group * Y::kChannels + column + i)
-                      .arrived(op, kQuantized ? filter_sums[column_in_tile + i] : 0);
+  for (int i = 0; i < kOwnColumns; ++i) {
+    channels[i] = FetchedChannel(op, group * Y::kChannels + first_column + own_column(i))
+                      .arrived(op, kQuantized ? filter_sums[own_column(i)] : 0);
   }
 
   while (true) {
@@ -223,7 +253,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     constexpr bool kLoadsEarly = A::kAccess * kElementBytes >= 4;
     if (!is_last) __syncthreads();
     if (kLoadsEarly && !is_last) load_patch(op, Corner(next), first_group);
-    finish(op, Corner(tile), group, column, sums, channels);
+    finish(op, Corner(tile), group, first_column, sums, channels);
     if (is_last) return;
     if (!kLoadsEarly) load_patch(op, Corner(next), first_group);
     tile = next;

@@ -86,6 +86,9 @@ DEVICE Index columns_left(Index group, Index column) {
 template <int kCount>
 class Outputs {
  public:
+  static constexpr int kAccess = smaller(Y::kAccess, kCount);
+  using Piece = Vector<kOutType, kAccess>;
+
   Outputs() = default;
   DEVICE Outputs(const Operands& op, const OutputRow& row, Index channel, Index count)
       : row_(row), channel_(channel), count_(count) {
@@ -100,6 +103,14 @@ class Outputs {
 
   DEVICE void store(const Operands& op, const Quantizer& quantize, const Sum* sums,
                     const Channel* channels) const {
+    deliver(op, quantize, sums, channels,
+            [&](int first, const Piece& piece) { piece.store(op.y + offset(first)); });
+  }
+
+  // Calls take(first, piece) for each piece that one store could take.
+  template <class Take>
+  DEVICE void deliver(const Operands& op, const Quantizer& quantize, const Sum* sums,
+                      const Channel* channels, const Take& take) const {
 #pragma unroll
     for (int first = 0; first < kCount; first += kAccess) {
       if (first >= count_) break;
@@ -109,14 +120,11 @@ class Outputs {
         const bool is_padding = kOutPadding > 0 && channel_ + i >= kOutChannels;
         values[i - first] = is_padding ? 0 : result(op, quantize, sums[i], channels[i], i);
       }
-      Piece::of(values).store(op.y + offset(first));
+      take(first, Piece::of(values));
     }
   }
 
  private:
-  static constexpr int kAccess = smaller(Y::kAccess, kCount);
-  using Piece = Vector<kOutType, kAccess>;
-
   DEVICE Index offset(int i) const { return row_.offset + channel_offset<Y>(channel_ + i); }
 
   DEVICE float through_formula(const Operands& op, float value, const Channel& channel,

@@ -5,7 +5,9 @@
 #include "templates/cuda/common/ptx.cuh"
 
 template <class... Operands>
-struct OperandList {};
+struct OperandList {
+  static constexpr int kCount = sizeof...(Operands);
+};
 
 namespace primitive {
 
@@ -37,6 +39,7 @@ DEVICE float divide(float x, float y) { return approximate_quotient(x, y); }
 DEVICE float square_root(float x) { return approximate_root(x); }
 DEVICE float reciprocal(float x) { return approximate_reciprocal(x); }
 DEVICE float exp2(float x) { return approximate_exp2(x); }
+DEVICE float log2(float x) { return __log2f(x); }
 DEVICE float sine(float x) { return __sinf(x); }
 DEVICE float cosine(float x) { return __cosf(x); }
 // clang-format on

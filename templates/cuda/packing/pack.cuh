@@ -33,8 +33,12 @@ DEVICE void pack(const Element* elements, u8* packed, const layout::PackSource& 
   const long long end = min(first + source.block_positions, source.positions);
   const bool is_real = filter < source.filters && group < source.groups;
   const bool is_packed = filter < source.packed_filters;
+  Count whole = filter;
+  const Index left = take_digit(whole, source.starts_w);
+  const Index top = take_digit(whole, source.starts_h);
   elements += source.origin + part / u32(source.packed_groups) * source.sample_stride +
-              group * source.group_stride + filter * source.filter_stride;
+              group * source.group_stride + 1LL * whole * source.filter_stride +
+              top * source.row_stride + left * source.column_stride;
 
   int sum = 0;
 #pragma unroll 1

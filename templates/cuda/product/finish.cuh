@@ -6,6 +6,8 @@
 #pragma once
 
 #include "templates/cuda/common/ptx_hopper.cuh"
+#include "templates/cuda/epilogue/exchange.cuh"
+#include "templates/cuda/product/sectors.cuh"
 #include "templates/cuda/product/tile_channels.cuh"
 
 #if SPLIT_IN_CLUSTERS
@@ -25,15 +27,17 @@ DEVICE void open_inbox_at_start() {
   if constexpr (kSplit > 1 && !kInboxTakesStages) announce_to_cluster();
 }
 
-DEVICE Outputs<kChunk> outputs_at(const Operands& op, const Tile& tile, Place place) {
+template <int kCount = kChunk>
+DEVICE Outputs<kCount> outputs_at(const Operands& op, const Tile& tile, Place place) {
   const Index row = tile.first_row + place.row;
   const Index column = tile.first_column + place.column;
   const bool row_exists = Y::kRows % kTileM == 0 || row < Y::kRows;
-  const Index count = Y::kChannels % kTileN == 0 && kOutPadding == 0
-                          ? kChunk
+  const Index count = Y::kChannels % kTileN == 0 && kOutPadding == 0 && !kOverlaps
+                          ? kCount
                           : columns_left(tile.part.group, column);
-  return {op, OutputRow::of(tile.part, row), tile.part.group * Y::kChannels + column,
-          row_exists ? count : 0};
+  OutputRow output_row = OutputRow::of(tile.part, row);
+  output_row.offset += tile.slice * kSliceStride;
+  return {op, output_row, tile.part.group * Y::kChannels + column, row_exists ? count : 0};
 }
 
 DEVICE void finish_own_sums(const Operands& op, const Tile& tile, Accumulators& accumulators,
@@ -55,12 +59,90 @@ DEVICE void finish_own_sums(const Operands& op, const Tile& tile, Accumulators& 
 #pragma unroll
     for (int chunk = first; chunk < first + kBatch; ++chunk) {
       if (chunk % kRows == 0) {
-        TileChannels::read_chunk(channel_set, place_of_chunk(warp, chunk).column, channels);
+        TileChannels::read(channel_set, place_of_chunk(warp, chunk).column, channels);
       }
       Sum sums[kChunk];
       accumulators.read_chunk(chunk, sums);
       outputs[chunk - first].store(op, quantize, sums, channels);
     }
+  }
+}
+
+// For a y whose stores are narrower than a chunk.
+DEVICE void finish_exchanged_sums(const Operands& op, const Tile& tile, Accumulators& accumulators,
+                                  u32 channel_set) {
+  constexpr int kWidth = smaller(Y::kAccess, 4);
+  using Lanes = Exchange<32, kWidth>;
+  constexpr int kBatch = kLoadedBytesPerOutput > 0 && kLoadedBytesPerOutput <= kWidth * 2 ? 2 : 1;
+  const Lanes exchange(kWarpRoomsOffset);
+  const Quantizer quantize(op.quantization);
+  const auto place = [&](int chunk, int pass) {
+    const Place corner = corner_of_chunks(threadIdx.x / 32, chunk);
+    return Place{int(corner.row + Lanes::row(pass)), int(corner.column + Lanes::column(pass))};
+  };
+  Channel channels[kWidth];
+#pragma unroll
+  for (int first = 0; first < kChunksPerThread; first += kBatch) {
+    Outputs<kWidth> outputs[kBatch][Lanes::kPasses];
+#pragma unroll
+    for (int i = 0; i < kBatch * Lanes::kPasses; ++i) {
+      outputs[i / Lanes::kPasses][i % Lanes::kPasses] =
+          outputs_at<kWidth>(op, tile, place(first + i / Lanes::kPasses, i % Lanes::kPasses));
+    }
+#pragma unroll
+    for (int chunk = first; chunk < first + kBatch; ++chunk) {
+      if (chunk % (2 * kBands) == 0)
+        TileChannels::read(channel_set, place(chunk, 0).column, channels);
+      __syncwarp();
+#pragma unroll
+      for (int run = 0; run < kChunk / kRun; ++run) {
+        Sum own[kRun];
+        accumulators.read_run(chunk, run, own);
+        exchange.put(lane_of_sums() / 4, column_of_run(run), own);
+      }
+      __syncwarp();
+      Sum sums[Lanes::kPasses][kWidth];
+#pragma unroll
+      for (int pass = 0; pass < Lanes::kPasses; ++pass) exchange.take(pass, sums[pass]);
+#pragma unroll
+      for (int pass = 0; pass < Lanes::kPasses; ++pass)
+        outputs[chunk - first][pass].store(op, quantize, sums[pass], channels);
+    }
+  }
+}
+
+// A warp has all of the tile's columns.
+DEVICE void finish_in_sectors(const Operands& op, const Tile& tile, Accumulators& accumulators,
+                              u32 channel_set) {
+  constexpr bool kReadsOperands =
+      kLoadedBytesPerOutput > 0 || FormulaOperands::kCount > kChannelOperands;
+  const Quantizer quantize(op.quantization);
+  const u32 warp = threadIdx.x / 32;
+#pragma unroll
+  for (int first = 0; first < 2 * kBands; ++first) {
+    const int row = corner_of_chunks(warp, first).row;
+    const SectorRows rows(op, tile, tile.first_row + row);
+    const u32 own_row = rows.place_of_row(lane_of_sums() / 4);
+    __syncwarp();
+#pragma unroll
+    for (int run = 0; run < kChunksPerRow * kChunk / kRun; ++run) {
+      const int across = run * kRun / kChunk;
+      const int column = across * 32 + column_of_run(run % (kChunk / kRun));
+      Channel channels[kRun];
+      TileChannels::read(channel_set, column, channels);
+      Sum sums[kRun];
+      accumulators.read_run(first + across * 2 * kBands, run % (kChunk / kRun), sums);
+      // Outputs that do not exist need only be kept from loading, and from the next row's room.
+      const auto outputs =
+          kReadsOperands
+              ? outputs_at<kRun>(op, tile, {int(row + lane_of_sums() / 4), column})
+              : Outputs<kRun>(op, {}, 0, SectorRows::kIsOneRun ? Y::kChannels - column : kRun);
+      outputs.deliver(op, quantize, sums, channels, [&](int i, const Outputs<kRun>::Piece& piece) {
+        piece.store(&in_shared<u8>(own_row + (column + i) * size_of(kOutType)));
+      });
+    }
+    __syncwarp();
+    rows.store();
   }
 }
 
@@ -77,7 +159,7 @@ DEVICE void finish_in_a_loop(const Operands& op, const Tile& tile, Accumulators&
   for (int chunk = 0; chunk < kChunksPerThread; ++chunk) {
     const Place place = place_of_chunk(threadIdx.x / 32, chunk);
     Channel channels[kChunk];
-    TileChannels::read_chunk(channel_set, place.column, channels);
+    TileChannels::read(channel_set, place.column, channels);
     outputs_at(op, tile, place).store(op, quantize, sums[chunk], channels);
   }
 }
@@ -125,7 +207,7 @@ DEVICE void finish_cluster_sums(const Operands& op, const Tile& tile, Accumulato
       for (int i = 0; i < kChunk; ++i) sums[i] += sum_of(words[i]);
     }
     Channel channels[kChunk];
-    TileChannels::read_chunk(channel_set, place.column, channels);
+    TileChannels::read(channel_set, place.column, channels);
     outputs.store(op, quantize, sums, channels);
   }
 }
@@ -141,7 +223,14 @@ DEVICE void finish(const Operands& op, const Tile& tile, const TileChannels& cha
   } else {
     if constexpr (kUsesChannels) sync_first_threads<kThreads>();
     constexpr bool kLoops = kGeneric || kFormulaOperations * kChunksPerThread > 1024;
-    if constexpr (kLoops) finish_in_a_loop(op, tile, accumulators, channel_set);
-    if constexpr (!kLoops) finish_own_sums(op, tile, accumulators, channel_set);
+    if constexpr (kStoresSectors) {
+      finish_in_sectors(op, tile, accumulators, channel_set);
+    } else if constexpr (kLoops) {
+      finish_in_a_loop(op, tile, accumulators, channel_set);
+    } else if constexpr (kExchanges) {
+      finish_exchanged_sums(op, tile, accumulators, channel_set);
+    } else {
+      finish_own_sums(op, tile, accumulators, channel_set);
+    }
   }
 }

@@ -9,6 +9,18 @@
 
 #include "templates/cuda/product/tile.cuh"
 
+template <bool kTransposed>
+DEVICE bool is_loaded(u32 line, u32 along) {
+  return kLoadedQuarters == 4 ||
+         (kTransposed ? line % kStepDepth : along) < kLoadedQuarters * kStepDepth / 4;
+}
+
+// Several short rows lie in one line.
+template <class View>
+constexpr Fetch kFetchOf = View::kIsOfImages                                    ? Fetch::plain
+                           : known_or(View::kChannels, kMany) <= kStepDepth / 2 ? Fetch::through_l1
+                                                                                : Fetch::whole_line;
+
 // kAccess elements along a line are contiguous and aligned.
 template <class View, int kLines, bool kTransposed, bool kRunsAlongLines, bool kPermute,
           int kAccess>
@@ -20,12 +32,12 @@ class Gather {
         first_row_(first_row),
         padding_(padding) {}
 
-  DEVICE void load(Index step, u32 to) const {
+  DEVICE void load(Index step, u32 to, u32 /*line_ends*/) const {
     if constexpr (kAccess * kElementBytes >= 4) {
       for_each_unit<kUnitsPerLine>(0, [&](int /*index*/, u32 line, u32 along) {
         const Source source = locate(step, line, along);
-        copy_or_pad<kUnitBytes, !kPadsWithValue>(to + swizzled(line, along * kElementBytes),
-                                                 source.address, source.valid, padding_);
+        copy_or_pad<kUnitBytes, !kPadsWithValue, kFetchOf<View>>(
+            to + swizzled(line, along * kElementBytes), source.address, source.valid, padding_);
       });
     } else {
       // A generic kernel divides for each element, which is too much code to unroll.
@@ -35,6 +47,8 @@ class Gather {
         assemble<kAtOnce>(step, to, first);
     }
   }
+
+  DEVICE void settle(u32 /*lines*/, u32 /*line_ends*/) const {}
 
  private:
   static constexpr int kUnitBytes = kAccess * kElementBytes < 4 ? 4 : kAccess * kElementBytes;
@@ -73,8 +87,9 @@ class Gather {
       for (int pass = 0; pass < kPasses; ++pass) {
         const u32 line = threadIdx.x / kThreadsPerLine + pass * kLinesPerPass;
         if ((pass + 1) * kLinesPerPass > kLines && line >= kLines) continue;
-        visit(unit * kPasses + pass, line,
-              (threadIdx.x % kThreadsPerLine + (first + unit) * kThreadsPerLine) * kUnit);
+        const u32 along =
+            (threadIdx.x % kThreadsPerLine + (first + unit) * kThreadsPerLine) * kUnit;
+        if (is_loaded<kTransposed>(line, along)) visit(unit * kPasses + pass, line, along);
       }
     }
   }
@@ -84,8 +99,8 @@ class Gather {
     const Index number = first_row_ + (kTransposed ? line / kStepDepth * kStepDepth + along
                                        : kPermute  ? permuted(line)
                                                    : line);
-    const bool exists =
-        known_or(View::kRows, 1) % kLines == 0 && kOutPadding == 0 || number < View::kRows;
+    const bool exists = known_or(View::kRows, 1) % kLines == 0 && kOutPadding == 0 && !kOverlaps ||
+                        number < View::kRows;
     const Row<View> row(exists ? number : 0);
     const Tap<View> tap(step, kTransposed ? line % kStepDepth : along, group_);
     return {base_ + (row.offset + tap.offset), exists && tap.is_in(row)};

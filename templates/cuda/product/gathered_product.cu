@@ -1,18 +1,20 @@
 // A GEMM or an implicit GEMM whose threads all both load and multiply, for any view and any type.
 //
-// A block computes one tile, or with kSplit > 1 its part of the tile's reduction. Loads run
-// kLookahead steps ahead of the products through a ring of stages, with one barrier to a step.
+// A block computes one tile, or its share of the tile's reduction. Loads run kLookahead
+// steps ahead of the products through a ring of stages, with one barrier to a step.
 //
 // The constants come from src/targets/gpu/tiled.cpp.
 #include "templates/cuda/product/finish.cuh"
-#include "templates/cuda/product/gather.cuh"
 #include "templates/cuda/product/multiply_fma.cuh"
 #include "templates/cuda/product/multiply_mma.cuh"
 #include "templates/cuda/product/multiply_mma64.cuh"
 #include "templates/cuda/product/multiply_wgmma.cuh"
+#include "templates/cuda/product/realign.cuh"
 
 constexpr int kKnownSteps = known_or(kBlockSteps, kMany);
-constexpr bool kUnrollsSteps = kKnownSteps <= 4 && !layout::multiplies_strict_f32(kMethod);
+// NVRTC 13.0 has been seen to drop the exits from an unrolled loop whose length is not known.
+constexpr bool kUnrollsSteps = kKnownSteps <= 4 && !layout::multiplies_strict_f32(kMethod) &&
+                               known_or(kSteps, 0) % (kSplit * kSlices) == 0;
 
 // The stage being multiplied cannot be refilled; with wgmma, neither can the one before it.
 constexpr int kLookahead =
@@ -25,7 +27,8 @@ constexpr bool kBulkB = kPacked && kMethod == Method::wgmma;
 class Loader {
  public:
   DEVICE Loader(const Operands& op, const Tile& tile)
-      : first_step_(blockIdx.x % kSplit * kBlockSteps),
+      : first_step_(tile.first_step),
+        steps_(tile.steps),
         in_first_warp_(__shfl_sync(~0U, threadIdx.x / 32, 0) == 0),
         a_(op.a, tile.part, tile.first_row, op.padding()),
         b_(op.b, tile.part, tile.first_column, 0),
@@ -43,16 +46,16 @@ class Loader {
     if constexpr (kPacked) {
 #pragma unroll
       for (u32 step = 0; step < kLookahead; ++step) {
-        if (step < kBlockSteps) load_b(step, Slot{step});
+        if (step < steps_) load_b(step, Slot{step});
       }
     }
     follow_previous_grid();
     constexpr int kUnroll = kGeneric ? 1 : kLookahead;
 #pragma unroll kUnroll
     for (int step = 0; step < kLookahead; ++step) {
-      if (step < kBlockSteps) {
+      if (u32(step) < steps_) {
         if constexpr (!kPacked) load_b(step, next_);
-        a_.load(first_step_ + step, next_.stage());
+        a_.load(first_step_ + step, next_.stage(), next_.line_ends());
       }
       commit_copies();
       next_.advance();
@@ -61,21 +64,32 @@ class Loader {
 
   // Commits even when there is nothing to load, so that every step waits for the same count.
   DEVICE void refill(u32 step) {
-    if (kLookahead < kKnownSteps && step < kBlockSteps) {
+    if (kLookahead < kKnownSteps && step < steps_) {
       if (!kUnrollsSteps && A::kTaps > 1) step = unbounded(step);
-      a_.load(first_step_ + step, next_.stage());
+      a_.load(first_step_ + step, next_.stage(), next_.line_ends());
       load_b(step, next_);
     }
     commit_copies();
     next_.advance();
   }
 
+  DEVICE void wait_for(Slot slot) const {
+    wait_for_copies<kLookahead - 1>();
+    a_.settle(slot.stage(), slot.line_ends());
+    b_.settle(slot.stage() + kBytesOfA, slot.line_ends() + kEndsOfA);
+    if constexpr (kMethod == Method::wgmma) fence_async_proxy();
+    __syncthreads();
+    if constexpr (kBulkB) wait_for_mbarrier(slot.filled(), slot.parity);
+  }
+
  private:
+  static constexpr u32 kEndsOfA = kRealignsA ? kTileM * 16 : 0;
+
   DEVICE void load_b(Index step, Slot slot) const {
     const Element* from = packed_ + step * kPackedLines * kStepDepth;
     const u32 to = slot.stage() + kBytesOfA;
     if constexpr (!kPacked) {
-      b_.load(first_step_ + step, to);
+      b_.load(first_step_ + step, to, slot.line_ends() + kEndsOfA);
     } else if constexpr (kBulkB) {
       if (in_first_warp_ && is_elected()) {
         arrive_expecting(slot.filled(), kBytesOfB);
@@ -92,18 +106,24 @@ class Loader {
   }
 
   Index first_step_;
+  u32 steps_;
   bool in_first_warp_;
-  Gather<A, kTileM, kTransposedA, kAlongLinesA, false, A::kAccess> a_;
-  Gather<B, kTileN, kTransposedB, kAlongLinesB, kPermuted, B::kAccess> b_;
+  Either<kRealignsA, Realign<A, kTileM, kTransposedA, false>,
+         Gather<A, kTileM, kTransposedA, kAlongLinesA, false, A::kAccess>>
+      a_;
+  Either<kRealignsB, Realign<B, kTileN, kTransposedB, kPermuted>,
+         Gather<B, kTileN, kTransposedB, kAlongLinesB, kPermuted, B::kAccess>>
+      b_;
   const Element* packed_;
   Slot next_;
 };
 
-DEVICE void wait_until_loaded(Slot slot) {
-  wait_for_copies<kLookahead - 1>();
-  if constexpr (kMethod == Method::wgmma) fence_async_proxy();
-  __syncthreads();
-  if constexpr (kBulkB) wait_for_mbarrier(slot.filled(), slot.parity);
+// With any method but wgmma.
+template <int kQuarters>
+DEVICE void multiply(Accumulators& sums, WideAccumulators& wide_sums, u32 stage) {
+  if constexpr (kUsesFma) multiply_with_fma<kQuarters>(sums, stage);
+  if constexpr (kMethod == Method::mma64) wide_sums.multiply<kQuarters>(stage);
+  if constexpr (kMethod == Method::mma) multiply_with_mma<kQuarters>(sums, stage);
 }
 
 extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
@@ -123,16 +143,18 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
   if constexpr (kMethod == Method::wgmma) pin(sums);
   constexpr int kUnroll = kUnrollsSteps ? kKnownSteps : 1;
 #pragma unroll kUnroll
-  for (u32 step = 0; step < kBlockSteps; ++step, slot.advance()) {
+  for (u32 step = 0; step < tile.steps; ++step, slot.advance()) {
     if constexpr (kMethod == Method::wgmma) make_room_for_wgmmas(chains, sums);
     if constexpr (kMethod != Method::wgmma) chains.make_room(sums, kStepDepth);
-    wait_until_loaded(slot);
+    loader.wait_for(slot);
     if constexpr (kMethod == Method::wgmma) multiply_with_wgmma(sums, slot);
     loader.refill(step + kLookahead);
     channels.observe(op, slot.stage());
-    if constexpr (kUsesFma) multiply_with_fma(sums, slot.stage());
-    if constexpr (kMethod == Method::mma64) wide_sums.multiply(slot.stage());
-    if constexpr (kMethod == Method::mma) multiply_with_mma(sums, slot.stage());
+    if (kLastQuarters < 4 && step + 1 == kSteps) {
+      multiply<kLastQuarters>(sums, wide_sums, slot.stage());
+    } else {
+      multiply<4>(sums, wide_sums, slot.stage());
+    }
     if constexpr (kMethod == Method::wgmma) wait_for_wgmmas<1>();
   }
   if constexpr (kMethod == Method::wgmma) {

@@ -59,12 +59,13 @@ DEVICE void multiply_piece(Accumulators& sums, const FmaOperands& from, u32 pair
   }
 }
 
+template <int kQuarters>
 DEVICE void multiply_with_fma(Accumulators& sums, u32 stage) {
   // About 512 FMAs to a loop, which the instruction cache holds.
   constexpr int kUnroll = smaller(4, ceil_div(8, kChunksPerThread));
   const FmaOperands from(stage);
 #pragma unroll kUnroll
-  for (u32 pair = 0; pair < 4; ++pair) {
+  for (u32 pair = 0; pair < kQuarters; ++pair) {
     multiply_piece(sums, from, pair, 0);
     multiply_piece(sums, from, pair, 1);
   }

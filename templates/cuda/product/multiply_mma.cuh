@@ -18,6 +18,7 @@ DEVICE void load_fragments(u32 (&words)[4], u32 lines, u32 first, u32 piece) {
   }
 }
 
+template <int kQuarters>
 DEVICE void multiply_with_mma(Accumulators& sums, u32 stage) {
   const u32 warp = threadIdx.x / 32;
   const u32 odd_matrix = threadIdx.x / 8 % 2;
@@ -25,7 +26,7 @@ DEVICE void multiply_with_mma(Accumulators& sums, u32 stage) {
   const u32 row = warp % kWarpsM * 16 + odd_matrix * 8;
   const u32 first_column = warp / kWarpsM * kWarpColumns + late_matrix * 8;
 #pragma unroll
-  for (u32 piece = 0; piece < 8; piece += 2) {
+  for (u32 piece = 0; piece < 2 * kQuarters; piece += 2) {
     u32 a[kBands][4];
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {

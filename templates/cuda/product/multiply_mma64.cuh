@@ -9,9 +9,10 @@
 
 class WideAccumulators {
  public:
+  template <int kQuarters>
   DEVICE void multiply(u32 stage) {
 #pragma unroll
-    for (u32 piece = 0; piece < 8; piece += 2) {
+    for (u32 piece = 0; piece < 2 * kQuarters; piece += 2) {
       double a[kBands][4];
 #pragma unroll
       for (int band = 0; band < kBands; ++band) load_rows(a[band], stage, band, piece);

@@ -49,7 +49,7 @@ class WgmmaMultiplier {
     const u32 stage = slot.index * (kStageBytes / 16);
     begin_wgmmas();
 #pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) {
+    for (int quarter = 0; quarter < kLoadedQuarters; ++quarter) {
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {
         wgmma<kTransposedA, kTransposedB>(

@@ -13,7 +13,7 @@ DEVICE void for_each_tile(const Visit& visit) {
   if constexpr (kSplit > 1) {
     visit(Tile(blockIdx.x / kSplit), 0, true);
   } else {
-    constexpr u32 kTiles = u32(kSamples) * kGroups * kRowTiles * kColumnTiles;
+    constexpr u32 kTiles = u32(kSamples) * kSlices * kGroups * kRowTiles * kColumnTiles;
 #pragma unroll 1
     for (u32 turn = 0; turn * gridDim.x + blockIdx.x < kTiles; ++turn) {
       const u32 number = turn * gridDim.x + blockIdx.x;
@@ -80,12 +80,13 @@ DEVICE void load_b(const Operands& op, const TensorMap& map, const Tile& tile, I
 }
 
 DEVICE void produce(const Operands& op, const TensorMap& a_map, const TensorMap& b_map) {
-  constexpr int kEarlySteps = kPacked ? smaller(kStages, kBlockSteps) : 0;
-  const Index first_step = blockIdx.x % kSplit * kBlockSteps;
+  constexpr int kShortestShare = kSteps - (kSplit * kSlices - 1) * kBlockSteps;
+  constexpr int kEarlySteps = kPacked ? smaller(kStages, kShortestShare) : 0;
   prefetch_map(a_map);
   if constexpr (!kPacked) prefetch_map(b_map);
   Slot slot;
   for_each_tile([&](const Tile& tile, u32 turn, bool /*is_last*/) {
+    const Index first_step = tile.first_step;
     RowLoader rows(tile, first_step);
     int step = 0;
     if (turn == 0) {
@@ -96,7 +97,7 @@ DEVICE void produce(const Operands& op, const TensorMap& a_map, const TensorMap&
       for (; step < kEarlySteps; ++step, slot.advance()) rows.load(a_map, first_step + step, slot);
     }
 #pragma unroll 1
-    for (; step < kBlockSteps; ++step, slot.advance()) {
+    for (; step < int(tile.steps); ++step, slot.advance()) {
       // A new mbarrier counts as having finished the phase before its first.
       wait_for_mbarrier(slot.emptied(), slot.parity ^ 1);
       load_b(op, b_map, tile, first_step + step, slot);
@@ -136,11 +137,11 @@ DEVICE void consume(const Operands& op) {
     pin(sums);
     u32 in_use = 0;  // The mbarrier that frees the stage of the wgmmas in flight.
 #pragma unroll 1
-    for (u32 step = 0; step < kBlockSteps; ++step, slot.advance()) {
+    for (u32 step = 0; step < tile.steps; ++step, slot.advance()) {
       make_room_for_wgmmas(chains, sums);
       wait_for_mbarrier(slot.filled(), slot.parity);
       if constexpr (kQuantized && A::kOverhangs) {
-        pad_with_zero_point(op, tile, blockIdx.x % kSplit * kBlockSteps + step, slot.stage());
+        pad_with_zero_point(op, tile, tile.first_step + step, slot.stage());
       }
       multiply(sums, slot);
       channels.observe(op, slot.stage());

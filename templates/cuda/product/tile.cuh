@@ -13,6 +13,9 @@ constexpr bool kUsesFma = layout::uses_fma(kMethod);
 constexpr int kWarps = kWarpsM * kWarpsN;
 constexpr int kThreads = 32 * kWarps;
 
+// Tiles start kColumnStep apart, which is less than kTileN if they overlap (sectors.cuh).
+constexpr bool kOverlaps = kColumnStep < kTileN;
+
 constexpr int kChunk = 8;
 constexpr int kWarpColumns = kTileN / kWarpsN;
 constexpr int kBands = kTileM / (16 * kWarpsM);  // A warp has 16 rows of each band.
@@ -25,11 +28,20 @@ constexpr bool kPermuted = !kTransposedB && (kPacked || kMethod != Method::strea
 constexpr u32 kBytesOfA = kTileM * kLineBytes;
 constexpr u32 kBytesOfB = kTileN * kLineBytes;
 
-constexpr layout::TileMemory kMemory{kMethod, kTileM, kTileN, kStages, kSplit, kChannelOperands};
+constexpr int kRealignedLines = (kRealignsA ? kTileM : 0) + (kRealignsB ? kTileN : 0);
+constexpr layout::TileMemory kMemory{
+    kMethod, kTileM,           kTileN,          kStages,
+    kSplit,  kChannelOperands, kRealignedLines, kWarps* kWarpRoomBytes};
 constexpr u32 kStageBytes = kMemory.stage_bytes();
 constexpr u32 kChannelOffset = kMemory.channels_offset();
 constexpr u32 kChannelSetBytes = kMemory.channel_set_bytes();
 constexpr u32 kBarrierOffset = kMemory.barriers_offset();
+constexpr u32 kLineEndsOffset = kMemory.line_ends_offset();
+constexpr u32 kWarpRoomsOffset = kMemory.warp_rooms_offset();
+
+// A step is multiplied in quarters. The last one has only kLastQuarters, and if it is the only one,
+// no more are loaded.
+constexpr int kLoadedQuarters = known_or(kSteps, kMany) == 1 ? kLastQuarters : 4;
 
 // A place in the ring of stages. It counts, since dividing a step's number would lengthen the chain
 // of scalar instructions that every step waits for.
@@ -37,6 +49,9 @@ struct Slot {
   DEVICE u32 stage() const { return shared_memory() + index * kStageBytes; }
   DEVICE u32 filled() const { return shared_memory() + kBarrierOffset + index * 16; }
   DEVICE u32 emptied() const { return filled() + 8; }
+  DEVICE u32 line_ends() const {
+    return shared_memory() + kLineEndsOffset + index * kRealignedLines * 16;
+  }
 
   DEVICE void advance() {
     const bool wraps = index == kStages - 1;
@@ -49,18 +64,26 @@ struct Slot {
 };
 
 // Tiles are numbered so that those which run together share operands in L2: along the columns of
-// a panel, then the groups, the rows, the panels and the samples.
+// a panel, then the groups, the rows, the panels, the slices and the samples.
+//
+// A block has a share of its tile's steps: as one of a cluster of kSplit, or as one of kSlices that
+// each leave their sums in a y of their own. The last share may be short.
 struct Tile {
   DEVICE explicit Tile(u32 number) {
-    first_column = take_digit(number, kPanelTiles) * kTileN;
+    first_column = take_digit(number, kPanelTiles) * kColumnStep;
     part.group = take_digit(number, kGroups);
     first_row = take_digit(number, kRowTiles) * kTileM;
-    first_column += take_digit(number, kColumnTiles / kPanelTiles) * (kPanelTiles * kTileN);
+    first_column += take_digit(number, kColumnTiles / kPanelTiles) * (kPanelTiles * kColumnStep);
+    slice = take_digit(number, kSlices);
     part.sample = kSamples > 1 ? number : 0;
+    first_step = (slice + blockIdx.x % kSplit) * kBlockSteps;
+    steps =
+        kSteps % (kSplit * kSlices) == 0 ? kBlockSteps : smaller(kBlockSteps, kSteps - first_step);
   }
 
   Part part;
-  Index first_row, first_column;
+  Index first_row, first_column, slice, first_step;
+  u32 steps;
 };
 
 // The lane whose sums this thread has. Shared memory serves a 16-byte load in half the time if
@@ -74,12 +97,26 @@ struct Place {
   int row, column;  // Within the tile.
 };
 
-// A thread's chunks are numbered down its rows first.
+// A thread's chunks are numbered down its rows first. Those of one number cover 8 rows by 32
+// columns of a warp.
+DEVICE Place corner_of_chunks(u32 warp, u32 chunk) {
+  const u32 row = chunk % (2 * kBands);
+  return {int((row / 2 * kWarpsM + warp % kWarpsM) * 16 + row % 2 * 8),
+          int(warp / kWarpsM * kWarpColumns + chunk / (2 * kBands) * 32)};
+}
+
 DEVICE Place place_of_chunk(u32 warp, u32 chunk) {
   const u32 lane = lane_of_sums();
-  const u32 row = chunk % (2 * kBands);
-  return {int((row / 2 * kWarpsM + warp % kWarpsM) * 16 + row % 2 * 8 + lane / 4),
-          int(warp / kWarpsM * kWarpColumns + chunk / (2 * kBands) * 32 + lane % 4 * kChunk)};
+  const Place corner = corner_of_chunks(warp, chunk);
+  return {int(corner.row + lane / 4), int(corner.column + lane % 4 * kChunk)};
+}
+
+// Until read_chunk() has gathered it, a thread's chunk may be four pairs of columns.
+constexpr int kRun = kPermuted || layout::multiplies_strict_f32(kMethod) ? kChunk : 2;
+
+// From the corner of the chunks.
+DEVICE int column_of_run(int run) {
+  return run * kChunk + lane_of_sums() % 4 * kRun;
 }
 
 struct Accumulators {
@@ -88,11 +125,16 @@ struct Accumulators {
     return values[row / 2][chunk / (2 * kBands) * 16 + i / 2 * 4 + row % 2 * 2 + i % 2];
   }
 
+  DEVICE void read_run(int chunk, int run, Sum (&sums)[kRun]) {
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sums[i] = at(chunk, run * kRun + i);
+  }
+
   // The whole warp calls this together.
   DEVICE void read_chunk(int chunk, Sum (&sums)[kChunk]) {
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) sums[i] = at(chunk, i);
-    if constexpr (!kPermuted && !layout::multiplies_strict_f32(kMethod)) {
+    if constexpr (kRun < kChunk) {
       // Four lanes transpose their four pairs of columns.
 #pragma unroll
       for (int bit = 1; bit <= 2; ++bit) {

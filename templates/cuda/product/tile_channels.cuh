@@ -30,7 +30,7 @@ class TileChannels {
       if (op.quantization.x_zero == 0) return;
       for_each_line([&](int i, u32 line) {
 #pragma unroll
-        for (u32 byte = 0; byte < kLineBytes; byte += 16) {
+        for (u32 byte = 0; byte < kLoadedQuarters * kLineBytes / 4; byte += 16) {
           u32 words[4];
           load_shared<4>(words, stage + kBytesOfA + swizzled(line, byte));
 #pragma unroll
@@ -58,23 +58,25 @@ class TileChannels {
     }
   }
 
-  static DEVICE void read_chunk(u32 set, int column, Channel (&channels)[kChunk]) {
-    u32 bias[kChunk] = {}, scales[kChunk] = {};
+  template <int kCount>
+  static DEVICE void read(u32 set, int column, Channel (&channels)[kCount]) {
+    const auto read_row = [&](u32(&words)[kCount], int row) {
+      constexpr int kWords = smaller(kCount, 4);
 #pragma unroll
-    for (int i = 0; i < kChunk; i += 4) {
-      if constexpr (kUsesChannels) load_shared<4>(bias + i, set + (column + i) * 4);
-      if constexpr (kScaled) load_shared<4>(scales + i, set + (kTileN + column + i) * 4);
-    }
+      for (int i = 0; i < kCount; i += kWords)
+        load_shared<kWords>(words + i, set + (row * kTileN + column + i) * 4);
+    };
+    u32 bias[kCount] = {}, scales[kCount] = {};
+    if constexpr (kUsesChannels) read_row(bias, 0);
+    if constexpr (kScaled) read_row(scales, 1);
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) channels[i] = {sum_of(bias[i]), __uint_as_float(scales[i])};
+    for (int i = 0; i < kCount; ++i) channels[i] = {sum_of(bias[i]), __uint_as_float(scales[i])};
 #pragma unroll
     for (int slot = 0; slot < kChannelOperands; ++slot) {
-      u32 words[kChunk];
+      u32 words[kCount];
+      read_row(words, 2 + slot);
 #pragma unroll
-      for (int i = 0; i < kChunk; i += 4)
-        load_shared<4>(words + i, set + ((2 + slot) * kTileN + column + i) * 4);
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) channels[i].operands[slot] = __uint_as_float(words[i]);
+      for (int i = 0; i < kCount; ++i) channels[i].operands[slot] = __uint_as_float(words[i]);
     }
   }
 

@@ -1,5 +1,4 @@
-// Moves a tensor one tile to a block. A tile is a box over as many axes as it takes to have long
-// runs in both x and y. The last tile of an axis overlaps its neighbour, so nothing checks bounds.
+// Moves a tensor one tile to a block.
 //
 // A staged tile is copied to shared memory in x's order, kLoadCount elements at a time. Threads
 // then put together vectors of kStoreCount elements that are neighbours in y. With kPack > 1 each
@@ -8,48 +7,11 @@
 // The first blocks prefetch their tiles while the previous grid ends, and with kAhead each block
 // prefetches for a later one.
 //
-// Every offset is a walk: the digits of a number, times constant strides. The lists come from
-// src/operations/transpose/cuda/launch.cpp.
-#include "templates/cuda/common/bytes.cuh"
+// The lists come from src/operations/transpose/cuda/launch.cpp.
+#include "templates/cuda/transpose/walks.cuh"
 
 using Piece = Bytes<kElementBytes * kPack>;
 using Vector = Bytes<kElementBytes * kStoreCount>;
-
-struct Element {
-  u8 bytes[kElementBytes];
-};
-
-struct Operands {
-  const Element* x;
-  Element* y;
-};
-
-template <Index kExtent, Index... kExtents, Index kStride, Index... kStrides>
-DEVICE Index walk(u32 number, List<kExtent, kExtents...>, List<kStride, kStrides...>) {
-  if constexpr (sizeof...(kExtents) == 0) {
-    return Index(number) * entry<kStride>();
-  } else {
-    const Index digit = take_digit(number, entry<kExtent>());
-    return digit * entry<kStride>() + walk(number, List<kExtents...>{}, List<kStrides...>{});
-  }
-}
-
-template <Index... kTiles, Index... kSteps, Index... kLastSteps, Index... kStrides>
-DEVICE Index corner(u32 number, List<kTiles...>, List<kSteps...>, List<kLastSteps...>,
-                    List<kStrides...>) {
-  Index offset = 0;
-  const auto add = [&](Index tiles, Index step, Index last, Index stride) {
-    if (tiles == 1) return;
-    const Index first = take_digit(number, tiles) * step;
-    offset += (first < last ? first : last) * stride;
-  };
-  (add(entry<kTiles>(), entry<kSteps>(), entry<kLastSteps>(), entry<kStrides>()), ...);
-  return offset;
-}
-
-DEVICE const Element* tile_of_x(const Operands& op, u32 block) {
-  return op.x + (kOffsetOfX + corner(block, Tiles{}, Steps{}, LastSteps{}, StridesOfX{}));
-}
 
 // Has L2 fetch each line of each of the tile's runs.
 DEVICE void prefetch(const Element* tile) {
@@ -114,8 +76,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kThreads);
   const Element* x = tile_of_x(op, blockIdx.x);
-  Element* y =
-      op.y + (kOffsetOfY + corner(blockIdx.x, Tiles{}, Steps{}, LastSteps{}, StridesOfY{}));
+  Element* y = tile_of_y(op, blockIdx.x);
   if (kFirstWave > 0 && blockIdx.x < kFirstWave) prefetch(x);
   follow_previous_grid();
   if constexpr (kStaged) {

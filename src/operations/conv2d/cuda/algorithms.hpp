@@ -7,5 +7,6 @@ namespace shapejit::conv2d {
 
 void add_few_channels_plans(const gpu::SharedProduct& product, Plans& plans);
 void add_channelwise_plans(const gpu::SharedProduct& product, Plans& plans);
+void add_planar_plans(const gpu::SharedProduct& product, Plans& plans);
 
 }  // namespace shapejit::conv2d

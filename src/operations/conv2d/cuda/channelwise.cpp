@@ -1,5 +1,4 @@
-// Plans templates/cuda/conv/channelwise.cu. src/targets/gpu/cost_model.hpp says where the constants
-// come from.
+// Plans templates/cuda/conv/channelwise.cu.
 #include <algorithm>
 #include <numeric>
 
@@ -13,18 +12,7 @@ using gpu::View;
 
 constexpr int64_t kThreads = 128;
 
-constexpr double kStart = 1910;
-constexpr double kBlockLatency = 5.51;
-constexpr double kLoadLatency = 428;
-constexpr double kPerInstruction = 0.888;
-constexpr double kPerThread = 2.8;
-constexpr double kPerLoad = 1.07;
-constexpr double kPerLoadedByte = 0.528;
-constexpr double kIntegerFactor = 2.72;
-constexpr double kIssueFactor = 0.948;
-constexpr double kOutputFactor = 0.0738;
 constexpr double kRereadShare = 0.3;
-constexpr double kMemoryFactor = 0.816;
 
 bool is_depthwise(const Product& product) {
   return product.b.extents.c == 1 && product.y.extents.c == 1;
@@ -150,31 +138,48 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
     return {blocks(), kThreads, 0};
   }
 
+  /// The lines of L1 that one lane adds to its warp's access of `count` elements.
+  double lines_of(const View& view, int64_t stride, int64_t count) const {
+    const double pixel = real(tile_.w * stride) * std::abs(real(view.strides.w));
+    const double lanes_of_pixel = product().y.strides.c == 1 ? real(vectors()) : 1;
+    const double apart =
+        lanes_of_pixel >= 32
+            ? real(std::max(count, is_depthwise(product())
+                                       ? 1
+                                       : view.extents.c * lanes_ / product().y.extents.c))
+            : pixel / lanes_of_pixel;
+    return std::clamp(apart * real(view.element_bytes) / gpu::kLineBytes, 1.0 / 32, 1.0);
+  }
+
   gpu::Demand demand() const override {
+    const auto& cost = gpu::costs().channelwise;
     const Product& whole = product();
     const double channels = real(whole.b.extents.c);
     const double pixels = real(patch_.h) * real(patch_.w);
     const double taps = real(window().taps());
     const double size = real(whole.a.element_bytes);
     const double values = pixels * real(inputs()) + taps * real(lanes_);
-    const double fmas =
-        taps * real(sums()) * (whole.arithmetic.is_quantized() ? kIntegerFactor : 1);
+    const double fmas = taps * real(sums()) * (whole.arithmetic.is_quantized() ? cost.integer : 1);
     const double instructions =
-        kPerThread + real(sums() * whole.arithmetic.formula_cost.operations) +
-        channels * (fmas + (size < 4 ? values : 0) + kPerLoad * (pixels + taps) +
-                    kPerLoadedByte * values * size);
+        cost.thread + real(sums() * whole.arithmetic.formula_cost.operations) +
+        channels * (fmas + (size < 4 ? values : 0) + cost.load * (pixels + taps) +
+                    cost.loaded_byte * values * size);
     const int64_t access = std::min(lanes_, access_across_groups(whole, whole.y));
 
     return {.tiles = blocks(),
             .resident = resident(),
-            .start = kStart,
-            .busy = kThreads * (kIssueFactor * instructions / whole.gpu.fmas_per_cycle +
-                                kOutputFactor * real(sums()) * cycles_per_output(whole, access)),
-            .latency = kBlockLatency +
-                       kLoadLatency * channels * (is_unrolled() ? 1 : real(patch_.h)) +
-                       kPerInstruction * instructions,
+            .start = cost.start,
+            .busy = kThreads *
+                    (gpu::overlapped(2, {cost.issue * instructions / whole.gpu.fmas_per_cycle,
+                                         cost.line * channels * pixels *
+                                             lines_of(whole.a, window().stride.w, inputs())}) +
+                     cost.stored_line * real(sums()) / real(access) * lines_of(whole.y, 1, access) +
+                     cost.output * real(sums()) * cycles_per_output(whole, access)),
+            .latency = cost.load_latency * channels * (is_unrolled() ? 1 : real(patch_.h)) +
+                       cost.instruction_latency * instructions,
             .l2_bytes = kRereadShare * kThreads * channels * pixels * real(inputs()) * size,
-            .memory_factor = kMemoryFactor};
+            .memory_factor = cost.memory,
+            .overlap = cost.overlap};
   }
 
   int64_t lanes_;

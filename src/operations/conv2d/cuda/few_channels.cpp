@@ -1,5 +1,4 @@
-// Plans templates/cuda/conv/few_channels.cu. src/targets/gpu/cost_model.hpp says where the
-// constants come from.
+// Plans templates/cuda/conv/few_channels.cu.
 #include <algorithm>
 #include <bit>
 
@@ -12,20 +11,6 @@ using gpu::Product;
 
 /// Beyond this, a pixel fills most of an implicit GEMM's step.
 constexpr int64_t kMostGroupBytes = 64;
-
-constexpr double kStart = 1940;
-constexpr double kPerFilterByte = 0.00375;
-constexpr double kTileLatency = 143;
-constexpr double kElementsLatency = 72.4;
-constexpr double kProductLatency = 62.3;
-constexpr double kMmaLatency = 0.369;
-constexpr double kOutputLatency = 28.4;
-constexpr double kMmaFactor = 0.0381;
-constexpr double kPerSharedLoad = 1.3;
-constexpr double kPerAsyncUnit = 0.339;
-constexpr double kPerElement = 0.515;
-constexpr double kOutputFactor = 0.887;
-constexpr double kMemoryFactor = 0.518;
 
 /// How the filters are packed, which all the plans of a layer share.
 struct Filters {
@@ -78,7 +63,10 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
         bands_(bands),
         tile_(best_tile(shared->a, warps_m * bands * 16)),
         patch_(patch_of(shared->a.window, tile_)),
-        access_(shared->a.access_along_channels()) {}
+        access_(shared->a.access_along_channels()),
+        exchanges_(gpu::has_narrow_stores(*shared, filters_.tile_n / 8)) {
+    exchanges_ = exchanges_ && resident() > 0;
+  }
 
   std::string algorithm() const override { return "few_channels"; }
   std::string parameters() const override {
@@ -111,7 +99,12 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
   }
   bool is_async() const { return access_ * filters_.element_bytes >= 4; }
   int64_t slab_bytes() const { return slab_groups_ * filters_.bytes_of_group(); }
-  int64_t shared_bytes() const { return slab_bytes() + patch_.h * patch_.w * pixel_bytes(); }
+  int64_t exchange_offset() const {
+    return round_up(slab_bytes() + patch_.h * patch_.w * pixel_bytes(), 16);
+  }
+  int64_t shared_bytes() const {
+    return exchange_offset() + (exchanges_ ? warps() * layout::exchange_bytes(filters_.tile_n) : 0);
+  }
   int64_t resident() const {
     const int64_t channels = filters_.tile_n / (product().arithmetic.is_quantized() ? 4 : 8) +
                              product().arithmetic.formula_cost.registers(filters_.tile_n / 8);
@@ -160,7 +153,8 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
         .fixed_int("kPatchH", patch_.h)
         .fixed_int("kPatchW", patch_.w)
         .fixed_int("kPixelBytes", pixel_bytes())
-        .fixed_int("kSharedBytes", shared_bytes())
+        .fixed_bool("kExchanges", exchanges_)
+        .fixed_int("kExchangeOffset", exchange_offset())
         .fixed_int("kBlocksPerSm", resident());
   }
 
@@ -171,6 +165,7 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
   }
 
   gpu::Demand demand() const override {
+    const auto& cost = gpu::costs().few_channels;
     const Product& whole = product();
     const double products = real(filters_.products);
     const double octets = real(filters_.tile_n) / 8;
@@ -179,28 +174,35 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
     const double patch_bytes = real(patch_.h * patch_.w * slab_groups_ * filters_.group_bytes);
     const int64_t access_bytes = access_ * filters_.element_bytes;
 
-    const double fill = is_async() ? kPerAsyncUnit * patch_bytes / real(access_bytes)
-                                   : kPerElement * patch_bytes / real(filters_.element_bytes);
+    const double fill = is_async() ? cost.async_unit * patch_bytes / real(access_bytes)
+                                   : cost.element * patch_bytes / real(filters_.element_bytes);
+    // An unrolled loop keeps an address for each of its loads.
+    const bool spills =
+        filters_.products <= 40 && filters_.products * bands_ > 64 && filters_.group_bytes < 32;
     const double outputs = real(bands_ * 16 * filters_.tile_n);
     const double per_output =
-        cycles_per_output(whole, std::min(whole.out_access(), filters_.tile_n / 8));
-    const double warp = kMmaFactor * mmas * 2048 / whole.gpu.macs_per_cycle +
-                        kPerSharedLoad * loads + kOutputFactor * outputs * per_output;
+        exchanges_ ? cycles_per_exchanged_output(whole)
+                   : cycles_per_output(whole, std::min(whole.out_access(), filters_.tile_n / 8));
+    const double warp = cost.mma * mmas * 2048 / whole.gpu.macs_per_cycle + cost.load * loads +
+                        (whole.arithmetic.is_quantized() ? cost.quantized_output : cost.output) *
+                            outputs * per_output;
     return {.tiles = tiles() * filter_sets(),
             .resident = resident(),
-            .start = kStart + kPerFilterByte * real(slab_bytes()),
-            .busy = real(warps()) * warp + fill,
-            .latency = kTileLatency + (is_async() ? 0 : kElementsLatency) +
-                       kProductLatency * products + kMmaLatency * mmas +
-                       kOutputLatency * outputs / 32,
+            .start = cost.start + cost.filter_byte * real(slab_bytes()),
+            .busy = real(warps()) * warp * (spills ? cost.spilled : 1) + fill,
+            .latency = cost.tile_latency + (is_async() ? 0 : cost.elements_latency) +
+                       cost.product_latency * products * (spills ? cost.spilled : 1) +
+                       cost.output_latency * outputs / 32,
             .l2_bytes = patch_bytes,
-            .memory_factor = kMemoryFactor};
+            .memory_factor = cost.memory,
+            .split_sectors = split_sectors(whole, whole.y.strides.c == 1 ? 32 : 8)};
   }
 
   Filters filters_;
   int64_t slab_groups_, warps_m_, bands_;
   Size2d tile_, patch_;
   int64_t access_;
+  bool exchanges_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "src/core/operation.hpp"
 #include "src/operations/conv2d/cuda/algorithms.hpp"
 #include "src/operations/conv2d/planners.hpp"
+#include "src/targets/gpu/product_plans.hpp"
 
 namespace shapejit::conv2d {
 namespace {
@@ -66,6 +67,24 @@ gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machi
   return product;
 }
 
+/// With few filters, a tile's columns have room for those of a row of taps, or of all taps. Each
+/// pixel is then read that many times less often.
+void add_spread_plans(const gpu::SharedProduct& product, Plans& plans) {
+  constexpr int64_t kMostFilters = 64;
+  constexpr int64_t kMostColumns = 768;
+  const int64_t filters = product->columns();
+  if (product->packed_b.empty() || product->a.block != 1 || filters > kMostFilters ||
+      product->a.extents.c < std::max<int64_t>(2 * filters, 16))
+    return;
+  const auto add = [&](Size2d taps) {
+    if (filters * taps.h * taps.w > kMostColumns) return;
+    if (const auto route = gpu::Route::spreading(product, taps)) add_product_plans(*route, plans);
+  };
+  const Size2d kernel = product->a.window.kernel;
+  if (kernel.w > 1) add({1, kernel.w});
+  if (kernel.h > 1) add(kernel);
+}
+
 }  // namespace
 
 Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
@@ -75,11 +94,15 @@ Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
   Plans plans;
   add_channelwise_plans(product, plans);
   add_few_channels_plans(product, plans);
-  // A product pads each group to 32 filters.
-  if (conv.groups == 1 || geometry.group_outputs() > 4 || plans.empty()) {
-    add_skinny_plans(product, plans);
-    add_tiled_plans(product, plans);
+  const bool has_no_own_template = plans.empty();
+  add_planar_plans(product, plans);
+  // A tile pads each group to 32 filters.
+  if (conv.groups == 1 || geometry.group_outputs() > 4 || has_no_own_template) {
+    add_product_plans(gpu::Route(product), plans);
+  } else {
+    add_thin_plans(gpu::Route(product), plans);
   }
+  add_spread_plans(product, plans);
   require<UnsupportedProblem>(!plans.empty(), "x",
                               "the output needs more blocks than one launch has; split the batch");
   return plans;

@@ -1,7 +1,8 @@
 // States a GEMM as a product, and collects the plans of every template that suits it.
 #include "src/core/operation.hpp"
+#include "src/operations/gemm/merged_batch.hpp"
 #include "src/operations/gemm/planners.hpp"
-#include "src/targets/gpu/template_plan.hpp"
+#include "src/targets/gpu/product_plans.hpp"
 
 namespace shapejit::gemm {
 namespace {
@@ -58,8 +59,9 @@ Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
   const auto product = std::make_shared<const gpu::Product>(
       product_of(geometry, alignment_of(gemm, machine), machine));
   Plans plans;
-  add_skinny_plans(product, plans);
-  add_tiled_plans(product, plans);
+  add_product_plans(gpu::Route(product), plans);
+  add_merged_plans(
+      geometry, [&](const Geometry& merged) { return plan_on_cuda(merged, machine); }, plans);
   require<UnsupportedProblem>(!plans.empty(), "m",
                               "the output needs more blocks than one launch has; split the batch");
   return plans;

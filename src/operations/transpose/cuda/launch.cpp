@@ -56,9 +56,16 @@ Launch Launch::generic(const Move& move, const gpu::Architecture& architecture) 
   return launch;
 }
 
+void Launch::overlap_by_a_sector() {
+  BoxAxis& cut = box.axes[box.axes_of_run(Side::y) - 1];
+  const int64_t steps = ceil_div(gpu::kSectorBytes, cut.y_stride * box.element_bytes);
+  if (box.run_alignment(Side::y) < gpu::kSectorBytes && cut.tiles() > 1 && cut.tile >= 3 * steps)
+    cut.overlap = steps;
+}
+
 bool Launch::fits() const {
   if (is_generic()) return box.tiles() <= kMaxExtent;
-  constexpr int64_t kMostTileBytes = 48 << 10;
+  if (way == Way::by_words) return words && box.tiles() <= kMaxExtent && resident() > 0;
   // Loads too short for cp.async are in flight together only if they make one batch.
   const bool waits = is_staged() && walks.load.count * box.element_bytes < 4 &&
                      count_of(walks.loads) > 16 * shape().threads;
@@ -68,6 +75,9 @@ bool Launch::fits() const {
 
 cuda::LaunchShape Launch::shape() const {
   if (is_generic()) return {box.tiles(), 256, 0};
+  if (words) {
+    return {box.tiles(), round_up(even_part(words->words_of_slab(), 512), 32), words->shared_bytes};
+  }
   const int64_t units = count_of(walks.units);
   const int64_t most_threads = units * walks.pack >= 1024 || box.tiles() < 512 ? 256 : 128;
   int64_t shared = is_staged() ? round_up(box.bytes(Side::x), 128) : 0;
@@ -102,16 +112,24 @@ cuda::Prelude Launch::prelude() const {
   const int64_t tile_bytes = box.bytes(Side::x);
 
   cuda::Prelude text(is_generic() || reach > real(kMaxExtent), {.all = is_generic()});
-  return text.fixed_int("kElementBytes", box.element_bytes)
+  text.fixed_int("kElementBytes", box.element_bytes)
       .fixed_int("kThreads", shape().threads)
-      .fixed_bool("kStaged", is_staged())
       .variable_index("kOffsetOfX", box.x_offset)
       .variable_index("kOffsetOfY", box.y_offset)
       .list("Tiles", each(grid, &BoxAxis::tiles))
-      .list("Steps", each(grid, &BoxAxis::tile))
+      .list("Steps", each(grid, &BoxAxis::step))
       .list("LastSteps", each(grid, [](const BoxAxis& axis) { return axis.extent - axis.tile; }))
       .list("StridesOfX", each(grid, &BoxAxis::x_stride))
       .list("StridesOfY", each(grid, &BoxAxis::y_stride))
+      .fixed_int("kFirstWave", prefetches ? std::min(wave(), kMostEarlyBytes / tile_bytes) : 0);
+  if (words) {
+    words->specialize(text);
+    const auto overlaps = [](const BoxAxis& axis) { return axis.overlap > 0 ? 1 : 0; };
+    const auto cut = std::ranges::find_if(grid, overlaps);
+    return text.list("OverlappedAxis", each(grid, overlaps))
+        .fixed_index("kLastOverlappedStep", cut != grid.end() ? cut->extent - cut->tile : 0);
+  }
+  return text.fixed_bool("kStaged", is_staged())
       .fixed_int("kLoadCount", spread.load.count)
       .fixed_int("kLoads", count_of(spread.loads))
       .list("LoadExtents", each(spread.loads, &Digit::extent))
@@ -119,7 +137,6 @@ cuda::Prelude Launch::prelude() const {
       .fixed_int("kLoadsPerRun", prefetches ? box.run(Side::x) / walks.load.count : 1)
       .fixed_int("kLinesPerRun",
                  prefetches ? ceil_div(run_bytes + 128 - box.run_alignment(Side::x), 128) : 1)
-      .fixed_int("kFirstWave", prefetches ? std::min(wave(), kMostEarlyBytes / tile_bytes) : 0)
       .fixed_int("kAhead", prefetches && is_prefetched() ? kBytesAhead / tile_bytes : 0)
       .fixed_int("kSwizzleBytes", spread.swizzle_bytes)
       .fixed_int("kStoreCount", spread.store.count)

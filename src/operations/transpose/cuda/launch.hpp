@@ -2,21 +2,32 @@
 
 #include "jit/nvrtc/function.hpp"
 #include "jit/nvrtc/prelude.hpp"
-#include "src/operations/transpose/cuda/walks.hpp"
+#include "src/operations/transpose/cuda/word_walks.hpp"
 #include "src/targets/gpu/cost_model.hpp"
 
 namespace shapejit::transpose {
 
-/// One launch of templates/cuda/transpose/transpose.cu, which makes one move.
+/// One launch of templates/cuda/transpose/transpose.cu or by_words.cu, which makes one move.
 struct Launch {
   /// A throttled tile is staged, with few blocks to an SM. A prefetched one is throttled, and an
   /// earlier block has asked L2 for it. A generic one is direct.
-  enum class Way : std::uint8_t { direct, staged, throttled, prefetched, generic };
+  enum class Way : std::uint8_t { direct, staged, throttled, prefetched, by_words, generic };
+
+  static constexpr int64_t kMostTileBytes = 48 << 10;
 
   static Launch generic(const Move& move, const gpu::Architecture& architecture);
 
   Launch(Box whole, Way chosen, const gpu::Architecture& architecture)
-      : box(std::move(whole)), way(chosen), walks(box, is_staged()), gpu(architecture) {}
+      : box(std::move(whole)), way(chosen), walks(box, is_staged()), gpu(architecture) {
+    if (way == Way::by_words && box.bytes(Side::y) <= kMostTileBytes && WordWalks::suits(box)) {
+      overlap_by_a_sector();
+      words = WordWalks::of(box);
+    }
+  }
+
+  std::string_view template_name() const {
+    return words ? "transpose/by_words" : "transpose/transpose";
+  }
 
   bool is_staged() const { return way == Way::staged || is_throttled(); }
   bool is_generic() const { return way == Way::generic; }
@@ -34,7 +45,11 @@ struct Launch {
   Box box;
   Way way;
   Walks walks;
+  std::optional<WordWalks> words;  ///< In its place, for by_words.cu.
   gpu::Architecture gpu;
+
+ private:
+  void overlap_by_a_sector();
 };
 
 }  // namespace shapejit::transpose

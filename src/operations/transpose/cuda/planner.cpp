@@ -1,4 +1,4 @@
-// Plans and launches templates/cuda/transpose/transpose.cu, once for each move of a problem.
+// Plans and launches the templates of templates/cuda/transpose, once for each move of a problem.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -43,6 +43,7 @@ class BoxPlan final : public Plan {
 
   bool is_generic() const override { return parts_.front().is_generic(); }
   std::string algorithm() const override {
+    if (parts_.front().words) return "by_words";
     return parts_.front().is_staged() ? "staged" : "direct";
   }
   std::string parameters() const override {
@@ -62,10 +63,12 @@ class BoxPlan final : public Plan {
   std::string reason() const override {
     Launch main = parts_.front();
     const int64_t size = main.box.element_bytes;
-    std::string text = fmt::format(
-        "{} tiles, with runs of {} and {} bytes, moved {} and {} at a time", main.box.tiles(),
-        main.box.run(Side::x) * size, main.box.run(Side::y) * size,
-        (main.is_staged() ? main.walks.load.count : 1) * size, main.walks.store.count * size);
+    std::string text =
+        fmt::format("{} tiles, with runs of {} and {} bytes, moved {} and {} at a time",
+                    main.box.tiles(), main.box.run(Side::x) * size, main.box.run(Side::y) * size,
+                    main.words ? main.words->piece_bytes
+                               : (main.is_staged() ? main.walks.load.count : 1) * size,
+                    main.words ? 4 : main.walks.store.count * size);
     if (!main.is_staged()) return text;
     main.walks.spread_over_banks();
     return fmt::format("{}; {:.1f} passes to a read of shared memory", text,
@@ -77,7 +80,7 @@ class BoxPlan final : public Plan {
   Code compile(const std::string& symbol, Listings* listings) const override {
     Code code{cuda::compiler_version(), {}, symbol};
     for (const Launch& part : parts_)
-      code.objects.push_back(gpu::compile_template("transpose/transpose", symbol, part.prelude(),
+      code.objects.push_back(gpu::compile_template(part.template_name(), symbol, part.prelude(),
                                                    part.leaves_room(), part.gpu, listings));
     return code;
   }
@@ -124,12 +127,16 @@ Plans plan_on_cuda(const Transpose& op, const Machine& machine) {
 
   const gpu::Architecture gpu(machine);
   Plans plans;
-  std::set<std::string> names;
+  std::set<std::string> boxes, names;
   constexpr int64_t kRunBytes[] = {32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384};
   for (const int64_t x_run : kRunBytes) {
     for (const int64_t y_run : kRunBytes) {
+      // Many lengths of runs give the same box.
+      if (!boxes.insert(Box(moves.front(), alignment, x_run, y_run).name()).second &&
+          moves.size() == 1)
+        continue;
       using enum Launch::Way;
-      for (const auto way : {direct, staged, throttled, prefetched}) {
+      for (const auto way : {direct, staged, throttled, prefetched, by_words}) {
         std::vector<Launch> parts;
         parts.reserve(moves.size());
         for (const Move& move : moves)

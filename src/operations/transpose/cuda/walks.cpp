@@ -12,15 +12,6 @@ constexpr int64_t kLanes = 32;
 constexpr int64_t kLineBytes = 128;
 constexpr int64_t kSectorBytes = 32;
 
-int64_t offset_at(const Walk& walk, int64_t number, int64_t Digit::* stride) {
-  int64_t offset = 0;
-  for (const Digit& digit : walk) {
-    offset += number % digit.extent * (digit.*stride);
-    number /= digit.extent;
-  }
-  return offset;
-}
-
 /// The mean of measure(first, end) over the first few warps of a walk.
 template <class Measure>
 double mean_over_warps(const Walk& walk, const Measure& measure) {
@@ -54,6 +45,15 @@ Walk interposed(Walk walk, std::size_t first, int64_t low, std::size_t later) {
 }
 
 }  // namespace
+
+int64_t offset_at(const Walk& walk, int64_t number, int64_t Digit::* stride) {
+  int64_t offset = 0;
+  for (const Digit& digit : walk) {
+    offset += number % digit.extent * (digit.*stride);
+    number /= digit.extent;
+  }
+  return offset;
+}
 
 int64_t count_of(const Walk& walk) {
   int64_t count = 1;

@@ -15,6 +15,7 @@ struct Digit {
 using Walk = std::vector<Digit>;
 
 int64_t count_of(const Walk& walk);
+int64_t offset_at(const Walk& walk, int64_t number, int64_t Digit::* stride);
 
 /// Beyond any tile.
 constexpr int64_t kNoSwizzle = 1 << 20;

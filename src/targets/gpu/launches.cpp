@@ -1,0 +1,120 @@
+#include "src/targets/gpu/launches.hpp"
+
+#include <algorithm>
+
+#include "jit/nvrtc/borrowed_memory.hpp"
+
+namespace shapejit::gpu {
+namespace {
+
+/// A line of L2.
+constexpr int64_t kAlignment = 128;
+
+struct LoadedLaunches final : Executable {
+  struct Step {
+    std::unique_ptr<Executable> kernel;
+    Launch::Offset a, b, y;
+    bool reads_b;
+  };
+
+  Footprint footprint() const override {
+    Footprint all{.scratch_bytes = workspace_bytes + kAlignment,
+                  .packed = product->footprint().packed};
+    for (const Step& step : steps) all.code_bytes += step.kernel->footprint().code_bytes;
+    return all;
+  }
+
+  void pack(std::size_t input, const std::byte* source, std::byte* packed,
+            void* stream) const override {
+    product->pack(input, source, packed, stream);
+  }
+
+  void run(const Call& call) const override {
+    if (device < 0) return;
+    std::optional<cuda::BorrowedMemory> borrowed;
+    const std::byte* workspace =
+        call.team.scratch != nullptr
+            ? call.team.scratch
+            : borrowed.emplace(device, workspace_bytes + kAlignment, call.stream).data();
+    workspace += -reinterpret_cast<std::uintptr_t>(workspace) % kAlignment;
+    for (const Step& step : steps) {
+      Call own = call;
+      if (step.reads_b) own.pointers[Call::kInputs + kFirstFactor] = call.w();
+      if (step.a) own.pointers[Call::kInputs + kFirstFactor] = workspace + *step.a;
+      if (step.b) own.pointers[Call::kInputs + kSecondFactor] = workspace + *step.b;
+      if (step.y) own.pointers[Call::kOutputs] = workspace + *step.y;
+      step.kernel->run(own);
+    }
+  }
+
+  std::vector<Step> steps;
+  const Executable* product = nullptr;
+  int64_t workspace_bytes = 0;
+  int device = -1;
+};
+
+class LaunchesPlan final : public Plan {
+ public:
+  LaunchesPlan(std::vector<Launch> launches, std::string words, int64_t workspace_bytes, int device)
+      : launches_(std::move(launches)),
+        words_(std::move(words)),
+        workspace_bytes_(workspace_bytes),
+        device_(device) {}
+
+  std::string algorithm() const override { return product().algorithm(); }
+  std::string parameters() const override { return product().parameters() + words_; }
+  std::string reason() const override {
+    return fmt::format("{}; {} launches", product().reason(), launches_.size());
+  }
+  double estimated_seconds() const override {
+    double seconds = 0;
+    for (const Launch& launch : launches_) seconds += launch.plan->estimated_seconds();
+    return seconds;
+  }
+
+  bool needs_compiler() const override { return true; }
+  /// The listings are the product's.
+  Code compile(const std::string& symbol, Listings* listings) const override {
+    Code all{.compiler = {}, .objects = {}, .symbol = symbol};
+    for (const Launch& launch : launches_) {
+      const Code own = launch.plan->compile(symbol + std::string(launch.suffix),
+                                            launch.suffix.empty() ? listings : nullptr);
+      all.compiler = own.compiler;
+      all.objects.push_back(own.object(0));
+    }
+    return all;
+  }
+
+  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
+    auto loaded = std::make_unique<LoadedLaunches>();
+    loaded->workspace_bytes = workspace_bytes_;
+    loaded->device = device_;
+    for (const auto& [plan, suffix, a, b, y, reads_b] : launches_) {
+      const Code own{
+          code.compiler, {code.object(loaded->steps.size())}, code.symbol + std::string(suffix)};
+      loaded->steps.push_back({plan->load(own, listings), a, b, y, reads_b});
+      if (suffix.empty()) loaded->product = loaded->steps.back().kernel.get();
+    }
+    return loaded;
+  }
+
+ private:
+  const Plan& product() const {
+    return *std::ranges::find(launches_, std::string_view(), &Launch::suffix)->plan;
+  }
+
+  std::vector<Launch> launches_;
+  std::string words_;
+  int64_t workspace_bytes_;
+  int device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> plan_of_launches(std::vector<Launch> launches, std::string words,
+                                       int64_t workspace_bytes, int device) {
+  return std::make_unique<LaunchesPlan>(std::move(launches), std::move(words), workspace_bytes,
+                                        device);
+}
+
+}  // namespace shapejit::gpu
