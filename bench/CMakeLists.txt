@@ -45,6 +45,9 @@ target_link_options(shapejit-fit PRIVATE LINKER:--gc-sections)
 add_executable(shapejit-latency latency.cpp)
 target_link_libraries(shapejit-latency PRIVATE shapejit fmt::fmt)
 
+add_executable(shapejit-varying varying.cpp)
+target_link_libraries(shapejit-varying PRIVATE shapejit_verify)
+
 add_executable(shapejit-function-errors function_errors.cpp)
 target_link_libraries(shapejit-function-errors PRIVATE shapejit_sweep)
 

@@ -65,6 +65,20 @@ TEST_F(CApi, WeightsArePackedAgainInPlace) {
   EXPECT_EQ(c, 43);
 }
 
+TEST_F(CApi, AnExtentIsGivenAtTheCall) {
+  ASSERT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=1 vary=m", nullptr, &kernel), SHAPEJIT_OK);
+  const std::array<float, 3> a = {2, 3, 4};
+  std::array<float, 3> c{};
+  std::vector<char> workspace(shapejit_workspace_size(kernel));
+  operands.a = a.data(), operands.b = a.data(), operands.c = c.data();
+  operands.workspace = workspace.data(), operands.workspace_size = workspace.size();
+  ASSERT_EQ(shapejit_call_at(kernel, 2, nullptr, 0, &operands), SHAPEJIT_OK)
+      << shapejit_last_error();
+  EXPECT_THAT(c, ElementsAre(4, 6, 0));
+  EXPECT_EQ(shapejit_call(kernel, &operands), SHAPEJIT_INVALID_ARGUMENT);
+  EXPECT_THAT(shapejit_last_error(), HasSubstr("extent: is missing"));
+}
+
 TEST_F(CApi, OperandsGoByNameOrIndex) {
   ASSERT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=2 prepack=b epilogue='acc * g' operands=g:scalar",
                              nullptr, &kernel),

@@ -117,7 +117,7 @@ TEST_F(Deploy, VerifyFindsDamageAndPruneRemovesOnlyThat) {
   const auto all = entries();
   write_file(all[0]["file"], "");
   write_file(all[1]["file"], read_file(all[2]["file"]));
-  write_file(all[3]["file"], "shapejit-entry 2\nchecksum " + cache::digest("new") + "\nnew");
+  write_file(all[3]["file"], "shapejit-entry 3\nchecksum " + cache::digest("new") + "\nnew");
   const Outcome verified = run("cache verify");
   EXPECT_EQ(verified.status, 1);
   EXPECT_THAT(verified.out,

@@ -69,6 +69,19 @@ TEST_P(Epilogue, AnUnseenOneIsServedWithoutACompiler) {
   }
 }
 
+TEST_P(Epilogue, OperandsThatNeighbouringRowsShare) {
+  std::vector<Problem> problems;
+  for (const std::string layer :
+       {"conv2d x=1x48x13x25 k=48 kernel=3 groups=3 layout=nhwc bias=1",
+        "conv2d x=2x24x13x25 k=24 kernel=3 groups=24 layout=nhwc", "gemm m=37 n=40 k=32 batch=2"}) {
+    for (const char* shape : {"scalar", "scalar:u8", "image_channel", "image_channel:u8"}) {
+      problems.emplace_back(fmt::format("{} {} epilogue=acc+p*r operands=p:{},r:tensor", layer,
+                                        target().is_cuda() ? "math=tf32" : "", shape));
+    }
+  }
+  check(problems, 8);
+}
+
 class NamedOperands : public testing::Test {
  protected:
   const Kernel kernel = diskless_runtime().compile(

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -87,7 +88,8 @@ struct SHAPEJIT_LAYOUT(2) Operands {
   std::vector<NamedOperand> named{};
 };
 
-/// Scratch memory of the target, of any alignment and content, for one call at a time.
+/// Scratch memory of the target, of any alignment and content, for one call at a time. A call on
+/// CUDA that is given too little borrows its own.
 struct Workspace {
   Workspace() = default;
   Workspace(void* memory, std::size_t bytes) noexcept : data(memory), size(bytes) {}
@@ -98,9 +100,11 @@ struct Workspace {
   std::size_t size = 0;
 };
 
-struct CallOptions {
+struct SHAPEJIT_LAYOUT(2) CallOptions {
   Workspace workspace{};
   void* stream = nullptr;  ///< A CUstream or cudaStream_t; unused on the CPU.
+  /// For a problem with a run-time extent, and only for such a one: its value in this call.
+  std::optional<std::int64_t> extent{};
 };
 
 /// A gemm kernel with no handle around it, and so with no checks.
@@ -160,7 +164,7 @@ class SHAPEJIT_API Kernel {
   const std::string& algorithm() const noexcept;
   /// Whether Runtime::tune chose the plan.
   bool is_tuned() const noexcept;
-  /// Whether its code takes the extents at run time, as from Runtime::compile_generic.
+  /// Whether it stands in for the specialized kernel, as one from Runtime::compile_generic does.
   bool is_generic() const noexcept;
   Origin origin() const noexcept { return origin_; }
 

@@ -28,8 +28,12 @@ struct OperandInfo {
   bool is_read = true;       ///< False for an output whose old values do not matter.
 };
 
+namespace detail {
+enum class Varying : std::uint8_t;
+}
+
 /// A valid problem of any operation. Every constructor throws InvalidProblem for one that is not.
-class SHAPEJIT_API SHAPEJIT_LAYOUT(2) Problem {
+class SHAPEJIT_API SHAPEJIT_LAYOUT(3) Problem {
   using AnyOperation = detail::WithOperations<std::variant>;
 
  public:
@@ -56,6 +60,16 @@ class SHAPEJIT_API SHAPEJIT_LAYOUT(2) Problem {
   /// The expression, without blanks; empty if there is none.
   std::string_view epilogue() const noexcept;
 
+  /// This problem with one extent left to each call, as by a line's `vary`: a gemm's "m", or a
+  /// convolution's "batch" or "w". The value that it has here is the typical one.
+  Problem varying(std::string_view extent) const;
+  /// The name of that extent; empty if there is none.
+  std::string_view varies() const noexcept;
+  /// Its typical value; 0 if there is none.
+  std::int64_t typical_extent() const;
+  /// The exact problem that a call with this value of it computes.
+  Problem at(std::int64_t extent) const;
+
   /// What a call takes: the inputs, the outputs, those of the bias, residual and w_scale that it
   /// has, and then the expression's operands in alphabetical order.
   std::vector<OperandInfo> operands() const;
@@ -78,6 +92,7 @@ class SHAPEJIT_API SHAPEJIT_LAYOUT(2) Problem {
 
   AnyOperation operation_;
   std::shared_ptr<const struct Formula> formula_;
+  detail::Varying varying_{};
 };
 
 /// A parameter that takes a Problem, an operation's struct or a line, and neither copies nor checks

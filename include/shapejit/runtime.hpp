@@ -75,8 +75,12 @@ class SHAPEJIT_API Runtime {
   /// compile() on a background thread.
   std::future<Kernel> compile_async(const Problem& problem, const Target& target = {}) const;
 
-  /// The specialized kernel if that needs no compiler now. Otherwise compile_generic(), while a
-  /// background thread specializes the problem for later calls.
+  /// The specialized kernel, if it is cached. Otherwise a stand-in that runs the cached code of the
+  /// same problem with a run-time extent, and else nothing. Builds nothing.
+  std::optional<Kernel> find(ProblemRef problem, const Target& target = {}) const;
+
+  /// The specialized kernel if that needs no compiler now. Otherwise find()'s stand-in or
+  /// compile_generic(), while a background thread specializes the problem for later calls.
   Kernel compile_nowait(ProblemRef problem, const Target& target = {}) const;
 
   /// A slower kernel for the problem, whose code takes extents at run time. On CUDA that code is
@@ -94,7 +98,8 @@ class SHAPEJIT_API Runtime {
   /// Times the planner's best candidates on this machine, with operands of its own, and returns the
   /// fastest whose result matches an f64 reference. That kernel takes the default's place in the
   /// cache, where later calls and processes find it, this one too. Throws CacheError if there is a
-  /// disk cache and the winner could not be stored.
+  /// disk cache and the winner could not be stored. A problem with a run-time extent is only
+  /// compiled.
   Kernel tune(const Problem& problem, const Target& target = {},
               const TuneOptions& options = {}) const;
 

@@ -86,7 +86,7 @@ SHAPEJIT_API shapejit_status shapejit_runtime_create(const shapejit_options* opt
 /// A null `target` is "cpu".
 SHAPEJIT_API shapejit_status shapejit_compile(const shapejit_runtime* runtime, const char* line,
                                               const char* target, shapejit_kernel** kernel);
-/// Gives a generic kernel while the specialized one is compiled in the background.
+/// Gives a stand-in while the specialized one is compiled in the background.
 SHAPEJIT_API shapejit_status shapejit_compile_nowait(const shapejit_runtime* runtime,
                                                      const char* line, const char* target,
                                                      shapejit_kernel** kernel);
@@ -106,6 +106,10 @@ SHAPEJIT_API shapejit_status shapejit_call(const shapejit_kernel* kernel,
 SHAPEJIT_API shapejit_status shapejit_call_with(const shapejit_kernel* kernel,
                                                 const shapejit_named_operand* operands,
                                                 size_t count, const shapejit_operands* others);
+/// Likewise for a problem with a run-time extent, whose value in this call is `extent`.
+SHAPEJIT_API shapejit_status shapejit_call_at(const shapejit_kernel* kernel, int64_t extent,
+                                              const shapejit_named_operand* operands, size_t count,
+                                              const shapejit_operands* others);
 /// The bare function of a small CPU gemm, valid while the kernel lives.
 SHAPEJIT_API shapejit_status shapejit_function(const shapejit_kernel* kernel,
                                                shapejit_gemm_function* function);

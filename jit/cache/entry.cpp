@@ -11,8 +11,14 @@
 namespace shapejit::cache {
 namespace {
 
-constexpr std::size_t kFormatVersion = 1;
-constexpr std::array<std::string_view, 4> kKindNames = {"planned", "tuned", "generic", "tuning"};
+constexpr std::size_t kFormatVersion = 2;
+constexpr std::array<std::string_view, 5> kKindNames = {"planned", "tuned", "generic", "tuning",
+                                                        "typical"};
+
+/// The first that has the kind, so that earlier releases read all they can.
+std::size_t version_of(Kind kind) {
+  return kind == Kind::typical ? 2 : 1;
+}
 
 /// Takes the line "name value" off the front, if that is what comes next.
 bool take_line(std::string_view& rest, std::string_view name, std::string& value) {
@@ -78,14 +84,15 @@ std::string encode(const Entry& entry) {
     body += fmt::format("object {}\n", object.size());
     body += object;
   }
-  return fmt::format("shapejit-entry {}\nchecksum {}\n", kFormatVersion, digest(body)) + body;
+  return fmt::format("shapejit-entry {}\nchecksum {}\n", version_of(key.kind), digest(body)) + body;
 }
 
 std::optional<Entry> decode(std::string_view bytes) {
   Entry entry{};
   Key& key = entry.key;
+  const std::size_t version = take_version(bytes);
   const bool intact =
-      take_version(bytes) == kFormatVersion && take_kind(bytes, key.kind) &&
+      take_kind(bytes, key.kind) && version == version_of(key.kind) &&
       take_line(bytes, "problem", key.problem) && take_line(bytes, "target", key.target) &&
       take_line(bytes, "generator", key.generator) && take_line(bytes, "plan", entry.plan) &&
       take_line(bytes, "compiler", entry.compiler);

@@ -29,6 +29,7 @@ class Prelude {
   Prelude(bool wide_index, Given given) : wide_index_(wide_index), given_(std::move(given)) {}
 
   bool is_generic() const { return given_.all; }
+  bool has_wide_index() const { return wide_index_; }
   const std::vector<std::int64_t>& given_words() const { return words_; }
 
   Prelude& variable_index(std::string_view name, std::int64_t value) {

@@ -6,6 +6,7 @@
 #include "src/core/machine.hpp"
 #include "src/core/operands.hpp"
 #include "src/core/plan.hpp"
+#include "src/core/run_time_extent.hpp"
 
 namespace shapejit {
 
@@ -39,6 +40,18 @@ concept IsOperation = requires(const Op& op, const SharedFormula& formula, const
 template <class Op>
 concept HasEpilogue = requires(const Op& op) {
   { Operation<Op>::epilogue_output(op) } -> std::same_as<EpilogueOutput>;
+};
+
+/// Such an operation can leave one of the extents in kVarying to each call.
+template <class Op>
+concept MayVary = requires(Op op, const RunTimeExtent& extent, const Machine& machine) {
+  { Operation<Op>::kVarying[0] } -> std::convertible_to<Varying>;
+  { Operation<Op>::extent(op, extent.axis) } -> std::same_as<int64_t&>;
+  { Operation<Op>::steps(op, extent.axis) } -> std::same_as<ExtentSteps>;
+  // On CUDA. Null if no code serves all of the probes.
+  {
+    Operation<Op>::plan_varying(extent, Resize<Op>(), machine)
+  } -> std::same_as<std::unique_ptr<Plan>>;
 };
 
 /// The bytes that a problem's operands are aligned to when it does not say.

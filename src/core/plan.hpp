@@ -34,8 +34,15 @@ struct Footprint {
   GemmFunction function = nullptr;
 };
 
+class Plan;
+
 class Executable {
  public:
+  struct Sized {
+    std::unique_ptr<Plan> plan;
+    std::unique_ptr<Executable> executable;
+  };
+
   virtual ~Executable() = default;
   virtual Footprint footprint() const = 0;
   virtual void run(const Call& call) const = 0;
@@ -43,6 +50,9 @@ class Executable {
   /// CUDA only queues the work.
   virtual void pack(std::size_t /*input*/, const std::byte* /*source*/, std::byte* /*packed*/,
                     void* /*stream*/) const {}
+  /// In place of run(), if the problem has a run-time extent: what runs it at this value, with the
+  /// same packed operands and no compiler. Empty if the value is too large for the code.
+  virtual Sized at(int64_t /*extent*/) const;
 };
 
 /// A compiler's output: what the disk cache stores.
@@ -75,17 +85,24 @@ class Plan {
   virtual bool is_generic() const { return false; }
   virtual double estimated_seconds() const = 0;
   virtual std::string reason() const = 0;
+  /// Tells apart the plans of a layer that cannot share their packed weights.
+  virtual std::string packed_format() const { return {}; }
 
   /// False if load() emits the code itself.
   virtual bool needs_compiler() const { return false; }
   /// `symbol` is to name a GPU's kernel. `listings`, here and in load(), may be null.
   virtual Code compile(const std::string& /*symbol*/, Listings* /*listings*/) const { return {}; }
   virtual std::unique_ptr<Executable> load(const Code& code, Listings* listings) const = 0;
-  /// In place of load(), for a generic plan that needs a compiler: `loaded` is its exemplar's.
+  /// In place of load(), for a plan whose code is given extents at run time: `loaded` has that
+  /// code. Null if it has other code.
   virtual std::unique_ptr<Executable> load_sharing(const Executable& /*loaded*/) const {
     return nullptr;
   }
 };
+
+inline Executable::Sized Executable::at(int64_t /*extent*/) const {
+  return {};
+}
 
 using Plans = std::vector<std::unique_ptr<Plan>>;
 

@@ -15,6 +15,7 @@ class RestatedPlan : public Plan {
   std::string parameters() const override { return plan_->parameters() + ' ' + word_; }
   double estimated_seconds() const override { return plan_->estimated_seconds(); }
   std::string reason() const override { return plan_->reason(); }
+  std::string packed_format() const override { return plan_->packed_format(); }
   bool needs_compiler() const override { return plan_->needs_compiler(); }
   Code compile(const std::string& symbol, Listings* listings) const override {
     return plan_->compile(symbol, listings);

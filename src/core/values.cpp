@@ -138,6 +138,11 @@ Names names_of(Prepack /*tag*/) {
   return kNames;
 }
 
+Names names_of(detail::Varying /*tag*/) {
+  static constexpr std::string_view kNames[] = {"none", "m", "batch", "w"};
+  return kNames;
+}
+
 std::size_t read_name(const Token& token, Names names) {
   const auto found = std::ranges::find(names, lower_case(token.value));
   if (found == names.end())

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "shapejit/operations.hpp"
+#include "shapejit/problem.hpp"
 
 namespace shapejit {
 
@@ -36,6 +36,7 @@ Names names_of(Activation /*tag*/);
 Names names_of(Math /*tag*/);
 Names names_of(ConvAlgo /*tag*/);
 Names names_of(Prepack /*tag*/);
+Names names_of(detail::Varying /*tag*/);
 
 // Each read_value throws InvalidProblem, saying what the field expects.
 void read_value(const Token& token, bool& value);

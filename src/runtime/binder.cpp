@@ -89,18 +89,21 @@ void check_quantization(const OperandTable& table, bool has_residual, const Quan
 
 std::byte* aligned_scratch(const LoadedKernel& kernel, const Workspace& workspace) {
   if (kernel.workspace_size == 0) return nullptr;
-  const std::size_t given = workspace.data != nullptr ? workspace.size : 0;
   // A CUDA kernel then borrows its own.
-  if (given < kernel.workspace_size && kernel.target.is_cuda()) return nullptr;
-  require<InvalidArgument>(given >= kernel.workspace_size, "workspace",
-                           "{} bytes are needed and {} were given; see Kernel::make_workspace",
-                           kernel.workspace_size, given);
+  if (bytes_of(workspace) < kernel.workspace_size && kernel.target.is_cuda()) return nullptr;
+  check_workspace(kernel, workspace);
   const std::size_t skip =
       -reinterpret_cast<std::uintptr_t>(workspace.data) % Team::kScratchAlignment;
   return static_cast<std::byte*>(workspace.data) + skip;
 }
 
 }  // namespace
+
+void check_workspace(const LoadedKernel& kernel, const Workspace& workspace) {
+  require<InvalidArgument>(bytes_of(workspace) >= kernel.workspace_size, "workspace",
+                           "{} bytes are needed and {} were given; see Kernel::make_workspace",
+                           kernel.workspace_size, bytes_of(workspace));
+}
 
 CallRules::CallRules(const Request& request, const Footprint& footprint)
     : has_output(request.has_output()) {

@@ -29,6 +29,13 @@ struct CallRules {
   bool has_output, is_quantized = false;
 };
 
+inline std::size_t bytes_of(const Workspace& workspace) {
+  return workspace.data != nullptr ? workspace.size : 0;
+}
+
+/// Throws InvalidArgument if it is too small.
+void check_workspace(const struct LoadedKernel& kernel, const Workspace& workspace);
+
 /// It allocates nothing. Each member throws InvalidArgument.
 class Binder {
  public:

@@ -1,6 +1,7 @@
 #include "src/runtime/builder.hpp"
 
 #include <algorithm>
+#include <charconv>
 
 #include "jit/x86/perf_map.hpp"
 #include "src/core/checks.hpp"
@@ -34,6 +35,14 @@ std::optional<Kernel> Builder::stored(const Request& request) const {
   const Stopwatch watch;
   const auto entry = stored_code(request, store_.tuning_of(request));
   return entry ? load_stored(request, *entry, request.plans(), watch) : std::nullopt;
+}
+
+std::optional<int64_t> Builder::stored_typical(const Subject& layer) const {
+  const auto entry = store_.find(layer, Kind::typical);
+  if (!entry) return std::nullopt;
+  int64_t typical = 0;
+  std::from_chars(entry->plan.data(), entry->plan.data() + entry->plan.size(), typical);
+  return typical;
 }
 
 Kernel Builder::with_plan(const Request& request, const Plan& plan) const {
@@ -134,14 +143,19 @@ Kernel Builder::build(const Request& request, const Choice& choice, const Stopwa
   store_.miss(request, choice.plan.name());
   const Code code = compile(request, choice);
   store_.try_storing(request, choice.kind, choice.plan.name(), code);
+  if (request.varies())
+    store_.try_storing(request.layer(), Kind::typical, to_text(request.problem.typical_extent()),
+                       {});
   return load(request, choice, code, Origin::compiled);
 }
 
 Origin Builder::prewarm(const Request& request, const Choice& choice) const {
   const std::string plan = choice.plan.name();
-  if (store_.find(request, choice.kind, plan)) return Origin::disk;
-  store_.store(request, choice.kind, plan, compile(request, choice));
-  return Origin::compiled;
+  const bool is_stored = store_.find(request, choice.kind, plan).has_value();
+  if (!is_stored) store_.store(request, choice.kind, plan, compile(request, choice));
+  if (request.varies() && !(is_stored && stored_typical(request.layer())))
+    store_.store(request.layer(), Kind::typical, to_text(request.problem.typical_extent()), {});
+  return is_stored ? Origin::disk : Origin::compiled;
 }
 
 Code Builder::compile(const Request& request, const Choice& choice) const {

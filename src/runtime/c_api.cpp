@@ -3,7 +3,7 @@
 #include "shapejit/shapejit.h"
 #include "shapejit/shapejit.hpp"
 #include "src/core/checks.hpp"
-#include "src/runtime/loaded_kernel.hpp"
+#include "src/runtime/sized_call.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): C's names.
 struct shapejit_runtime : shapejit::Runtime {};
@@ -76,6 +76,35 @@ Quantization quantization_of(const shapejit_quantization* q) {
   return {q->x_scale, q->x_zero, q->w_scale, q->r_scale, q->r_zero, q->y_scale, q->y_zero};
 }
 
+void call(const shapejit_kernel* kernel, std::optional<int64_t> extent,
+          const shapejit_named_operand* operands, size_t count, const shapejit_operands* others) {
+  static constexpr shapejit_operands kNone{};
+  const shapejit_operands& op = others != nullptr ? *others : kNone;
+  const LoadedKernel& loaded = *LoadedKernel::of(*given(kernel, "kernel"));
+  const CallOptions options{{op.workspace, op.workspace_size}, op.stream, extent};
+  std::optional<SizedCall> sized;
+  if (extent || loaded.sizes) sized.emplace(loaded, options);
+  Binder binder(sized ? sized->kernel() : loaded);
+  for (size_t i = 0; i < count; ++i) {
+    const shapejit_named_operand& one = given(operands, "operands")[i];
+    const std::string_view name = one.name != nullptr ? one.name : "";
+    binder.bind(name, i, either(one.data, one.packed, name));
+  }
+  binder.run({.x = op.x,
+              .dy = op.dy,
+              .w = either(op.w, op.packed_w, "w"),
+              .a = either(op.a, op.packed_a, "a"),
+              .b = either(op.b, op.packed_b, "b"),
+              .bias = op.bias,
+              .residual = op.residual,
+              .y = op.y,
+              .c = op.c,
+              .dx = op.dx,
+              .dw = op.dw,
+              .quantization = quantization_of(op.quantization)},
+             sized ? sized->options() : options);
+}
+
 }  // namespace
 }  // namespace shapejit
 
@@ -142,29 +171,13 @@ shapejit_status shapejit_call(const shapejit_kernel* kernel, const shapejit_oper
 shapejit_status shapejit_call_with(const shapejit_kernel* kernel,
                                    const shapejit_named_operand* operands, size_t count,
                                    const shapejit_operands* others) {
-  return status_of([&] {
-    Binder binder(*LoadedKernel::of(*given(kernel, "kernel")));
-    for (size_t i = 0; i < count; ++i) {
-      const shapejit_named_operand& one = given(operands, "operands")[i];
-      const std::string_view name = one.name != nullptr ? one.name : "";
-      binder.bind(name, i, either(one.data, one.packed, name));
-    }
-    static constexpr shapejit_operands kNone{};
-    const shapejit_operands& op = others != nullptr ? *others : kNone;
-    binder.run({.x = op.x,
-                .dy = op.dy,
-                .w = either(op.w, op.packed_w, "w"),
-                .a = either(op.a, op.packed_a, "a"),
-                .b = either(op.b, op.packed_b, "b"),
-                .bias = op.bias,
-                .residual = op.residual,
-                .y = op.y,
-                .c = op.c,
-                .dx = op.dx,
-                .dw = op.dw,
-                .quantization = quantization_of(op.quantization)},
-               {.workspace = {op.workspace, op.workspace_size}, .stream = op.stream});
-  });
+  return status_of([&] { call(kernel, std::nullopt, operands, count, others); });
+}
+
+shapejit_status shapejit_call_at(const shapejit_kernel* kernel, int64_t extent,
+                                 const shapejit_named_operand* operands, size_t count,
+                                 const shapejit_operands* others) {
+  return status_of([&] { call(kernel, extent, operands, count, others); });
 }
 
 shapejit_status shapejit_function(const shapejit_kernel* kernel, shapejit_gemm_function* function) {

@@ -4,7 +4,7 @@
 
 #include "jit/nvrtc/device.hpp"
 #include "src/core/checks.hpp"
-#include "src/runtime/loaded_kernel.hpp"
+#include "src/runtime/sized_call.hpp"
 
 namespace shapejit {
 namespace {
@@ -34,29 +34,12 @@ void pack_on_gpu(const LoadedKernel& kernel, std::size_t input, const std::byte*
 
 }  // namespace
 
-LoadedKernel::LoadedKernel(const Request& loaded, const Plan& plan, cache::Kind code_kind,
-                           std::unique_ptr<Executable> code, const Settings& settings)
-    : request(loaded),
-      target(loaded.machine.target()),
-      plan_name(plan.name()),
-      algorithm(plan.algorithm()),
-      kind(code_kind),
-      executable(std::move(code)),
-      footprint(executable->footprint()),
-      rules(request, footprint),
-      executor(settings.executor),
-      threads(std::min(settings.threads, footprint.useful_threads)),
-      scratch_stride(round_up(footprint.scratch_bytes, Team::kScratchAlignment)),
-      workspace_size(scratch_stride == 0 ? 0 : threads * scratch_stride + Team::kScratchAlignment) {
-  // The executable's own numbers, the table of operands, the texts, and the cache's nodes.
-  constexpr std::size_t kOnTheHeap = 2560;
-  // An expression's nodes, each with its text.
-  constexpr std::size_t kPerCharacter = 64;
-  charged_bytes = sizeof(*this) + kOnTheHeap + kPerCharacter * request.problem.epilogue().size() +
-                  footprint.code_bytes;
-}
-
 void Kernel::operator()(const Operands& operands, const CallOptions& options) const {
+  if (options.extent || loaded_->sizes) [[unlikely]] {
+    const SizedCall call(*loaded_, options);
+    Binder(call.kernel()).run(operands, call.options());
+    return;
+  }
   Binder(*loaded_).run(operands, options);
 }
 

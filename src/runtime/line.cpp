@@ -36,11 +36,11 @@ std::string with_plain_blanks(std::string_view line) {
   return plain;
 }
 
-/// A line's struct, and the two fields that the struct does not hold.
+/// A line's struct, and the fields that the struct does not hold.
 template <class Op>
 struct Draft {
   Op op{};
-  std::string epilogue{}, operands{};
+  std::string vary{}, epilogue{}, operands{};
 };
 
 Token parse_token(std::string_view text) {
@@ -67,6 +67,7 @@ template <class Op>
 std::vector<std::string_view> field_names() {
   std::vector<std::string_view> names;
   for_each_field<Op>([&](const auto& field) { names.push_back(field.name); });
+  if constexpr (MayVary<Op>) names.emplace_back("vary");
   if constexpr (HasEpilogue<Op>) names.insert(names.end(), {"epilogue", "operands"});
   return names;
 }
@@ -75,6 +76,10 @@ template <class Op>
 bool read_field(const Token& token, Draft<Op>& draft) {
   if (HasEpilogue<Op> && (token.name == "epilogue" || token.name == "operands")) {
     (token.name == "epilogue" ? draft.epilogue : draft.operands) = token.value;
+    return true;
+  }
+  if (MayVary<Op> && token.name == "vary") {
+    draft.vary = token.value;
     return true;
   }
   bool found = false;
@@ -154,7 +159,8 @@ ManifestRow read_row(std::span<const Token> own, std::span<const Token> override
     require(!field.required || given.contains(field.name), field.name, "is missing; {} needs it",
             Operation<Op>::kName);
   });
-  return {Problem(draft.op).with_epilogue(draft.epilogue, draft.operands), name, count};
+  return {Problem(draft.op).with_epilogue(draft.epilogue, draft.operands).varying(draft.vary), name,
+          count};
 }
 
 template <class Op>
@@ -239,6 +245,7 @@ std::string print_line(const Problem& problem) {
         line += fmt::format(" {}={}", field.name, value);
       }
     });
+    if (!problem.varies().empty()) line += fmt::format(" vary={}", problem.varies());
     if (const SharedFormula& formula = ProblemAccess::formula_of(problem)) {
       line += " epilogue=" + formula->text;
       if (!formula->declarations.empty()) line += " operands=" + formula->declarations;

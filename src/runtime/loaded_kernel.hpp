@@ -6,6 +6,7 @@
 #include <string>
 
 #include "jit/cache/entry.hpp"
+#include "jit/cache/memory_cache.hpp"
 #include "src/runtime/binder.hpp"
 #include "src/runtime/request.hpp"
 #include "src/runtime/settings.hpp"
@@ -29,6 +30,18 @@ struct LoadedKernel : Resident {
   static Kernel handle(Pointer loaded, Origin origin) { return {std::move(loaded), origin}; }
   static const Pointer& of(const Kernel& handle) { return handle.loaded_; }
 
+  /// For a problem with a run-time extent: the kernel of the exact one. Null if the extent is too
+  /// large for the code. Throws InvalidProblem.
+  Pointer at(int64_t extent) const;
+
+  /// What such a kernel keeps of the extents that it has met.
+  struct Sizes {
+    static constexpr std::size_t kMostBytes = 2 << 20;
+
+    Settings settings;
+    cache::MemoryCache<LoadedKernel> kernels{kMostBytes};
+  };
+
   Request request;
   Target target;
   std::string plan_name, algorithm;
@@ -40,7 +53,8 @@ struct LoadedKernel : Resident {
   int threads;
   std::size_t scratch_stride;
   std::size_t workspace_size;
-  /// For a generic kernel: the fork_generation() that asked for the specialized one, if any has.
+  std::unique_ptr<Sizes> sizes;  ///< Null unless the problem has a run-time extent.
+  /// For a stand-in: the fork_generation() that asked for the specialized one, if any has.
   mutable std::atomic<std::int64_t> generation_that_asked = -1;
 };
 

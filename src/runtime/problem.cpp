@@ -91,13 +91,29 @@ std::vector<OperandInfo> Problem::operands() const {
 }
 
 Problem Problem::normalized() const {
+  if (varying_ != Varying::none) {
+    // Strides are affine in the extent, so a form that is right at two values is right at all.
+    const auto normal_at = [&](int64_t outputs) {
+      Problem normal =
+          ProblemAccess::resized(*this, ProblemAccess::steps_of(*this).with_outputs(outputs))
+              .normalized();
+      normal.varying_ = varying_;
+      normal = ProblemAccess::resized(normal, typical_extent());
+      normal.varying_ = varying_;
+      return normal;
+    };
+    const Problem normal = normal_at(2);
+    return normal.line() == normal_at(3).line() ? normal : *this;
+  }
   return ProblemAccess::visit(*this, [&]<class Op>(const Op& given) {
     Op op = Operation<Op>::normalize(given);
     if constexpr (HasEpilogue<Op>) {
       const std::string_view text = formula_ ? without_activation(formula_->expression, op) : "acc";
-      if (text != "acc") return Problem(op).with_epilogue(text, formula_->normal_declarations);
+      if (text != "acc")
+        return ProblemAccess::with_struct(*this, op).with_epilogue(text,
+                                                                   formula_->normal_declarations);
     }
-    return Problem(op);
+    return ProblemAccess::with_struct(*this, op).with_epilogue({});
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <variant>
+#include <vector>
 
 #include "all_operations.hpp"
 #include "shapejit/problem.hpp"
@@ -18,13 +19,20 @@ struct ProblemAccess {
 
   static const SharedFormula& formula_of(const Problem& problem) { return problem.formula_; }
 
-  /// Another struct of the same operation, which must have the same output.
+  static Varying varying_of(const Problem& problem) { return problem.varying_; }
+
+  /// Another valid struct of the same operation, which must have the same output.
   template <class Op>
-  static Problem with_struct(const Problem& problem, const Op& op) {
-    Problem other(op);
-    other.formula_ = problem.formula_;
-    return other;
+  static Problem with_struct(Problem problem, const Op& op) {
+    problem.operation_ = op;
+    return problem;
   }
+
+  /// Problem::at(), with no check of the result.
+  static Problem resized(const Problem& problem, int64_t extent);
+  static ExtentSteps steps_of(const Problem& problem);
+  /// The problem with each extent that it could leave to the call.
+  static std::vector<Problem> varying_forms(const Problem& problem);
 
   /// Calls the visitor with the line, the Problem or the struct.
   template <class Visitor>

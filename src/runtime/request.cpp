@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "src/runtime/problem_access.hpp"
+#include "src/runtime/varying_plans.hpp"
 
 namespace shapejit {
 namespace {
@@ -41,6 +42,7 @@ Request::Request(const Problem& given, Machine resolved)
 }
 
 Plans Request::plans() const {
+  if (varies()) return varying_plans(*this);
   if (has_output()) {
     return ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
       return Operation<Op>::plan(op, ProblemAccess::formula_of(problem), machine);
@@ -73,6 +75,7 @@ std::vector<Request> Request::exemplars() const {
 }
 
 std::unique_ptr<Plan> Request::generic_plan(const Request& exemplar) const {
+  if (varies()) return varying_generic_plan(*this, exemplar);
   return ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
     return Operation<Op>::plan_generic(op, ProblemAccess::formula_of(problem),
                                        *exemplar.problem.as<Op>(), machine);
@@ -89,6 +92,11 @@ std::string Request::symbol(bool generic) const {
   std::ranges::replace_if(
       name, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); }, '_');
   return name;
+}
+
+Subject Request::layer() const {
+  const int64_t least = ProblemAccess::steps_of(problem).least;
+  return {machine, problem.at(least).varying(problem.varies()).line()};
 }
 
 bool Request::has_output() const {

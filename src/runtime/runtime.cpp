@@ -16,10 +16,23 @@ namespace {
 constexpr std::size_t kMostWaitingShapes = 1024;
 
 /// What the memory cache may hold for a problem.
-enum class Slot : char { specialized = 's', generic = 'g', generic_code = 'c' };
+enum class Slot : char {
+  specialized = 's',
+  generic = 'g',
+  generic_code = 'c',
+  sized = 'z',    ///< The code of a problem with a run-time extent, at this one's.
+  typical = 'y',  ///< Of a Request::layer().
+};
+
+/// Leads to the kernel of a layer, as cache::Kind::typical does on disk.
+struct Typical : Resident {
+  explicit Typical(int64_t value) : Resident{256}, extent(value) {}
+
+  int64_t extent;
+};
 
 /// In memory, each device has its own kernel.
-std::string memory_key(const Request& located, Slot slot) {
+std::string memory_key(const Subject& located, Slot slot) {
   return fmt::format("{} {} {}", static_cast<char>(slot), located.machine.target().name(),
                      located.line);
 }
@@ -47,20 +60,27 @@ struct RuntimeState {
         memory(settings.memory_limit),
         background(settings.background_threads, kMostWaitingShapes) {}
 
+  std::optional<Kernel> follow(std::string_view shortcut) {
+    auto loaded = as_kernel(memory.follow(shortcut));
+    if (!loaded) return std::nullopt;
+    if (reporter.is_heard())
+      reporter.tell(Event::Kind::memory_hit, loaded->request, 0, loaded->plan_name);
+    return LoadedKernel::handle(std::move(loaded), Origin::memory);
+  }
+
   /// A hit by the caller's own spelling, or else `slow_way` and a shortcut for the next time.
   template <class SlowWay>
   Kernel get(const ProblemRef& problem, const Target& target, const SlowWay& slow_way) {
     const Spelling spelling(problem, target);
-    if (auto loaded = as_kernel(memory.follow(spelling.bytes()))) {
-      if (reporter.is_heard())
-        reporter.tell(Event::Kind::memory_hit, loaded->request, 0, loaded->plan_name);
-      return LoadedKernel::handle(std::move(loaded), Origin::memory);
-    }
+    if (auto kernel = follow(spelling.bytes())) return std::move(*kernel);
     const Request request = located(problem, target);
     Kernel kernel = slow_way(request);
-    if (!spelling.bytes().empty())
-      memory.add_shortcut(spelling.bytes(), memory_key(request, Slot::specialized));
+    add_shortcut(spelling.bytes(), request, Slot::specialized);
     return kernel;
+  }
+
+  void add_shortcut(std::string_view shortcut, const Request& request, Slot slot) {
+    if (!shortcut.empty()) memory.add_shortcut(shortcut, memory_key(request, slot));
   }
 
   /// The slot's kernel from memory, or else from `build`, which threads that ask at once share.
@@ -79,7 +99,7 @@ struct RuntimeState {
     Kernel kernel = shared(request, Slot::specialized, [&] {
       try {
         Kernel built = builder.specialized(request);
-        record(request);
+        welcome(request);
         return built;
       } catch (const CacheMiss&) {
         record(request);
@@ -100,9 +120,42 @@ struct RuntimeState {
     }
     const auto stored = builder.stored(request);
     if (!stored) return std::nullopt;
-    record(request);
+    welcome(request);
     return LoadedKernel::handle(as_kernel(memory.insert(key, LoadedKernel::of(*stored))),
                                 stored->origin());
+  }
+
+  /// The cached kernel of the same problem with a run-time extent, whatever its typical value.
+  std::optional<Kernel> ready_layer(const Request& varying) {
+    const Subject layer = varying.layer();
+    const auto known = memory.find(memory_key(layer, Slot::typical));
+    const std::optional<int64_t> typical =
+        known ? static_cast<const Typical&>(*known).extent : builder.stored_typical(layer);
+    if (!typical) return std::nullopt;
+    return ready({varying.problem.at(*typical).varying(varying.problem.varies()), varying.machine});
+  }
+
+  /// Such a kernel at this problem's extent. CPU kernels have no need of it.
+  std::optional<Kernel> sized(const Request& request) {
+    if (!request.machine.is_cuda()) return std::nullopt;
+    const std::string key = memory_key(request, Slot::sized);
+    if (auto loaded = as_kernel(memory.find(key)))
+      return LoadedKernel::handle(std::move(loaded), Origin::memory);
+    for (const Problem& form : ProblemAccess::varying_forms(request.problem)) {
+      const auto varying = ready_layer({form, request.machine});
+      if (auto loaded = varying ? LoadedKernel::of(*varying)->at(form.typical_extent()) : nullptr)
+        return LoadedKernel::handle(as_kernel(memory.insert(key, loaded)), varying->origin());
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Kernel> stand_in(const Request& request) {
+    const Stopwatch watch;
+    auto kernel = sized(request);
+    if (!kernel) return generic(request);
+    reporter.report(Event::Kind::generic, request, watch.seconds(), kernel->plan());
+    record(request);
+    return kernel;
   }
 
   /// Empty if the problem has no generic kernel.
@@ -135,9 +188,9 @@ struct RuntimeState {
     }
   }
 
-  /// Tries once for as long as the generic kernel is cached, so that a failure is not repeated.
-  void specialize_later(const Request& request, const Kernel& stand_in) {
-    std::atomic<std::int64_t>& asked = LoadedKernel::of(stand_in)->generation_that_asked;
+  /// Tries once for as long as the stand-in is cached, so that a failure is not repeated.
+  void specialize_later(const Request& request, const Kernel& standing_in) {
+    std::atomic<std::int64_t>& asked = LoadedKernel::of(standing_in)->generation_that_asked;
     if (asked.exchange(fork_generation()) == fork_generation()) return;
     const bool queued = background.offer([this, request] {
       try {
@@ -147,6 +200,14 @@ struct RuntimeState {
       }
     });
     if (!queued) asked = -1;
+  }
+
+  /// Of a specialized kernel that has just been loaded.
+  void welcome(const Request& request) {
+    record(request);
+    if (request.varies())
+      memory.replace(memory_key(request.layer(), Slot::typical),
+                     std::make_shared<Typical>(request.problem.typical_extent()));
   }
 
   void record(const Request& request) {
@@ -197,10 +258,25 @@ std::future<Kernel> Runtime::compile_async(const Problem& problem, const Target&
   return result;
 }
 
+std::optional<Kernel> Runtime::find(ProblemRef problem, const Target& target) const {
+  const Spelling spelling(problem, target);
+  if (auto kernel = state_->follow(spelling.bytes())) return kernel;
+  const std::string of_stand_in = spelling.of_stand_in();
+  if (auto kernel = state_->follow(of_stand_in)) return kernel;
+  const Request request = located(problem, target);
+  if (auto kernel = state_->ready(request)) {
+    state_->add_shortcut(spelling.bytes(), request, Slot::specialized);
+    return kernel;
+  }
+  auto kernel = state_->sized(request);
+  state_->add_shortcut(of_stand_in, request, Slot::sized);
+  return kernel;
+}
+
 Kernel Runtime::compile_nowait(ProblemRef problem, const Target& target) const {
   return state_->get(problem, target, [&](const Request& request) {
     if (auto kernel = state_->ready(request)) return std::move(*kernel);
-    auto stand_in = state_->generic(request);
+    auto stand_in = state_->stand_in(request);
     if (!stand_in) return state_->specialized(request);
     state_->specialize_later(request, *stand_in);
     return std::move(*stand_in);
@@ -217,7 +293,8 @@ Kernel Runtime::tune(const Problem& problem, const Target& target,
                      const TuneOptions& options) const {
   const Request request = located(problem, target);
   request.machine.check_present();
-  if (!request.has_output()) return compile(problem, target);
+  if (request.varies() && !cache_dir().empty()) prewarm(problem, target);
+  if (!request.has_output() || request.varies()) return compile(problem, target);
   const std::string key = memory_key(request, Slot::specialized);
   // With no folder, memory is the only record of a tuning.
   if (auto loaded = as_kernel(state_->memory.find(key));

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <string>
 #include <string_view>
 
 #include "src/core/machine.hpp"
@@ -20,6 +21,11 @@ class Spelling {
 
   /// Empty if the problem is too long to have one.
   std::string_view bytes() const { return {bytes_.data(), size_ <= kCapacity ? size_ : 0}; }
+  /// The same for a kernel that only stands in. No operation has that index, so it is no other's.
+  std::string of_stand_in() const {
+    std::string other(bytes());
+    return other.empty() ? other : other.insert(sizeof(std::uint64_t), 1, '\xFE');
+  }
 
  private:
   static constexpr std::size_t kCapacity = 640;
@@ -35,6 +41,7 @@ class Spelling {
 
   void add(const Problem& problem) {
     ProblemAccess::visit(problem, [this](const auto& op) { add(op); });
+    add_all(ProblemAccess::varying_of(problem));
     if (const SharedFormula& formula = ProblemAccess::formula_of(problem)) {
       add(std::string_view(formula->text));
       add(std::string_view(formula->declarations));

@@ -4,6 +4,8 @@
 #include <map>
 #include <thread>
 
+#include "shapejit/error.hpp"
+
 namespace shapejit::sweep {
 namespace {
 
@@ -26,6 +28,25 @@ class FreshThreads final : public Executor {
  private:
   int count_;
 };
+
+/// The least value that is valid, and some up to four times the typical one.
+std::vector<Problem> at_other_extents(const Problem& problem, Random random) {
+  std::vector<Problem> exact;
+  if (problem.varies().empty()) return exact;
+  const auto add = [&](int64_t extent) {
+    try {
+      exact.push_back(problem.at(extent));
+    } catch (const InvalidProblem&) {
+      return false;
+    }
+    return true;
+  };
+  const int64_t typical = problem.typical_extent();
+  for (int64_t extent = 1; !add(extent);) ++extent;
+  for (const int64_t most : {int64_t{17}, typical, 2 * typical, 4 * typical})
+    add(random.between(1, most));
+  return exact;
+}
 
 /// The default plan and then the others at random, or those of the suspect's algorithm by likeness.
 std::vector<std::string> plans_in_order(const Problem& problem, const Rules& rules) {
@@ -63,19 +84,26 @@ std::string draw_plan(std::vector<PlanSummary>& plans, Random& random) {
   return name;
 }
 
-Trials::Trials(const Problem& problem, const Target& target, std::uint64_t seed)
-    : first_(problem, target,
-             {.seed = seed, .guard = verify::Guard::after, .most_terms = kMostTerms}),
-      second_(problem, target,
-              {.seed = seed,
-               .guard = verify::Guard::before,
-               .in_place = true,
-               .values = verify::Values::one_sign,
-               .most_terms = kMostTerms}) {}
+Trials::Trials(const Problem& problem, const Target& target, std::uint64_t seed) {
+  const verify::TrialOptions options[] = {
+      {.seed = seed, .guard = verify::Guard::after, .most_terms = kMostTerms},
+      {.seed = seed,
+       .guard = verify::Guard::before,
+       .in_place = true,
+       .values = verify::Values::one_sign,
+       .most_terms = kMostTerms}};
+  for (const verify::TrialOptions& each : options) trials_.emplace_back(problem, target, each);
+  for (const Problem& exact : at_other_extents(problem, Random(seed)))
+    trials_.emplace_back(exact, target, options[trials_.size() % 2]);
+}
 
 verify::Verdict Trials::check(const Kernel& kernel) {
-  const verify::Verdict verdict = first_.check(kernel);
-  return verdict.fault.empty() ? second_.check(kernel) : verdict;
+  verify::Verdict verdict;
+  for (verify::Trial& trial : trials_) {
+    verdict = trial.check(kernel);
+    if (!verdict.fault.empty()) break;
+  }
+  return verdict;
 }
 
 Checker::Checker(Rules rules, std::function<void(const std::string&)> starting)

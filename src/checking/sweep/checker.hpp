@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,7 @@ std::string draw_plan(std::vector<PlanSummary>& plans, Random& random);
 
 /// A problem's two sets of operands, each against an unmapped page. The first has the page after
 /// it, and values of both signs. The second has it before, values of one sign, and the residual in
-/// place.
+/// place. A problem with a run-time extent has further sets, at other values of that.
 class Trials {
  public:
   Trials(const Problem& problem, const Target& target, std::uint64_t seed);
@@ -31,7 +32,7 @@ class Trials {
   verify::Verdict check(const Kernel& kernel);
 
  private:
-  verify::Trial first_, second_;
+  std::list<verify::Trial> trials_;
 };
 
 struct Rules {

@@ -1,5 +1,7 @@
 #include "src/checking/sweep/problems.hpp"
 
+#include "shapejit/error.hpp"
+
 namespace shapejit::sweep {
 namespace {
 
@@ -17,11 +19,20 @@ DType random_type(Random& random, bool (*suits)(const Type&)) {
   }
 }
 
+Problem with_run_time_extent(const Problem& problem, Random& random) {
+  try {
+    return problem.varying(problem.as<Gemm>() != nullptr ? "m" : random.pick({"batch", "w"}));
+  } catch (const InvalidProblem&) {
+    return problem;
+  }
+}
+
 Problem random_problem(const Target& target, Random& random) {
   std::vector<Drawer> lots;
   for (const Drawer& drawer : detail::WithOperations<AllOperations>::drawers())
     lots.insert(lots.end(), target.is_cuda() ? drawer.gpu_lots : drawer.cpu_lots, drawer);
-  return lots[random.between(0, std::ssize(lots) - 1)].draw(target, random);
+  const Problem problem = lots[random.between(0, std::ssize(lots) - 1)].draw(target, random);
+  return random.one_in(10) ? with_run_time_extent(problem, random) : problem;
 }
 
 }  // namespace shapejit::sweep

@@ -18,6 +18,9 @@ struct Drawer {
 template <class Op>
 Drawer drawer_of();
 
+/// With one of the extents that it can leave to the call, if it has any.
+Problem with_run_time_extent(const Problem& problem, Random& random);
+
 /// Of any operation.
 Problem random_problem(const Target& target, Random& random);
 

@@ -168,9 +168,11 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set, const Memory& scratch)
                                       : Operand(placed[row].pointer())});
   }
   const Workspace workspace(scratch.pointer(), kernel.workspace_size());
-  return [kernel, operands, workspace, keep = std::tuple(placed, packs, scratch)](void* stream) {
-    kernel(operands, {workspace, stream});
-  };
+  std::optional<int64_t> extent;
+  if (const std::string_view name = kernel.problem().varies(); !name.empty())
+    extent = problem_.varying(name).typical_extent();
+  return [kernel, operands, workspace, extent, keep = std::tuple(placed, packs, scratch)](
+             void* stream) { kernel(operands, {workspace, stream, extent}); };
 }
 
 std::vector<Launch> Trial::bind_all(const Kernel& kernel) const {

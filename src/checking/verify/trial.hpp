@@ -47,7 +47,7 @@ class Trial {
   Trial(const Problem& problem, const Target& target, const TrialOptions& options = {});
 
   /// Packs the weights, unless an earlier kernel's will do, and provides a poisoned workspace. The
-  /// result keeps all it needs alive.
+  /// result keeps all it needs alive. A kernel with a run-time extent is given this problem's.
   Launch bind(const Kernel& kernel, std::size_t set = 0) const;
   /// One for each set, to be timed. They share a workspace, as the layers of a network would.
   std::vector<Launch> bind_all(const Kernel& kernel) const;

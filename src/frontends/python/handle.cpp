@@ -66,7 +66,23 @@ struct Handle::Inputs {
 };
 
 Handle::Handle(const Problem& problem, Kernel kernel)
-    : kernel_(std::move(kernel)), expected_(problem), device_(device_of(kernel_.target())) {}
+    : kernel_(std::move(kernel)), expected_(problem), device_(device_of(kernel_.target())) {
+  if (!problem.varies().empty()) varying_ = problem;
+}
+
+std::shared_ptr<const Handle> Handle::sized_for(const View& first) const {
+  const int64_t typical = varying_->typical_extent();
+  const int64_t each = std::max<int64_t>(expected_.rows[0].axes.moving().count() / typical, 1);
+  const int64_t count = first.axes.count() == 0 ? 0 : first.axes.moving().count();
+  // An array that suits no extent is then refused as at the typical one.
+  const int64_t extent = count % each == 0 ? count / each : typical;
+  if (!last_sized_ || last_sized_->extent_ != extent) {
+    auto sized = std::make_shared<Handle>(varying_->at(extent), kernel_);
+    sized->extent_ = extent;
+    last_sized_ = std::move(sized);
+  }
+  return last_sized_;
+}
 
 void Handle::check(const View& view, const Expected& expected) const {
   if (view.device != device_) {
@@ -126,6 +142,10 @@ void Handle::take_named(nb::handle operands, nb::handle like, Inputs& inputs) co
 nb::object Handle::call(nb::handle first, nb::handle second, nb::handle bias, nb::handle residual,
                         nb::handle quantization, nb::handle operands, nb::handle out,
                         Stream stream) const {
+  if (varying_) {
+    return sized_for(View::of(first, expected_.rows[0].name.c_str(), stream))
+        ->call(first, second, bias, residual, quantization, operands, out, stream);
+  }
   Inputs inputs;
   inputs.stream = stream;
   take(first, 0, "x", inputs);
@@ -177,7 +197,8 @@ void Handle::run(const Inputs& inputs, const View& out) const {
   }
   operands.named[expected_.out].operand = out.data;
   const Unlocked unlocked;
-  kernel_(operands, {workspace_of(kernel_), pointer_to(inputs.stream.value_or(out.stream))});
+  kernel_(operands,
+          {workspace_of(kernel_), pointer_to(inputs.stream.value_or(out.stream)), extent_});
 }
 
 View Handle::packable(nb::handle array, int row, Stream stream) const {

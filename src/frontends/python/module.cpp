@@ -145,6 +145,13 @@ void define_runtime(nb::module_& module) {
           },
           "line"_a, "target"_a, "wait"_a, WithoutGil())
       .def(
+          "find_or_compile",
+          [](const Runtime& self, std::string_view line, std::string_view target) {
+            const std::optional<Kernel> cached = self.find(line, target);
+            return Handle(line, cached ? *cached : self.compile(line, target));
+          },
+          "line"_a, "target"_a, WithoutGil())
+      .def(
           "tune",
           [](const Runtime& self, std::string_view line, std::string_view target, double seconds) {
             return Handle(line, self.tune(line, target, {.seconds = seconds}));

@@ -70,4 +70,20 @@ std::unique_ptr<Plan> Operation<Conv2d>::plan_generic(const Conv2d& op,
   return generic_plan_on_cuda(conv2d::Geometry(op, formula), conv2d::Geometry(exemplar), machine);
 }
 
+int64_t& Operation<Conv2d>::extent(Conv2d& op, Varying axis) {
+  return axis == Varying::batch ? op.x.n : op.x.w;
+}
+
+ExtentSteps Operation<Conv2d>::steps(const Conv2d& op, Varying axis) {
+  if (axis == Varying::batch) return {};
+  const Window window{op.kernel, op.stride, op.dilation, op.pad};
+  return {std::max<int64_t>(window.reach().w - op.pad.left - op.pad.right, 1), op.stride.w};
+}
+
+std::unique_ptr<Plan> Operation<Conv2d>::plan_varying(const RunTimeExtent& extent,
+                                                      const Resize<Conv2d>& resize,
+                                                      const Machine& machine) {
+  return conv2d::varying_plan_on_cuda(extent, resize, machine);
+}
+
 }  // namespace shapejit

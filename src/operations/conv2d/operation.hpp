@@ -26,6 +26,12 @@ struct Operation<Conv2d> {
   static std::vector<Conv2d> exemplars(const Conv2d& op, const Machine& machine);
   static std::unique_ptr<Plan> plan_generic(const Conv2d& op, const SharedFormula& formula,
                                             const Conv2d& exemplar, const Machine& machine);
+
+  static constexpr Varying kVarying[] = {Varying::batch, Varying::w};
+  static int64_t& extent(Conv2d& op, Varying axis);
+  static ExtentSteps steps(const Conv2d& op, Varying axis);
+  static std::unique_ptr<Plan> plan_varying(const RunTimeExtent& extent,
+                                            const Resize<Conv2d>& resize, const Machine& machine);
 };
 
 }  // namespace shapejit

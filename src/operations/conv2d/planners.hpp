@@ -2,6 +2,7 @@
 
 #include "src/core/machine.hpp"
 #include "src/core/plan.hpp"
+#include "src/core/run_time_extent.hpp"
 #include "src/operations/conv2d/geometry.hpp"
 
 namespace shapejit::conv2d {
@@ -10,5 +11,7 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa);
 Plans plan_on_cuda(const Geometry& geometry, const Machine& machine);
 std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geometry& exemplar,
                                            const Machine& machine);
+std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent,
+                                           const Resize<Conv2d>& resize, const Machine& machine);
 
 }  // namespace shapejit::conv2d

@@ -105,4 +105,18 @@ std::unique_ptr<Plan> Operation<Gemm>::plan_generic(const Gemm& op, const Shared
   return generic_plan_on_cuda(gemm::Geometry(op, formula), gemm::Geometry(exemplar), machine);
 }
 
+int64_t& Operation<Gemm>::extent(Gemm& op, Varying /*axis*/) {
+  return op.m;
+}
+
+ExtentSteps Operation<Gemm>::steps(const Gemm& /*op*/, Varying /*axis*/) {
+  return {};
+}
+
+std::unique_ptr<Plan> Operation<Gemm>::plan_varying(const RunTimeExtent& extent,
+                                                    const Resize<Gemm>& resize,
+                                                    const Machine& machine) {
+  return gemm::varying_plan_on_cuda(extent, resize, machine);
+}
+
 }  // namespace shapejit

@@ -25,6 +25,12 @@ struct Operation<Gemm> {
   static std::vector<Gemm> exemplars(const Gemm& op, const Machine& machine);
   static std::unique_ptr<Plan> plan_generic(const Gemm& op, const SharedFormula& formula,
                                             const Gemm& exemplar, const Machine& machine);
+
+  static constexpr Varying kVarying[] = {Varying::m};
+  static int64_t& extent(Gemm& op, Varying axis);
+  static ExtentSteps steps(const Gemm& op, Varying axis);
+  static std::unique_ptr<Plan> plan_varying(const RunTimeExtent& extent, const Resize<Gemm>& resize,
+                                            const Machine& machine);
 };
 
 }  // namespace shapejit

@@ -78,7 +78,7 @@ class EmittedPlan : public Plan {
 };
 
 /// The plan of any blocking that has algorithm(), parameters(), items(), estimate() and
-/// emit(threads, listings).
+/// emit(threads, listings), and packed_format() unless all of its operation's plans pack alike.
 template <class AnyBlocking>
 std::unique_ptr<Plan> plan_of(const AnyBlocking& blocking) {
   struct BlockedPlan final : EmittedPlan {
@@ -86,6 +86,10 @@ std::unique_ptr<Plan> plan_of(const AnyBlocking& blocking) {
         : EmittedPlan(chosen.estimate(), chosen.items()), blocks(chosen) {}
     std::string algorithm() const override { return blocks.algorithm(); }
     std::string parameters() const override { return blocks.parameters(); }
+    std::string packed_format() const override {
+      if constexpr (requires { blocks.packed_format(); }) return blocks.packed_format();
+      return {};
+    }
     std::unique_ptr<Executable> load(const Code& /*code*/, Listings* listings) const override {
       return blocks.emit(useful_threads(estimated_seconds(), blocks.items()), listings);
     }

@@ -22,7 +22,9 @@ class AlignRowsPlan final : public TemplatePlan {
   std::string parameters() const override { return {}; }
 
  private:
-  bool copies_runs() const { return product().a.strides.c == 1; }
+  bool copies_runs() const {
+    return product().a.strides.c == 1 && !product().a.channel_stride_varies;
+  }
   int64_t row_pieces() const { return product().y.extents.c / product().y.widest_access(); }
   int64_t pieces() const { return product().parts() * product().a.rows() * row_pieces(); }
   int64_t tile_pieces() const {
@@ -40,7 +42,7 @@ class AlignRowsPlan final : public TemplatePlan {
     cuda::Prelude text = product().prelude(1, 0);
     product().a.specialize(text, "A", 1);
     product().y.specialize(text, "Y", 1);
-    return text.fixed_index("kWork", pieces())
+    return text.variable_index("kWork", pieces())
         .fixed_int("kThreads", kThreads)
         .fixed_int("kEach", kEach)
         .fixed_int("kTilePieces", tile_pieces())
@@ -104,9 +106,11 @@ bool is_reread_in_split_lines(const Product& product, const View& view) {
 
 std::optional<AlignedCopy> aligned_copy_of(const Product& product, const View& operand) {
   const bool is_transposed = may_stay_transposed(product, operand);
-  if (operand.block != 1 || operand.extents.c == 0) return std::nullopt;
+  if (operand.block != 1 || operand.extents.c == 0 ||
+      (is_transposed && operand.varies != View::Varies::nothing))
+    return std::nullopt;
   const bool is_unaligned = !is_aligned(product, operand, is_transposed);
-  if (!is_unaligned && !is_reread_in_split_lines(product, operand)) return std::nullopt;
+  const bool may_pay = is_unaligned || is_reread_in_split_lines(product, operand);
   // Strict f32 has no TMA to gain, so a copy of either operand alone may be enough.
   const bool is_needed = is_unaligned && !product.arithmetic.is_strict_f32();
   View source = is_transposed ? transposed(operand) : operand;
@@ -125,8 +129,11 @@ std::optional<AlignedCopy> aligned_copy_of(const Product& product, const View& o
   View copy({n, written, h, w}, {h * w * pitch, 1, w * pitch, pitch}, product.arithmetic.in, 16);
   copy.is_of_images = source.is_of_images;
   copy.is_in_workspace = true;
+  copy.varies = source.varies;
+  if (copy.varies == View::Varies::images) copy.strides.n = h * w * pitch;
+  if (copy.varies == View::Varies::width) copy.strides.w = pitch;
   if (product.groups > 1) copy.group_stride = padded;
-  if (samples > 1) copy.sample_stride = source.rows() * pitch;
+  if (source.sample_stride != 0) copy.sample_stride = source.rows() * pitch;
   const Product copying{.gpu = product.gpu,
                         .device = product.device,
                         .arithmetic = product.arithmetic.without_epilogue(),
@@ -134,12 +141,13 @@ std::optional<AlignedCopy> aligned_copy_of(const Product& product, const View& o
                         .b = source,
                         .y = copy,
                         .samples = samples,
-                        .groups = product.groups};
+                        .groups = product.groups,
+                        .extents = product.extents};
   copy.extents.c = padded;
   copy.window = operand.window;
   return AlignedCopy{std::make_shared<AlignRowsPlan>(std::make_shared<const Product>(copying)),
                      is_transposed ? transposed(copy) : copy,
-                     samples * source.rows() * pitch * source.element_bytes, is_needed};
+                     samples * source.rows() * pitch * source.element_bytes, may_pay, is_needed};
 }
 
 }  // namespace shapejit::gpu

@@ -9,11 +9,13 @@ struct AlignedCopy {
   std::shared_ptr<const TemplatePlan> plan;
   View view;  ///< Stands in for the operand's.
   int64_t bytes;
+  /// Whether the product could gain from it.
+  bool may_pay;
   /// Whether a copy of the other operand alone would be of no use.
   bool is_needed;
 };
 
-/// Of the product's a or b. Empty if that could not gain from one, or cannot be copied.
+/// Of the product's a or b. Empty if that cannot be copied.
 std::optional<AlignedCopy> aligned_copy_of(const Product& product, const View& operand);
 
 }  // namespace shapejit::gpu

@@ -119,9 +119,9 @@ void declare_operands(cuda::Prelude& prelude, std::span<const Broadcast> operand
         .fixed_int("kType", format_of(operand.dtype))
         .fixed_int("kSlot", operand.varies_only_by_channel() ? slots++ : -1)
         .fixed_bool("kIsLikeY", operand.is_like_output)
-        .fixed_index("kStrideN", operand.strides.n)
+        .variable_index("kStrideN", operand.strides.n)
         .fixed_index("kStrideC", operand.block > 1 ? 1 : operand.strides.c)
-        .fixed_index("kStrideH", operand.strides.h)
+        .variable_index("kStrideH", operand.strides.h)
         .fixed_index("kStrideW", operand.strides.w)
         .fixed_int("kAccess", access_of(operand, y, channels))
         .close_struct();

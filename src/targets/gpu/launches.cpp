@@ -66,6 +66,7 @@ class LaunchesPlan final : public Plan {
   std::string reason() const override {
     return fmt::format("{}; {} launches", product().reason(), launches_.size());
   }
+  std::string packed_format() const override { return product().packed_format(); }
   double estimated_seconds() const override {
     double seconds = 0;
     for (const Launch& launch : launches_) seconds += launch.plan->estimated_seconds();
@@ -86,19 +87,35 @@ class LaunchesPlan final : public Plan {
   }
 
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
+    return loaded_by([&](const Launch& launch, std::size_t index) {
+      return launch.plan->load(
+          {code.compiler, {code.object(index)}, code.symbol + std::string(launch.suffix)},
+          listings);
+    });
+  }
+
+  std::unique_ptr<Executable> load_sharing(const Executable& loaded) const override {
+    return loaded_by([&](const Launch& launch, std::size_t index) {
+      return launch.plan->load_sharing(
+          *dynamic_cast<const LoadedLaunches&>(loaded).steps[index].kernel);
+    });
+  }
+
+ private:
+  template <class Load>
+  std::unique_ptr<Executable> loaded_by(const Load& load_one) const {
     auto loaded = std::make_unique<LoadedLaunches>();
     loaded->workspace_bytes = workspace_bytes_;
     loaded->device = device_;
-    for (const auto& [plan, suffix, a, b, y, reads_b] : launches_) {
-      const Code own{
-          code.compiler, {code.object(loaded->steps.size())}, code.symbol + std::string(suffix)};
-      loaded->steps.push_back({plan->load(own, listings), a, b, y, reads_b});
-      if (suffix.empty()) loaded->product = loaded->steps.back().kernel.get();
+    for (const Launch& launch : launches_) {
+      auto kernel = load_one(launch, loaded->steps.size());
+      if (!kernel) return nullptr;
+      if (launch.suffix.empty()) loaded->product = kernel.get();
+      loaded->steps.push_back({std::move(kernel), launch.a, launch.b, launch.y, launch.reads_b});
     }
     return loaded;
   }
 
- private:
   const Plan& product() const {
     return *std::ranges::find(launches_, std::string_view(), &Launch::suffix)->plan;
   }

@@ -46,6 +46,28 @@ double reach_of_formula(const Product& product) {
   return furthest;
 }
 
+/// Those of a prelude's names that follow from the run-time extent, if there is one.
+std::vector<std::string> varying_names(const Product& product) {
+  if (!product.varies()) return {};
+  // Each template has some of these counts.
+  std::vector<std::string> names = {"kRowTiles", "kLoadedRows", "kTiles", "kWork"};
+  const Varying axis = product.extents.varying;
+  if (axis == Varying::w) names.emplace_back("kTilesW");
+  if (axis == Varying::batch && product.y.sample_stride != 0) names.emplace_back("kSamples");
+  for (const auto member : product.a.varying_members())
+    names.push_back(fmt::format("A::{}", member));
+  for (const auto member : product.y.varying_members())
+    names.push_back(fmt::format("Y::{}", member));
+  const SharedFormula& formula = product.arithmetic.formula;
+  for (std::size_t i = 0; formula && axis != Varying::batch && i < formula->operands.size(); ++i) {
+    const Broadcast& operand = formula->operands[i];
+    if (operand.is_like_output) continue;
+    if (operand.strides.n != 0) names.push_back(fmt::format("FormulaOperand{}::kStrideN", i));
+    if (operand.strides.h != 0) names.push_back(fmt::format("FormulaOperand{}::kStrideH", i));
+  }
+  return names;
+}
+
 }  // namespace
 
 int64_t Arithmetic::longest_fma_chain() const {
@@ -94,12 +116,11 @@ double Product::reach() const {
 }
 
 cuda::Prelude Product::prelude(int64_t tap_depth, int64_t packed_bytes) const {
-  const bool is_generic = extents != Extents::constant;
   // A script always counts in 64 bits.
   const double furthest =
-      std::max({reach(), real(packed_bytes), is_generic ? 0 : reach_of_formula(*this)});
-  cuda::Prelude text(extents == Extents::generic_wide || furthest > real(kMaxExtent),
-                     {.all = is_generic});
+      std::max({reach(), real(packed_bytes), extents.are_generic ? 0 : reach_of_formula(*this)});
+  cuda::Prelude text(extents.are_wide || furthest > real(kMaxExtent),
+                     {extents.are_generic, varying_names(*this)});
   define_epilogue(text, arithmetic.formula.get(), arithmetic.in, arithmetic.act, y, out_channels());
   declare_types(text, arithmetic);
   text.fixed_bool("kTf32", arithmetic.tf32)

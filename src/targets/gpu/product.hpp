@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "src/core/run_time_extent.hpp"
 #include "src/targets/gpu/architecture.hpp"
 #include "src/targets/gpu/formula.hpp"
 
@@ -50,8 +51,13 @@ struct Arithmetic {
   double alpha = 1, beta = 0;
 };
 
-/// How a kernel learns its extents. `generic_wide` has 64-bit indices whether it needs them or not.
-enum class Extents : std::uint8_t { constant, generic, generic_wide };
+/// How a kernel learns its extents.
+struct Extents {
+  bool are_generic = false;
+  Varying varying = Varying::none;
+  /// Whether indices have 64 bits, even if this product does not need them.
+  bool are_wide = false;
+};
 
 /// What a convolution or a GEMM amounts to: y = a b' for each group of each sample, where the rows
 /// of b are the filters.
@@ -60,6 +66,7 @@ struct Product {
   int64_t columns() const { return y.extents.c + out_padding(); }
   int64_t out_channels() const { return groups * y.extents.c; }
   int64_t out_padding() const { return round_up(out_channels(), y.block) - out_channels(); }
+  bool varies() const { return extents.varying != Varying::none; }
   int64_t parts() const { return samples * groups; }
   /// The places that each tap has in the reduction, unless a plan pads them further.
   int64_t tap_depth() const { return std::max<int64_t>(a.extents.c, 1); }
@@ -86,7 +93,7 @@ struct Product {
   std::string packed_b{};
   /// If `a` is a packed copy, what it is made from.
   std::optional<View> source_of_a{};
-  Extents extents = Extents::constant;
+  Extents extents{};
   /// If y is partial sums: from those of one slice of the reduction to those of the next.
   int64_t slice_stride = 0;
 };
@@ -105,7 +112,7 @@ struct GenericProducts {
                   const ProductOf& product_of)
       : own(product_of(false, align.value_or(16))),
         exemplar(product_of(true, exemplars_align ? 1 : 16)) {
-    own.extents = exemplar.extents = exemplars_align ? Extents::generic_wide : Extents::generic;
+    own.extents = exemplar.extents = {.are_generic = true, .are_wide = exemplars_align.has_value()};
   }
 
   Product own, exemplar;

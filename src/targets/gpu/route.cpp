@@ -9,10 +9,18 @@ namespace {
 
 constexpr int64_t kMostWorkspaceBytes = int64_t{512} << 20;
 
+std::optional<AlignedCopy> copy_of(const Product& product, char operand) {
+  if (operand == 'a') return aligned_copy_of(product, product.a);
+  const bool may_copy_b = product.packed_b.empty() && !product.b.is_of_images;
+  return may_copy_b ? aligned_copy_of(product, product.b) : std::nullopt;
+}
+
 }  // namespace
 
 Route::Route(SharedProduct whole, Size2d spread)
-    : whole_(std::move(whole)), spread_(spread), sums_(PartialSums::of(*whole_, spread)) {
+    : whole_(std::move(whole)),
+      spread_(spread),
+      sums_(whole_->varies() ? std::nullopt : PartialSums::of(*whole_, spread)) {
   if (leaves_sums(1)) words_ = fmt::format(" spread={}x{}", spread.h, spread.w);
 }
 
@@ -21,35 +29,39 @@ std::optional<Route> Route::spreading(const SharedProduct& whole, Size2d spread)
   return route.fits(1) ? std::optional(route) : std::nullopt;
 }
 
+std::optional<Route> Route::copying(std::string_view operands) const {
+  if (operands.empty()) return *this;
+  Product aligned = *whole_;
+  std::vector<Launch> copies;
+  int64_t bytes = 0;
+  for (const char operand : operands) {
+    const std::optional<AlignedCopy> copy = copy_of(*whole_, operand);
+    if (!copy) return std::nullopt;
+    const bool is_b = operand == 'b';
+    (is_b ? aligned.b : aligned.a) = copy->view;
+    copies.push_back({.plan = copy->plan,
+                      .suffix = is_b ? "_align_b" : "_align_a",
+                      .y = bytes,
+                      .reads_b = is_b});
+    bytes += round_up(copy->bytes, kLineBytes);
+  }
+  Route route(std::make_shared<const Product>(aligned), spread_);
+  route.copies_ = copies;
+  route.copied_bytes_ = bytes;
+  route.copied_ = operands;
+  route.words_ += fmt::format(" copied={}", operands);
+  return route.fits(1) ? std::optional(route) : std::nullopt;
+}
+
 std::vector<Route> Route::with_aligned_copies() const {
-  const bool may_copy_b = whole_->packed_b.empty() && !whole_->b.is_of_images;
-  const std::array possible = {aligned_copy_of(*whole_, whole_->a),
-                               may_copy_b ? aligned_copy_of(*whole_, whole_->b) : std::nullopt};
+  const std::optional<AlignedCopy> a = copy_of(*whole_, 'a'), b = copy_of(*whole_, 'b');
+  const auto suits = [](const std::optional<AlignedCopy>& copy, bool is_copied) {
+    return is_copied ? copy && copy->may_pay : !(copy && copy->is_needed);
+  };
   std::vector<Route> routes;
   for (const std::string_view operands : {"a", "b", "ab"}) {
-    Product aligned = *whole_;
-    std::vector<Launch> copies;
-    int64_t bytes = 0;
-    bool is_complete = true;
-    for (const bool is_b : {false, true}) {
-      const std::optional<AlignedCopy>& copy = possible[is_b ? 1 : 0];
-      if (operands.find(is_b ? 'b' : 'a') == std::string_view::npos) {
-        is_complete = is_complete && !(copy && copy->is_needed);
-      } else if (copy) {
-        (is_b ? aligned.b : aligned.a) = copy->view;
-        copies.push_back({.plan = copy->plan,
-                          .suffix = is_b ? "_align_b" : "_align_a",
-                          .y = bytes,
-                          .reads_b = is_b});
-        bytes += round_up(copy->bytes, kLineBytes);
-      }
-    }
-    if (!is_complete || copies.size() < operands.size()) continue;
-    Route route(std::make_shared<const Product>(aligned), spread_);
-    route.copies_ = copies;
-    route.copied_bytes_ = bytes;
-    route.words_ += fmt::format(" copied={}", operands);
-    if (route.fits(1)) routes.push_back(route);
+    if (!suits(a, operands.starts_with('a')) || !suits(b, operands.ends_with('b'))) continue;
+    if (const auto route = copying(operands)) routes.push_back(*route);
   }
   return routes;
 }

@@ -14,6 +14,9 @@ class Route {
   static std::optional<Route> spreading(const SharedProduct& whole, Size2d spread);
   /// One for each choice of the operands that could gain from a copy.
   std::vector<Route> with_aligned_copies() const;
+  /// With copies of "a", "b", "ab" or neither, whether they pay or not.
+  std::optional<Route> copying(std::string_view operands) const;
+  const std::string& copied() const { return copied_; }
 
   bool is_direct() const { return words_.empty(); }
   /// What the product's kernel computes, with the reduction whole or in slices.
@@ -37,7 +40,7 @@ class Route {
   std::optional<PartialSums> sums_;
   std::vector<Launch> copies_;
   int64_t copied_bytes_ = 0;
-  std::string words_;
+  std::string copied_, words_;
 };
 
 }  // namespace shapejit::gpu

@@ -1,5 +1,6 @@
 // Plans templates/cuda/product/skinny_product.cu.
 #include <algorithm>
+#include <bit>
 
 #include "src/targets/gpu/product_plans.hpp"
 
@@ -13,6 +14,8 @@ class SkinnyPlan final : public TemplatePlan {
   SkinnyPlan(const SharedProduct& shared, bool transposed, int64_t octets, int64_t warps)
       : TemplatePlan(shared),
         transposed_(transposed),
+        most_rows_(shared->varies() ? std::bit_ceil(static_cast<unsigned>(shared->a.rows()))
+                                    : shared->a.rows()),
         octets_(octets),
         warps_(warps),
         steps_(shared->steps(shared->tap_depth())),
@@ -21,24 +24,31 @@ class SkinnyPlan final : public TemplatePlan {
 
   std::string algorithm() const override { return "skinny"; }
   std::string parameters() const override {
-    return fmt::format("columns={} warps={}", 8 * octets_, warps_);
+    return fmt::format("columns={} warps={}{}", 8 * octets_, warps_,
+                       product().varies() ? fmt::format(" rows={}", most_rows_) : "");
   }
 
-  bool fits() const { return resident() > 0 && std::max(blocks(), steps_) < kMaxExtent / 2; }
+  std::unique_ptr<TemplatePlan> resized(const SharedProduct& other) const override {
+    return if_it_fits(*this, other);
+  }
+
+  bool fits() const {
+    return product().a.rows() <= most_rows_ && resident() > 0 &&
+           std::max(blocks(), steps_) < kMaxExtent / 2;
+  }
 
  private:
   PackedLines packed() const { return {product(), product().tap_depth()}; }
-  int64_t rows() const { return product().a.rows(); }
   /// Packing spreads a column's neighbours over 32 lines.
   int64_t column_tiles() const {
     return ceil_div(round_up(product().columns(), product().packed_b.empty() ? 1 : 32),
                     8 * octets_);
   }
   int64_t blocks() const { return product().parts() * column_tiles(); }
-  int64_t shared_bytes() const { return warps_ * rows() * 8 * octets_ * 4; }
+  int64_t shared_bytes() const { return warps_ * most_rows_ * 8 * octets_ * 4; }
   int64_t resident() const {
-    const int64_t sums =
-        product().arithmetic.is_strict_f32() ? rows() * (octets_ + 4) : 8 * octets_ + 16 * batch_;
+    const int64_t sums = product().arithmetic.is_strict_f32() ? most_rows_ * (octets_ + 4)
+                                                              : 8 * octets_ + 16 * batch_;
     return product().gpu.resident_blocks(
         32 * warps_,
         48 + 8 * batch_ * octets_ + sums + product().arithmetic.formula_cost.channel_operands,
@@ -55,6 +65,7 @@ class SkinnyPlan final : public TemplatePlan {
     product().y.specialize(text, "Y", 1);
     packed().specialize(text);
     return text.fixed_bool("kTransposedB", transposed_)
+        .fixed_int("kMostRows", most_rows_)
         .fixed_int("kOctets", octets_)
         .fixed_int("kWarps", warps_)
         .fixed_int("kBatch", batch_)
@@ -69,9 +80,9 @@ class SkinnyPlan final : public TemplatePlan {
   Demand demand() const override {
     const auto& cost = costs().skinny;
     const double columns = real(8 * octets_);
-    const double lines = columns + real(rows());
+    const double lines = columns + real(most_rows_);
     const double fmas =
-        real(rows()) * (cost.fma_row + cost.fma * columns * 32 / product().gpu.fmas_per_cycle);
+        real(most_rows_) * (cost.fma_row + cost.fma * columns * 32 / product().gpu.fmas_per_cycle);
     const double step = cost.line * lines + (product().arithmetic.is_strict_f32() ? fmas : 0);
     return {.tiles = blocks(),
             .resident = resident(),
@@ -85,7 +96,7 @@ class SkinnyPlan final : public TemplatePlan {
   }
 
   bool transposed_;
-  int64_t octets_, warps_;
+  int64_t most_rows_, octets_, warps_;
   int64_t steps_, batch_;
 };
 

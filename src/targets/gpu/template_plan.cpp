@@ -2,7 +2,6 @@
 
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/device.hpp"
-#include "src/targets/gpu/templates.hpp"
 
 namespace shapejit::gpu {
 namespace {
@@ -15,6 +14,8 @@ struct PackingEntry {
 /// As in templates/cuda/packing/pack.cuh.
 constexpr PackingEntry kPackingEntries[] = {{"shapejit_pack_a", "ORDER_OF_A"},
                                             {"shapejit_pack_b", "ORDER_OF_B"}};
+
+}  // namespace
 
 struct LoadedProduct final : Executable {
   Footprint footprint() const override {
@@ -57,9 +58,9 @@ struct LoadedProduct final : Executable {
   std::array<Packer, 2> packers;
   std::unique_ptr<layout::Script> script;
   std::size_t code_bytes = 0;
+  /// That of its code, if that is given anything at run time.
+  std::shared_ptr<const cuda::Prelude> prelude;
 };
-
-}  // namespace
 
 double TemplatePlan::estimated_seconds() const {
   return estimate(product().gpu, memory_bytes(), demand()).seconds;
@@ -100,37 +101,48 @@ cuda::LaunchShape TemplatePlan::shape_on_device() const {
   return launch_shape(cuda::devices()[product().device].multiprocessors);
 }
 
-std::unique_ptr<Executable> TemplatePlan::executable(const std::optional<cuda::Function>& function,
-                                                     std::size_t code_bytes) const {
+std::unique_ptr<LoadedProduct> TemplatePlan::unloaded() const {
   auto loaded = std::make_unique<LoadedProduct>();
-  loaded->code_bytes = code_bytes;
   loaded->packers = packers();
-  if (!function) return loaded;
-  loaded->launcher = Launcher{
-      *function, is_generic() ? prelude().given_words() : std::vector<int64_t>(), tensor_maps()};
   if (is_generic())
     loaded->script =
         std::make_unique<layout::Script>(script_of(product().arithmetic.formula.get()));
-  for (std::size_t input = 0; input < loaded->packers.size(); ++input) {
-    if (const Packer& packer = loaded->packers[input])
-      loaded->packing_kernels[input] =
-          function->sibling(kPackingEntries[input].kernel, packer.launch_shape());
-  }
   return loaded;
 }
 
+Launcher TemplatePlan::launcher(const cuda::Function& function, const cuda::Prelude* text) const {
+  return {function, text != nullptr ? text->given_words() : std::vector<int64_t>(), tensor_maps()};
+}
+
 std::unique_ptr<Executable> TemplatePlan::load(const Code& code, Listings* /*listings*/) const {
-  std::optional<cuda::Function> function;
-  if (const int device = product().device; device >= 0)
-    function = load_template(code, 0, shape_on_device(), product().gpu, device);
-  return executable(function, loaded_bytes(code.object(0)));
+  auto own = unloaded();
+  own->code_bytes = loaded_bytes(code.object(0));
+  if (is_generic() || product().varies()) own->prelude = std::make_shared<cuda::Prelude>(prelude());
+  if (product().device < 0) return own;
+  const cuda::Function function =
+      load_template(code, 0, shape_on_device(), product().gpu, product().device);
+  own->launcher = launcher(function, own->prelude.get());
+  for (std::size_t input = 0; input < own->packers.size(); ++input) {
+    if (const Packer& packer = own->packers[input])
+      own->packing_kernels[input] =
+          function.sibling(kPackingEntries[input].kernel, packer.launch_shape());
+  }
+  return own;
 }
 
 std::unique_ptr<Executable> TemplatePlan::load_sharing(const Executable& loaded) const {
-  std::optional<cuda::Function> function;
-  if (const auto& launcher = dynamic_cast<const LoadedProduct&>(loaded).launcher)
-    function.emplace(launcher->function, shape_on_device());
-  return executable(function, 0);
+  const auto& shared = dynamic_cast<const LoadedProduct&>(loaded);
+  const cuda::Prelude text = prelude();
+  if (!text.has_source_of(*shared.prelude)) return nullptr;
+  auto own = unloaded();
+  own->prelude = shared.prelude;
+  if (!shared.launcher) return own;
+  own->launcher = launcher({shared.launcher->function, shape_on_device()}, &text);
+  for (std::size_t input = 0; input < own->packers.size(); ++input) {
+    if (const auto& kernel = shared.packing_kernels[input])
+      own->packing_kernels[input].emplace(*kernel, own->packers[input].launch_shape());
+  }
+  return own;
 }
 
 std::unique_ptr<Plan> TemplatePlan::if_served(std::unique_ptr<TemplatePlan> own,

@@ -5,6 +5,7 @@
 #include "jit/nvrtc/function.hpp"
 #include "src/targets/gpu/cost_model.hpp"
 #include "src/targets/gpu/packing.hpp"
+#include "src/targets/gpu/templates.hpp"
 
 namespace shapejit::gpu {
 
@@ -17,12 +18,19 @@ class TemplatePlan : public Plan {
 
   double estimated_seconds() const final;
   std::string reason() const final;
-  bool is_generic() const final { return product().extents != Extents::constant; }
+  bool is_generic() const final { return product().extents.are_generic; }
+  std::string packed_format() const final { return packers()[kSecondFactor].packing.format; }
   bool needs_compiler() const final { return true; }
   Code compile(const std::string& symbol, Listings* listings) const final;
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const final;
 
   std::unique_ptr<Executable> load_sharing(const Executable& loaded) const final;
+
+  /// The same plan for another value of the run-time extent. Null if it cannot serve that, or if
+  /// the template takes no such extent.
+  virtual std::unique_ptr<TemplatePlan> resized(const SharedProduct& /*other*/) const {
+    return nullptr;
+  }
 
   /// `own`, if the generic code of the exemplar's plan is its code too; else null.
   static std::unique_ptr<Plan> if_served(std::unique_ptr<TemplatePlan> own,
@@ -31,6 +39,14 @@ class TemplatePlan : public Plan {
  protected:
   const Product& product() const { return *product_; }
   Demand own_demand() const { return demand(); }
+
+  /// A resized() that keeps all of the plan's members.
+  template <class Derived>
+  static std::unique_ptr<TemplatePlan> if_it_fits(const Derived& plan, const SharedProduct& other) {
+    auto copy = std::make_unique<Derived>(plan);
+    copy->product_ = other;
+    return copy->fits() ? std::move(copy) : nullptr;
+  }
 
  private:
   /// The file is templates/cuda/NAME.cu.
@@ -51,9 +67,9 @@ class TemplatePlan : public Plan {
   cuda::LaunchShape shape_on_device() const;
   /// Of A and B.
   std::array<Packer, 2> packers() const;
-  /// `function` is empty if this machine has no such GPU.
-  std::unique_ptr<Executable> executable(const std::optional<cuda::Function>& function,
-                                         std::size_t code_bytes) const;
+  /// With no code yet.
+  std::unique_ptr<struct LoadedProduct> unloaded() const;
+  Launcher launcher(const cuda::Function& function, const cuda::Prelude* text) const;
 
   SharedProduct product_;
 };

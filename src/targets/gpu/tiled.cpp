@@ -18,6 +18,13 @@ class TiledPlan final : public TemplatePlan {
                        tiling_.stores_sectors ? " sectors" : "");
   }
 
+  std::unique_ptr<TemplatePlan> resized(const SharedProduct& other) const override {
+    const std::optional<Tiling> tiling = gpu::resized(tiling_, *other);
+    if (!tiling) return nullptr;
+    auto plan = std::make_unique<TiledPlan>(other, *tiling);
+    return !is_streamed() || plan->tensor_maps()[0] ? std::move(plan) : nullptr;
+  }
+
  private:
   bool is_streamed() const { return tiling_.method == Method::streamed; }
   PackedLines packed() const { return {product(), tiling_.tap_depth}; }
@@ -39,8 +46,7 @@ class TiledPlan final : public TemplatePlan {
 
   /// TMA is slow to fill in rows past the last. No sum of theirs is stored, so any bits will do.
   int64_t loaded_rows() const {
-    const bool may_stop = is_streamed() && !tiling_.a.transposed;
-    return may_stop ? std::min(tiling_.tile_m, product().a.rows()) : tiling_.tile_m;
+    return tiling_.a.transposed ? tiling_.tile_m : std::min(tiling_.tile_m, product().a.rows());
   }
 
   cuda::Prelude prelude() const override {
@@ -49,6 +55,7 @@ class TiledPlan final : public TemplatePlan {
     product().b.specialize(text, "B", tiling_.b.access);
     product().y.specialize(text, "Y", tiling_.out_access);
     packed().specialize(text);
+    if (is_streamed()) text.variable_int("kLoadedRows", loaded_rows());
     return text
         .fixed("Method", "kMethod", fmt::format("Method({})", static_cast<int>(tiling_.method)))
         .fixed_bool("kTransposedA", tiling_.a.transposed)
@@ -63,7 +70,6 @@ class TiledPlan final : public TemplatePlan {
         .fixed_int("kColumnStep", tiling_.column_step())
         .fixed_bool("kWindowedA", tiling_.windowed)
         .fixed_int("kTileM", tiling_.tile_m)
-        .fixed_int("kLoadedRows", loaded_rows())
         .fixed_int("kTileN", tiling_.tile_n)
         .variable_int("kRowTiles", tiling_.row_tiles)
         .variable_int("kColumnTiles", tiling_.column_tiles)

@@ -101,8 +101,7 @@ int64_t registers_per_thread(const Product& product, const Tiling& tiling) {
   // The epilogue has the registers of the totals, and in other methods those of the gathering.
   if (tiling.method == Method::streamed) {
     const FormulaCost& formula = product.arithmetic.formula_cost;
-    const int64_t addresses = formula.bytes_per_output + formula.channel_operands > 0 ? 8 : 0;
-    return sums + 32 + std::max(totals + addresses, epilogue + formula.registers(8));
+    return sums + 32 + std::max(totals, epilogue + formula.registers(8));
   }
   registers += epilogue;
   if (tiling.method == Method::mma) registers += 24;
@@ -280,8 +279,7 @@ int64_t chain_ends(const Product& product, const Tiling& tiling) {
 int64_t last_quarters(const Product& product, const Tiling& tiling) {
   // A last step of its own doubles the loop's code, and wgmma must not branch.
   const int64_t most_steps = multiplies_strict_f32(tiling.method) ? 8 : 1;
-  if (product.extents != Extents::constant || tiling.steps > most_steps ||
-      tiling.split * tiling.slices > 1)
+  if (product.extents.are_generic || tiling.steps > most_steps || tiling.split * tiling.slices > 1)
     return 4;
   const int64_t depth = product.arithmetic.step_depth();
   return ceil_div(product.a.window.taps() * tiling.tap_depth - (tiling.steps - 1) * depth,
@@ -312,6 +310,11 @@ std::vector<Tiling> candidate_tilings(const Route& route) {
                    [&](const Tiling& tiling) { add_depths(product, tiling, tilings); });
   }
   return tilings;
+}
+
+std::optional<Tiling> resized(Tiling tiling, const Product& product) {
+  count_tiles(product, tiling);
+  return tiling.shares() <= kMaxExtent ? std::optional(tiling) : std::nullopt;
 }
 
 std::optional<Tiling> generic_tiling(const Product& product, const Product& exemplar) {

@@ -96,6 +96,9 @@ int64_t last_quarters(const Product& product, const Tiling& tiling);
 /// Every tiling that fits the architecture and is not plainly wasteful for the route's product.
 std::vector<Tiling> candidate_tilings(const Route& route);
 
+/// The same tiles for another value of the run-time extent. Empty if they are too many.
+std::optional<Tiling> resized(Tiling tiling, const Product& product);
+
 /// The tiling of the exemplar's generic kernel. Empty if its accesses are too wide for the product.
 std::optional<Tiling> generic_tiling(const Product& product, const Product& exemplar);
 

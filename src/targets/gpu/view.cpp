@@ -12,21 +12,24 @@ int64_t common_divisor(std::initializer_list<int64_t> numbers) {
 }
 
 /// The axes that rows are counted along, innermost first, with those that continue each other
-/// merged.
+/// merged. One that varies counts as 1 long, which promises the least, and nothing continues it.
 std::vector<Axis> row_axes(const View& view) {
   std::vector<Axis> merged;
-  const auto add = [&](int64_t extent, int64_t step, int64_t stride) {
-    if (extent == 1) return;
-    if (!merged.empty() &&
+  bool is_open = false;
+  const auto add = [&](int64_t extent, int64_t step, int64_t stride, bool varies) {
+    if (varies) extent = 1;
+    if (extent == 1 && !varies) return;
+    if (is_open &&
         real(step) * real(stride) == real(merged.back().extent) * real(merged.back().stride)) {
       merged.back().extent *= extent;
     } else {
       merged.push_back({extent, step * stride});
     }
+    is_open = !varies;
   };
-  add(view.grid().w, view.window.stride.w, view.strides.w);
-  add(view.grid().h, view.window.stride.h, view.strides.h);
-  add(view.extents.n, 1, view.strides.n);
+  add(view.grid().w, view.window.stride.w, view.strides.w, view.varies == View::Varies::width);
+  add(view.grid().h, view.window.stride.h, view.strides.h, false);
+  add(view.extents.n, 1, view.strides.n, view.varies == View::Varies::images);
   return merged;
 }
 
@@ -122,10 +125,12 @@ void View::specialize(cuda::Prelude& prelude, std::string_view name, int64_t acc
                                                             {"kStrideH", strides.h},
                                                             {"kStrideW", strides.w}};
   for (const auto& [constant, value] : of_images)
-    any_images ? prelude.variable_index(constant, value) : prelude.fixed_index(constant, value);
+    is_of_images ? prelude.variable_index(constant, value) : prelude.fixed_index(constant, value);
   prelude.variable_index("kRows", rows())
       .variable_index("kChannels", extents.c)
       .fixed_bool("kIsOfImages", is_of_images)
+      .fixed_bool("kHasOneImage",
+                  extents.n == 1 && !prelude.is_generic() && varies != Varies::images)
       .fixed_bool("kOverhangs", any_images || overhangs())
       .fixed_index("kBlock", block)
       .variable_index("kStrideN", strides.n)
@@ -138,6 +143,25 @@ void View::specialize(cuda::Prelude& prelude, std::string_view name, int64_t acc
       .variable_index("kGroupChannels", group_channels)
       .fixed_int("kAccess", access)
       .close_struct();
+}
+
+std::vector<std::string_view> View::varying_members() const {
+  std::vector<std::string_view> names;
+  if (varies == Varies::nothing) return names;
+  const bool by_width = varies == Varies::width;
+  const std::pair<std::string_view, bool> members[] = {
+      {"kRows", true},
+      {"kWidth", by_width},
+      {"kGridW", by_width},
+      {"kStrideH", by_width && strides.h != 0},
+      {"kStrideN", by_width && strides.n != 0},
+      {"kStrideC", channel_stride_varies},
+      {"kGroupStride", channel_stride_varies && group_stride != 0},
+      {"kSampleStride", sample_stride != 0}};
+  for (const auto& [name, is_varying] : members) {
+    if (is_varying) names.push_back(name);
+  }
+  return names;
 }
 
 }  // namespace shapejit::gpu

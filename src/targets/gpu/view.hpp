@@ -14,13 +14,18 @@ constexpr int64_t kSectorBytes = 32;
 /// its columns run over a window's taps and then the channels. A plain matrix has images of one
 /// pixel, and so do the weights' rows: each is one filter.
 struct View {
+  /// Which of its extents is given at the call. Its answers then hold for every value of that.
+  enum class Varies : std::uint8_t { nothing, images, width };
+
   /// `alignment` is in bytes.
   View(const Nchw& image_extents, const Nchw& image_strides, DType dtype, int64_t alignment);
 
   int64_t rows() const { return extents.n * grid().h * grid().w; }
   /// The windows of one image.
   Size2d grid() const;
-  bool overhangs() const { return window.overhangs(extents); }
+  bool overhangs() const {
+    return window.overhangs(extents) || (varies == Varies::width && window.pad.right > 0);
+  }
   /// The first image alone, with the others as further samples.
   View by_image() const;
   /// Whether a row is just a run of channels.
@@ -42,6 +47,8 @@ struct View {
 
   /// Adds the struct that operands.cuh calls a View.
   void specialize(cuda::Prelude& prelude, std::string_view name, int64_t access) const;
+  /// Those of its members that follow from the run-time extent.
+  std::vector<std::string_view> varying_members() const;
 
   Nchw extents;  ///< With the channels of one group.
   Nchw strides;  ///< 0 for images, rows or columns of which there is only one.
@@ -55,6 +62,8 @@ struct View {
   int64_t sample_stride = 0;
   /// A group is either further on in memory, or further on among the channels.
   int64_t group_stride = 0, group_channels = 0;
+  Varies varies = Varies::nothing;
+  bool channel_stride_varies = false;
 };
 
 }  // namespace shapejit::gpu

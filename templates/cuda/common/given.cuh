@@ -1,6 +1,6 @@
 // A prelude may declare any variable name not as a number but as a Given: a word of the kernel's
 // second parameter, which converts to the number. A generic kernel has every extent, stride and
-// option so.
+// option so, and one with a run-time extent those that follow from it.
 //
 // So templates use such names in `if` and `const`, never in `if constexpr` or `constexpr`, unless
 // through known_or(). A specialized kernel loses nothing by that.

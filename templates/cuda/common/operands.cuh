@@ -46,10 +46,14 @@ struct Row {
   Row() = default;
   DEVICE explicit Row(Count row) {
     const Count per_image = View::kGridH * View::kGridW;
-    image = View::kRows == per_image ? 0 : row / per_image;
-    const Count pixel = per_image == 1 ? 0 : row - image * per_image;
-    top = Index(pixel / View::kGridW) * View::kStepH - View::kPadTop;
-    left = Index(pixel % View::kGridW) * View::kStepW - View::kPadLeft;
+    image = View::kHasOneImage ? 0 : row / per_image;
+    const Count pixel = known_or(View::kGridH, 0) == 1 && known_or(View::kGridW, 0) == 1
+                            ? 0
+                            : row - image * per_image;
+    // Where the width is given at run time, this saves a division.
+    const Count down = known_or(View::kGridH, 0) == 1 ? 0 : pixel / View::kGridW;
+    top = Index(down) * View::kStepH - View::kPadTop;
+    left = Index(pixel - down * View::kGridW) * View::kStepW - View::kPadLeft;
     offset = View::kEvenRows
                  ? Index(row) * View::kRowStride - View::kPadTop * View::kStrideH -
                        View::kPadLeft * View::kStrideW

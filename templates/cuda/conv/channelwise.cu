@@ -15,16 +15,18 @@ constexpr Index kKernelH = A::kTaps / A::kKernelW;
 constexpr Index kPatchH = (kTileH - 1) * A::kStepH + kKernelH;
 constexpr Index kPatchW = (kTileW - 1) * A::kStepW + A::kKernelW;
 constexpr int kInputs = kDepthwise ? kLanes : 1;
+constexpr bool kHasChannelsLast = known_or(Y::kStrideC, 0) == 1;
+constexpr bool kFillsRows = known_or(Y::kWidth, 1) % kTileW == 0;
 
 using Sums = Sum[kTileH][kTileW][kLanes];
 using WindowChains = Chains<Sums, kLongestFmaChain, 1LL * kGroupInputs * A::kTaps>;
 
 struct Work {
   DEVICE explicit Work(Count number) {
-    if constexpr (Y::kStrideC == 1) channel = take_digit(number, kVectors) * kLanes;
+    if constexpr (kHasChannelsLast) channel = take_digit(number, kVectors) * kLanes;
     w = take_digit(number, kTilesW) * kTileW;
     h = take_digit(number, kTilesH) * kTileH;
-    if constexpr (Y::kStrideC != 1) channel = take_digit(number, kVectors) * kLanes;
+    if constexpr (!kHasChannelsLast) channel = take_digit(number, kVectors) * kLanes;
     image = number;
   }
 
@@ -78,7 +80,7 @@ DEVICE void add_channel(Sums& sums, WindowChains& chains, const Operands& op, co
       op.a + (work.image * (A::kStrideN + A::kSampleStride) + top * A::kStrideH +
               left * A::kStrideW + channel_offset<A>(group * kGroupInputs + c));
   const auto load = [&](Index down, Index across) {
-    constexpr bool kChecks = A::kOverhangs || Y::kHeight % kTileH != 0 || Y::kWidth % kTileW != 0;
+    constexpr bool kChecks = A::kOverhangs || Y::kHeight % kTileH != 0 || !kFillsRows;
     down *= A::kDilationH;
     across *= A::kDilationW;
     auto pixel = Vector<kType, kInputs>::filled(op.padding());
@@ -113,7 +115,7 @@ DEVICE void add_channel(Sums& sums, WindowChains& chains, const Operands& op, co
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   const Count number = Count(blockIdx.x) * kThreads + threadIdx.x;
-  if (kWork % kThreads != 0 && number >= kWork) return;
+  if (known_or(kWork, 1) % kThreads != 0 && number >= kWork) return;
   const Work work(number);
   follow_previous_grid();
   FetchedChannel fetched[kLanes];
@@ -140,7 +142,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     for (int i = 0; i < kTileW; ++i) {
       const Index w = work.w + i;
       outputs[i] = {op, OutputRow::at(work.image, h, w), work.channel,
-                    Y::kWidth % kTileW == 0 || w < Y::kWidth ? kLanes : 0};
+                    kFillsRows || w < Y::kWidth ? kLanes : 0};
     }
 #pragma unroll
     for (int i = 0; i < kTileW; ++i) outputs[i].store(op, quantize, sums[row][i], channels);

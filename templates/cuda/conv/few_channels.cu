@@ -184,7 +184,7 @@ DEVICE void finish(const Operands& op, const Corner& corner, Index group, Index 
       const Index w = corner.w + pixel.w;
       const Index column = first_column + own_column(first_own(pass));
       const bool exists = pixel.exists && (Y::kHeight % kTileH == 0 || h < Y::kHeight) &&
-                          (Y::kWidth % kTileW == 0 || w < Y::kWidth) &&
+                          (known_or(Y::kWidth, 1) % kTileW == 0 || w < Y::kWidth) &&
                           (kGroups % kSlabGroups == 0 || group < kGroups);
       const Index count =
           Y::kChannels % kTileN == 0 && kOutPadding == 0 ? kWidth : columns_left(group, column);

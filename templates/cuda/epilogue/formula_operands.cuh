@@ -57,6 +57,9 @@ class OperandRun {
  public:
   DEVICE void load(const Operands& op, const OutputRow& row, Index channel, Index count) {
     if constexpr (Operand::kSlot < 0) {
+      // Left unset, a piece would keep the value of the row before. If both rows load from one
+      // address, ptxas 13.0 has been seen to use that value even where it was never loaded.
+      if constexpr (!Operand::kIsLikeY) *this = OperandRun{};
       const auto* from =
           elements_of<Operand>(op) +
           (Operand::kIsLikeY
@@ -66,7 +69,7 @@ class OperandRun {
       for (int i = 0; i < kHeld; i += kAccess) {
         const bool is_past_end =
             !Operand::kIsLikeY && kOutPadding > 0 && channel + i >= kOutChannels;
-        if (i >= count || is_past_end) break;
+        if (!kIsScalar && (i >= count || is_past_end)) break;
         pieces_[i / kAccess].load(from + (Operand::kIsLikeY ? channel_offset<Y>(channel + i)
                                                             : (channel + i) * Operand::kStrideC));
       }
@@ -79,6 +82,9 @@ class OperandRun {
   }
 
  private:
+  static constexpr bool kIsScalar = !Operand::kIsLikeY && Operand::kStrideC == 0 &&
+                                    known_or(Operand::kStrideN, 1) == 0 &&
+                                    known_or(Operand::kStrideH, 1) == 0 && Operand::kStrideW == 0;
   static constexpr int kHeld = Operand::kStrideC == 0 ? 1 : kCount;
   static constexpr int kAccess = smaller(smaller(Operand::kAccess, Y::kAccess), kHeld);
 

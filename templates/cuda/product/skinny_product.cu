@@ -4,6 +4,7 @@
 // reduction. Both operands go from global memory straight to registers, 16 bytes to a lane: the
 // order of the reduction is free as long as A and B agree on it. Lane 4g + q has pieces q and q + 4
 // of a step, for one column of each octet. The warps' sums are added in a fixed order.
+// Where there are fewer rows than kMostRows, the others repeat the first and are not stored.
 //
 // The constants come from src/targets/gpu/skinny.cpp.
 #include "templates/cuda/common/chains.cuh"
@@ -12,7 +13,6 @@
 #include "templates/cuda/product/lines.cuh"
 
 constexpr int kThreads = 32 * kWarps;
-constexpr int kRows = A::kRows;
 constexpr int kTileN = 8 * kOctets;
 constexpr int kPiece = 16 / kElementBytes;
 constexpr bool kFma = kType == kF32 && !kTf32;
@@ -67,7 +67,7 @@ DEVICE void load_b(Piece (&columns)[kOctets], const Operands& op, const Part& pa
 
 // Shared memory holds [warp][row][column].
 DEVICE u32 partial_sum(u32 warp, u32 row, u32 column) {
-  return shared_memory() + ((warp * kRows + row) * kTileN + column) * 4;
+  return shared_memory() + ((warp * kMostRows + row) * kTileN + column) * 4;
 }
 
 class FmaSums {
@@ -75,7 +75,7 @@ class FmaSums {
   DEVICE void add(const Operands& op, const Part& part, const HalfStep& at,
                   const Piece (&b)[kOctets]) {
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) {
+    for (int row = 0; row < kMostRows; ++row) {
       const Piece a = load_piece<A>(op.a, part, row, at.within, at, 0);
 #pragma unroll
       for (int i = 0; i < kPiece * kOctets; ++i) {
@@ -87,7 +87,7 @@ class FmaSums {
   DEVICE void hand_in() {
     const u32 g = threadIdx.x % 32 / 4;
 #pragma unroll
-    for (int i = 0; i < kRows * kOctets; ++i) {
+    for (int i = 0; i < kMostRows * kOctets; ++i) {
       Sum sum = values[i / kOctets][i % kOctets];
       sum += __shfl_xor_sync(~0U, sum, 1);
       sum += __shfl_xor_sync(~0U, sum, 2);
@@ -98,7 +98,7 @@ class FmaSums {
     }
   }
 
-  Sum values[kRows][kOctets] = {};
+  Sum values[kMostRows][kOctets] = {};
 };
 
 class MmaSums {
@@ -108,7 +108,8 @@ class MmaSums {
     const int g = threadIdx.x % 32 / 4;
     const u32 zero = op.padding();
     const Piece upper = load_piece<A>(op.a, part, g, at.within, at, zero);
-    const Piece lower = kRows > 8 ? load_piece<A>(op.a, part, g + 8, at.within, at, zero) : upper;
+    const Piece lower =
+        kMostRows > 8 ? load_piece<A>(op.a, part, g + 8, at.within, at, zero) : upper;
 #pragma unroll
     for (int word = 0; word < 4; word += 2) {
       const u32 a[] = {mma_operand(upper.words[word]), mma_operand(lower.words[word]),
@@ -129,7 +130,7 @@ class MmaSums {
       const u32 row = i / 2 % 2 * 8 + threadIdx.x % 32 / 4;
       const Sum sum = values[i / 4][i % 4] - of_zero_point_[i / 4][i % 4];
       const u32 column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
-      if (row < kRows) store_shared(partial_sum(threadIdx.x / 32, row, column), {bits_of(sum)});
+      if (row < kMostRows) store_shared(partial_sum(threadIdx.x / 32, row, column), {bits_of(sum)});
     }
   }
 
@@ -185,9 +186,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const Channel constants = fetched.arrived(op);
   const Quantizer quantize(op.quantization);
 #pragma unroll
-  for (int first = 0; first < kRows; first += kThreads / kTileN) {
+  for (int first = 0; first < kMostRows; first += kThreads / kTileN) {
     const u32 row = first + threadIdx.x / kTileN;
-    if (row >= kRows) break;
+    if (row >= A::kRows) break;
     const Outputs<1> output(op, OutputRow::of(part, row), channel,
                             columns_left(part.group, column));
     Sum sum = 0;

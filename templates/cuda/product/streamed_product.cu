@@ -13,11 +13,11 @@ DEVICE void for_each_tile(const Visit& visit) {
   if constexpr (kSplit > 1) {
     visit(Tile(blockIdx.x / kSplit), 0, true);
   } else {
-    constexpr u32 kTiles = u32(kSamples) * kSlices * kGroups * kRowTiles * kColumnTiles;
+    const u32 tiles = u32(kSamples) * kSlices * kGroups * kRowTiles * kColumnTiles;
 #pragma unroll 1
-    for (u32 turn = 0; turn * gridDim.x + blockIdx.x < kTiles; ++turn) {
+    for (u32 turn = 0; turn * gridDim.x + blockIdx.x < tiles; ++turn) {
       const u32 number = turn * gridDim.x + blockIdx.x;
-      visit(Tile(number), turn, number + gridDim.x >= kTiles);
+      visit(Tile(number), turn, number + gridDim.x >= tiles);
     }
   }
 }

@@ -114,7 +114,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   __builtin_assume(threadIdx.x < kThreads);
   follow_previous_grid();
-  if constexpr (A::kStrideC == 1) {
+  if constexpr (known_or(A::kStrideC, 0) == 1) {
     copy_runs(op);
   } else {
     copy_across(op);

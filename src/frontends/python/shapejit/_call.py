@@ -7,7 +7,7 @@ from typing import Any
 from ._arrays import Fresh, mark_written
 from ._core import Kernel, View
 from ._lines import Shape, broadcast_strides, dense_strides, line_of, same_strides
-from ._runtime import compile
+from ._runtime import kernel_for_one_call
 
 _TYPE_OF_SIZE = {1: "u8", 2: "f16", 4: "f32", 8: "f64", 16: "c128"}
 
@@ -56,7 +56,7 @@ class Call:
         return str(getattr(self.like, "dtype", own)) if own.startswith("opaque") else own
 
     def compile(self, line: str) -> Kernel:
-        return compile(line, self.first.target, wait=self._wait)
+        return kernel_for_one_call(line, self.first.target, self._wait)
 
     def copy(self, source: View, to: View) -> View:
         if source.itemsize not in _TYPE_OF_SIZE:

@@ -33,7 +33,7 @@ class Kernel:
         """Runs the problem into `out`, or into a new array of x's kind, and returns that.
 
         The first two are x and w, a gemm's a and b, or a gradient's dy and w, or x and dy.
-        `operands` has those of the problem's expression.
+        `operands` has those of the problem's expression. A run-time extent is taken from x.
         """
 
     def pack(self, w: Any, *, stream: int | None = None) -> Packed:
@@ -115,6 +115,7 @@ class Runtime:
         threads: int | None = None,
     ) -> None: ...
     def compile(self, line: str, target: str, wait: bool) -> Kernel: ...
+    def find_or_compile(self, line: str, target: str) -> Kernel: ...
     def tune(self, line: str, target: str, seconds: float) -> Kernel: ...
     def counters(self) -> dict[str, int]: ...
 

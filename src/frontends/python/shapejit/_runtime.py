@@ -35,9 +35,15 @@ def configure(
 def compile(line: str, target: str = "cpu", *, wait: bool = True) -> Kernel:
     """The kernel for a problem line.
 
-    With wait=False it is a generic one until the specialized one has compiled in the background.
+    With wait=False it is a stand-in until the specialized one has compiled in the background.
     """
     return _current().compile(line, target, wait)
+
+
+def kernel_for_one_call(line: str, target: str, wait: bool) -> Kernel:
+    """Like compile(), but cached code with a run-time extent is used rather than a compiler."""
+    runtime = _current()
+    return runtime.find_or_compile(line, target) if wait else runtime.compile(line, target, wait)
 
 
 def tune(line: str, target: str = "cpu", *, seconds: float = 30) -> Kernel:

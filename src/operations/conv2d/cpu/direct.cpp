@@ -39,14 +39,11 @@ class Direct final : public Executable {
   }
 
   Footprint footprint() const override {
-    const std::string format =
-        fmt::format("direct {} panel={} bundle={} channels={}", b_.numerics.name(),
-                    b_.panels(1).width, b_.bundles.part, b_.channels.part);
     Footprint footprint{code_.size(),
                         staged_bytes_ + sums_of_block(b_.filters.count() - 1) + block_sums_bytes(),
                         threads_};
     footprint.packed[kSecondFactor] = {.packed_bytes = b_.bundles.count() * b_.bundle_bytes(),
-                                       .format = b_.geometry.packed_format(format)};
+                                       .format = b_.packed_format()};
     return footprint;
   }
 

@@ -18,6 +18,11 @@ namespace shapejit::conv2d {
 struct DirectBlocking {
   static std::string algorithm() { return "direct"; }
   std::string parameters() const;
+  std::string packed_format() const {
+    return geometry.packed_format(fmt::format("direct {} panel={} bundle={} channels={}",
+                                              numerics.name(), panels(1).width, bundles.part,
+                                              channels.part));
+  }
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 

@@ -17,6 +17,7 @@ using x86::kFloatBytes;
 
 struct DotsBlocking {
   static std::string algorithm() { return "dots"; }
+  std::string packed_format() const { return geometry.packed_format("dots"); }
   std::string parameters() const { return fmt::format("pixels={}", pixels.part); }
   int64_t items() const { return geometry.conv.x.n * geometry.y.extents.h * pixels.count(); }
 
@@ -67,7 +68,7 @@ class Dots final : public Executable {
     Footprint footprint{code_.size(), geometry.conv.k * sums_pitch_ * kFloatBytes, threads_};
     footprint.packed[kSecondFactor] = {
         .packed_bytes = geometry.window.taps() * tap_floats_ * kFloatBytes,
-        .format = geometry.packed_format("dots")};
+        .format = b_.packed_format()};
     return footprint;
   }
 

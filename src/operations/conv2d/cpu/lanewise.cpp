@@ -19,6 +19,9 @@ constexpr int64_t kMostMultiplies = 80'000;
 
 struct LanewiseBlocking {
   static std::string algorithm() { return "lanewise"; }
+  std::string packed_format() const {
+    return geometry.packed_format(fmt::format("lanewise {}", vectors.lanes()));
+  }
   std::string parameters() const { return fmt::format("channels={}", channels.part); }
   int64_t items() const { return geometry.conv.x.n * channels.count() * geometry.y.extents.h; }
   int64_t vector_bytes() const { return geometry.reduction() * vectors.bytes; }
@@ -78,7 +81,7 @@ class Lanewise final : public Executable {
     Footprint footprint{code_.size(), finisher_ ? finisher_->sums().bytes(1) : 0, threads_};
     footprint.packed[kSecondFactor] = {
         .packed_bytes = ceil_div(b_.geometry.conv.k, b_.vectors.lanes()) * b_.vector_bytes(),
-        .format = b_.geometry.packed_format(fmt::format("lanewise {}", b_.vectors.lanes()))};
+        .format = b_.packed_format()};
     return footprint;
   }
 

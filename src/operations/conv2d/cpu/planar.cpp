@@ -16,6 +16,9 @@ using x86::kFloatBytes;
 
 struct PlanarBlocking {
   static std::string algorithm() { return "planar"; }
+  std::string packed_format() const {
+    return geometry.packed_format(fmt::format("planar {}", strip));
+  }
   std::string parameters() const {
     return fmt::format("patch={}x{} groups={} filters={} channels={}", scanlines.part, pixels.part,
                        bundles.part, filters.part, channels.part);
@@ -149,9 +152,8 @@ class Planar final : public Executable {
   Footprint footprint() const override {
     Footprint footprint{code_.size() + offsets_.size() * sizeof(std::int32_t),
                         planes_bytes_ + b_.sums_bytes(), threads_};
-    footprint.packed[kSecondFactor] = {
-        .packed_bytes = b_.geometry.conv.groups * b_.group_bytes(),
-        .format = b_.geometry.packed_format(fmt::format("planar {}", b_.strip))};
+    footprint.packed[kSecondFactor] = {.packed_bytes = b_.geometry.conv.groups * b_.group_bytes(),
+                                       .format = b_.packed_format()};
     return footprint;
   }
 

@@ -8,6 +8,8 @@
 namespace shapejit::conv2d {
 namespace {
 
+constexpr std::string_view kFormat = "rows";
+
 class Pointwise final : public Executable {
  public:
   Pointwise(Geometry geometry, std::unique_ptr<Executable> product)
@@ -17,7 +19,7 @@ class Pointwise final : public Executable {
     Footprint footprint = product_->footprint();
     footprint.packed[kSecondFactor] = {
         .packed_bytes = geometry_.conv.k * geometry_.conv.x.c * x86::kFloatBytes,
-        .format = geometry_.packed_format("rows")};
+        .format = geometry_.packed_format(kFormat)};
     return footprint;
   }
 
@@ -43,6 +45,7 @@ class PointwisePlan final : public RestatedPlan {
   PointwisePlan(std::unique_ptr<Plan> product, Geometry geometry)
       : RestatedPlan(std::move(product), "pointwise"), geometry_(std::move(geometry)) {}
 
+  std::string packed_format() const override { return geometry_.packed_format(kFormat); }
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
     return std::make_unique<Pointwise>(geometry_, RestatedPlan::load(code, listings));
   }

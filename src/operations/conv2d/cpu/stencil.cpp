@@ -12,6 +12,7 @@ using x86::kFloatBytes;
 
 struct StencilBlocking {
   static std::string algorithm() { return "stencil"; }
+  std::string packed_format() const { return geometry.packed_format("stencil"); }
   std::string parameters() const {
     return fmt::format("rows={} lanes={}", bands.part, vectors.lanes());
   }
@@ -84,7 +85,7 @@ class Stencil final : public Executable {
     Footprint footprint{code_.size(), finisher_ ? finisher_->sums().bytes(b_.bands.part) : 0,
                         threads_};
     footprint.packed[kSecondFactor] = {.packed_bytes = b_.geometry.conv.k * filter_bytes_,
-                                       .format = b_.geometry.packed_format("stencil")};
+                                       .format = b_.packed_format()};
     return footprint;
   }
 

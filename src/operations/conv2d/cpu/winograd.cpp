@@ -121,14 +121,12 @@ class Winograd final : public Executable {
   }
 
   Footprint footprint() const override {
-    const std::string format = fmt::format("winograd{} stride={} filters={} panel={}", b_.outputs,
-                                           b_.stride(), b_.filters.part, b_.panel());
     const int64_t sums_bytes = finisher_ ? finisher_->sums().bytes(b_.outputs) : 0;
     Footprint footprint{code_.size(),
                         (b_.input_floats() + b_.product_floats()) * kFloatBytes + sums_bytes,
                         threads_};
     footprint.packed[kSecondFactor] = {.packed_bytes = b_.packed_floats() * kFloatBytes,
-                                       .format = b_.geometry.packed_format(format)};
+                                       .format = b_.packed_format()};
     return footprint;
   }
 

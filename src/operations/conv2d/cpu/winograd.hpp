@@ -16,6 +16,10 @@ struct WinogradBlocking {
 
   std::string algorithm() const { return fmt::format("winograd{}", outputs); }
   std::string parameters() const;
+  std::string packed_format() const {
+    return geometry.packed_format(fmt::format("winograd{} stride={} filters={} panel={}", outputs,
+                                              stride(), filters.part, panel()));
+  }
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 

@@ -36,14 +36,21 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
         lanes_(lanes),
         tile_(tile),
         patch_((tile.h - 1) * window().stride.h + window().kernel.h,
-               (tile.w - 1) * window().stride.w + window().kernel.w) {}
+               (tile.w - 1) * window().stride.w + window().kernel.w),
+        blocks_per_sm_(ceil_div(blocks(), shared->gpu.multiprocessors)) {}
 
   std::string algorithm() const override { return "channelwise"; }
   std::string parameters() const override {
     return fmt::format("lanes={} tile={}x{}", lanes_, tile_.h, tile_.w);
   }
 
-  bool fits() const {
+  std::unique_ptr<TemplatePlan> resized(const gpu::SharedProduct& other) const override {
+    return if_it_fits(*this, other);
+  }
+
+  bool fits() const { return blocks() <= kMaxExtent; }
+
+  bool pays() const {
     // A longer tile pays only where windows overlap, or are single pixels side by side.
     const auto may_tile = [](int64_t tile, int64_t extent, int64_t kernel, int64_t stride,
                              int64_t dilation) {
@@ -54,8 +61,7 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
     const Nchw& y = product().y.extents;
     return may_tile(tile_.h, y.h, taps.kernel.h, taps.stride.h, taps.dilation.h) &&
            may_tile(tile_.w, y.w, taps.kernel.w, taps.stride.w, taps.dilation.w) &&
-           (is_unrolled() || (tile_.h == 1 && (tile_.w == 1 || patch_.w <= kLongestUnrolledRow))) &&
-           blocks() <= kMaxExtent;
+           (is_unrolled() || (tile_.h == 1 && (tile_.w == 1 || patch_.w <= kLongestUnrolledRow)));
   }
 
  private:
@@ -129,8 +135,7 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
         .variable_index("kTilesW", tiles().w)
         .variable_index("kWork", work())
         .fixed_int("kThreads", kThreads)
-        .fixed_int("kBlocksPerSm",
-                   std::min(resident(), ceil_div(blocks(), whole.gpu.multiprocessors)))
+        .fixed_int("kBlocksPerSm", std::min(resident(), blocks_per_sm_))
         .fixed_bool("kUnrolled", is_unrolled());
   }
 
@@ -184,6 +189,7 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
 
   int64_t lanes_;
   Size2d tile_, patch_;
+  int64_t blocks_per_sm_;
 };
 
 }  // namespace
@@ -199,7 +205,7 @@ void add_channelwise_plans(const gpu::SharedProduct& product, Plans& plans) {
     for (const Size2d tile :
          {Size2d(1, 1), {1, 2}, {1, 4}, {1, 7}, {2, 2}, {2, 4}, {2, 7}, {4, 1}, {4, 2}, {4, 4}}) {
       auto plan = std::make_unique<ChannelwisePlan>(product, lanes, tile);
-      if (plan->fits()) plans.push_back(std::move(plan));
+      if (plan->pays() && plan->fits()) plans.push_back(std::move(plan));
     }
   }
 }

@@ -74,6 +74,10 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
                        warps(), bands_);
   }
 
+  std::unique_ptr<TemplatePlan> resized(const gpu::SharedProduct& other) const override {
+    return if_it_fits(*this, other);
+  }
+
   bool fits() const {
     constexpr int64_t kLongestPatch = 1 << 16;
     const bool half_empty = bands_ > 1 && 2 * tile_.h * tile_.w <= warps_m_ * bands_ * 16;
@@ -148,8 +152,8 @@ class FewChannelsPlan final : public gpu::TemplatePlan {
         .fixed_int("kTileH", tile_.h)
         .fixed_int("kTileW", tile_.w)
         .fixed_int("kTilesH", tiles_of_image().h)
-        .fixed_int("kTilesW", tiles_of_image().w)
-        .fixed_int("kTiles", tiles())
+        .variable_int("kTilesW", tiles_of_image().w)
+        .variable_int("kTiles", tiles())
         .fixed_int("kPatchH", patch_.h)
         .fixed_int("kPatchW", patch_.w)
         .fixed_int("kPixelBytes", pixel_bytes())

@@ -23,6 +23,10 @@ class PlanarPlan final : public gpu::TemplatePlan {
     return fmt::format("pixels={} filters={}", pixels_, filters_);
   }
 
+  std::unique_ptr<TemplatePlan> resized(const gpu::SharedProduct& other) const override {
+    return if_it_fits(*this, other);
+  }
+
   bool fits() const {
     return resident() > 0 &&
            real(product().groups) * real(row_tiles()) * real(packed_filters()) < real(kMaxExtent);
@@ -82,7 +86,7 @@ class PlanarPlan final : public gpu::TemplatePlan {
     return text.fixed_int("kPixels", pixels_)
         .fixed_int("kFilters", filters_)
         .fixed_index("kPackedFilters", packed_filters())
-        .fixed_index("kRowTiles", row_tiles())
+        .variable_index("kRowTiles", row_tiles())
         .fixed_int("kUnrolledRows", unrolled_rows())
         .fixed_int("kUnrolledColumns", unrolled_columns())
         .fixed_int("kUnrolledChannels", unrolled_channels())

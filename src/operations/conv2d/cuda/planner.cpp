@@ -3,6 +3,7 @@
 #include "src/operations/conv2d/cuda/algorithms.hpp"
 #include "src/operations/conv2d/planners.hpp"
 #include "src/targets/gpu/product_plans.hpp"
+#include "src/targets/gpu/varying_plan.hpp"
 
 namespace shapejit::conv2d {
 namespace {
@@ -85,24 +86,27 @@ void add_spread_plans(const gpu::SharedProduct& product, Plans& plans) {
   if (kernel.h > 1) add(kernel);
 }
 
-}  // namespace
-
-Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
-  const Conv2d& conv = geometry.conv;
-  const auto product = std::make_shared<const gpu::Product>(
-      product_of(geometry, alignment_of(conv, machine), machine));
-  Plans plans;
+void add_plans(const gpu::SharedProduct& product, Plans& plans) {
   add_channelwise_plans(product, plans);
   add_few_channels_plans(product, plans);
   const bool has_no_own_template = plans.empty();
   add_planar_plans(product, plans);
   // A tile pads each group to 32 filters.
-  if (conv.groups == 1 || geometry.group_outputs() > 4 || has_no_own_template) {
+  if (product->groups == 1 || product->y.extents.c > 4 || has_no_own_template) {
     add_product_plans(gpu::Route(product), plans);
   } else {
     add_thin_plans(gpu::Route(product), plans);
   }
   add_spread_plans(product, plans);
+}
+
+}  // namespace
+
+Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
+  Plans plans;
+  add_plans(std::make_shared<const gpu::Product>(
+                product_of(geometry, alignment_of(geometry.conv, machine), machine)),
+            plans);
   require<UnsupportedProblem>(!plans.empty(), "x",
                               "the output needs more blocks than one launch has; split the batch");
   return plans;
@@ -114,6 +118,15 @@ std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geome
       {geometry.conv.align, exemplar.conv.align, [&](bool is_exemplar, int64_t alignment) {
          return product_of(is_exemplar ? exemplar : geometry, alignment, machine);
        }});
+}
+
+std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent,
+                                           const Resize<Conv2d>& resize, const Machine& machine) {
+  const auto exact = [=](int64_t value) {
+    const auto [conv, formula] = resize(value);
+    return product_of(Geometry(conv, formula), alignment_of(conv, machine), machine);
+  };
+  return gpu::varying_plan(extent, exact, add_plans);
 }
 
 }  // namespace shapejit::conv2d

@@ -3,6 +3,7 @@
 #include "src/operations/gemm/merged_batch.hpp"
 #include "src/operations/gemm/planners.hpp"
 #include "src/targets/gpu/product_plans.hpp"
+#include "src/targets/gpu/varying_plan.hpp"
 
 namespace shapejit::gemm {
 namespace {
@@ -73,6 +74,17 @@ std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geome
       {geometry.gemm.align, exemplar.gemm.align, [&](bool is_exemplar, int64_t alignment) {
          return product_of(is_exemplar ? exemplar : geometry, alignment, machine);
        }});
+}
+
+std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent, const Resize<Gemm>& resize,
+                                           const Machine& machine) {
+  const auto exact = [=](int64_t m) {
+    const auto [gemm, formula] = resize(m);
+    return product_of(Geometry(gemm, formula), alignment_of(gemm, machine), machine);
+  };
+  return gpu::varying_plan(extent, exact, [](const gpu::SharedProduct& product, Plans& plans) {
+    add_product_plans(gpu::Route(product), plans);
+  });
 }
 
 }  // namespace shapejit::gemm

@@ -1,5 +1,4 @@
-// What a block of local_rows.cu asks of an SM. src/targets/gpu/cost_model.hpp says where the
-// constants come from.
+// What a block of local_rows.cu asks of an SM. The constants were fitted to times on an H200.
 #include "src/operations/local2d/cuda/layer_plan.hpp"
 #include "src/operations/local2d/cuda/rows.hpp"
 

@@ -1,5 +1,5 @@
-// What a block of a locally connected layer asks of an SM. src/targets/gpu/cost_model.hpp says
-// where the constants come from.
+// What a block of a locally connected layer asks of an SM. The constants were fitted to times on an
+// H200.
 #include <algorithm>
 
 #include "src/operations/local2d/cuda/tiling.hpp"
