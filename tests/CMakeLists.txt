@@ -24,12 +24,14 @@ gtest_discover_tests(shapejit-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISC
 add_test(NAME fingerprint COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fingerprint_test.sh ${PROJECT_BINARY_DIR})
 
 # The default plans of problems that the cost models were not fitted to, by their stored times.
-add_test(NAME regret.ice_lake WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  COMMAND shapejit-fit regret bench/measurements/ice_lake.json src/targets/cpu/cores/ice_lake.inc
-          --most-mean 1.06 --least-near 0.93)
-add_test(NAME regret.hopper WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  COMMAND shapejit-fit regret bench/measurements/hopper.json src/targets/gpu/cards/hopper.inc
-          --most-mean 1.07 --least-near 0.93)
+function(add_regret_test device folder most_mean least_near)
+  add_test(NAME regret.${device} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND shapejit-fit regret bench/measurements/${device}.json src/targets/${folder}/${device}.inc
+            --most-mean ${most_mean} --least-near ${least_near})
+endfunction()
+add_regret_test(ice_lake cpu/cores 1.06 0.93)
+add_regret_test(zen3 cpu/cores 1.03 0.96)
+add_regret_test(hopper gpu/cards 1.065 0.92)
 
 # A program built without the sanitizers cannot load a library built with them.
 if(CMAKE_BUILD_TYPE STREQUAL Release)

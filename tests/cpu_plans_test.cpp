@@ -149,5 +149,11 @@ TEST_P(CpuPlans, EveryPlanOfAProductTakesThePackedBOfAnother) {
     EXPECT_TRUE(runtime.compile_plan(other, target(), plan.name).accepts(packed)) << plan.name;
 }
 
+TEST_P(CpuPlans, DepthwiseLayersWithLongRowsOfTapsOrImagesBeyondL3) {
+  expect_plans_with(
+      "lanewise", {"conv2d x=2x19x3x70 k=19 kernel=2x29 stride=1x2 pad=1x20 groups=19 layout=nhwc",
+                   "conv2d x=1x333x118x118 k=333 kernel=3 pad=1 groups=333 layout=nhwc"});
+}
+
 }  // namespace
 }  // namespace shapejit::test

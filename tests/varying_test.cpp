@@ -162,12 +162,40 @@ TEST_F(VaryingCompile, PrewarmedCodeStandsInForEveryExtent) {
     EXPECT_EQ(found.problem().line(), problem.at(m).normalized().line());
     EXPECT_EQ(strict.compile_nowait(problem.at(m), kTarget).plan(), found.plan());
   }
+  EXPECT_FALSE(strict.find(problem.at(1).varying("m"), kTarget));
   EXPECT_FALSE(strict.find("gemm m=37 n=256 k=72 tb=1 dtype=f16", kTarget));
 
   const Runtime lenient({.cache_dir = kernels.path()});
   EXPECT_TRUE(lenient.find(problem.at(9), kTarget).value().is_generic());
-  lenient.compile(problem.at(9), kTarget);
+  lenient.compile_async(problem.at(9), kTarget).get();
   EXPECT_FALSE(lenient.find(problem.at(9), kTarget).value().is_generic());
+}
+
+TEST_F(VaryingCompile, AnExtentOfOneIsFoundThoughItsNormalFormHasFewerStrides) {
+  const TempDir kernels;
+  const Problem problem =
+      "gemm m=8 n=32 k=32 lda=64 dtype=f16 vary=m epilogue=acc*up operands=up:tensor";
+  const Runtime strict({.cache_dir = kernels.path(), .on_miss = OnMiss::fail});
+  strict.prewarm(problem, kTarget);
+  for (const int64_t m : {1, 2}) {
+    EXPECT_EQ(strict.find(problem.at(m), kTarget).value().problem().line(),
+              problem.at(m).normalized().line());
+  }
+}
+
+TEST_F(VaryingCompile, PrewarmingRestoresTheWayToItsCode) {
+  const TempDir kernels;
+  const Problem problem = "gemm m=8 n=32 k=32 dtype=f16 vary=m";
+  const auto runtime = [&] { return Runtime({.cache_dir = kernels.path()}); };
+  runtime().prewarm(problem, kTarget);
+  const auto first_files = kernels.files();
+  runtime().prewarm(problem.at(4).varying("m"), kTarget);
+  for (const auto& file : kernels.files()) {
+    if (std::ranges::count(first_files, file) == 0) remove(file);
+  }
+  EXPECT_FALSE(runtime().find(problem.at(5), kTarget));
+  EXPECT_EQ(runtime().prewarm(problem, kTarget), Origin::disk);
+  EXPECT_TRUE(runtime().find(problem.at(5), kTarget));
 }
 
 TEST_F(VaryingCompile, IsRecordedPrewarmedAndRefreshed) {

@@ -13,11 +13,11 @@ namespace {
 
 constexpr std::size_t kFormatVersion = 2;
 constexpr std::array<std::string_view, 5> kKindNames = {"planned", "tuned", "generic", "tuning",
-                                                        "typical"};
+                                                        "link"};
 
 /// The first that has the kind, so that earlier releases read all they can.
 std::size_t version_of(Kind kind) {
-  return kind == Kind::typical ? 2 : 1;
+  return kind == Kind::link ? 2 : 1;
 }
 
 /// Takes the line "name value" off the front, if that is what comes next.

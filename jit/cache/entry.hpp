@@ -14,7 +14,7 @@ enum class Kind : std::uint8_t {
   tuned,    ///< The code of a plan that won a timing.
   generic,  ///< Code for every problem like this one.
   tuning,   ///< No code and no generator: the name of the winning plan, for every release.
-  typical,  ///< No code: the typical extent that a problem with a run-time extent was stored with.
+  link,     ///< No code: the line of a problem with a run-time extent, whose code can stand in.
 };
 
 std::string_view name_of(Kind kind);

@@ -1,7 +1,6 @@
 #include "src/runtime/builder.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "jit/x86/perf_map.hpp"
 #include "src/core/checks.hpp"
@@ -37,12 +36,9 @@ std::optional<Kernel> Builder::stored(const Request& request) const {
   return entry ? load_stored(request, *entry, request.plans(), watch) : std::nullopt;
 }
 
-std::optional<int64_t> Builder::stored_typical(const Subject& layer) const {
-  const auto entry = store_.find(layer, Kind::typical);
-  if (!entry) return std::nullopt;
-  int64_t typical = 0;
-  std::from_chars(entry->plan.data(), entry->plan.data() + entry->plan.size(), typical);
-  return typical;
+std::string Builder::stored_link(const Subject& subject) const {
+  const auto entry = store_.find(subject, Kind::link);
+  return entry ? entry->plan : "";
 }
 
 Kernel Builder::with_plan(const Request& request, const Plan& plan) const {
@@ -126,6 +122,10 @@ std::optional<Kernel> Builder::load_stored(const Request& request, const cache::
                                            const Plans& candidates, const Stopwatch& watch) const {
   const Plan* plan = find_plan(candidates, entry.plan);
   if (plan == nullptr) return std::nullopt;
+  // Finding a link keeps it from being evicted before its code.
+  for (const Subject& linked : request.linked_subjects()) {
+    if (stored_link(linked).empty()) store_.try_storing(linked, Kind::link, request.line, {});
+  }
   return store_.try_loading(request, entry.plan, watch, [&] {
     const Code code{entry.compiler, entry.objects, request.symbol(entry.key.kind == Kind::generic)};
     return load(request, {*plan, entry.key.kind}, code, Origin::disk);
@@ -143,9 +143,8 @@ Kernel Builder::build(const Request& request, const Choice& choice, const Stopwa
   store_.miss(request, choice.plan.name());
   const Code code = compile(request, choice);
   store_.try_storing(request, choice.kind, choice.plan.name(), code);
-  if (request.varies())
-    store_.try_storing(request.layer(), Kind::typical, to_text(request.problem.typical_extent()),
-                       {});
+  for (const Subject& linked : request.linked_subjects())
+    store_.try_storing(linked, Kind::link, request.line, {});
   return load(request, choice, code, Origin::compiled);
 }
 
@@ -153,8 +152,9 @@ Origin Builder::prewarm(const Request& request, const Choice& choice) const {
   const std::string plan = choice.plan.name();
   const bool is_stored = store_.find(request, choice.kind, plan).has_value();
   if (!is_stored) store_.store(request, choice.kind, plan, compile(request, choice));
-  if (request.varies() && !(is_stored && stored_typical(request.layer())))
-    store_.store(request.layer(), Kind::typical, to_text(request.problem.typical_extent()), {});
+  for (const Subject& linked : request.linked_subjects()) {
+    if (stored_link(linked) != request.line) store_.store(linked, Kind::link, request.line, {});
+  }
   return is_stored ? Origin::disk : Origin::compiled;
 }
 

@@ -19,8 +19,8 @@ class Builder {
   Kernel specialized(const Request& request) const;
   /// Likewise, if it is on disk and will load.
   std::optional<Kernel> stored(const Request& request) const;
-  /// For a problem with a run-time extent: the typical value with which its layer was last stored.
-  std::optional<int64_t> stored_typical(const Subject& layer) const;
+  /// The line that one of Request::linked_subjects() leads to; empty if it leads to none.
+  std::string stored_link(const Subject& subject) const;
   /// Stores nothing.
   Kernel with_plan(const Request& request, const Plan& plan) const;
   /// Times the candidates, unless that has been done. A failure to store is left to

@@ -99,6 +99,11 @@ Subject Request::layer() const {
   return {machine, problem.at(least).varying(problem.varies()).line()};
 }
 
+std::vector<Subject> Request::linked_subjects() const {
+  if (!varies() || !machine.is_cuda()) return {};
+  return {layer(), {machine, at(ProblemAccess::steps_of(problem).least).line}};
+}
+
 bool Request::has_output() const {
   return std::ranges::any_of(operands, [](const OperandInfo& operand) {
     return operand.role == Role::output && !is_empty(operand);

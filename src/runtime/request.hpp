@@ -33,6 +33,9 @@ struct Request : Subject {
   Request at(int64_t extent) const { return {problem.at(extent), machine}; }
   /// Likewise: what it has in common with the problems that differ only in the typical value.
   Subject layer() const;
+  /// What leads to its code in a cache: its layer, and the exact problem at the least extent, whose
+  /// normal form may have lost strides. Empty if it has no run-time extent, or is for the CPU.
+  std::vector<Subject> linked_subjects() const;
   /// False if there is nothing to compute.
   bool has_output() const;
   std::int64_t alignment() const;

@@ -45,7 +45,6 @@ std::set<std::string> formats_at(const Request& request, int64_t extent) {
 Plans plans_on_cpu(const Request& request, const RunTimeExtent& extent) {
   std::set<std::string> formats = formats_at(request, extent.typical);
   for (const auto& probe : extent.probes) {
-    if (formats.size() == 1) break;
     const std::set<std::string> there = formats_at(request, probe.extent);
     std::erase_if(formats, [&](const std::string& format) { return !there.contains(format); });
   }

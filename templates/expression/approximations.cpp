@@ -87,8 +87,12 @@ Value reduced_sine(Value x, Value turns, Value odd) {
   return unless_too_large(x, sine ^ (odd << by_precision(x, 31, 63)));
 }
 
-// These three are half as long as the CPU's forms. Their coefficients minimize the largest relative
-// error over the range that they serve.
+// These forms are for f32 alone. Their coefficients minimize the largest relative error over the
+// range that they serve.
+
+Value exp2_near_0_in_f32(Value x) {
+  return polynomial(x, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
+}
 
 Value log_on_cuda(Value x) {
   // The hardware's error does not shrink near 1.
@@ -107,7 +111,7 @@ Value tanh_on_cuda(Value x) {
   return select(less(abs(x), 0.625), near, with_sign_of(x, far));
 }
 
-Value erf_on_cuda(Value x) {
+Value erf_in_f32(Value x) {
   // The quotient is fitted up to 3.92, and then rises past 1.
   x = clamp(x, -5, 5);
   const Value squared = x * x;
@@ -126,9 +130,9 @@ Value exp2(Value x) {
   x = clamp(x, -builder.exponent_bias(), builder.exponent_bias() + 1);
   const Value whole = x + exponent_rounder(x);
   const Value fraction = x - (whole - exponent_rounder(x));
+  const auto of_series = [](int i) { return std::pow(ln2, i) / factorial(i); };
   return (whole << builder.fraction_bits()) *
-         polynomial(fraction, by_precision(x, 6, 13),
-                    [](int i) { return std::pow(ln2, i) / factorial(i); });
+         (builder.is_f64() ? polynomial(fraction, 13, of_series) : exp2_near_0_in_f32(fraction));
 }
 
 Value exp(Value x) {
@@ -162,17 +166,16 @@ Value log(Value x) {
   Builder& builder = x.builder();
   if (builder.is_cuda()) return log_on_cuda(x);
   const int bits = builder.fraction_bits();
-  const Value is_subnormal = less(x, std::ldexp(2, -builder.exponent_bias()));
-  const Value normal = select(is_subnormal, x * std::ldexp(1, bits), x);
-  const Value fraction = (normal & builder.constant_bits((std::uint64_t{1} << bits) - 1)) | 1;
-  const Value is_large = less(std::numbers::sqrt2, fraction);
-  const Value m = select(is_large, fraction * 0.5, fraction);
+  // Scaled away from both ends of the range, and then compared with the nearest power of 2.
+  const Value is_small = less(x, 1);
+  const Value scaled = x * select(is_small, std::ldexp(1, bits), 0.25);
+  const Value power = (scaled * std::numbers::sqrt2) & kInfinity;
   // The exponent's bits become the low bits of a large number.
   const double large = std::ldexp(1, bits);
-  const Value exponent = (((normal >> bits) | large) - (large + builder.exponent_bias())) +
-                         ((is_large & 1) - (is_subnormal & bits));
-  const Value finite =
-      multiply_add(exponent, ln2, twice_atanh((m - 1) / (m + 1), by_precision(x, 4, 10)));
+  const double of_1 = large + builder.exponent_bias();
+  const Value exponent = ((power >> bits) | large) - select(is_small, of_1 + bits, of_1 - 2);
+  const Value finite = multiply_add(
+      exponent, ln2, twice_atanh((scaled - power) / (scaled + power), by_precision(x, 4, 10)));
   return select(less(0, x), select(less(x, kInfinity), finite, x),
                 select(equal(x, 0), -kInfinity, kNan));
 }
@@ -208,10 +211,10 @@ Value normal_tail(Value x) {
 }
 
 Value erf(Value x) {
-  if (x.builder().is_cuda()) return erf_on_cuda(x);
+  if (!x.builder().is_f64()) return erf_in_f32(x);
   const Value far = multiply_add(normal_tail(abs(x) * std::numbers::sqrt2), -2, 1);
   const Value near =
-      x * polynomial(x * x, by_precision(x, 7, 14), [](int i) {
+      x * polynomial(x * x, 14, [](int i) {
         return (i % 2 == 0 ? 2 : -2) * std::numbers::inv_sqrtpi / (factorial(i) * (2 * i + 1));
       });
   return select(less(abs(x), 0.75), near, with_sign_of(x, far));

@@ -54,7 +54,7 @@ class FinishEmitter {
 
   void walk_in_the_outputs_order() {
     // A short formula would spend as long on moving the pointers.
-    constexpr int kShortFormula = 24;
+    constexpr int kShortFormula = 48;
     const int64_t unrolled = f_.formula->operations() <= kShortFormula ? 4 : 1;
     const bool transposes = f_.sums.column_stride != 1;
     const bool is_blocked = f_.out.block > 1;

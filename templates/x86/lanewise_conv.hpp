@@ -27,6 +27,9 @@ struct LanewiseRow {
   /// Weights are [vector][tap row][channel of the group][tap column][lane].
   int64_t w_vector_bytes;
   Epilogue epilogue;
+  /// If not 0, a tile fetches what a later one will write, and read of so many last tap rows. For
+  /// whole pixels that adjoin, and come from memory.
+  int64_t fetched_rows = 0;
 };
 
 /// Emits a LanewiseFunction, and returns its offset.

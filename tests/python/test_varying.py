@@ -25,6 +25,15 @@ def test_a_convolution_varies_its_batch_or_its_length(device, vary, shape):
     torch.testing.assert_close(kernel(x, kernel.pack(w)), expected, atol=1e-4, rtol=0)
 
 
+def test_a_broadcast_operand_gives_the_extent_too(random):
+    x, w = random(3, 2, 2), random(4, 3, 1, 1)
+    kernel = shapejit.compile("conv2d x=5x3x2x2 k=4 kernel=1x1 x_strides=0x4x2x1 vary=batch")
+    assert kernel(np.broadcast_to(x, (7, 3, 2, 2)), kernel.pack(w)).shape == (7, 4, 2, 2)
+    a, b = random(9, 5), random(2, 5, 3)
+    kernel = shapejit.compile("gemm m=4 n=3 k=5 batch=2 stride_a=0 vary=m")
+    np.testing.assert_allclose(kernel(a, b), a @ b, atol=1e-5)
+
+
 def test_arrays_that_suit_no_extent_or_different_ones_are_refused(random):
     kernel, b = shapejit.compile("gemm m=4 n=3 k=5 vary=m"), random(5, 3)
     with pytest.raises(ValueError, match="a: expected shape"):

@@ -88,7 +88,7 @@ int cache_stats(const Arguments& arguments) {
   for (const Item& item : inventory(folder)) {
     ++states[item.state];
     bytes += item.file.bytes;
-    if (!item.is_intact() || item.entry.key.kind == cache::Kind::typical) continue;
+    if (!item.is_intact() || item.entry.key.kind == cache::Kind::link) continue;
     const bool is_tuning = item.entry.key.kind == cache::Kind::tuning;
     ++(is_tuning ? tunings : kernels);
     if (!is_tuning) ++kernels_by_target[item.entry.key.target];

@@ -60,8 +60,8 @@ void add_entries(const Arguments& arguments, const Runtime& runtime, JobSet& job
     const auto is_its = [&](const Target& target) {
       return target.architecture().name() == key.target;
     };
-    // An entry of a typical extent is written anew with the code that it points to.
-    if (item.is_intact() && key.kind != cache::Kind::typical &&
+    // A link is written anew with the code that it leads to.
+    if (item.is_intact() && key.kind != cache::Kind::link &&
         (arguments.targets.empty() || std::ranges::any_of(arguments.targets, is_its)))
       jobs.add({key.problem, key.target, key.kind == cache::Kind::generic, item.users_template()});
   }

@@ -72,8 +72,15 @@ Handle::Handle(const Problem& problem, Kernel kernel)
 
 std::shared_ptr<const Handle> Handle::sized_for(const View& first) const {
   const int64_t typical = varying_->typical_extent();
-  const int64_t each = std::max<int64_t>(expected_.rows[0].axes.moving().count() / typical, 1);
-  const int64_t count = first.axes.count() == 0 ? 0 : first.axes.moving().count();
+  const Axes& axes = expected_.rows[0].axes;
+  const std::string_view name = varying_->varies();
+  const bool is_broadcast = axes.begin()[name == "batch" ? 0 : name == "m" ? 1 : 3].stride == 0;
+  // An array may leave out the other axes that the problem broadcasts.
+  const auto counted = [&](const Axes& all) {
+    return is_broadcast || all.count() == 0 ? all.count() : all.moving().count();
+  };
+  const int64_t each = counted(axes) / typical;
+  const int64_t count = counted(first.axes);
   // An array that suits no extent is then refused as at the typical one.
   const int64_t extent = count % each == 0 ? count / each : typical;
   if (!last_sized_ || last_sized_->extent_ != extent) {

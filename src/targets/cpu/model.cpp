@@ -13,19 +13,26 @@ namespace {
 constexpr double kMultipliesPerCycle = 2;
 constexpr double kMultiplyLatency = 4;
 
-constexpr Costs kZen{
-#include "src/targets/cpu/cores/zen.inc"
+constexpr Costs kZen3{
+#include "src/targets/cpu/cores/zen3.inc"
+};
+constexpr Costs kZen5{
+#include "src/targets/cpu/cores/zen5.inc"
 };
 constexpr Costs kIceLake{
 #include "src/targets/cpu/cores/ice_lake.inc"
 };
 
+const Costs& host_costs() {
+  if (!x86::host_has(x86::Isa::avx512)) return kZen3;
+  // What sets Intel's servers apart is the slow mesh that joins their cores.
+  return __builtin_cpu_is("intel") ? kIceLake : kZen5;
+}
+
 Core host_core() {
   const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  // What sets Intel's servers apart is the slow mesh that joins their cores.
-  const bool has_mesh = x86::host_has(x86::Isa::avx512) && __builtin_cpu_is("intel");
   return {std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10), l2 > 0 ? l2 : 512 << 10,
-          x86::host_has_vnni(), has_mesh ? kIceLake : kZen};
+          x86::host_has_vnni(), host_costs()};
 }
 
 /// The sum over a partition's parts of cost(size).

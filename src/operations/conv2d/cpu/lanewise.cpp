@@ -25,6 +25,14 @@ struct LanewiseBlocking {
   std::string parameters() const { return fmt::format("channels={}", channels.part); }
   int64_t items() const { return geometry.conv.x.n * channels.count() * geometry.y.extents.h; }
   int64_t vector_bytes() const { return geometry.reduction() * vectors.bytes; }
+  /// From L3 it costs more than it gains.
+  bool looks_ahead() const {
+    const int64_t pixel = geometry.conv.k;
+    return geometry.conv.layout == Layout::nhwc && channels.count() == 1 &&
+           geometry.x.strides.w == pixel && geometry.y.strides.w == pixel &&
+           geometry.conv.stride.w <= geometry.conv.kernel.w &&
+           image_bytes(geometry) > cpu::costs().l3_megabytes * (1 << 20);
+  }
 
   cpu::Cycles estimate() const {
     const cpu::Costs& costs = cpu::costs();
@@ -153,7 +161,8 @@ class Lanewise final : public Executable {
             .y = finisher_ ? finisher_->sums().scanline : scanline_of(geometry.y),
             .x_tap_row_bytes = conv.dilation.h * geometry.x.strides.h * kFloatBytes,
             .w_vector_bytes = b_.vector_bytes(),
-            .epilogue = kernels_epilogue(geometry)};
+            .epilogue = kernels_epilogue(geometry),
+            .fetched_rows = b_.looks_ahead() ? std::min(conv.stride.h, tap_row_count) : 0};
   }
 
   LanewiseBlocking b_;

@@ -19,6 +19,10 @@ struct GemmBlocking {
 
   std::string algorithm() const { return is_one_call() ? "one_call" : "blocked"; }
   std::string parameters() const;
+  /// Floats are packed in only one way.
+  std::string packed_format() const {
+    return b == Source::prepacked && !numerics.is_float() ? std::string(numerics.name()) : "";
+  }
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 

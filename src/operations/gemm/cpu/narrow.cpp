@@ -55,9 +55,15 @@ struct NarrowBlocking {
   bool takes_dots() const { return matrix.depth_stride == 1; }
   bool copies_vectors() const { return takes_dots() && few.depth_stride != 1; }
   int panel_vectors() const {
-    const int most = vectors.isa == x86::Isa::avx2 ? 2 : few.extent <= 6 ? 4 : 3;
-    return static_cast<int>(std::min<int64_t>(few.extent == 1 ? 2 * most : most,
-                                              ceil_div(stretch.size(0), vectors.lanes())));
+    const int64_t across = ceil_div(stretch.size(0), vectors.lanes());
+    if (vectors.isa == x86::Isa::avx512)
+      return static_cast<int>(std::min<int64_t>(few.extent == 1   ? 8
+                                                : few.extent <= 6 ? 4
+                                                                  : 3,
+                                                across));
+    // Each panel takes at least a multiplication's latency for a step, so there should be few.
+    const int most = few.extent == 1 ? (across == 7 ? 7 : 6) : few.extent == 2 ? 4 : 3;
+    return static_cast<int>(even_part(across, most));
   }
 
   Geometry geometry;

@@ -1,4 +1,4 @@
-// Set by hand, from timings on Zen 5.
+// Estimates from a few timings on Zen 5. scripts/fit has not been run on such a core.
 .l2_byte = 0.0385,
 .l3_byte = 0.05,
 .memory_byte = 0.0611,
