@@ -48,6 +48,9 @@ target_link_libraries(shapejit-latency PRIVATE shapejit fmt::fmt)
 add_executable(shapejit-varying varying.cpp)
 target_link_libraries(shapejit-varying PRIVATE shapejit_verify)
 
+add_executable(shapejit-expressions expressions.cpp)
+target_link_libraries(shapejit-expressions PRIVATE shapejit_verify)
+
 add_executable(shapejit-function-errors function_errors.cpp)
 target_link_libraries(shapejit-function-errors PRIVATE shapejit_sweep)
 

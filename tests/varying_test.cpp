@@ -117,7 +117,8 @@ TEST_P(Varying, ThreadsCallOneHandleWithManyExtents) {
   const auto call_with_all = [&] {
     for (int64_t m = 1; m < 40; ++m) EXPECT_EQ(failure_of(kernel, problem.at(m)), "");
   };
-  const std::jthread one(call_with_all), other(call_with_all);
+  const std::jthread one(call_with_all);
+  const std::jthread other(call_with_all);
 }
 
 class VaryingOnGpu : public Sweep {};
@@ -207,7 +208,7 @@ TEST_F(VaryingCompile, IsRecordedPrewarmedAndRefreshed) {
   for (const std::string& command :
        {fmt::format("prewarm {} --target {}", (own / "shapes.txt").string(), kTarget),
         std::string("prewarm --refresh"), std::string("cache verify")}) {
-    const Outcome outcome = run(command + ' ' + cache);
+    const Outcome outcome = run(fmt::format("{} {}", command, cache));
     EXPECT_EQ(outcome.status, 0) << command << outcome.err;
   }
   EXPECT_TRUE(

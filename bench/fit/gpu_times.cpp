@@ -17,7 +17,9 @@ std::vector<std::string> entrants_of(const std::vector<PlanSummary>& ranked,
                                      const MeasuredProblem& known, std::size_t count) {
   constexpr double kHopelessFamily = 3;
   constexpr double kFarBehind = 1.5;
-  std::vector<std::string> best, of_families, near;
+  std::vector<std::string> best;
+  std::vector<std::string> of_families;
+  std::vector<std::string> near;
   std::set<std::string> families;
   for (const PlanSummary& plan : ranked) {
     const double behind = plan.estimated_seconds / ranked.front().estimated_seconds;

@@ -22,7 +22,8 @@ RunTimeExtent::RunTimeExtent(Varying which, int64_t typical_extent, ExtentSteps 
   }
   // A long signal is seldom followed by one of a few samples, but one row often follows many.
   const double octaves_that_halve = axis == Varying::w ? 4 : 16;
-  constexpr double kOfTypical = 6, kOfPromised = 0.1;
+  constexpr double kOfTypical = 6;
+  constexpr double kOfPromised = 0.1;
   for (const int64_t extent : extents) {
     if (extent > promised) break;
     const double octaves = std::log2(real(steps.outputs_at(extent)) / real(usual));

@@ -14,6 +14,12 @@ std::span<const Varying> axes_of(const Problem& problem) {
   });
 }
 
+template <class Op>
+Op with_extent(Op op, [[maybe_unused]] Varying axis, [[maybe_unused]] int64_t extent) {
+  if constexpr (MayVary<Op>) Operation<Op>::extent(op, axis) = extent;
+  return op;
+}
+
 /// Why none of its extents can vary; empty if one can.
 std::string_view obstacle_of(const Problem& problem) {
   if (axes_of(problem).empty()) return "only gemm and conv2d have a run-time extent";
@@ -43,8 +49,9 @@ std::string_view Problem::varies() const noexcept {
 }
 
 std::int64_t Problem::typical_extent() const {
-  return ProblemAccess::visit(*this, [&]<class Op>(Op op) -> int64_t {
+  return ProblemAccess::visit(*this, [&]<class Op>(const Op& given) -> int64_t {
     if constexpr (MayVary<Op>) {
+      Op op = given;
       if (varying_ != Varying::none) return Operation<Op>::extent(op, varying_);
     }
     return 0;
@@ -53,17 +60,15 @@ std::int64_t Problem::typical_extent() const {
 
 Problem Problem::at(std::int64_t extent) const {
   require(varying_ != Varying::none, "vary", "is missing, so the problem has no run-time extent");
-  return ProblemAccess::visit(*this, [&]<class Op>(Op op) {
-    if constexpr (MayVary<Op>) Operation<Op>::extent(op, varying_) = extent;
-    Operation<Op>::validate(op);
+  return ProblemAccess::visit(*this, [&]<class Op>(const Op& op) {
+    Operation<Op>::validate(with_extent(op, varying_, extent));
     return ProblemAccess::resized(*this, extent);
   });
 }
 
 Problem ProblemAccess::resized(const Problem& problem, int64_t extent) {
-  Problem exact = visit(problem, [&]<class Op>(Op op) {
-    if constexpr (MayVary<Op>) Operation<Op>::extent(op, problem.varying_) = extent;
-    return with_struct(problem, op);
+  Problem exact = visit(problem, [&]<class Op>(const Op& op) {
+    return with_struct(problem, with_extent(op, problem.varying_, extent));
   });
   exact.varying_ = Varying::none;
   const SharedFormula& formula = problem.formula_;

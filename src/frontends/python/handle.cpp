@@ -71,9 +71,10 @@ Handle::Handle(const Problem& problem, Kernel kernel)
 }
 
 std::shared_ptr<const Handle> Handle::sized_for(const View& first) const {
-  const int64_t typical = varying_->typical_extent();
+  const Problem& problem = varying_.value();
+  const int64_t typical = problem.typical_extent();
   const Axes& axes = expected_.rows[0].axes;
-  const std::string_view name = varying_->varies();
+  const std::string_view name = problem.varies();
   const bool is_broadcast = axes.begin()[name == "batch" ? 0 : name == "m" ? 1 : 3].stride == 0;
   // An array may leave out the other axes that the problem broadcasts.
   const auto counted = [&](const Axes& all) {
@@ -84,7 +85,7 @@ std::shared_ptr<const Handle> Handle::sized_for(const View& first) const {
   // An array that suits no extent is then refused as at the typical one.
   const int64_t extent = count % each == 0 ? count / each : typical;
   if (!last_sized_ || last_sized_->extent_ != extent) {
-    auto sized = std::make_shared<Handle>(varying_->at(extent), kernel_);
+    auto sized = std::make_shared<Handle>(problem.at(extent), kernel_);
     sized->extent_ = extent;
     last_sized_ = std::move(sized);
   }

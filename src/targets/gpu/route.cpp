@@ -54,7 +54,8 @@ std::optional<Route> Route::copying(std::string_view operands) const {
 }
 
 std::vector<Route> Route::with_aligned_copies() const {
-  const std::optional<AlignedCopy> a = copy_of(*whole_, 'a'), b = copy_of(*whole_, 'b');
+  const std::optional<AlignedCopy> a = copy_of(*whole_, 'a');
+  const std::optional<AlignedCopy> b = copy_of(*whole_, 'b');
   const auto suits = [](const std::optional<AlignedCopy>& copy, bool is_copied) {
     return is_copied ? copy && copy->may_pay : !(copy && copy->is_needed);
   };
@@ -97,8 +98,9 @@ void Route::add(std::unique_ptr<TemplatePlan> plan, int64_t slices, Plans& plans
   int64_t bytes = copied_bytes_;
   if (leaves_sums(slices)) {
     own.y = copied_bytes_;
-    launches.push_back({.plan = sums_->adding_plan(slices), .suffix = "_add_sums", .a = bytes});
-    bytes += sums_->bytes(slices);
+    const PartialSums& sums = sums_.value();
+    launches.push_back({.plan = sums.adding_plan(slices), .suffix = "_add_sums", .a = bytes});
+    bytes += sums.bytes(slices);
   }
   plans.push_back(plan_of_launches(
       std::move(launches), slices > 1 ? fmt::format(" slices={}{}", slices, words_) : words_, bytes,

@@ -21,7 +21,7 @@ class Route {
   bool is_direct() const { return words_.empty(); }
   /// What the product's kernel computes, with the reduction whole or in slices.
   const SharedProduct& product(int64_t slices = 1) const {
-    return leaves_sums(slices) ? sums_->product() : whole_;
+    return leaves_sums(slices) ? sums_.value().product() : whole_;
   }
   /// The numbers of slices, above 1, that are worth trying for so many tiles of so many steps.
   std::vector<int64_t> slice_counts(int64_t tiles, int64_t steps, int64_t least_steps) const;

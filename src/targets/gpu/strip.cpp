@@ -9,7 +9,7 @@
 namespace shapejit::gpu {
 namespace {
 
-using layout::kLineBytes;
+constexpr int64_t kLineBytes = layout::kLineBytes;
 
 constexpr int64_t kBanks = 32;
 
@@ -23,6 +23,16 @@ int64_t passes_of(int64_t rows, int64_t row_bytes, int64_t word_bytes) {
   for (int i = 0; i < 32; ++i)
     users[words[i] % kBanks] += i == 0 || words[i] != words[i - 1] ? 1 : 0;
   return std::ranges::max(users);
+}
+
+/// The one with the fewest passes, in steps that keep the rows' alignment.
+template <class Passes>
+int64_t best_pitch(int64_t least, const Passes& passes_with) {
+  int64_t best = least;
+  for (int64_t tried = least + 16; tried < least + 128 && tried <= 2 * least; tried += 16) {
+    if (passes_with(tried) < passes_with(best)) best = tried;
+  }
+  return best;
 }
 
 }  // namespace
@@ -58,11 +68,8 @@ Strip::Strip(const View& view, int64_t tile_rows, int64_t depth, int64_t reducti
     run_bytes += (runs - 1) * pitch;
     copied_runs = 1;
   } else {
-    const int64_t least = round_up(run_bytes + (runs_start_aligned ? 0 : 15), 16) + distance % 16;
-    pitch = least;
-    for (int64_t tried = least + 16; tried < least + 128 && tried <= 2 * least; tried += 16) {
-      if (passes_with(tried) < passes_with(pitch)) pitch = tried;
-    }
+    pitch = best_pitch(round_up(run_bytes + (runs_start_aligned ? 0 : 15), 16) + distance % 16,
+                       passes_with);
     copied_runs = runs;
   }
   const bool lines_are_whole =

@@ -154,7 +154,8 @@ std::vector<std::string> formats_of(const std::vector<Ranking>& rankings,
 std::unique_ptr<Plan> Variant::plan_for(const SharedProduct& product) const {
   if (copied.empty()) return plan->resized(product);
   const std::optional<Route> route = Route(product).copying(copied);
-  auto own = route ? plan->resized(route->product()) : nullptr;
+  if (!route) return nullptr;
+  auto own = plan->resized(route->product());
   if (!own) return nullptr;
   Plans only;
   route->add(std::move(own), 1, only);

@@ -43,7 +43,7 @@ double cost_in_bytes(const Launch& launch) {
         real(box.bytes(side)) * (cost.overlap_share + (1 - cost.overlap_share) / overlap) +
         own.page * pages_of(box, side) +
         runs * (own.run +
-                (alignment < 32 && !(side == Side::y && has_whole_sectors) ? own.split_sector : 0) +
+                (alignment < 32 && (side != Side::y || !has_whole_sectors) ? own.split_sector : 0) +
                 (alignment < 128 ? own.split_line : 0) + (is_crowded ? cost.crowding : 0));
   }
   return bytes * costs_of(launch.way).memory;

@@ -127,7 +127,8 @@ Plans plan_on_cuda(const Transpose& op, const Machine& machine) {
 
   const gpu::Architecture gpu(machine);
   Plans plans;
-  std::set<std::string> boxes, names;
+  std::set<std::string> boxes;
+  std::set<std::string> names;
   constexpr int64_t kRunBytes[] = {32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384};
   for (const int64_t x_run : kRunBytes) {
     for (const int64_t y_run : kRunBytes) {

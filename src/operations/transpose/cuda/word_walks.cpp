@@ -66,7 +66,7 @@ WordWalks::WordWalks(const Box& box, int64_t piece, int64_t spare)
 
 void WordWalks::stack_slabs() {
   // Enough for a block, and each thread then has several slabs to spread its decoding over.
-  constexpr int64_t kSlabBytes = 4 * 192;
+  constexpr int64_t kSlabBytes = 768;
   constexpr int64_t kLongRunBytes = 2 * kSlabBytes;
   const int64_t length = count_of(run);
   const auto widest = std::ranges::max_element(stores, {}, &Digit::extent);
@@ -124,7 +124,7 @@ WordWalks WordWalks::of(const Box& box) {
       }
     }
   }
-  return *best;
+  return best.value();
 }
 
 void WordWalks::specialize(cuda::Prelude& prelude) const {
