@@ -31,6 +31,7 @@ function(add_regret_test device folder most_mean least_near)
 endfunction()
 add_regret_test(ice_lake cpu/cores 1.06 0.93)
 add_regret_test(zen3 cpu/cores 1.03 0.96)
+add_regret_test(zen4 cpu/cores 1.05 0.95)
 add_regret_test(hopper gpu/cards 1.065 0.92)
 
 # A program built without the sanitizers cannot load a library built with them.

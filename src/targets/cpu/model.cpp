@@ -19,6 +19,9 @@ constexpr Costs kZen3{
 constexpr Costs kZen4{
 #include "src/targets/cpu/cores/zen4.inc"
 };
+constexpr Costs kZen5{
+#include "src/targets/cpu/cores/zen5.inc"
+};
 constexpr Costs kIceLake{
 #include "src/targets/cpu/cores/ice_lake.inc"
 };
@@ -26,7 +29,8 @@ constexpr Costs kIceLake{
 const Costs& host_costs() {
   if (!x86::host_has(x86::Isa::avx512)) return kZen3;
   // What sets Intel's servers apart is the slow mesh that joins their cores.
-  return __builtin_cpu_is("intel") ? kIceLake : kZen4;
+  if (__builtin_cpu_is("intel")) return kIceLake;
+  return __builtin_cpu_is("amdfam19h") ? kZen4 : kZen5;
 }
 
 Core host_core() {
