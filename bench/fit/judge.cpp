@@ -29,7 +29,7 @@ void plan_for(const Measurements& measurements, const Coefficients& coefficients
     gpu::costs() = costs_from<gpu::Costs>(coefficients);
   } else {
     cpu::core() = {measurements.l1_bytes, measurements.l2_bytes, measurements.has_vnni,
-                   costs_from<cpu::Costs>(coefficients)};
+                   measurements.is_intel, costs_from<cpu::Costs>(coefficients)};
   }
 }
 

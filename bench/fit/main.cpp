@@ -22,8 +22,9 @@ struct Arguments {
 
 Measurements stored_measurements(const Arguments& arguments) {
   if (exists(arguments.measurements)) return Measurements::read(arguments.measurements);
-  if (Target(arguments.target).is_cuda()) return {arguments.device, 0, 0, false, {}};
-  return {arguments.device, cpu::l1_bytes(), cpu::l2_bytes(), cpu::core().has_vnni, {}};
+  if (Target(arguments.target).is_cuda()) return {arguments.device, 0, 0, false, false, {}};
+  return {arguments.device,     cpu::l1_bytes(),      cpu::l2_bytes(),
+          cpu::core().has_vnni, cpu::core().is_intel, {}};
 }
 
 int add_cpu_measurements(const Arguments& arguments) {

@@ -9,7 +9,8 @@
 namespace shapejit::bench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasuredProblem, line, target, microseconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurements, device, l1_bytes, l2_bytes, has_vnni, problems)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurements, device, l1_bytes, l2_bytes, has_vnni, is_intel,
+                                   problems)
 
 void MeasuredProblem::record(const std::string& plan, double seconds) {
   microseconds[plan] = std::stod(fmt::format("{:.4g}", seconds * 1e6));
@@ -22,11 +23,11 @@ Measurements Measurements::read(const std::filesystem::path& file) {
 void Measurements::write(const std::filesystem::path& file) const {
   std::vector<std::string> lines;
   for (const MeasuredProblem& problem : problems) lines.push_back(nlohmann::json(problem).dump());
-  write_file(file,
-             fmt::format(R"({{"device":{},"l1_bytes":{},"l2_bytes":{},"has_vnni":{},"problems":[)"
-                         "\n{}\n]}}\n",
-                         nlohmann::json(device).dump(), l1_bytes, l2_bytes, has_vnni,
-                         fmt::join(lines, ",\n")));
+  write_file(file, fmt::format(R"({{"device":{},"l1_bytes":{},"l2_bytes":{},"has_vnni":{},)"
+                               R"("is_intel":{},"problems":[)"
+                               "\n{}\n]}}\n",
+                               nlohmann::json(device).dump(), l1_bytes, l2_bytes, has_vnni,
+                               is_intel, fmt::join(lines, ",\n")));
 }
 
 }  // namespace shapejit::bench

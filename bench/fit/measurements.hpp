@@ -32,7 +32,7 @@ struct Measurements {
   std::string device;
   /// A CPU's candidates depend on these.
   std::int64_t l1_bytes = 0, l2_bytes = 0;
-  bool has_vnni = false;
+  bool has_vnni = false, is_intel = false;
   std::vector<MeasuredProblem> problems;
 };
 

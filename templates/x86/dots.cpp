@@ -33,9 +33,7 @@ class DotsEmitter {
     const int64_t parts =
         std::clamp<int64_t>(std::min(kLeastSums / count, d_.depth / a_.lanes() / 4), 1, 4);
     const int64_t turns = d_.depth / a_.lanes() / parts;
-    // Prefetchers keep only a few lines in flight for one stream, so from afar the parts lie apart.
-    const bool are_apart = d_.lookahead_bytes != 0;
-    const int64_t turn_bytes = (are_apart ? 1 : parts) * a_.vector_bytes();
+    const int64_t turn_bytes = (d_.splits_rows ? 1 : parts) * a_.vector_bytes();
     std::vector<Vector> sums;
     for (int64_t i = 0; i < parts * count; ++i) sums.push_back(a_.zeros());
     Chains::emit(a_, {sums.begin(), sums.end()}, turns, [&](Chains& chains) {
@@ -43,7 +41,7 @@ class DotsEmitter {
         chains.make_room(1);
         for (int64_t part = 0; part < parts; ++part)
           multiply(std::span(sums).subspan(part * count, count), vectors,
-                   part * (are_apart ? turns : 1) * a_.lanes());
+                   part * (d_.splits_rows ? turns : 1) * a_.lanes());
       });
     });
     for (int64_t step = parts * turns * a_.lanes(); step < d_.depth; step += a_.lanes())
@@ -71,6 +69,10 @@ class DotsEmitter {
     for (int64_t row = 0; row < std::ssize(sums) / vectors; ++row) {
       const Pointer from{matrix_ptr_, row * d_.row_bytes + step * lane_bytes_};
       if (d_.lookahead_bytes != 0) a_.prefetcht0(a_.at(from + d_.lookahead_bytes));
+      if (vectors == 1 && count == a_.lanes()) {
+        a_.vfmadd231(sums[row], factors[0], a_.at(from));
+        continue;
+      }
       const Vector piece = load_contiguous(a_, from, count);
       for (int64_t v = 0; v < vectors; ++v)
         a_.vfmadd231(sums[row * vectors + v], piece, factors[v]);

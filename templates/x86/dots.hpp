@@ -29,6 +29,8 @@ struct Dots {
   std::int64_t vector_bytes, row_bytes, sums_bytes;
   /// If not 0, each load of the matrix also fetches what lies this far ahead.
   std::int64_t lookahead_bytes = 0;
+  /// A tile with few sums reads each row as several streams that lie apart.
+  bool splits_rows = false;
 };
 
 /// Emits a DotsFunction, and returns its offset.

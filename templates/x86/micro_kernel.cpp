@@ -48,7 +48,7 @@ class MicroKernelEmitter {
   struct Tile {
     int64_t scanlines, rows, columns;
     int64_t first_row = 0;  ///< After the one that the registers point to.
-    /// Indexed [scanline][vector][row].
+    /// Indexed [scanline][vector][row]. Further sets of sums follow as if they were scanlines.
     std::vector<std::vector<std::vector<Vector>>> sums{};
     Chains* chains = nullptr;  ///< While the sums are being made.
   };
@@ -123,6 +123,7 @@ class MicroKernelEmitter {
                   : reduce_over_taps(tile, 0, {a_ptr_}, {b_ptr_});
       });
     }
+    add_sets(tile);
     store_accumulators(tile);
     if (p_.next_b_row_bytes != 0) a_.advance(kept_ptr_, next_b_lines() * kCacheLine);
   }
@@ -134,11 +135,22 @@ class MicroKernelEmitter {
   }
 
   void clear_accumulators(Tile& tile, int per_row) {
-    tile.sums.resize(tile.scanlines);
+    tile.sums.resize(tile.scanlines * p_.sum_sets);
     for (auto& scanline : tile.sums) {
       scanline.resize(per_row);
       for (auto& rows : scanline) {
         for (int64_t row = 0; row < tile.rows; ++row) rows.push_back(a_.zeros());
+      }
+    }
+  }
+
+  void add_sets(Tile& tile) {
+    for (; std::ssize(tile.sums) > tile.scanlines; tile.sums.pop_back()) {
+      const auto& last = tile.sums.back();
+      const auto& first = tile.sums[(tile.sums.size() - 1) % tile.scanlines];
+      for (std::size_t v = 0; v < last.size(); ++v) {
+        for (int64_t row = 0; row < tile.rows; ++row)
+          a_.vadd(first[v][row], first[v][row], last[v][row]);
       }
     }
   }
@@ -269,7 +281,7 @@ class MicroKernelEmitter {
     const bool pairs_adjoin = p_.a.column_stride == 1 || p_.a.block % 2 == 0;
     const bool one_tap =
         std::ranges::all_of(p_.taps, [](const MicroKernel::Taps& taps) { return taps.count == 1; });
-    return pairs_adjoin && one_tap && !p_.border && !b_is_transposed();
+    return pairs_adjoin && one_tap && !p_.border && !b_is_transposed() && p_.sum_sets == 1;
   }
 
   void reduce_folded(Tile& tile, const RowLayout& layout) {
@@ -326,6 +338,7 @@ class MicroKernelEmitter {
         b_row.push_back(load_contiguous(a_, b + p_.b.bytes_to(step, int64_t{v} * a_.lanes()),
                                         p_.b_packed ? a_.lanes() : columns_in(tile, v)));
       }
+      live_set_ = step % p_.sum_sets;
       if (vectors > 0) multiply_step(tile, a + a_bytes_to(step), b_row);
     }
     a_.advance(next_panel_ptr_, ahead);
@@ -346,7 +359,8 @@ class MicroKernelEmitter {
   void for_each_row(const Tile& tile, const Pointer& a, const Visit& visit) {
     for (int64_t scanline = 0; scanline < tile.scanlines; ++scanline) {
       for (int64_t row = live_rows_.begin; row < live_rows_.end; ++row)
-        visit(tile.sums[scanline], row, a + scanline * p_.a_scanline_bytes + p_.a.bytes_to(row, 0));
+        visit(tile.sums[live_set_ * tile.scanlines + scanline], row,
+              a + scanline * p_.a_scanline_bytes + p_.a.bytes_to(row, 0));
     }
   }
 
@@ -400,6 +414,7 @@ class MicroKernelEmitter {
   int64_t panel_;
   int64_t tiles_per_panel_ = 1;
   Range live_rows_{};  // Those of the tile that the present tap adds to.
+  int64_t live_set_ = 0;
   Xbyak::Reg64 a_ptr_ = a_.rdi;
   Xbyak::Reg64 b_ptr_ = a_.rsi;
   Xbyak::Reg64 c_ptr_ = a_.rdx;

@@ -90,6 +90,9 @@ struct MicroKernel {
   /// If set, the rows are its outputs, and skip the inner taps that lie in the padding. A call then
   /// does one of the scanlines, and `extra` is a ClippedScanline.
   std::optional<SlidingAxis> border{};
+  /// Steps take turns at this many sets of sums, if one set is too few to hide the latency of the
+  /// multiplications. Only for floats, and there must be registers for them all.
+  int sum_sets = 1;
 
   MatrixView a;
   int64_t a_scanline_bytes = 0;

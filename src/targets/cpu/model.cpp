@@ -36,7 +36,7 @@ const Costs& host_costs() {
 Core host_core() {
   const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return {std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10), l2 > 0 ? l2 : 512 << 10,
-          x86::host_has_vnni(), host_costs()};
+          x86::host_has_vnni(), __builtin_cpu_is("intel") != 0, host_costs()};
 }
 
 /// The sum over a partition's parts of cost(size).

@@ -17,6 +17,9 @@ constexpr int64_t kMostScratchBytes = 8 << 20;
 struct Core {
   int64_t l1_bytes, l2_bytes;
   bool has_vnni;
+  /// Intel's cores keep only a few lines in flight for one stream, and pay dearly for a load that
+  /// crosses a cache line. AMD's fetch a long run best unaided.
+  bool is_intel;
   Costs costs;
 };
 

@@ -24,6 +24,7 @@ constexpr int64_t kCopiedBytes = 16 << 10;
 constexpr int64_t kMostDots = 12;
 /// The rows of the matrix that the micro-kernel reads side by side.
 constexpr int64_t kStreams = 8;
+constexpr int64_t kPageBytes = 4096;
 
 /// A or B, by its axis that is not the reduction. Strides count elements.
 struct Factor {
@@ -54,16 +55,29 @@ struct NarrowBlocking {
 
   bool takes_dots() const { return matrix.depth_stride == 1; }
   bool copies_vectors() const { return takes_dots() && few.depth_stride != 1; }
+  /// What is read of the matrix in one piece.
+  int64_t run_bytes() const {
+    return (takes_dots() ? depth : stretch).size(0) * vectors.lane_bytes;
+  }
+  bool is_fetched_unaided() const {
+    return !cpu::core().is_intel && run_bytes() > kPageBytes * (takes_dots() ? 3 : 2) / 4;
+  }
   int panel_vectors() const {
     const int64_t across = ceil_div(stretch.size(0), vectors.lanes());
-    if (vectors.isa == x86::Isa::avx512)
-      return static_cast<int>(std::min<int64_t>(few.extent == 1   ? 8
-                                                : few.extent <= 6 ? 4
-                                                                  : 3,
-                                                across));
+    if (vectors.isa == x86::Isa::avx512) {
+      const bool is_wide = few.extent == 1 && !is_fetched_unaided();
+      return static_cast<int>(std::min<int64_t>(is_wide ? 8 : few.extent <= 6 ? 4 : 3, across));
+    }
     // Each panel takes at least a multiplication's latency for a step, so there should be few.
     const int most = few.extent == 1 ? (across == 7 ? 7 : 6) : few.extent == 2 ? 4 : 3;
     return static_cast<int>(even_part(across, most));
+  }
+
+  int sum_sets() const {
+    // Half a vector is better folded.
+    const bool waits =
+        few.extent == 1 && depth.size(0) > kStreams && 2 * stretch.size(0) > vectors.lanes();
+    return waits ? std::clamp(8 / panel_vectors(), 1, 4) : 1;
   }
 
   Geometry geometry;
@@ -98,12 +112,12 @@ cpu::Cycles NarrowBlocking::estimate() const {
   const double batch = real(geometry.gemm.batch);
   const double c_bytes = outputs * vectors.lane_bytes;
   const double set_bytes = bytes * (matrix.batch_stride == 0 ? 1 : batch) + c_bytes * batch;
-  const double run = real((takes_dots() ? depth : stretch).size(0) * vectors.lane_bytes);
   const bool is_whole = (takes_dots() ? depth : stretch).count() == 1;
   return {batch * std::max(products, bytes > real(cpu::l1_bytes()) ? bytes * costs.l2_byte / 2 : 0),
           batch * (copied + finishing + cpu::store_cycles(c_bytes, set_bytes, c_bytes)),
           batch * (takes_dots() ? costs.dots_fetch : costs.columns_fetch) *
-              cpu::fetch_cycles(bytes, set_bytes) * (is_whole ? 1 : cpu::scattering(run))};
+              cpu::fetch_cycles(bytes, set_bytes) *
+              (is_whole ? 1 : cpu::scattering(real(run_bytes())))};
 }
 
 class NarrowGemm final : public Executable {
@@ -158,14 +172,15 @@ class NarrowGemm final : public Executable {
 
   /// Short rows end before the hardware has found their streams, so the next rows are fetched.
   int64_t lookahead_bytes() const {
-    constexpr int64_t kPageBytes = 4096;
     constexpr int64_t kAlongARow = 512;
     constexpr double kBytesInL3 = 10 << 20;
     const Gemm& gemm = b_.geometry.gemm;
     const double bytes = real(gemm.batch) * real(b_.matrix.extent) * real(gemm.k * bytes_);
     if (bytes <= real(cpu::l2_bytes())) return 0;
     const bool dots = b_.takes_dots();
-    const int64_t run_bytes = (dots ? b_.depth : b_.stretch).size(0) * bytes_;
+    const int64_t run_bytes = b_.run_bytes();
+    const bool is_one_row_in_l3 = dots && b_.matrix.extent == 1 && bytes < kBytesInL3 / 2;
+    if (b_.is_fetched_unaided() && !is_one_row_in_l3) return 0;
     // Several long rows are enough streams to hide the latency of L3.
     if (dots && b_.matrix.extent > 1 && run_bytes > kPageBytes / 2 && bytes < kBytesInL3) return 0;
     if (run_bytes > kPageBytes) return dots ? kAlongARow : 0;
@@ -180,11 +195,13 @@ class NarrowGemm final : public Executable {
     if (b_.takes_dots()) {
       return emit_dots(a, {static_cast<int>(b_.few.extent), length, steps,
                            (b_.copies_vectors() ? copied_pitch_ : b_.few.stride) * bytes_,
-                           b_.matrix.stride * bytes_, sums_pitch_ * bytes_, lookahead_bytes()});
+                           b_.matrix.stride * bytes_, sums_pitch_ * bytes_, lookahead_bytes(),
+                           cpu::core().is_intel && lookahead_bytes() != 0});
     }
     return emit_micro_kernel(a, {.rows = b_.few.extent,
                                  .columns = length,
                                  .steps = steps,
+                                 .sum_sets = b_.sum_sets(),
                                  .a = view(b_.few.stride, b_.few.depth_stride),
                                  .panel_vectors = b_.panel_vectors(),
                                  .b = view(b_.matrix.depth_stride, 1),
@@ -246,8 +263,11 @@ void add_plan(NarrowBlocking b, Plans& plans) {
   // line.
   const bool is_ragged =
       b.few.extent == 1 && b.matrix.extent > 1 && b.matrix.stride % b.vectors.lanes() != 0;
-  if (b.takes_dots() && (k * b.vectors.lane_bytes <= 32 || is_ragged)) b.vectors.bytes = 32;
-  const int64_t lanes = b.vectors.lanes();
+  const bool is_short = k * b.vectors.lane_bytes <= 32;
+  const bool suits_halves = b.takes_dots() && (is_short || is_ragged);
+  // The cuts name the plan, so they are the same on every core.
+  const int64_t lanes = suits_halves ? 32 / b.vectors.lane_bytes : b.vectors.lanes();
+  if (suits_halves && (is_short || cpu::core().is_intel)) b.vectors.bytes = 32;
   const int64_t few_bytes = b.few.extent * b.vectors.lane_bytes;
   // The stack holds whole vectors, so a part must not be rounded up past its limit.
   const auto cut = [&](int64_t extent, int64_t most) {
