@@ -32,6 +32,7 @@ endfunction()
 add_regret_test(ice_lake cpu/cores 1.06 0.93)
 add_regret_test(zen3 cpu/cores 1.03 0.96)
 add_regret_test(zen4 cpu/cores 1.05 0.95)
+add_regret_test(zen5 cpu/cores 1.04 0.96)
 add_regret_test(hopper gpu/cards 1.065 0.92)
 
 # A program built without the sanitizers cannot load a library built with them.
