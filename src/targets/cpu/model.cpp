@@ -26,17 +26,21 @@ constexpr Costs kIceLake{
 #include "src/targets/cpu/cores/ice_lake.inc"
 };
 
+bool host_is_intel() {
+  return __builtin_cpu_is("intel");
+}
+
 const Costs& host_costs() {
   if (!x86::host_has(x86::Isa::avx512)) return kZen3;
   // What sets Intel's servers apart is the slow mesh that joins their cores.
-  if (__builtin_cpu_is("intel")) return kIceLake;
+  if (host_is_intel()) return kIceLake;
   return __builtin_cpu_is("amdfam19h") ? kZen4 : kZen5;
 }
 
 Core host_core() {
   const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return {std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10), l2 > 0 ? l2 : 512 << 10,
-          x86::host_has_vnni(), __builtin_cpu_is("intel") != 0, host_costs()};
+          x86::host_has_vnni(), host_is_intel(), host_costs()};
 }
 
 /// The sum over a partition's parts of cost(size).

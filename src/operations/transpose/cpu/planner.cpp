@@ -10,6 +10,7 @@
 #include "src/operations/transpose/planners.hpp"
 #include "src/targets/cpu/model.hpp"
 #include "src/targets/cpu/specialize.hpp"
+#include "src/targets/cpu/streaming.hpp"
 #include "templates/cpu/transpose_nest.hpp"
 
 namespace shapejit::transpose {
@@ -94,10 +95,8 @@ double run_bytes(const Box& box, Side side) {
 }
 
 bool can_stream(const Box& box) {
-  // A smaller output is better left in the cache, for whatever reads it next.
-  constexpr double kLeastBytes = 4 << 20;
-  return output_bytes(box) >= kLeastBytes && box.bytes(Side::y) <= TransposeNest::kBufferBytes &&
-         run_bytes(box, Side::y) >= kLineBytes;
+  return output_bytes(box) >= cpu::kLeastStreamedBytes &&
+         box.bytes(Side::y) <= TransposeNest::kBufferBytes && run_bytes(box, Side::y) >= kLineBytes;
 }
 
 /// How many times over the first lines of a tile's runs fill a set of L1.
