@@ -9,7 +9,7 @@ namespace shapejit::cuda {
 class BorrowedMemory {
  public:
   BorrowedMemory(int device, std::size_t bytes, void* stream);
-  ~BorrowedMemory();
+  ~BorrowedMemory();  // NOLINT(performance-trivially-destructible): only without CUDA
   BorrowedMemory(const BorrowedMemory&) = delete;
   BorrowedMemory& operator=(const BorrowedMemory&) = delete;
 
