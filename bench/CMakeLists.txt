@@ -51,6 +51,9 @@ target_link_libraries(shapejit-varying PRIVATE shapejit_verify)
 add_executable(shapejit-expressions expressions.cpp)
 target_link_libraries(shapejit-expressions PRIVATE shapejit_verify)
 
+add_executable(shapejit-against against.cpp)
+target_link_libraries(shapejit-against PRIVATE shapejit_verify ${CMAKE_DL_LIBS})
+
 add_executable(shapejit-function-errors function_errors.cpp)
 target_link_libraries(shapejit-function-errors PRIVATE shapejit_sweep)
 

@@ -89,12 +89,18 @@ TEST_P(CudaCompile, RandomProblemsAndPlans) {
 }
 
 TEST_P(CudaCompile, PlansThatSmallProblemsLack) {
-  const std::pair<const char*, const char*> samples[] = {
+  std::vector<std::pair<const char*, const char*>> samples = {
       {"gemm m=999 n=5 k=20001 dtype=f16 bias=1", "thin.*slices"},
       {"gemm m=999 n=1001 k=16 dtype=f16 bias=1", "sectors"},
       {"gemm m=70 n=99 k=9001 ta=1", "slices.*copied=ab"},
       {"conv2d x=2x99x20x20 k=3 kernel=3 dtype=f16", "spread=3x3 copied=a"},
-      {"transpose shape=1203x70 perm=1,0 dtype=u8", "by_words"}};
+      {"transpose shape=1203x70 perm=1,0 dtype=u8", "by_words.*word=4"},
+      {"transpose shape=1203x70 perm=1,0", "by_words.*word=16"},
+      {"transpose shape=1203x70 perm=1,0", "staged.*sectors"}};
+  if (std::string_view(GetParam()) == "cuda:sm_90") {
+    samples.emplace_back("gemm m=1920 n=504 k=1104 ta=1 dtype=f16 prepack=b", "shared=b");
+    samples.emplace_back("conv2d x=5x128x19x20 k=512 kernel=3 layout=nhwc dtype=f16", "shared=a");
+  }
   for (const auto& [line, pattern] : samples) {
     const std::vector<PlanSummary> all = plans(line, GetParam());
     const auto found = std::ranges::find_if(all, [&](const PlanSummary& plan) {

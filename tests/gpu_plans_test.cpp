@@ -36,6 +36,22 @@ TEST_P(GpuPlans, ALongReductionIsCutIntoSlices) {
                         8);
 }
 
+TEST_P(GpuPlans, PairsOfBlocksShareTheirLoads) {
+  if (Target(GetParam()).architecture().name() != "cuda:sm_90") GTEST_SKIP() << "needs TMA";
+  // In the last two, a block has several tiles.
+  const std::vector<Problem> problems = {
+      "gemm m=1800 n=760 k=328 tb=1 dtype=f16 bias=1 act=relu residual=1",
+      "gemm m=1920 n=504 k=1100 ta=1 dtype=bf16",
+      "gemm m=500 n=512 k=5000 prepack=b dtype=f16 batch=2",
+      "gemm m=1900 n=512 k=200 tb=1 math=tf32",
+      "gemm m=1900 n=512 k=592 tb=1 dtype=u8 bias=1",
+      "conv2d x=5x128x19x20 k=512 kernel=3 pad=1 layout=nhwc dtype=s8 bias=1",
+      "conv2d x=9x144x61x59 k=1024 kernel=3 stride=2 pad=1 layout=nhwc dtype=f16",
+      "conv2d x=7x128x33x31 k=1024 kernel=3 pad=1 groups=2 layout=nhwc dtype=f16"};
+  check_some_plans_with("shared=a", problems, 3);
+  check_some_plans_with("shared=b", problems, 3);
+}
+
 TEST_P(GpuPlans, UnalignedOperandsAreCopiedFirst) {
   check_some_plans_with(
       "copied",
@@ -112,6 +128,29 @@ TEST_P(GpuPlans, SmallElementsInOddRunsAreMovedByWords) {
   // Only the tiles' overlap leaves these runs of x unaligned.
   check_some_plans_with("by_words",
                         {"transpose shape=3x5x4096 perm=0,2,1 dtype=u8 y_strides=20481x5x1"}, 20);
+}
+
+TEST_P(GpuPlans, OddRunsAreStoredInWordsOfSixteenBytes) {
+  check_some_plans_with(
+      "word=16",
+      {"transpose shape=1203x70 perm=1,0", "transpose shape=331x517 perm=1,0 align=4",
+       "transpose shape=1203x200 perm=1,0 dtype=u8",
+       "transpose shape=344x3x226 perm=2,1,0 dtype=u8 align=1",
+       "transpose shape=333x517 perm=1,0 dtype=f16", "transpose shape=3x4x81x67x5 perm=0,3,1,4,2",
+       "transpose shape=3x5x4097 perm=0,2,1 dtype=u8", "transpose shape=3x5x2051 perm=0,2,1"},
+      8);
+}
+
+TEST_P(GpuPlans, OverlappingTilesOfATransposeStoreWholeSectors) {
+  check_some_plans_with(
+      "sectors",
+      {"transpose shape=1203x70 perm=1,0", "transpose shape=1208x200 perm=1,0 dtype=u8",
+       "transpose shape=1232x64 perm=1,0 dtype=u8",
+       "transpose shape=402x96 perm=1,0 dtype=f16 align=4",
+       "transpose shape=131x33 perm=1,0 dtype=f64",
+       "transpose shape=37x35x6x7 perm=2,1,0,3 dtype=u8",
+       "transpose shape=3x6x2050 perm=0,2,1 dtype=u8 y_strides=12304x6x1"},
+      10);
 }
 
 TEST_P(GpuPlans, ABatchWithABroadcastOperandIsOneProduct) {

@@ -61,6 +61,26 @@ void Box::grow(Side side, int64_t run_bytes) {
   }
 }
 
+bool Box::overlap_by_a_sector(int64_t sector_bytes) {
+  if (axes_of_run(Side::y) == 0 || axes.front().padding > 0) return false;
+  BoxAxis& cut = axes[axes_of_run(Side::y) - 1];
+  const int64_t stride_bytes = cut.y_stride * element_bytes;
+  const int64_t aligned = std::min(run_alignment(Side::y), alignment);
+  // Lengths that are multiples of this keep the runs as aligned as they are.
+  const int64_t grain = aligned / std::gcd(aligned, stride_bytes);
+  const int64_t overlap = round_up(ceil_div(sector_bytes - aligned, stride_bytes), grain);
+  if (run_alignment(Side::y) >= sector_bytes || cut.tiles() == 1 || cut.tile < 3 * overlap)
+    return false;
+  cut.overlap = overlap;
+  const int64_t even = overlap + round_up(ceil_div(cut.extent - overlap, cut.tiles()), grain);
+  if (even * 10 < cut.tile * 9) cut.tile = even;
+  return true;
+}
+
+bool Box::overlaps() const {
+  return std::ranges::any_of(axes, &BoxAxis::overlap);
+}
+
 int64_t Box::bytes(Side side) const {
   int64_t count = element_bytes;
   for (const BoxAxis& axis : axes) count *= axis.length(side);

@@ -31,6 +31,11 @@ class Box {
   /// A box with runs of about these many bytes in x and in y.
   Box(const Move& move, int64_t pointer_alignment, int64_t x_run_bytes, int64_t y_run_bytes);
 
+  /// If the tiles cut y's runs within a sector, makes them overlap so that some tile has each
+  /// sector whole, and returns true.
+  bool overlap_by_a_sector(int64_t sector_bytes);
+  bool overlaps() const;
+
   /// Indices into `axes`, the side's innermost first.
   const std::vector<std::size_t>& order(Side side) const {
     return side == Side::x ? x_order_ : y_order_;

@@ -23,7 +23,7 @@ struct Costs {
     double exposed;      ///< The share of those that one block cannot hide behind its own loads.
     double accumulator;  ///< The latency for each of a thread's sums.
     double output;       ///< The factor for the epilogue.
-    double memory;
+    double memory, split_sector;  ///< Factors.
   } fma, mma64, mma, wgmma, streamed;
 
   /// For all of those methods.
@@ -36,6 +36,8 @@ struct Costs {
     double narrow_access, element_access;  ///< Factors for a gathered line.
     double realigned_line, l1_filled;
     double bounds_check, windows;  ///< Factors for a line of A.
+    double multicast;              ///< The factor for a line that a pair of blocks shares.
+    double pair_window, pair_start, pair_step, pair_latency;
     double cluster_latency, cluster_block, partial_sum;
     double shuffled_output, exchanged_output, sectors_output, total_in_memory;
     double narrow_store;                                         ///< A latency.
@@ -85,7 +87,7 @@ struct Costs {
   // Transposes.
   struct OfWay {
     double start, latency, pass, access, read, memory;
-  } direct, staged, throttled, prefetched, by_words;
+  } direct, staged, throttled, prefetched, by_words, by_vectors;
 
   /// In bytes: what a run costs beyond its own, and more if it starts within a sector or a line, or
   /// has a page to itself.
@@ -100,7 +102,7 @@ struct Costs {
     double crowding;
     /// Of the bytes that two overlapping tiles both move, L2 serves the rest.
     double overlap_share;
-    double tail_byte;  ///< The last tiles run with the GPU half empty.
+    double tail_byte, tail_pass;  ///< The last tiles run with the GPU half empty.
     double overlap;
   } transpose;
 };

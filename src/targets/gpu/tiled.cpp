@@ -13,9 +13,12 @@ class TiledPlan final : public TemplatePlan {
 
   std::string algorithm() const override { return std::string(algorithm_of(tiling_.method)); }
   std::string parameters() const override {
-    return fmt::format("tile={}x{} warps={} stages={} split={}{}", tiling_.tile_m, tiling_.tile_n,
+    return fmt::format("tile={}x{} warps={} stages={} split={}{}{}", tiling_.tile_m, tiling_.tile_n,
                        tiling_.warps_m * tiling_.warps_n, tiling_.stages, tiling_.split,
-                       tiling_.stores_sectors ? " sectors" : "");
+                       tiling_.stores_sectors ? " sectors" : "",
+                       !tiling_.pairs()              ? ""
+                       : tiling_.shared == Shared::a ? " shared=a"
+                                                     : " shared=b");
   }
 
   std::unique_ptr<TemplatePlan> resized(const SharedProduct& other) const override {
@@ -40,7 +43,7 @@ class TiledPlan final : public TemplatePlan {
   int64_t panel_tiles() const {
     constexpr int64_t kMostColumns = 2048;
     int64_t tiles = std::min(tiling_.column_tiles, kMostColumns / tiling_.tile_n);
-    while (tiling_.column_tiles % tiles != 0) --tiles;
+    while (tiling_.column_tiles % tiles != 0 || tiles % tiling_.loaders_of_a() != 0) --tiles;
     return tiles;
   }
 
@@ -83,14 +86,17 @@ class TiledPlan final : public TemplatePlan {
         .variable_int("kBlockSteps", tiling_.block_steps())
         .fixed_bool("kHoldsTotals", tiling_.holds_totals)
         .fixed_bool("kLendsRegisters", tiling_.lends_registers)
-        .macro("SPLIT_IN_CLUSTERS", tiling_.split > 1 ? 1 : 0)
+        .fixed_bool("kSharesA", tiling_.shared == Shared::a)
+        .fixed_bool("kSharesB", tiling_.shared == Shared::b)
+        .macro("CLUSTER_BLOCKS", tiling_.cluster())
         .fixed_int("kBlocksPerSm", tiling_.resident);
   }
 
   cuda::LaunchShape launch_shape(int64_t multiprocessors) const override {
     cuda::LaunchShape shape{tiling_.shares(), tiling_.launched_threads(), tiling_.shared_bytes()};
     if (is_streamed() && tiling_.split == 1)
-      shape.blocks = std::min(shape.blocks, multiprocessors * tiling_.resident);
+      shape.blocks =
+          std::min(shape.blocks, round_up(multiprocessors * tiling_.resident, tiling_.cluster()));
     return shape;
   }
 
@@ -102,6 +108,8 @@ class TiledPlan final : public TemplatePlan {
                                : matrix_map(whole, whole.a, tiling_.a.transposed, loaded_rows());
     if (whole.packed_b.empty())
       maps[1] = matrix_map(whole, whole.b, tiling_.b.transposed, tiling_.tile_n);
+    if (maps[0]) maps[0]->lines /= tiling_.loaders_of_a();
+    if (maps[1]) maps[1]->lines /= tiling_.loaders_of_b();
     return maps;
   }
 

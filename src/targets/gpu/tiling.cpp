@@ -138,7 +138,7 @@ bool choose_loading(const Product& product, Tiling& tiling) {
 }
 
 void count_tiles(const Product& product, Tiling& tiling) {
-  tiling.row_tiles = ceil_div(product.a.rows(), tiling.tile_m);
+  tiling.row_tiles = round_up(ceil_div(product.a.rows(), tiling.tile_m), tiling.loaders_of_b());
   // Packed lines come in blocks of 32.
   const int64_t sector = product.packed_b.empty() ? 32 / product.y.element_bytes : 32;
   tiling.overlap = tiling.stores_sectors && product.columns() > tiling.tile_n
@@ -234,6 +234,24 @@ void add_depths(const Product& product, const Tiling& tiling, std::vector<Tiling
   }
 }
 
+/// Adds the tiling, and its pairs if its loads are many enough to matter.
+void add_alone_and_in_pairs(const Product& product, const Tiling& tiling,
+                            std::vector<Tiling>& tilings) {
+  add_depths(product, tiling, tilings);
+  if (tiling.method != Method::streamed || product.varies() || tiling.block_steps() < 4 ||
+      tiling.tile_m * tiling.tile_n < 64 * 128 || 3 * tiling.shares() < product.gpu.multiprocessors)
+    return;
+  for (const Shared shared : {Shared::a, Shared::b}) {
+    Tiling paired = tiling;
+    paired.shared = shared;
+    count_tiles(product, paired);
+    const bool is_even = shared == Shared::a
+                             ? paired.column_tiles % 2 == 0 && product.a.rows() >= paired.tile_m
+                             : 7 * paired.row_tiles <= 8 * tiling.row_tiles;
+    if (is_even && fits_launch(paired)) add_depths(product, paired, tilings);
+  }
+}
+
 /// Whether it could gain from sectors.cuh: a large output of short sums, in unaligned rows.
 bool is_bound_by_split_sectors(const Product& product) {
   constexpr int64_t kMostSteps = 16;
@@ -290,9 +308,10 @@ std::vector<Tiling> candidate_tilings(const Route& route) {
   std::vector<Tiling> tilings;
   const Product& product = *route.product();
   for_each_shape(product, !route.is_direct(), false, [&](Tiling tiling) {
+    add_alone_and_in_pairs(product, tiling, tilings);
     // Eight blocks is the largest cluster that every device can run.
-    for (tiling.split = 1; tiling.split <= 8; ++tiling.split) {
-      if (tiling.split == 1 || may_split(product, tiling)) add_depths(product, tiling, tilings);
+    for (tiling.split = 2; tiling.split <= 8; ++tiling.split) {
+      if (may_split(product, tiling)) add_depths(product, tiling, tilings);
     }
     tiling.split = 1;
     for (const int64_t slices : route.slice_counts(tiling.tiles, tiling.steps, 4)) {
@@ -302,7 +321,7 @@ std::vector<Tiling> candidate_tilings(const Route& route) {
       tiling.slices = slices;
       tiling.out_access = route.product(slices)->out_access();
       tiling.channel_operands = 0;
-      add_depths(*route.product(slices), tiling, tilings);
+      add_alone_and_in_pairs(*route.product(slices), tiling, tilings);
     }
   });
   if (is_bound_by_split_sectors(product)) {

@@ -36,6 +36,9 @@ struct Loading {
   bool realigns = false;    ///< Whether realign.cuh loads it, and not gather.cuh.
 };
 
+/// The operand that the two blocks of a pair have in common, and that TMA multicasts to both.
+enum class Shared : std::uint8_t { none, a, b };
+
 struct Tiling {
   int64_t threads() const { return 32 * warps_m * warps_n; }
   int64_t launched_threads() const {
@@ -49,6 +52,11 @@ struct Tiling {
     if (stores_sectors) return 8 * (tile_n * out_bytes + 32);
     return exchanges ? layout::exchange_bytes(32) : 0;
   }
+  bool pairs() const { return shared != Shared::none; }
+  int64_t cluster() const { return pairs() ? 2 : split; }
+  /// The blocks that each load an equal part of a tile's A, and of its B.
+  int64_t loaders_of_a() const { return shared == Shared::a ? 2 : 1; }
+  int64_t loaders_of_b() const { return shared == Shared::b ? 2 : 1; }
   int64_t column_step() const { return tile_n - overlap; }
   int64_t shared_bytes() const {
     return layout::TileMemory{method,
@@ -69,6 +77,7 @@ struct Tiling {
   int64_t split = 1;            ///< Blocks of a cluster that share a tile's reduction.
   int64_t slices = 1;           ///< Blocks that share it through the workspace.
   bool stores_sectors = false;  ///< Whether its outputs pass through sectors.cuh.
+  Shared shared = Shared::none;
 
   // What follows for the product.
   Loading a{}, b{};

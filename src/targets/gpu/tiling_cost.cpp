@@ -44,6 +44,11 @@ double gather_cycles(const View& view, const Loading& loading, int64_t lines) {
          (view.overhangs() ? costs().tiled.bounds_check : 1);
 }
 
+/// What counts of an operand's loads, if so many blocks share them.
+double share_of_loads(int64_t loaders) {
+  return loaders > 1 ? costs().tiled.multicast : 1;
+}
+
 double load_cycles(const Product& product, const Tiling& tiling) {
   const auto in_bulk = [](int64_t lines) { return real(lines) * costs().tiled.bulk_line; };
   if (tiling.method == Method::streamed) {
@@ -51,7 +56,9 @@ double load_cycles(const Product& product, const Tiling& tiling) {
     const double depth = real(product.a.window.taps() * product.a.extents.c);
     const double filled = 1 - depth / real(tiling.steps * product.arithmetic.step_depth());
     const int64_t rows = std::min(tiling.tile_m, product.a.rows());
-    return in_bulk(rows) * (tiling.windowed ? costs().tiled.windows : 1) + in_bulk(tiling.tile_n) +
+    return in_bulk(rows) * (tiling.windowed ? costs().tiled.windows : 1) *
+               share_of_loads(tiling.loaders_of_a()) +
+           in_bulk(tiling.tile_n) * share_of_loads(tiling.loaders_of_b()) +
            costs().tiled.filled_line * filled *
                real(rows + (product.packed_b.empty() ? tiling.tile_n : 0));
   }
@@ -66,8 +73,9 @@ double requests_of_step(const Product& product, const Tiling& tiling) {
     return real(loading.transposed ? lines : std::min(lines, view.rows())) *
            (1 + costs().tiled.split_line * view.share_of_split_runs(kLineBytes));
   };
-  return of(product.a, tiling.a, tiling.tile_m) +
-         (product.packed_b.empty() ? of(product.b, tiling.b, tiling.tile_n) : real(tiling.tile_n));
+  return of(product.a, tiling.a, tiling.tile_m) * share_of_loads(tiling.loaders_of_a()) +
+         (product.packed_b.empty() ? of(product.b, tiling.b, tiling.tile_n) : real(tiling.tile_n)) *
+             share_of_loads(tiling.loaders_of_b());
 }
 
 double output_cycles(const Product& product, const Tiling& tiling) {
@@ -126,7 +134,11 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
       steps * (overlapped(costs().tiled.load_overlap,
                           {multiply, load_cycles(product, tiling),
                            costs().tiled.request * requests_of_step(product, tiling)}) +
-               own.step + crowded_l1_cycles(product, tiling)) +
+               own.step +
+               (tiling.pairs()
+                    ? costs().tiled.pair_step + (tiling.windowed ? costs().tiled.pair_window : 0)
+                    : 0) +
+               crowded_l1_cycles(product, tiling)) +
       (tiling.method == Method::streamed ? 0 : costs().tiled.block * real(tiling.threads()) / 128) +
       outputs * per_output / real(tiling.split) +
       outputs * real(chain_ends(product, tiling)) *
@@ -138,11 +150,13 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
                                 : tiling.stages - (tiling.method == Method::wgmma ? 2 : 1);
   // With fewer than four warps, a block leaves some of the SM's four schedulers idle.
   const double alone = multiply * std::max(1.0, 128 / real(tiling.threads()));
-  const double step = own.load_latency / real(lookahead) + own.step_latency + own.exposed * alone +
-                      (tiling.method == Method::streamed
-                           ? 0
-                           : costs().tiled.gather_latency * load_cycles(product, tiling) * 128 /
-                                 real(tiling.threads()));
+  const double step =
+      (own.load_latency + (tiling.pairs() ? costs().tiled.pair_latency : 0)) / real(lookahead) +
+      own.step_latency + own.exposed * alone +
+      (tiling.method == Method::streamed
+           ? 0
+           : costs().tiled.gather_latency * load_cycles(product, tiling) * 128 /
+                 real(tiling.threads()));
   const double epilogue =
       own.accumulator * outputs / real(tiling.threads()) *
           (product.arithmetic.is_quantized() ? costs().tiled.quantized_latency : 1) +
@@ -154,8 +168,8 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
   const int64_t lines = std::min(tiling.tile_m, product.a.rows()) + tiling.tile_n;
   return {.tiles = tiling.shares(),
           .resident = tiling.resident,
-          .cluster = tiling.split,
-          .start = own.start,
+          .cluster = tiling.cluster(),
+          .start = own.start + (tiling.pairs() ? costs().tiled.pair_start : 0),
           .busy = busy,
           .latency = own.tile_latency + steps * step + epilogue +
                      (is_split ? costs().tiled.cluster_latency : 0),
@@ -165,9 +179,10 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
           .overlap = tiling.method == Method::streamed ? costs().tiled.streamed_overlap
                      : tiling.resident > 1             ? costs().tiled.overlap
                                                        : costs().tiled.lone_overlap,
-          .split_sectors = tiling.stores_sectors
-                               ? 0
-                               : split_sectors(product, product.y.strides.c == 1 ? 32 : 8)};
+          .split_sectors =
+              tiling.stores_sectors
+                  ? 0
+                  : own.split_sector * split_sectors(product, product.y.strides.c == 1 ? 32 : 8)};
 }
 
 }  // namespace shapejit::gpu

@@ -58,12 +58,21 @@ DEVICE void wait_for_mbarrier(u32 barrier, u32 parity) {
       : "memory");
 }
 
+// With kToPair, each of these copies goes to the same place in both blocks of a cluster of two, and
+// counts at the barrier of each.
+#define COPY(instruction, operands, mask, ...)                                            \
+  if constexpr (kToPair) {                                                                \
+    asm volatile(instruction ".multicast::cluster " operands ", " mask ";" ::__VA_ARGS__, \
+                 "h"(u16{3})                                                              \
+                 : "memory");                                                             \
+  } else {                                                                                \
+    asm volatile(instruction " " operands ";" ::__VA_ARGS__ : "memory");                  \
+  }
+
+template <bool kToPair = false>
 DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(to),
-      "l"(from), "r"(bytes), "r"(barrier)
-      : "memory");
+  COPY("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes", "[%0], [%1], %2, [%3]",
+       "%4", "r"(to), "l"(from), "r"(bytes), "r"(barrier))
 }
 
 // A CUtensorMap, as jit/nvrtc/tensor_map.cpp encodes it: always of four axes, the innermost first.
@@ -75,22 +84,31 @@ DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+template <bool kToPair>
 DEVICE void copy_box(u32 to, const TensorMap& map, int4 at, u32 barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier)
-      : "memory");
+  COPY("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
+       "[%0], [%1, {%2, %3, %4, %5}], [%6]", "%7", "r"(to), "l"(&map), "r"(at.x), "r"(at.y),
+       "r"(at.z), "r"(at.w), "r"(barrier))
 }
 
 // Copies one tap of a run of windows. `corner` is the channel, left, top and image of the first.
+template <bool kToPair>
 DEVICE void copy_windows(u32 to, const TensorMap& map, int4 corner, u16 across, u16 down,
-                         u32 barrier) {
+                         u32 barrier){
+    COPY("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes",
+         "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}", "%9", "r"(to), "l"(&map), "r"(corner.x),
+         "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(barrier), "h"(across), "h"(down))}
+#undef COPY
+
+// At an mbarrier of block `rank` of the cluster.
+DEVICE void arrive_at_peer(u32 rank, u32 barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(barrier),
-      "h"(across), "h"(down)
+      "{\n"
+      ".reg .b32 remote;\n"
+      "mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [remote];\n"
+      "}" ::"r"(barrier),
+      "r"(rank)
       : "memory");
 }
 

@@ -10,8 +10,8 @@
 #include "templates/cuda/product/sectors.cuh"
 #include "templates/cuda/product/tile_channels.cuh"
 
-#if SPLIT_IN_CLUSTERS
-#define CLUSTER __cluster_dims__(kSplit, 1, 1)
+#if CLUSTER_BLOCKS > 1
+#define CLUSTER __cluster_dims__(CLUSTER_BLOCKS, 1, 1)
 #else
 #define CLUSTER
 #endif
@@ -31,7 +31,7 @@ template <int kCount = kChunk>
 DEVICE Outputs<kCount> outputs_at(const Operands& op, const Tile& tile, Place place) {
   const Index row = tile.first_row + place.row;
   const Index column = tile.first_column + place.column;
-  const bool row_exists = known_or(Y::kRows, 1) % kTileM == 0 || row < Y::kRows;
+  const bool row_exists = known_or(Y::kRows, 1) % (kPairedRows * kTileM) == 0 || row < Y::kRows;
   const Index count = Y::kChannels % kTileN == 0 && kOutPadding == 0 && !kOverlaps
                           ? kCount
                           : columns_left(tile.part.group, column);

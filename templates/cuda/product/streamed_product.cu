@@ -22,20 +22,28 @@ DEVICE void for_each_tile(const Visit& visit) {
   }
 }
 
+// Of a box of so many lines, which the two blocks of a pair each load half of.
+template <bool kShared>
+DEVICE int first_own_line(int lines) {
+  return kShared ? blockIdx.x % 2 * (lines / 2) : 0;
+}
+
 // A matrix's map has an axis of extent 1 in place of one with stride 0.
-template <class View, int kLines, bool kTransposed>
+template <class View, int kLines, bool kTransposed, bool kShared>
 DEVICE void copy_matrix(u32 to, const TensorMap& map, const Part& part, int first_row, int step,
                         u32 barrier) {
   const int group = View::kGroupStride != 0 ? part.group : 0;
   const int sample = View::kSampleStride != 0 ? part.sample : 0;
+  const int skipped = first_own_line<kShared>(kTransposed ? kStepDepth : kLines);
   if constexpr (kTransposed) {
 #pragma unroll
     for (int line = 0; line < kLines; line += kStepDepth) {
-      copy_box(to + line * kLineBytes, map, {first_row + line, step * kStepDepth, group, sample},
-               barrier);
+      copy_box<kShared>(to + (line + skipped) * kLineBytes, map,
+                        {first_row + line, step * kStepDepth + skipped, group, sample}, barrier);
     }
   } else {
-    copy_box(to, map, {step * kStepDepth, first_row, group, sample}, barrier);
+    copy_box<kShared>(to + skipped * kLineBytes, map,
+                      {step * kStepDepth, first_row + skipped, group, sample}, barrier);
   }
 }
 
@@ -43,25 +51,32 @@ DEVICE void copy_matrix(u32 to, const TensorMap& map, const Part& part, int firs
 class RowLoader {
  public:
   DEVICE RowLoader(const Tile& tile, Index step)
-      : tile_(tile), row_(tile.first_row), tap_(step, 0, 0) {}
+      : tile_(tile), row_(first_window(tile)), tap_(step, 0, 0) {}
 
   DEVICE void load(const TensorMap& map, Index step, Slot slot) {
     if constexpr (kWindowedA) {
       const int4 corner{int(tile_.part.group * A::kChannels + tap_.channel), int(row_.left),
                         int(row_.top), int(tile_.part.sample + row_.image)};
-      copy_windows(slot.stage(), map, corner, tap_.across, tap_.down, slot.filled());
+      copy_windows<kSharesA>(slot.stage() + first_own_line<kSharesA>(kTileM) * kLineBytes, map,
+                             corner, tap_.across, tap_.down, slot.filled());
       const bool ends_tap = tap_.channel == kTapDepth - kStepDepth;
       const bool ends_row = ends_tap && tap_.across == (A::kKernelW - 1) * A::kDilationW;
       tap_.channel = ends_tap ? 0 : tap_.channel + kStepDepth;
       tap_.across = ends_row ? 0 : tap_.across + (ends_tap ? A::kDilationW : 0);
       tap_.down += ends_row ? A::kDilationH : 0;
     } else {
-      copy_matrix<A, kTileM, kTransposedA>(slot.stage(), map, tile_.part, tile_.first_row, step,
-                                           slot.filled());
+      copy_matrix<A, kTileM, kTransposedA, kSharesA>(slot.stage(), map, tile_.part, tile_.first_row,
+                                                     step, slot.filled());
     }
   }
 
  private:
+  // A pair may have lines wholly past the last row, but a run of windows must start at a real one.
+  static DEVICE Index first_window(const Tile& tile) {
+    const Index row = tile.first_row + first_own_line<kSharesA>(kTileM);
+    return kPairs ? min(row, Index(A::kRows - 1)) : row;
+  }
+
   Tile tile_;
   Row<A> row_;
   Tap<A> tap_;
@@ -72,10 +87,13 @@ DEVICE void load_b(const Operands& op, const TensorMap& map, const Tile& tile, I
   const u32 to = slot.stage() + kBytesOfA;
   arrive_expecting(slot.filled(), kLoadedRows * kLineBytes + kBytesOfB);
   if constexpr (kPacked) {
-    copy_bulk(to, packed_lines(op, tile.part, step, tile.first_column), kBytesOfB, slot.filled());
+    const int skipped = first_own_line<kSharesB>(kTileN);
+    copy_bulk<kSharesB>(to + skipped * kLineBytes,
+                        packed_lines(op, tile.part, step, tile.first_column + skipped),
+                        kBytesOfB / kPairedRows, slot.filled());
   } else {
-    copy_matrix<B, kTileN, kTransposedB>(to, map, tile.part, tile.first_column, step,
-                                         slot.filled());
+    copy_matrix<B, kTileN, kTransposedB, kSharesB>(to, map, tile.part, tile.first_column, step,
+                                                   slot.filled());
   }
 }
 
@@ -104,6 +122,12 @@ DEVICE void produce(const Operands& op, const TensorMap& a_map, const TensorMap&
       rows.load(a_map, first_step + step, slot);
     }
   });
+  // A block must outlive the other's arrivals at its barriers.
+  if constexpr (kPairs) {
+#pragma unroll 1
+    for (int stage = 0; stage < kStages; ++stage, slot.advance())
+      wait_for_mbarrier(slot.emptied(), slot.parity ^ 1);
+  }
 }
 
 // TMA pads with zeros, where 8-bit types need their zero point. Two threads share a line.
@@ -125,9 +149,18 @@ DEVICE void pad_with_zero_point(const Operands& op, const Tile& tile, Index step
   sync_first_threads<kThreads>();
 }
 
+// Both producers of a pair fill each stage, so both must hear that a warp has done with it.
+DEVICE void free_stage(u32 emptied) {
+  const u32 lane = threadIdx.x % 32;
+  if constexpr (kPairs) {
+    if (lane < 2) arrive_at_peer(lane, emptied);
+  } else {
+    if (lane == 0) arrive(emptied);
+  }
+}
+
 DEVICE void consume(const Operands& op) {
   const WgmmaMultiplier multiply;
-  const bool speaks_for_warp = threadIdx.x % 32 == 0;
   follow_previous_grid();
   Slot slot;
   for_each_tile([&](const Tile& tile, u32 turn, bool is_last) {
@@ -146,12 +179,12 @@ DEVICE void consume(const Operands& op) {
       multiply(sums, slot);
       channels.observe(op, slot.stage());
       wait_for_wgmmas<1>();
-      if (speaks_for_warp && step > 0) arrive(in_use);
+      if (step > 0) free_stage(in_use);
       in_use = slot.emptied();
     }
     wait_for_wgmmas<0>();
     pin(sums);
-    if (speaks_for_warp) arrive(in_use);
+    free_stage(in_use);
     if (is_last) let_next_grid_start();
     chains.collect(sums);
     finish(op, tile, channels, sums, turn);
@@ -178,11 +211,17 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + (kLendsRegisters
 #pragma unroll
     for (u32 index = 0; index < kStages; ++index) {
       init_mbarrier(Slot{index}.filled(), 1);
-      init_mbarrier(Slot{index}.emptied(), kWarps);
+      init_mbarrier(Slot{index}.emptied(), kPairs ? 2 * kWarps : kWarps);
     }
     fence_async_proxy();
   }
-  __syncthreads();
+  if constexpr (kPairs) {
+    __syncwarp();
+    publish_to_cluster();
+    wait_for_cluster();
+  } else {
+    __syncthreads();
+  }
   open_inbox_at_start();
   const u32 warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
   if (warp < kWarps) {

@@ -16,6 +16,11 @@ constexpr int kThreads = 32 * kWarps;
 // Tiles start kColumnStep apart, which is less than kTileN if they overlap (sectors.cuh).
 constexpr bool kOverlaps = kColumnStep < kTileN;
 
+// Two blocks may form a pair, whose tiles share A or B. Each block then loads half of that for
+// both.
+constexpr bool kPairs = kSharesA || kSharesB;
+constexpr int kPairedRows = kSharesB ? 2 : 1;
+
 constexpr int kChunk = 8;
 constexpr int kWarpColumns = kTileN / kWarpsN;
 constexpr int kBands = kTileM / (16 * kWarpsM);  // A warp has 16 rows of each band.
@@ -63,16 +68,17 @@ struct Slot {
   u32 parity = 0;  // Of its mbarriers' phase.
 };
 
-// Tiles are numbered so that those which run together share operands in L2: along the columns of
-// a panel, then the groups, the rows, the panels, the slices and the samples.
+// Tiles are numbered so that those which run together share operands in L2: through a pair of rows,
+// the columns of a panel, then the groups, the rows, the panels, the slices and the samples.
 //
 // A block has a share of its tile's steps: as one of a cluster of kSplit, or as one of kSlices that
 // each leave their sums in a y of their own. The last share may be short.
 struct Tile {
   DEVICE explicit Tile(u32 number) {
+    first_row = take_digit(number, kPairedRows) * kTileM;
     first_column = take_digit(number, kPanelTiles) * kColumnStep;
     part.group = take_digit(number, kGroups);
-    first_row = take_digit(number, kRowTiles) * kTileM;
+    first_row += take_digit(number, kRowTiles / kPairedRows) * (kPairedRows * kTileM);
     first_column += take_digit(number, kColumnTiles / kPanelTiles) * (kPanelTiles * kColumnStep);
     slice = take_digit(number, kSlices);
     part.sample = kSamples > 1 ? number : 0;

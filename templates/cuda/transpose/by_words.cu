@@ -1,5 +1,5 @@
-// Moves a tensor of 1-byte or 2-byte elements whose runs are not aligned, one tile to a block.
-// Loads and stores are still of aligned words.
+// Moves a tensor whose runs are not aligned, one tile to a block. Loads are still of aligned
+// pieces, and stores of aligned words of kWordBytes.
 //
 // The pieces of kPieceBytes that hold a run of x are copied as they are. The runs' pitches in
 // shared memory leave the same remainder as their strides in x, so an element's place is still a
@@ -7,13 +7,14 @@
 //
 // Threads then put together the words of y's runs from single elements. The tile is a stack of
 // slabs, whose distance in y is a whole number of words. A thread has the same word of each slab,
-// so it finds its elements once. Where y's runs are cut, tiles overlap by a sector, and each stores
-// only whole ones.
+// so it finds its elements once.
 //
 // The lists come from src/operations/transpose/cuda/word_walks.cpp.
-#include "templates/cuda/transpose/walks.cuh"
+#include "templates/cuda/transpose/ends.cuh"
 
-constexpr int kPerWord = 4 / kElementBytes;
+constexpr int kPerWord = kWordBytes / kElementBytes;
+constexpr int kPerQuad = 4 / kElementBytes;
+using Word = Bytes<kWordBytes>;
 using Bits = Bytes<kElementBytes>::Word;
 
 DEVICE const u8* run_of_x(const Element* tile, u32 run) {
@@ -48,52 +49,48 @@ DEVICE void stage(const Element* tile, u32 origin) {
   commit_copies();
 }
 
-// Whether the tile has the start of y's runs, and their end. One that does not overlap has both.
-struct Ends {
-  DEVICE explicit Ends(u32 block) {
-    const Index along = corner(block, Tiles{}, Steps{}, LastSteps{}, OverlappedAxis{});
-    has_start = along == 0;
-    has_end = along == kLastOverlappedStep;
+// `places` are those of its elements, which are out of order by `turn` within each 4 bytes.
+DEVICE Word word_at(const u32 (&places)[kPerWord], u32 offset, u32 turn) {
+  Word word;
+#pragma unroll
+  for (int quad = 0; quad < kWordBytes / 4; ++quad) {
+    Bits elements[kPerQuad];
+#pragma unroll
+    for (int i = 0; i < kPerQuad; ++i)
+      elements[i] = in_shared<Bits>(places[quad * kPerQuad + i] + offset);
+    u32 all = elements[0];
+    if constexpr (kPerQuad > 1) all = __byte_perm(all, elements[1], kPerQuad == 2 ? 0x5410 : 0x40);
+    if constexpr (kPerQuad > 2)
+      all = __byte_perm(all, __byte_perm(elements[2], elements[3], 0x40), 0x5410);
+    word.words[quad] = __funnelshift_l(all, all, turn * kElementBytes * 8);
   }
-
-  bool has_start, has_end;
-};
+  return word;
+}
 
 // `number` counts the words of a slab.
 DEVICE void store_word_of_each_slab(Element* tile, u32 origin, Ends ends, u32 number) {
   const u32 word = take_digit(number, kSlabWords);
   Element* const start = tile + walk(number, SlabExtents{}, SlabStrides{});
-  const int position = word * kPerWord + (4 - misalignment(start, 4)) % 4 / kElementBytes;
+  const int position =
+      word * kPerWord + (kWordBytes - misalignment(start, kWordBytes)) % kWordBytes / kElementBytes;
   const int step_in_slab = walk(number, SlabExtents{}, SlabSteps{});
   // With kRotates, lanes start at different elements of their words, and so in different banks.
-  const u32 turn = kRotates ? threadIdx.x % 32 / (32 / kPerWord) : 0;
+  const u32 turn = kRotates ? threadIdx.x % 32 / (32 / kPerQuad) : 0;
   u32 places[kPerWord];
 #pragma unroll
   for (int i = 0; i < kPerWord; ++i) {
-    places[i] = origin + walk(number, SlabExtents{}, SlabPlaces{}) +
-                walk(position + (i + turn) % kPerWord, RunExtents{}, RunPlaces{});
+    places[i] =
+        origin + walk(number, SlabExtents{}, SlabPlaces{}) +
+        walk(position + i / kPerQuad * kPerQuad + (i + turn) % kPerQuad, RunExtents{}, RunPlaces{});
   }
   const auto exists = [&](int slab) {
     return step_in_slab + slab * kStepsPerSlab < kStackedSteps &&
            position + slab * kSlabPositions + kPerWord <= kStoredElements;
   };
-  // A word is the tile's to store if its sector starts within this range of the run.
-  const int least = ends.has_start ? -32 : 0;
-  const u32 range = kStoredElements * kElementBytes - (ends.has_end ? 0 : 32) - least;
-  const u32 address = reinterpret_cast<u64>(start + position);
   const auto store = [&](int slab) {
-    Bits elements[kPerWord];
-#pragma unroll
-    for (int i = 0; i < kPerWord; ++i) elements[i] = in_shared<Bits>(places[i] + slab * kSlabPlace);
-    const u32 low = __byte_perm(elements[0], elements[1], kPerWord == 2 ? 0x5410 : 0x40);
-    const u32 high = __byte_perm(elements[kPerWord - 2], elements[kPerWord - 1], 0x40);
-    const u32 all = kPerWord == 2 ? low : __byte_perm(low, high, 0x5410);
-    const u32 sector = (position + slab * kSlabPositions) * kElementBytes - least -
-                       (address + slab * u32(kSlabStride * kElementBytes)) % 32;
-    if (kLastOverlappedStep == 0 || sector <= range) {
-      *reinterpret_cast<u32*>(start + position + Index(slab) * kSlabStride) =
-          __funnelshift_l(all, all, turn * kElementBytes * 8);
-    }
+    const Word word = word_at(places, slab * kSlabPlace, turn);
+    Element* const to = start + position + Index(slab) * kSlabStride;
+    if (ends.has_sector_of(to, position + slab * kSlabPositions)) word.store(to);
   };
   if (!exists(0)) return;
   // Only the last two can then be past the tile.
@@ -111,7 +108,8 @@ DEVICE void store_ends(Element* tile, u32 origin, Ends ends) {
     const bool is_tail = take_digit(run, 2);
     if (run >= kStoredRuns || !(is_tail ? ends.has_end : ends.has_start)) continue;
     Element* const start = tile + walk(run, StoreExtents{}, StoreStrides{});
-    const int skipped = misalignment(start + (is_tail ? kStoredElements : 0), 4) / kElementBytes;
+    const int skipped =
+        misalignment(start + (is_tail ? kStoredElements : 0), kWordBytes) / kElementBytes;
     const int count = is_tail ? skipped : (kPerWord - skipped) % kPerWord;
 #pragma unroll
     for (int i = 0; i < kPerWord - 1; ++i) {

@@ -8,7 +8,7 @@
 // prefetches for a later one.
 //
 // The lists come from src/operations/transpose/cuda/launch.cpp.
-#include "templates/cuda/transpose/walks.cuh"
+#include "templates/cuda/transpose/ends.cuh"
 
 using Piece = Bytes<kElementBytes * kPack>;
 using Vector = Bytes<kElementBytes * kStoreCount>;
@@ -87,6 +87,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     __syncthreads();
   }
 
+  const Ends ends(blockIdx.x);
   // Loads from x come a batch at a time, so that they are in flight together.
   constexpr u32 kPasses = ceil_div(known_or(kUnits, kMany), kThreads);
   constexpr u32 kBatch = kStaged ? 1 : smaller(kPasses, ceil_div(8, kStoreCount));
@@ -108,7 +109,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       if (!exists(i / kPack)) continue;
       Element* to = y + (walk(unit(i / kPack), UnitExtents{}, UnitTargets{}) +
                          Index(i % kPack) * kPackStride);
-      vector_of(pieces[i / kPack], i % kPack).store(to);
+      const int along = walk(unit(i / kPack), UnitExtents{}, UnitAlongs{}) + i % kPack * kPackAlong;
+      if (ends.has_sector_of(to, along)) vector_of(pieces[i / kPack], i % kPack).store(to);
     }
   }
 }

@@ -11,6 +11,7 @@ const gpu::Costs::OfWay& costs_of(Launch::Way way) {
   if (way == Launch::Way::staged) return all.staged;
   if (way == Launch::Way::throttled) return all.throttled;
   if (way == Launch::Way::prefetched) return all.prefetched;
+  if (way == Launch::Way::by_vectors) return all.by_vectors;
   return way == Launch::Way::by_words ? all.by_words : all.direct;
 }
 
@@ -32,19 +33,22 @@ double cost_in_bytes(const Launch& launch) {
   double overlap = 1;
   for (const BoxAxis& axis : box.axes)
     overlap *= real(axis.tiles() * axis.tile) / real(axis.extent);
-  const bool has_whole_sectors = std::ranges::any_of(box.axes, &BoxAxis::overlap);
+  // Overlapping tiles split only the sectors at the ends of y's whole runs.
+  double split_in_y = 1;
+  for (const BoxAxis& axis : box.axes) {
+    if (axis.overlap > 0) split_in_y = 1 / real(axis.tiles());
+  }
   double bytes = 0;
   for (const Side side : {Side::x, Side::y}) {
     const auto& own = side == Side::x ? gpu::costs().x_runs : gpu::costs().y_runs;
     const int64_t alignment = box.run_alignment(side);
     const bool is_crowded = launch.is_prefetched() && side == Side::y && alignment < 128;
     const double runs = real(box.bytes(side)) / real(box.run(side) * box.element_bytes);
-    bytes +=
-        real(box.bytes(side)) * (cost.overlap_share + (1 - cost.overlap_share) / overlap) +
-        own.page * pages_of(box, side) +
-        runs * (own.run +
-                (alignment < 32 && (side != Side::y || !has_whole_sectors) ? own.split_sector : 0) +
-                (alignment < 128 ? own.split_line : 0) + (is_crowded ? cost.crowding : 0));
+    bytes += real(box.bytes(side)) * (cost.overlap_share + (1 - cost.overlap_share) / overlap) +
+             own.page * pages_of(box, side) +
+             runs * (own.run +
+                     (alignment < 32 ? own.split_sector * (side == Side::y ? split_in_y : 1) : 0) +
+                     (alignment < 128 ? own.split_line : 0) + (is_crowded ? cost.crowding : 0));
   }
   return bytes * costs_of(launch.way).memory;
 }
@@ -69,12 +73,12 @@ double Launch::estimated_seconds() const {
   const double busy =
       real(ceil_div(box.tiles(), gpu.multiprocessors)) *
       gpu::overlapped(2, {cost.tile, (own.access * accesses + per_read * reads) / 32});
-  const double latency = real(ceil_div(box.tiles(), wave())) *
-                         (own.latency + own.pass * (accesses + reads / 4) / real(shape().threads));
+  const double passes = (accesses + reads / 4) / real(shape().threads);
+  const double latency = real(ceil_div(box.tiles(), wave())) * (own.latency + own.pass * passes);
   const double memory =
       real(box.tiles()) * cost_in_bytes(*this) / gpu.memory_bytes_per_second * gpu.hertz;
-  const double start =
-      own.start - (leaves_room() ? cost.early_gain : 0) + cost.tail_byte * real(box.bytes(Side::y));
+  const double start = own.start - (leaves_room() ? cost.early_gain : 0) +
+                       cost.tail_byte * real(box.bytes(Side::y)) + cost.tail_pass * passes;
   return (start + gpu::overlapped(cost.overlap, {busy, latency, memory})) / gpu.hertz;
 }
 

@@ -56,16 +56,9 @@ Launch Launch::generic(const Move& move, const gpu::Architecture& architecture) 
   return launch;
 }
 
-void Launch::overlap_by_a_sector() {
-  BoxAxis& cut = box.axes[box.axes_of_run(Side::y) - 1];
-  const int64_t steps = ceil_div(gpu::kSectorBytes, cut.y_stride * box.element_bytes);
-  if (box.run_alignment(Side::y) < gpu::kSectorBytes && cut.tiles() > 1 && cut.tile >= 3 * steps)
-    cut.overlap = steps;
-}
-
 bool Launch::fits() const {
   if (is_generic()) return box.tiles() <= kMaxExtent;
-  if (way == Way::by_words) return words && box.tiles() <= kMaxExtent && resident() > 0;
+  if (is_by_words()) return words && box.tiles() <= kMaxExtent && resident() > 0;
   // Loads too short for cp.async are in flight together only if they make one batch.
   const bool waits = is_staged() && walks.load.count * box.element_bytes < 4 &&
                      count_of(walks.loads) > 16 * shape().threads;
@@ -110,6 +103,8 @@ cuda::Prelude Launch::prelude() const {
   const int64_t run_bytes = is_generic() ? 0 : box.run(Side::x) * box.element_bytes;
   const bool prefetches = run_bytes >= 32;
   const int64_t tile_bytes = box.bytes(Side::x);
+  const auto overlaps = [](const BoxAxis& axis) { return axis.overlap > 0 ? 1 : 0; };
+  const auto cut = std::ranges::find_if(grid, overlaps);
 
   cuda::Prelude text(is_generic() || reach > real(kMaxExtent), {.all = is_generic()});
   text.fixed_int("kElementBytes", box.element_bytes)
@@ -121,13 +116,13 @@ cuda::Prelude Launch::prelude() const {
       .list("LastSteps", each(grid, [](const BoxAxis& axis) { return axis.extent - axis.tile; }))
       .list("StridesOfX", each(grid, &BoxAxis::x_stride))
       .list("StridesOfY", each(grid, &BoxAxis::y_stride))
-      .fixed_int("kFirstWave", prefetches ? std::min(wave(), kMostEarlyBytes / tile_bytes) : 0);
+      .fixed_int("kFirstWave", prefetches ? std::min(wave(), kMostEarlyBytes / tile_bytes) : 0)
+      .list("OverlappedAxis", each(grid, overlaps))
+      .fixed_index("kLastOverlappedStep", cut != grid.end() ? cut->extent - cut->tile : 0)
+      .fixed_int("kStoredElements", is_generic() ? 0 : box.run(Side::y));
   if (words) {
     words->specialize(text);
-    const auto overlaps = [](const BoxAxis& axis) { return axis.overlap > 0 ? 1 : 0; };
-    const auto cut = std::ranges::find_if(grid, overlaps);
-    return text.list("OverlappedAxis", each(grid, overlaps))
-        .fixed_index("kLastOverlappedStep", cut != grid.end() ? cut->extent - cut->tile : 0);
+    return text;
   }
   return text.fixed_bool("kStaged", is_staged())
       .fixed_int("kLoadCount", spread.load.count)
@@ -142,11 +137,13 @@ cuda::Prelude Launch::prelude() const {
       .fixed_int("kStoreCount", spread.store.count)
       .fixed_int("kPack", spread.pack)
       .variable_index("kPackStride", spread.pack_stride)
+      .fixed_int("kPackAlong", spread.pack_along)
       .variable_int("kUnits", count_of(spread.units))
       .list("UnitExtents", each(spread.units, &Digit::extent))
       .list("UnitSources", each(spread.units, &Digit::source))
       .list("UnitTargets", each(spread.units, &Digit::target))
       .list("UnitPositions", each(spread.units, &Digit::position))
+      .list("UnitAlongs", each(spread.units, &Digit::along))
       .list("RunExtents", each(spread.run, &Digit::extent))
       .list("RunSources", each(spread.run, &Digit::source))
       .variable_int("kUnpadded", box.axes[0].tile)

@@ -11,7 +11,15 @@ namespace shapejit::transpose {
 struct Launch {
   /// A throttled tile is staged, with few blocks to an SM. A prefetched one is throttled, and an
   /// earlier block has asked L2 for it. A generic one is direct.
-  enum class Way : std::uint8_t { direct, staged, throttled, prefetched, by_words, generic };
+  enum class Way : std::uint8_t {
+    direct,
+    staged,
+    throttled,
+    prefetched,
+    by_words,
+    by_vectors,
+    generic
+  };
 
   static constexpr int64_t kMostTileBytes = 48 << 10;
 
@@ -19,10 +27,9 @@ struct Launch {
 
   Launch(Box whole, Way chosen, const gpu::Architecture& architecture)
       : box(std::move(whole)), way(chosen), walks(box, is_staged()), gpu(architecture) {
-    if (way == Way::by_words && box.bytes(Side::y) <= kMostTileBytes && WordWalks::suits(box)) {
-      overlap_by_a_sector();
-      words = WordWalks::of(box);
-    }
+    const int64_t word = way == Way::by_words ? 4 : 16;
+    if (is_by_words() && box.bytes(Side::y) <= kMostTileBytes && WordWalks::suits(box, word))
+      words = WordWalks::of(box, word);
   }
 
   std::string_view template_name() const {
@@ -30,6 +37,7 @@ struct Launch {
   }
 
   bool is_staged() const { return way == Way::staged || is_throttled(); }
+  bool is_by_words() const { return way == Way::by_words || way == Way::by_vectors; }
   bool is_generic() const { return way == Way::generic; }
   bool is_throttled() const { return way == Way::throttled || is_prefetched(); }
   bool is_prefetched() const { return way == Way::prefetched; }
@@ -47,9 +55,6 @@ struct Launch {
   Walks walks;
   std::optional<WordWalks> words;  ///< In its place, for by_words.cu.
   gpu::Architecture gpu;
-
- private:
-  void overlap_by_a_sector();
 };
 
 }  // namespace shapejit::transpose

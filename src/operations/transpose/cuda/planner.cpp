@@ -48,9 +48,10 @@ class BoxPlan final : public Plan {
   }
   std::string parameters() const override {
     const Launch& main = parts_.front();
-    return fmt::format("tile={}{}", main.box.name(),
+    return fmt::format("tile={}{}{}", main.box.name(), main.box.overlaps() ? " sectors" : "",
                        main.is_prefetched()  ? " prefetched"
                        : main.is_throttled() ? " throttled"
+                       : main.words          ? fmt::format(" word={}", main.words->word_bytes)
                                              : "");
   }
 
@@ -68,11 +69,12 @@ class BoxPlan final : public Plan {
                     main.box.tiles(), main.box.run(Side::x) * size, main.box.run(Side::y) * size,
                     main.words ? main.words->piece_bytes
                                : (main.is_staged() ? main.walks.load.count : 1) * size,
-                    main.words ? 4 : main.walks.store.count * size);
-    if (!main.is_staged()) return text;
-    main.walks.spread_over_banks();
+                    main.words ? main.words->word_bytes : main.walks.store.count * size);
+    if (!main.is_staged() && !main.words) return text;
+    if (!main.words) main.walks.spread_over_banks();
     return fmt::format("{}; {:.1f} passes to a read of shared memory", text,
-                       main.walks.passes_per_read());
+                       main.words ? real(main.words->passes * size) / real(main.words->word_bytes)
+                                  : main.walks.passes_per_read());
   }
 
   bool needs_compiler() const override { return true; }
@@ -129,6 +131,15 @@ Plans plan_on_cuda(const Transpose& op, const Machine& machine) {
   Plans plans;
   std::set<std::string> boxes;
   std::set<std::string> names;
+  const auto add = [&](const std::vector<Box>& tiles, std::initializer_list<Launch::Way> ways) {
+    for (const Launch::Way way : ways) {
+      std::vector<Launch> parts;
+      parts.reserve(tiles.size());
+      for (const Box& tile : tiles) parts.emplace_back(tile, way, gpu);
+      auto plan = std::make_unique<BoxPlan>(std::move(parts), machine.device);
+      if (plan->fits() && names.insert(plan->name()).second) plans.push_back(std::move(plan));
+    }
+  };
   constexpr int64_t kRunBytes[] = {32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384};
   for (const int64_t x_run : kRunBytes) {
     for (const int64_t y_run : kRunBytes) {
@@ -136,15 +147,14 @@ Plans plan_on_cuda(const Transpose& op, const Machine& machine) {
       if (!boxes.insert(Box(moves.front(), alignment, x_run, y_run).name()).second &&
           moves.size() == 1)
         continue;
+      std::vector<Box> tiles;
+      tiles.reserve(moves.size());
+      for (const Move& move : moves) tiles.emplace_back(move, alignment, x_run, y_run);
       using enum Launch::Way;
-      for (const auto way : {direct, staged, throttled, prefetched, by_words}) {
-        std::vector<Launch> parts;
-        parts.reserve(moves.size());
-        for (const Move& move : moves)
-          parts.emplace_back(Box(move, alignment, x_run, y_run), way, gpu);
-        auto plan = std::make_unique<BoxPlan>(std::move(parts), machine.device);
-        if (plan->fits() && names.insert(plan->name()).second) plans.push_back(std::move(plan));
-      }
+      add(tiles, {direct, staged, throttled, prefetched});
+      if (tiles.front().overlap_by_a_sector(gpu::kSectorBytes))
+        add(tiles, {staged, throttled, prefetched});
+      add(tiles, {by_words, by_vectors});
     }
   }
   require<UnsupportedProblem>(!plans.empty(), "shape", "it needs more blocks than one launch has");

@@ -24,8 +24,9 @@ double mean_over_warps(const Walk& walk, const Measure& measure) {
 
 /// The digit's first `low` values, and the rest.
 std::array<Digit, 2> cut(const Digit& digit, int64_t low) {
-  return {{{low, digit.source, digit.target, digit.position},
-           {digit.extent / low, digit.source * low, digit.target * low, digit.position * low}}};
+  return {{{low, digit.source, digit.target, digit.position, digit.along},
+           {digit.extent / low, digit.source * low, digit.target * low, digit.position * low,
+            digit.along * low}}};
 }
 
 /// Cuts a digit after `low` values, and brings enough of a later one into the cut to fill a warp.
@@ -79,17 +80,19 @@ Walks::Walks(const Box& box, bool staged)
 
   for (std::size_t i = 0; i < store.axes; ++i)
     run.push_back({box.axes[i].length(Side::y), sources[i]});
-  units.push_back(
-      {count_of(run) / store.count, 0, store.count * box.axes[0].y_stride, store.count});
+  units.push_back({count_of(run) / store.count, 0, store.count * box.axes[0].y_stride, store.count,
+                   store.count});
   for (std::size_t i = store.axes; i < box.axes.size(); ++i) {
     const BoxAxis& axis = box.axes[i];
     if (axis.tile == 1) continue;
-    Digit digit{axis.tile, sources[i], axis.y_stride};
+    Digit digit{axis.tile, sources[i], axis.y_stride, 0,
+                i < box.axes_of_run(Side::y) ? axis.y_stride : 0};
     if (staged && sources[i] == 1) {
       across_ = units.size();
       while (pack * element_bytes < 4 && axis.tile % (2 * pack) == 0) pack *= 2;
       pack_stride = axis.y_stride;
-      digit = {axis.tile / pack, pack, pack * axis.y_stride};
+      pack_along = digit.along;
+      digit = cut(digit, pack)[1];
     }
     units.push_back(digit);
   }
@@ -143,7 +146,7 @@ void Walks::spread_over_banks() {
   if (start.pack == 1) return;
   // With no packing, neighbouring lanes can store neighbouring short rows.
   start.units[start.across_] = {start.units[start.across_].extent * start.pack, 1,
-                                start.pack_stride};
+                                start.pack_stride, 0, start.pack_along};
   start.pack = 1;
   start.try_orders(*this);
 }

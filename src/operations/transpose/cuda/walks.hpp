@@ -11,6 +11,7 @@ struct Digit {
   int64_t source = 0;    ///< In x, or in the staged tile.
   int64_t target = 0;    ///< In y.
   int64_t position = 0;  ///< In the run of a vector.
+  int64_t along = 0;     ///< In the tile's run of y.
 };
 using Walk = std::vector<Digit>;
 
@@ -31,7 +32,7 @@ struct Walks {
 
   int64_t element_bytes;
   Access load, store;
-  int64_t pack = 1, pack_stride = 0;
+  int64_t pack = 1, pack_stride = 0, pack_along = 0;
   int64_t swizzle_bytes = kNoSwizzle;
   Walk loads, units, run;
 

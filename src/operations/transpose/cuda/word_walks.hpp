@@ -8,18 +8,20 @@ namespace shapejit::transpose {
 
 /// A digit's `source` is its step in shared memory, in bytes, and `target` that in x or y.
 struct WordWalks {
-  /// Whether its elements are small, and one of its sides could not be moved by words otherwise.
-  static bool suits(const Box& box);
+  /// Whether its runs are long enough for such words, and could not be moved by them otherwise.
+  static bool suits(const Box& box, int64_t word_bytes);
   /// Chooses the pieces and pitches with the fewest bank conflicts.
-  static WordWalks of(const Box& box);
+  static WordWalks of(const Box& box, int64_t word_bytes);
 
   int64_t pieces() const { return count_of(loads) * pieces_per_run; }
-  int64_t words() const { return count_of(stores) * ceil_div(count_of(run) * element_bytes, 4); }
+  int64_t words() const {
+    return count_of(stores) * ceil_div(count_of(run) * element_bytes, word_bytes);
+  }
   /// Those that the threads share out.
   int64_t words_of_slab() const { return count_of(slab_runs) * slab_words; }
   void specialize(cuda::Prelude& prelude) const;
 
-  int64_t element_bytes, piece_bytes, loaded_bytes, pieces_per_run, shared_bytes;
+  int64_t element_bytes, word_bytes, piece_bytes, loaded_bytes, pieces_per_run, shared_bytes;
   bool stores_are_aligned;
   bool rotates = false;
   int64_t passes = 0;  ///< Through shared memory, for a warp to put its words together.
@@ -37,7 +39,7 @@ struct WordWalks {
 
  private:
   /// Each pitch has `spare` more pieces than it needs.
-  WordWalks(const Box& box, int64_t piece, int64_t spare);
+  WordWalks(const Box& box, int64_t word, int64_t piece, int64_t spare);
   void stack_slabs();
   int64_t count_passes() const;
 };
