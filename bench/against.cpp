@@ -1,5 +1,5 @@
 // Times a list's default plans in turns with those of another build of shapejit, such as the last
-// release. It uses that library's C API as the first release had it.
+// release. Both are called through the C API as the first release had it.
 //   shapejit-against LIBRARY TARGET MANIFEST [FIELD=VALUE]...
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -16,11 +16,11 @@
 namespace shapejit::bench {
 namespace {
 
-/// Its handles are never destroyed, except for packed weights, which are large.
-class OtherBuild {
+/// A library, or with a null path this program's own. Its handles are never destroyed, except for packed weights, which are large.
+class Build {
  public:
   // The two builds have the same symbols, and each must find its own.
-  explicit OtherBuild(const char* path) : library_(dlopen(path, RTLD_NOW | RTLD_DEEPBIND)) {
+  explicit Build(const char* path) : library_(dlopen(path, RTLD_NOW | RTLD_DEEPBIND)) {
     if (library_ == nullptr) throw std::runtime_error(dlerror());  // NOLINT(concurrency-mt-unsafe)
     const shapejit_options options{.cache_dir = "", .threads = 1};
     check(find<shapejit_runtime_create>("runtime_create")(&options, &runtime_));
@@ -107,22 +107,22 @@ class OtherBuild {
   shapejit_runtime* runtime_ = nullptr;
 };
 
-void run(const OtherBuild& other, const Target& target, const std::vector<ManifestRow>& rows) {
+void run(const Build& other, const Target& target, const std::vector<ManifestRow>& rows) {
   constexpr int kMostSets = 64;
-  const Runtime runtime({.cache_dir = "", .threads = 1});
+  const Build own(nullptr);
   double own_sum = 0;
   double other_sum = 0;
   double logarithms = 0;
   fmt::print("{:<28} {:>10} {:>10} {:>6}\n", "row", "us", "other, us", "ratio");
   for (const ManifestRow& row : rows) {
-    const Kernel kernel = runtime.compile(row.problem, target);
+    const shapejit_kernel* const ours = own.compile(row.problem, target);
     const shapejit_kernel* const theirs = other.compile(row.problem, target);
     const int sets = std::min(verify::sets_beyond_l2(row.problem, target), kMostSets);
     // Uploading and packing would disturb another process's times too.
     const Turn turn;
     const verify::Trial trial(row.problem, target,
                               {.most_terms = 1, .sets = sets, .zero_points = false});
-    const auto own_launches = trial.bind_all(kernel);
+    const auto own_launches = own.bind_all(ours, trial);
     const auto other_launches = other.bind_all(theirs, trial);
     const std::vector<double> seconds = verify::median_seconds(
         {verify::make_timer(target, own_launches), verify::make_timer(target, other_launches)},
@@ -131,7 +131,7 @@ void run(const OtherBuild& other, const Target& target, const std::vector<Manife
     other_sum += seconds[1] * static_cast<double>(row.count);
     logarithms += std::log(seconds[0] / seconds[1]);
     fmt::print("{:<28} {:>10.2f} {:>10.2f} {:>6.3f}  {} | {}\n", row.name, seconds[0] * 1e6,
-               seconds[1] * 1e6, seconds[0] / seconds[1], kernel.plan(), other.plan(theirs));
+               seconds[1] * 1e6, seconds[0] / seconds[1], own.plan(ours), other.plan(theirs));
   }
   fmt::print("{:<28} {:>10.2f} {:>10.2f} {:>6.3f}  geometric mean {:.3f}\n", "sum by count",
              own_sum * 1e6, other_sum * 1e6, own_sum / other_sum,
@@ -144,7 +144,7 @@ void run(const OtherBuild& other, const Target& target, const std::vector<Manife
 int main(int argc, char** argv) {
   try {
     if (argc < 4) throw std::invalid_argument("usage: LIBRARY TARGET MANIFEST [FIELD=VALUE]...");
-    shapejit::bench::run(shapejit::bench::OtherBuild(argv[1]), argv[2],
+    shapejit::bench::run(shapejit::bench::Build(argv[1]), argv[2],
                          shapejit::read_manifest(argv[3], {argv + 4, argv + argc}));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "shapejit-against: %s\n", error.what());

@@ -105,6 +105,16 @@ def batched_layer(generator: random.Random) -> Drawn:
     return layer(generator, (32, 16, 64))
 
 
+def deep_layer(generator: random.Random) -> Drawn:
+    """One of a network's last 3x3 layers, whose filters are far larger than its images."""
+    groups = generator.choices([1, 32], [3, 1])[0]
+    c, k = (groups * 16 * extent(generator, *((8, 48) if groups == 1 else (2, 8))) for _ in range(2))
+    side, stride = extent(generator, 6, 40), generator.choices([1, 2], [4, 1])[0]
+    line = f"conv2d x=1x{c}x{side}x{side} k={k} kernel=3 stride={stride} pad=1 groups={groups}"
+    outputs, terms = k * (-(-side // stride)) ** 2, c // groups * 9
+    return Drawn(line, outputs * terms, c * side**2 + k * terms + outputs)
+
+
 def transpose(generator: random.Random) -> Drawn:
     rank = generator.randint(2, 6)
     shape = [extent(generator, 2, round(10 ** (10 / rank))) for _ in range(rank)]
@@ -117,7 +127,7 @@ def transpose(generator: random.Random) -> Drawn:
 
 KINDS: dict[str, Callable[[random.Random], Drawn]] = {
     draw.__name__: draw
-    for draw in (gemm, gemv, small, linear, conv2d, layer, batched_layer, transpose)
+    for draw in (gemm, gemv, small, linear, conv2d, layer, batched_layer, deep_layer, transpose)
 }
 # The least work, the most multiplications and the most elements.
 LIMITS = {"cpu": (1e4, 2e9, 3e7), "cuda": (1e6, 1e11, 2e8)}

@@ -56,7 +56,7 @@ struct Costs {
   double planar_input_fetch;  ///< The factor for waiting for it from beyond L2.
   double clipped_product;     ///< A factor.
   double partial_sum_byte, planar_partial_sum_byte;
-  double winograd_product, winograd_spill, winograd_images;  ///< Factors.
+  double winograd_product, winograd_spill, winograd_images, winograd_filters;  ///< Factors.
   double winograd_vector, winograd_planar_byte;
   double lanewise_call, lanewise_multiply, lanewise_l2_vector, lanewise_planar_vector;
   double lanewise_gaps;                   ///< The factor for reading only a part of each pixel.

@@ -58,6 +58,7 @@
 .winograd_product = 1.04,               // +- 3%
 .winograd_spill = 2.01,                 // +- 12%
 .winograd_images = 1.55,                // +- 11%
+.winograd_filters = 1,                  // +- 20%
 .winograd_vector = 9.69,                // +- 7%
 .winograd_planar_byte = 0.222,          // +- 15%
 .lanewise_call = 114,                   // +- 9%

@@ -58,6 +58,7 @@
 .winograd_product = 0.911,              // +- 2%
 .winograd_spill = 0.862,                // +- 15%
 .winograd_images = 2.11,                // +- 10%
+.winograd_filters = 1,                  // +- 20%
 .winograd_vector = 3.63,                // +- 4%
 .winograd_planar_byte = 0.0763,         // +- 14%
 .lanewise_call = 23.9,                  // +- 11%

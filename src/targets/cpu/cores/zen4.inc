@@ -58,6 +58,7 @@
 .winograd_product = 1.41,               // +- 3%
 .winograd_spill = 0.37,                 // +- 25%
 .winograd_images = 0.842,               // +- 20%
+.winograd_filters = 1,                  // +- 20%
 .winograd_vector = 7.95,                // +- 7%
 .winograd_planar_byte = 0.124,          // +- 19%
 .lanewise_call = 35.2,                  // +- 15%
