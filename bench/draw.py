@@ -130,7 +130,7 @@ KINDS: dict[str, Callable[[random.Random], Drawn]] = {
     for draw in (gemm, gemv, small, linear, conv2d, layer, batched_layer, deep_layer, transpose)
 }
 # The least work, the most multiplications and the most elements.
-LIMITS = {"cpu": (1e4, 2e9, 3e7), "cuda": (1e6, 1e11, 2e8)}
+LIMITS = {"cpu": (1e4, 2e9, 3e7), "cpu-large": (1e9, 1e10, 6e7), "cuda": (1e6, 1e11, 2e8)}
 
 
 def main() -> None:
