@@ -16,7 +16,8 @@
 namespace shapejit::bench {
 namespace {
 
-/// A library, or with a null path this program's own. Its handles are never destroyed, except for packed weights, which are large.
+/// A library, or with a null path this program's own. Its handles are never destroyed, except for
+/// packed weights, which are large.
 class Build {
  public:
   // The two builds have the same symbols, and each must find its own.

@@ -108,7 +108,9 @@ def batched_layer(generator: random.Random) -> Drawn:
 def deep_layer(generator: random.Random) -> Drawn:
     """One of a network's last 3x3 layers, whose filters are far larger than its images."""
     groups = generator.choices([1, 32], [3, 1])[0]
-    c, k = (groups * 16 * extent(generator, *((8, 48) if groups == 1 else (2, 8))) for _ in range(2))
+    c, k = (
+        groups * 16 * extent(generator, *((8, 48) if groups == 1 else (2, 8))) for _ in range(2)
+    )
     side, stride = extent(generator, 6, 40), generator.choices([1, 2], [4, 1])[0]
     line = f"conv2d x=1x{c}x{side}x{side} k={k} kernel=3 stride={stride} pad=1 groups={groups}"
     outputs, terms = k * (-(-side // stride)) ** 2, c // groups * 9

@@ -98,8 +98,9 @@ TEST_P(CudaCompile, PlansThatSmallProblemsLack) {
       {"transpose shape=1203x70 perm=1,0", "by_words.*word=16"},
       {"transpose shape=1203x70 perm=1,0", "staged.*sectors"}};
   if (std::string_view(GetParam()) == "cuda:sm_90") {
-    samples.emplace_back("gemm m=1920 n=504 k=1104 ta=1 dtype=f16 prepack=b", "shared=b");
-    samples.emplace_back("conv2d x=5x128x19x20 k=512 kernel=3 layout=nhwc dtype=f16", "shared=a");
+    samples.emplace_back("gemm m=1920 n=504 k=1104 ta=1 dtype=f16 prepack=b", "multicast=b");
+    samples.emplace_back("conv2d x=5x128x19x20 k=512 kernel=3 layout=nhwc dtype=f16",
+                         "multicast=a");
   }
   for (const auto& [line, pattern] : samples) {
     const std::vector<PlanSummary> all = plans(line, GetParam());

@@ -48,8 +48,8 @@ TEST_P(GpuPlans, PairsOfBlocksShareTheirLoads) {
       "conv2d x=5x128x19x20 k=512 kernel=3 pad=1 layout=nhwc dtype=s8 bias=1",
       "conv2d x=9x144x61x59 k=1024 kernel=3 stride=2 pad=1 layout=nhwc dtype=f16",
       "conv2d x=7x128x33x31 k=1024 kernel=3 pad=1 groups=2 layout=nhwc dtype=f16"};
-  check_some_plans_with("shared=a", problems, 3);
-  check_some_plans_with("shared=b", problems, 3);
+  check_some_plans_with("multicast=a", problems, 3);
+  check_some_plans_with("multicast=b", problems, 3);
 }
 
 TEST_P(GpuPlans, UnalignedOperandsAreCopiedFirst) {

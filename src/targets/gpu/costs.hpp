@@ -87,7 +87,7 @@ struct Costs {
   // Transposes.
   struct OfWay {
     double start, latency, pass, access, read, memory;
-  } direct, staged, throttled, prefetched, by_words, by_vectors;
+  } direct, staged, throttled, prefetched, by_words, by_wide_words;
 
   /// In bytes: what a run costs beyond its own, and more if it starts within a sector or a line, or
   /// has a page to itself.

@@ -16,9 +16,9 @@ class TiledPlan final : public TemplatePlan {
     return fmt::format("tile={}x{} warps={} stages={} split={}{}{}", tiling_.tile_m, tiling_.tile_n,
                        tiling_.warps_m * tiling_.warps_n, tiling_.stages, tiling_.split,
                        tiling_.stores_sectors ? " sectors" : "",
-                       !tiling_.pairs()              ? ""
-                       : tiling_.shared == Shared::a ? " shared=a"
-                                                     : " shared=b");
+                       !tiling_.pairs()                    ? ""
+                       : tiling_.multicast == Multicast::a ? " multicast=a"
+                                                           : " multicast=b");
   }
 
   std::unique_ptr<TemplatePlan> resized(const SharedProduct& other) const override {
@@ -86,8 +86,8 @@ class TiledPlan final : public TemplatePlan {
         .variable_int("kBlockSteps", tiling_.block_steps())
         .fixed_bool("kHoldsTotals", tiling_.holds_totals)
         .fixed_bool("kLendsRegisters", tiling_.lends_registers)
-        .fixed_bool("kSharesA", tiling_.shared == Shared::a)
-        .fixed_bool("kSharesB", tiling_.shared == Shared::b)
+        .fixed_bool("kMulticastsA", tiling_.multicast == Multicast::a)
+        .fixed_bool("kMulticastsB", tiling_.multicast == Multicast::b)
         .macro("CLUSTER_BLOCKS", tiling_.cluster())
         .fixed_int("kBlocksPerSm", tiling_.resident);
   }
@@ -108,8 +108,8 @@ class TiledPlan final : public TemplatePlan {
                                : matrix_map(whole, whole.a, tiling_.a.transposed, loaded_rows());
     if (whole.packed_b.empty())
       maps[1] = matrix_map(whole, whole.b, tiling_.b.transposed, tiling_.tile_n);
-    if (maps[0]) maps[0]->lines /= tiling_.loaders_of_a();
-    if (maps[1]) maps[1]->lines /= tiling_.loaders_of_b();
+    if (auto& a = maps[0]) a->lines /= tiling_.loaders_of_a();
+    if (auto& b = maps[1]) b->lines /= tiling_.loaders_of_b();
     return maps;
   }
 

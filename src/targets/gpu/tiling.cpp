@@ -237,18 +237,21 @@ void add_depths(const Product& product, const Tiling& tiling, std::vector<Tiling
 /// Adds the tiling, and its pairs if its loads are many enough to matter.
 void add_alone_and_in_pairs(const Product& product, const Tiling& tiling,
                             std::vector<Tiling>& tilings) {
+  constexpr int64_t kLeastOutputs = 8192;
   add_depths(product, tiling, tilings);
   if (tiling.method != Method::streamed || product.varies() || tiling.block_steps() < 4 ||
-      tiling.tile_m * tiling.tile_n < 64 * 128 || 3 * tiling.shares() < product.gpu.multiprocessors)
+      tiling.tile_m * tiling.tile_n < kLeastOutputs ||
+      3 * tiling.shares() < product.gpu.multiprocessors)
     return;
-  for (const Shared shared : {Shared::a, Shared::b}) {
+  for (const Multicast multicast : {Multicast::a, Multicast::b}) {
     Tiling paired = tiling;
-    paired.shared = shared;
+    paired.multicast = multicast;
     count_tiles(product, paired);
-    const bool is_even = shared == Shared::a
-                             ? paired.column_tiles % 2 == 0 && product.a.rows() >= paired.tile_m
-                             : 7 * paired.row_tiles <= 8 * tiling.row_tiles;
-    if (is_even && fits_launch(paired)) add_depths(product, paired, tilings);
+    // An odd row of tiles gets an idle partner, if that adds little.
+    const bool pairs_up = multicast == Multicast::a
+                              ? paired.column_tiles % 2 == 0 && product.a.rows() >= paired.tile_m
+                              : 7 * paired.row_tiles <= 8 * tiling.row_tiles;
+    if (pairs_up && fits_launch(paired)) add_depths(product, paired, tilings);
   }
 }
 

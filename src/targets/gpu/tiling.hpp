@@ -37,7 +37,7 @@ struct Loading {
 };
 
 /// The operand that the two blocks of a pair have in common, and that TMA multicasts to both.
-enum class Shared : std::uint8_t { none, a, b };
+enum class Multicast : std::uint8_t { none, a, b };
 
 struct Tiling {
   int64_t threads() const { return 32 * warps_m * warps_n; }
@@ -52,11 +52,11 @@ struct Tiling {
     if (stores_sectors) return 8 * (tile_n * out_bytes + 32);
     return exchanges ? layout::exchange_bytes(32) : 0;
   }
-  bool pairs() const { return shared != Shared::none; }
+  bool pairs() const { return multicast != Multicast::none; }
   int64_t cluster() const { return pairs() ? 2 : split; }
   /// The blocks that each load an equal part of a tile's A, and of its B.
-  int64_t loaders_of_a() const { return shared == Shared::a ? 2 : 1; }
-  int64_t loaders_of_b() const { return shared == Shared::b ? 2 : 1; }
+  int64_t loaders_of_a() const { return multicast == Multicast::a ? 2 : 1; }
+  int64_t loaders_of_b() const { return multicast == Multicast::b ? 2 : 1; }
   int64_t column_step() const { return tile_n - overlap; }
   int64_t shared_bytes() const {
     return layout::TileMemory{method,
@@ -77,7 +77,7 @@ struct Tiling {
   int64_t split = 1;            ///< Blocks of a cluster that share a tile's reduction.
   int64_t slices = 1;           ///< Blocks that share it through the workspace.
   bool stores_sectors = false;  ///< Whether its outputs pass through sectors.cuh.
-  Shared shared = Shared::none;
+  Multicast multicast = Multicast::none;
 
   // What follows for the product.
   Loading a{}, b{};

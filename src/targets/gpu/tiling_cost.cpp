@@ -78,6 +78,12 @@ double requests_of_step(const Product& product, const Tiling& tiling) {
              share_of_loads(tiling.loaders_of_b());
 }
 
+/// What a step loses because the blocks of a pair wait for each other.
+double pairing_cycles(const Tiling& tiling) {
+  if (!tiling.pairs()) return 0;
+  return costs().tiled.pair_step + (tiling.windowed ? costs().tiled.pair_window : 0);
+}
+
 double output_cycles(const Product& product, const Tiling& tiling) {
   if (tiling.stores_sectors)
     return cycles_per_output(product, 8) +
@@ -134,11 +140,7 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
       steps * (overlapped(costs().tiled.load_overlap,
                           {multiply, load_cycles(product, tiling),
                            costs().tiled.request * requests_of_step(product, tiling)}) +
-               own.step +
-               (tiling.pairs()
-                    ? costs().tiled.pair_step + (tiling.windowed ? costs().tiled.pair_window : 0)
-                    : 0) +
-               crowded_l1_cycles(product, tiling)) +
+               own.step + pairing_cycles(tiling) + crowded_l1_cycles(product, tiling)) +
       (tiling.method == Method::streamed ? 0 : costs().tiled.block * real(tiling.threads()) / 128) +
       outputs * per_output / real(tiling.split) +
       outputs * real(chain_ends(product, tiling)) *

@@ -58,10 +58,10 @@ DEVICE void wait_for_mbarrier(u32 barrier, u32 parity) {
       : "memory");
 }
 
-// With kToPair, each of these copies goes to the same place in both blocks of a cluster of two, and
-// counts at the barrier of each.
+// With kMulticast, each of these copies goes to the same place in both blocks of a cluster of two,
+// and counts at the barrier of each.
 #define COPY(instruction, operands, mask, ...)                                            \
-  if constexpr (kToPair) {                                                                \
+  if constexpr (kMulticast) {                                                             \
     asm volatile(instruction ".multicast::cluster " operands ", " mask ";" ::__VA_ARGS__, \
                  "h"(u16{3})                                                              \
                  : "memory");                                                             \
@@ -69,7 +69,7 @@ DEVICE void wait_for_mbarrier(u32 barrier, u32 parity) {
     asm volatile(instruction " " operands ";" ::__VA_ARGS__ : "memory");                  \
   }
 
-template <bool kToPair = false>
+template <bool kMulticast = false>
 DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier) {
   COPY("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes", "[%0], [%1], %2, [%3]",
        "%4", "r"(to), "l"(from), "r"(bytes), "r"(barrier))
@@ -84,7 +84,7 @@ DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-template <bool kToPair>
+template <bool kMulticast>
 DEVICE void copy_box(u32 to, const TensorMap& map, int4 at, u32 barrier) {
   COPY("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
        "[%0], [%1, {%2, %3, %4, %5}], [%6]", "%7", "r"(to), "l"(&map), "r"(at.x), "r"(at.y),
@@ -92,7 +92,7 @@ DEVICE void copy_box(u32 to, const TensorMap& map, int4 at, u32 barrier) {
 }
 
 // Copies one tap of a run of windows. `corner` is the channel, left, top and image of the first.
-template <bool kToPair>
+template <bool kMulticast>
 DEVICE void copy_windows(u32 to, const TensorMap& map, int4 corner, u16 across, u16 down,
                          u32 barrier){
     COPY("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes",

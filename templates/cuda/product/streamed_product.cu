@@ -2,7 +2,8 @@
 //
 // One thread of an extra warp keeps a ring of stages full, and the other warps empty it. A block
 // takes every gridDim-th tile, so the next tile's loads overlap this one's epilogue. With
-// kSplit > 1 it has only its part of one tile's reduction.
+// kSplit > 1 it has only its part of one tile's reduction. With kPairs the two blocks of a cluster
+// go in step, and multicast an operand to each other.
 //
 // The constants and the tensor maps come from src/targets/gpu/tiled.cpp.
 #include "templates/cuda/product/finish.cuh"
@@ -23,27 +24,27 @@ DEVICE void for_each_tile(const Visit& visit) {
 }
 
 // Of a box of so many lines, which the two blocks of a pair each load half of.
-template <bool kShared>
+template <bool kMulticast>
 DEVICE int first_own_line(int lines) {
-  return kShared ? blockIdx.x % 2 * (lines / 2) : 0;
+  return kMulticast ? blockIdx.x % 2 * (lines / 2) : 0;
 }
 
 // A matrix's map has an axis of extent 1 in place of one with stride 0.
-template <class View, int kLines, bool kTransposed, bool kShared>
+template <class View, int kLines, bool kTransposed, bool kMulticast>
 DEVICE void copy_matrix(u32 to, const TensorMap& map, const Part& part, int first_row, int step,
                         u32 barrier) {
   const int group = View::kGroupStride != 0 ? part.group : 0;
   const int sample = View::kSampleStride != 0 ? part.sample : 0;
-  const int skipped = first_own_line<kShared>(kTransposed ? kStepDepth : kLines);
+  const int skipped = first_own_line<kMulticast>(kTransposed ? kStepDepth : kLines);
   if constexpr (kTransposed) {
 #pragma unroll
     for (int line = 0; line < kLines; line += kStepDepth) {
-      copy_box<kShared>(to + (line + skipped) * kLineBytes, map,
-                        {first_row + line, step * kStepDepth + skipped, group, sample}, barrier);
+      copy_box<kMulticast>(to + (line + skipped) * kLineBytes, map,
+                           {first_row + line, step * kStepDepth + skipped, group, sample}, barrier);
     }
   } else {
-    copy_box<kShared>(to + skipped * kLineBytes, map,
-                      {step * kStepDepth, first_row + skipped, group, sample}, barrier);
+    copy_box<kMulticast>(to + skipped * kLineBytes, map,
+                         {step * kStepDepth, first_row + skipped, group, sample}, barrier);
   }
 }
 
@@ -57,23 +58,23 @@ class RowLoader {
     if constexpr (kWindowedA) {
       const int4 corner{int(tile_.part.group * A::kChannels + tap_.channel), int(row_.left),
                         int(row_.top), int(tile_.part.sample + row_.image)};
-      copy_windows<kSharesA>(slot.stage() + first_own_line<kSharesA>(kTileM) * kLineBytes, map,
-                             corner, tap_.across, tap_.down, slot.filled());
+      copy_windows<kMulticastsA>(slot.stage() + first_own_line<kMulticastsA>(kTileM) * kLineBytes,
+                                 map, corner, tap_.across, tap_.down, slot.filled());
       const bool ends_tap = tap_.channel == kTapDepth - kStepDepth;
       const bool ends_row = ends_tap && tap_.across == (A::kKernelW - 1) * A::kDilationW;
       tap_.channel = ends_tap ? 0 : tap_.channel + kStepDepth;
       tap_.across = ends_row ? 0 : tap_.across + (ends_tap ? A::kDilationW : 0);
       tap_.down += ends_row ? A::kDilationH : 0;
     } else {
-      copy_matrix<A, kTileM, kTransposedA, kSharesA>(slot.stage(), map, tile_.part, tile_.first_row,
-                                                     step, slot.filled());
+      copy_matrix<A, kTileM, kTransposedA, kMulticastsA>(slot.stage(), map, tile_.part,
+                                                         tile_.first_row, step, slot.filled());
     }
   }
 
  private:
   // A pair may have lines wholly past the last row, but a run of windows must start at a real one.
   static DEVICE Index first_window(const Tile& tile) {
-    const Index row = tile.first_row + first_own_line<kSharesA>(kTileM);
+    const Index row = tile.first_row + first_own_line<kMulticastsA>(kTileM);
     return kPairs ? min(row, Index(A::kRows - 1)) : row;
   }
 
@@ -87,13 +88,13 @@ DEVICE void load_b(const Operands& op, const TensorMap& map, const Tile& tile, I
   const u32 to = slot.stage() + kBytesOfA;
   arrive_expecting(slot.filled(), kLoadedRows * kLineBytes + kBytesOfB);
   if constexpr (kPacked) {
-    const int skipped = first_own_line<kSharesB>(kTileN);
-    copy_bulk<kSharesB>(to + skipped * kLineBytes,
-                        packed_lines(op, tile.part, step, tile.first_column + skipped),
-                        kBytesOfB / kPairedRows, slot.filled());
+    const int skipped = first_own_line<kMulticastsB>(kTileN);
+    copy_bulk<kMulticastsB>(to + skipped * kLineBytes,
+                            packed_lines(op, tile.part, step, tile.first_column + skipped),
+                            kBytesOfB / kPairedRows, slot.filled());
   } else {
-    copy_matrix<B, kTileN, kTransposedB, kSharesB>(to, map, tile.part, tile.first_column, step,
-                                                   slot.filled());
+    copy_matrix<B, kTileN, kTransposedB, kMulticastsB>(to, map, tile.part, tile.first_column, step,
+                                                       slot.filled());
   }
 }
 

@@ -18,8 +18,8 @@ constexpr bool kOverlaps = kColumnStep < kTileN;
 
 // Two blocks may form a pair, whose tiles share A or B. Each block then loads half of that for
 // both.
-constexpr bool kPairs = kSharesA || kSharesB;
-constexpr int kPairedRows = kSharesB ? 2 : 1;
+constexpr bool kPairs = kMulticastsA || kMulticastsB;
+constexpr int kPairedRows = kMulticastsB ? 2 : 1;
 
 constexpr int kChunk = 8;
 constexpr int kWarpColumns = kTileN / kWarpsN;

@@ -53,7 +53,8 @@ cpu::Cycles WinogradBlocking::estimate() const {
           blocks * (transformed * costs.winograd_vector + costs.winograd_spill * spilled) +
               costs.winograd_images * images + transposing,
           0.7 * images +
-              costs.winograd_filters * real(tiles.count()) * cpu::fetch_cycles(packed, packed + inputs + results) +
+              costs.winograd_filters * real(tiles.count()) *
+                  cpu::fetch_cycles(packed, packed + inputs + results) +
               blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
 }
 

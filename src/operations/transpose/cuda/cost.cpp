@@ -11,7 +11,7 @@ const gpu::Costs::OfWay& costs_of(Launch::Way way) {
   if (way == Launch::Way::staged) return all.staged;
   if (way == Launch::Way::throttled) return all.throttled;
   if (way == Launch::Way::prefetched) return all.prefetched;
-  if (way == Launch::Way::by_vectors) return all.by_vectors;
+  if (way == Launch::Way::by_wide_words) return all.by_wide_words;
   return way == Launch::Way::by_words ? all.by_words : all.direct;
 }
 

@@ -10,14 +10,15 @@ namespace shapejit::transpose {
 /// One launch of templates/cuda/transpose/transpose.cu or by_words.cu, which makes one move.
 struct Launch {
   /// A throttled tile is staged, with few blocks to an SM. A prefetched one is throttled, and an
-  /// earlier block has asked L2 for it. A generic one is direct.
+  /// earlier block has asked L2 for it. A generic one is direct. Words have 4 bytes, or 16 if they
+  /// are wide.
   enum class Way : std::uint8_t {
     direct,
     staged,
     throttled,
     prefetched,
     by_words,
-    by_vectors,
+    by_wide_words,
     generic
   };
 
@@ -37,7 +38,7 @@ struct Launch {
   }
 
   bool is_staged() const { return way == Way::staged || is_throttled(); }
-  bool is_by_words() const { return way == Way::by_words || way == Way::by_vectors; }
+  bool is_by_words() const { return way == Way::by_words || way == Way::by_wide_words; }
   bool is_generic() const { return way == Way::generic; }
   bool is_throttled() const { return way == Way::throttled || is_prefetched(); }
   bool is_prefetched() const { return way == Way::prefetched; }

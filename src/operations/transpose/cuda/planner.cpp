@@ -154,7 +154,7 @@ Plans plan_on_cuda(const Transpose& op, const Machine& machine) {
       add(tiles, {direct, staged, throttled, prefetched});
       if (tiles.front().overlap_by_a_sector(gpu::kSectorBytes))
         add(tiles, {staged, throttled, prefetched});
-      add(tiles, {by_words, by_vectors});
+      add(tiles, {by_words, by_wide_words});
     }
   }
   require<UnsupportedProblem>(!plans.empty(), "shape", "it needs more blocks than one launch has");

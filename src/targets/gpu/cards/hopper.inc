@@ -237,7 +237,7 @@
   .read = 0.283,                        // +- 14%
   .memory = 1.18,                       // +- 3%
 },
-.by_vectors = {
+.by_wide_words = {
   .start = 1.94e+03,                    // +- 7%
   .latency = 1.4e+03,                   // +- 12%
   .pass = 7.24,                         // +- 14%
