@@ -1,4 +1,4 @@
-file(GLOB host_sources CONFIGURE_DEPENDS expression/*.cpp x86/*.cpp)
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS expression/*.cpp x86/*.cpp)
 add_library(shapejit_templates STATIC ${host_sources})
 target_link_libraries(shapejit_templates PUBLIC shapejit_jit)
 precompile_headers(shapejit_templates <xbyak/xbyak.h>)
@@ -34,6 +34,7 @@ function(add_cpu_template name)
 endfunction()
 
 file(GLOB_RECURSE cuda_files CONFIGURE_DEPENDS cuda/*.cu cuda/*.cuh)
-embed(cuda_sources ${cuda_files} ${CMAKE_CURRENT_SOURCE_DIR}/layouts.hpp)
+embed(cuda_sources ${cuda_files} ${CMAKE_CURRENT_SOURCE_DIR}/layouts.hpp
+  ${CMAKE_CURRENT_SOURCE_DIR}/taps.hpp)
 add_cpu_template(transpose)
 add_cpu_template(local2d)

@@ -77,6 +77,20 @@ struct Script {
   float numbers[2 * kMostFormulaCalls + 1];
 };
 
+// Nests, as templates/nest.hpp describes them.
+
+/// How a nest makes its values. The last three give one for each term, and not for each row of terms.
+enum class NestKind : unsigned char { copy, sum, max, layer, rms, softmax };
+
+SHAPEJIT_SHARED bool normalizes(NestKind kind) {
+  return kind == NestKind::layer || kind == NestKind::rms || kind == NestKind::softmax;
+}
+
+/// The address of each view.
+struct NestArguments {
+  const void* views[3 + kMostFormulaOperands];
+};
+
 // Tiled products. templates/cuda/product/lines.cuh describes their lines.
 
 /// Products take the reduction in steps of one line, which is that of shared memory's swizzle.
@@ -158,6 +172,18 @@ struct TileMemory {
 
   Method method;
   int64_t tile_m, tile_n, stages, split, channel_operands, realigned_lines, warp_rooms_bytes;
+};
+
+/// Of attention's blocks: the ring of queries, that of keys and values, and their mbarriers. A
+/// stage has the lines of one step of its tokens, and then those of the next.
+struct AttentionMemory {
+  SHAPEJIT_SHARED int64_t query_bytes() const { return tile_rows * steps * kLineBytes; }
+  SHAPEJIT_SHARED int64_t key_bytes() const { return tile_keys * steps * kLineBytes; }
+  SHAPEJIT_SHARED int64_t keys_offset() const { return query_stages * query_bytes(); }
+  SHAPEJIT_SHARED int64_t barriers_offset() const { return keys_offset() + stages * key_bytes(); }
+  SHAPEJIT_SHARED int64_t bytes() const { return barriers_offset() + 16 * (query_stages + stages); }
+
+  int64_t tile_rows, tile_keys, steps, query_stages, stages;
 };
 
 // Packed operands. An operand has some parts, a part some filters, and a filter a weight at each of

@@ -70,7 +70,7 @@ struct NamedOperand {
 };
 
 /// A gemm takes a, b and c; a gradient dy, w and dx, or x, dy and dw; any other operation x, w and
-/// y.
+/// y. Operands with other names go in `named`.
 struct SHAPEJIT_LAYOUT(2) Operands {
   const void* x = nullptr;
   const void* dy = nullptr;

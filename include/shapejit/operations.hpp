@@ -8,8 +8,8 @@
 
 namespace shapejit {
 
-/// c128 is any 16-byte element, and for transposes only.
-enum class DType : std::uint8_t { f64, f32, f16, bf16, s8, u8, s32, c128 };
+/// c128 is any 16-byte element, and for transposes only. s64 is for those and for indices.
+enum class DType : std::uint8_t { f64, f32, f16, bf16, s8, u8, s32, c128, s64 };
 /// nchw4 and nchw8 hold channels in blocks of 4 or 8, the last block padded with zeros.
 enum class Layout : std::uint8_t { nchw, nhwc, nchw4, nchw8 };
 enum class WeightLayout : std::uint8_t { oihw, ohwi };
@@ -17,6 +17,10 @@ enum class Activation : std::uint8_t { none, relu, relu6, sigmoid, hswish, silu,
 enum class Math : std::uint8_t { strict, tf32 };
 enum class ConvAlgo : std::uint8_t { automatic, direct, winograd2, winograd4, winograd6 };
 enum class Prepack : std::uint8_t { none, a, b, ab };
+enum class Reduction : std::uint8_t { sum, mean, max };
+enum class Normalization : std::uint8_t { layer, rms, softmax };
+enum class Interpolation : std::uint8_t { nearest, nearest_exact, bilinear };
+enum class Mask : std::uint8_t { none, additive, boolean };
 
 /// Bytes in one element.
 constexpr int size_of(DType dtype) {
@@ -31,6 +35,7 @@ constexpr int size_of(DType dtype) {
     case DType::s32:
       return 4;
     case DType::f64:
+    case DType::s64:
       return 8;
     case DType::c128:
       return 16;
@@ -162,12 +167,108 @@ struct Transpose {
   std::optional<std::int64_t> align{};
 };
 
+/// y = x, converted. Problem::with_epilogue gives it an expression, in which x is `acc`.
+struct Elementwise {
+  std::vector<std::int64_t> shape{};
+  std::vector<std::int64_t> x_strides{}, y_strides{};  ///< One per axis; empty is dense.
+  DType dtype = DType::f32;
+  std::optional<DType> out_dtype{};
+  std::optional<std::int64_t> align{};
+};
+
+/// y has x's shape, with an extent of 1 along `axes`.
+struct Reduce {
+  std::vector<std::int64_t> shape{};
+  std::vector<std::int64_t> axes{};  ///< Empty is the last.
+  Reduction kind = Reduction::sum;
+  std::vector<std::int64_t> x_strides{}, y_strides{};
+  DType dtype = DType::f32;
+  std::optional<DType> out_dtype{};
+  std::optional<std::int64_t> align{};
+};
+
+/// Layer or RMS normalization, or softmax, over `axes`. A weight and a bias go in an expression.
+struct Normalize {
+  std::vector<std::int64_t> shape{};
+  std::vector<std::int64_t> axes{};  ///< Empty is the last.
+  Normalization kind = Normalization::layer;
+  std::int64_t groups = 1;  ///< Parts of axis 1 that are normalized apart.
+  double eps = 1e-5;
+  std::vector<std::int64_t> x_strides{}, y_strides{};
+  DType dtype = DType::f32;
+  std::optional<DType> out_dtype{};
+  std::optional<std::int64_t> align{};
+};
+
+/// Reduces windows of each channel. With `size` in place of `kernel` it is adaptive.
+struct Pool2d {
+  Nchw x{};
+  Reduction kind = Reduction::max;
+  std::optional<Size2d> kernel{};
+  std::optional<Size2d> stride{};  ///< The kernel, if unset.
+  Size2d dilation = 1;
+  Padding pad{};
+  bool ceil = false;       ///< Adds a last window where it would fit only in part.
+  bool count_pad = false;  ///< A mean counts the padding.
+  std::optional<Size2d> size{};
+  Layout layout = Layout::nchw;
+  std::optional<Nchw> x_strides{}, y_strides{};
+  DType dtype = DType::f32;
+  std::optional<DType> out_dtype{};
+  std::optional<std::int64_t> align{};
+};
+
+/// As torch.nn.functional.interpolate.
+struct Resize2d {
+  Nchw x{};
+  Size2d size{};
+  Interpolation mode = Interpolation::nearest;
+  bool align_corners = false;
+  std::optional<double> scale_h{}, scale_w{};  ///< The ratio of the sizes, if unset.
+  Layout layout = Layout::nchw;
+  std::optional<Nchw> x_strides{}, y_strides{};
+  DType dtype = DType::f32;
+  std::optional<DType> out_dtype{};
+  std::optional<std::int64_t> align{};
+};
+
+/// y = x[indices], where x is a table of rows x width.
+struct Gather {
+  std::vector<std::int64_t> shape{};  ///< Of the indices, which are dense.
+  std::int64_t rows = 0, width = 0;
+  std::vector<std::int64_t> x_strides{}, y_strides{};
+  DType index_dtype = DType::s64;
+  DType dtype = DType::f32;
+  std::optional<DType> out_dtype{};
+  std::optional<std::int64_t> align{};
+};
+
+/// y = softmax(scale q k' + mask) v, for each head. q, k, v and y are batch x heads x tokens x
+/// width.
+struct Attention {
+  std::int64_t batch = 1, heads = 1;
+  std::optional<std::int64_t> kv_heads{};  ///< `heads`, if unset.
+  std::int64_t queries = 0;
+  std::optional<std::int64_t> keys{};  ///< `queries`, if unset.
+  std::int64_t width = 0;
+  std::optional<double> scale{};  ///< 1 / sqrt(width), if unset.
+  bool causal = false;
+  Mask mask = Mask::none;
+  std::vector<std::int64_t> mask_axes{};  ///< Those that a dense mask has; empty is all four.
+  std::vector<std::int64_t> mask_strides{};
+  /// Batch, head and token, or only the last two; empty is dense.
+  std::vector<std::int64_t> q_strides{}, k_strides{}, v_strides{}, y_strides{};
+  DType dtype = DType::f32;
+  std::optional<std::int64_t> align{};
+};
+
 namespace detail {
 
 /// Every operation, as the arguments of a template. The list grows, so it is not for callers.
 template <template <class...> class Template>
 using WithOperations =
-    Template<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose>;
+    Template<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose,
+             Elementwise, Reduce, Normalize, Pool2d, Resize2d, Gather, Attention>;
 
 }  // namespace detail
 

@@ -33,7 +33,7 @@ enum class Varying : std::uint8_t;
 }
 
 /// A valid problem of any operation. Every constructor throws InvalidProblem for one that is not.
-class SHAPEJIT_API SHAPEJIT_LAYOUT(3) Problem {
+class SHAPEJIT_API SHAPEJIT_LAYOUT(4) Problem {
   using AnyOperation = detail::WithOperations<std::variant>;
 
  public:
@@ -60,8 +60,8 @@ class SHAPEJIT_API SHAPEJIT_LAYOUT(3) Problem {
   /// The expression, without blanks; empty if there is none.
   std::string_view epilogue() const noexcept;
 
-  /// This problem with one extent left to each call, as by a line's `vary`: a gemm's "m", or a
-  /// convolution's "batch" or "w". The value that it has here is the typical one.
+  /// This problem with one extent left to each call, as by a line's `vary`: a gemm's "m", a
+  /// convolution's "batch" or "w", and so on. The value that it has here is the typical one.
   Problem varying(std::string_view extent) const;
   /// The name of that extent; empty if there is none.
   std::string_view varies() const noexcept;

@@ -88,6 +88,9 @@ class Prelude {
     return *this;
   }
 
+  /// `other` has no given names, and no lists.
+  Prelude& append(const Prelude& other) { return code(other.text_); }
+
   /// The template's kernel is to be called KERNEL, which becomes `symbol`.
   std::string including(std::string_view template_file, std::string_view symbol) const {
     return fmt::format(

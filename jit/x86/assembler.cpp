@@ -114,7 +114,7 @@ void Assembler::mask_lanes(int begin, int end) {
 }
 
 void Assembler::with_register(const std::function<void(const Xbyak::Reg64&)>& body) {
-  const std::array pool = {r10, r11, rbx, rbp, r12, r13, r14, r15};
+  const std::array<Xbyak::Reg64, kSpareRegisters> pool = {r10, r11, rbx, rbp, r12, r13, r14, r15};
   const Xbyak::Reg64 taken = pool.at(registers_taken_);
   const bool callee_saved = registers_taken_++ >= 2;
   if (callee_saved) push(taken);
@@ -123,7 +123,7 @@ void Assembler::with_register(const std::function<void(const Xbyak::Reg64&)>& bo
   --registers_taken_;
 }
 
-void Assembler::loop(const Xbyak::Reg64& counter, const std::vector<Step>& steps,
+void Assembler::loop(const Xbyak::Operand& counter, const std::vector<Step>& steps,
                      const std::function<void()>& body) {
   Xbyak::Label top;
   L(top);
@@ -161,7 +161,12 @@ void Assembler::for_parts(std::int64_t total, std::int64_t part, const std::vect
     return;
   }
   const std::int64_t whole = total / part;
-  if (whole > 1) {
+  if (whole > 1 && registers_taken_ == kSpareRegisters) {
+    mov(rax, whole);
+    push(rax);
+    loop(qword[rsp], steps, [&] { body(part); });
+    pop(rax);
+  } else if (whole > 1) {
     with_register([&](const Xbyak::Reg64& counter) {
       mov(counter, whole);
       loop(counter, steps, [&] { body(part); });

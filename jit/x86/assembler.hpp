@@ -146,8 +146,11 @@ class Assembler : public Xbyak::CodeGenerator {
   void with_stack(int bytes, const std::function<void(const Xbyak::Reg64&)>& body);
 
  private:
+  /// A loop that finds none left counts on the stack.
+  static constexpr std::size_t kSpareRegisters = 8;
+
   Xbyak::Address pooled(const std::vector<std::uint32_t>& words);
-  void loop(const Xbyak::Reg64& counter, const std::vector<Step>& steps,
+  void loop(const Xbyak::Operand& counter, const std::vector<Step>& steps,
             const std::function<void()>& body);
   void pad_to(std::size_t alignment);
 

@@ -70,6 +70,7 @@ void check_arithmetic_types(DType dtype, DType out_dtype, Math math) {
   check_enum("math", math);
   require(dtype != DType::c128, "dtype", "c128 is for transposes only");
   require(out_dtype != DType::c128, "out_dtype", "c128 is for transposes only");
+  require(dtype != DType::s64, "dtype", "s64 is for transposes and indices only");
   require(type_of(dtype).is_factor(), "dtype", "{} is only an output type; use out_dtype",
           to_text(dtype));
   require(is_quantized(dtype) || type_of(out_dtype).is_float(), "out_dtype",

@@ -38,12 +38,20 @@ constexpr Field<Op, Value> required_field(
   return {name, member, true, write};
 }
 
-/// The fields that every operation with an epilogue ends with.
+/// The fields that every operation with an activation ends with.
 template <class Op>
 constexpr auto epilogue_fields() {
   return std::tuple(field("dtype", &Op::dtype), field("bias", &Op::bias),
                     field("residual", &Op::residual), field("act", &Op::act),
                     field("out_dtype", &Op::out_dtype), field("math", &Op::math),
+                    field("align", &Op::align));
+}
+
+/// Those that the operations of a Nest end with.
+template <class Op>
+constexpr auto view_fields() {
+  return std::tuple(field("x_strides", &Op::x_strides), field("y_strides", &Op::y_strides),
+                    field("dtype", &Op::dtype), field("out_dtype", &Op::out_dtype),
                     field("align", &Op::align));
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace shapejit {
 namespace {
@@ -19,19 +20,25 @@ std::string without_blanks(std::string_view text) {
   return kept;
 }
 
-std::vector<Axis> axes_of(const Nchw& strides, const EpilogueOutput& output) {
-  std::vector<Axis> axes;
-  for (const auto axis : output.axes) axes.push_back({output.images.extents.*axis, strides.*axis});
-  return axes;
+/// Of an operand that is dense along the axes that it has.
+template <class Has>
+std::vector<int64_t> dense_along(const EpilogueOutput& output, const Has& has) {
+  std::vector<int64_t> strides(output.axes.size());
+  int64_t span = 1;
+  for (std::size_t axis = strides.size(); axis-- > 0;) {
+    if (has(axis)) strides[axis] = std::exchange(span, span * output.axes[axis].extent);
+  }
+  return strides;
 }
 
-Nchw strides_in(std::string_view shape, const EpilogueOutput& output) {
-  const auto [n, c, h, w] = output.images.extents;
-  if (shape == "scalar") return {};
-  if (shape == "channel") return {.c = 1};
-  if (shape == "image_channel") return {.n = c, .c = 1};
-  if (shape == "row") return {.n = h * w, .h = w, .w = 1};
-  if (shape == "tensor") return output.images.strides;
+std::vector<int64_t> strides_in(std::string_view shape, const EpilogueOutput& output) {
+  const std::size_t channel = output.channel_axis;
+  if (shape == "scalar") return std::vector<int64_t>(output.axes.size());
+  if (shape == "channel") return dense_along(output, [&](auto axis) { return axis == channel; });
+  if (shape == "image_channel")
+    return dense_along(output, [&](auto axis) { return axis == 0 || axis == channel; });
+  if (shape == "row") return dense_along(output, [&](auto axis) { return axis != channel; });
+  if (shape == "tensor") return strides_of(output.axes);
   require(shape.find_first_of("-0123456789") == 0, kField,
           "expected one of {}, or strides, got {}{}", fmt::join(kShapes, " "), in_quotes(shape),
           suggestion(shape, kShapes));
@@ -40,35 +47,32 @@ Nchw strides_in(std::string_view shape, const EpilogueOutput& output) {
   require(listed.size() == output.axes.size(), kField,
           "expected a stride for each of the output's {} axes, got {}", output.axes.size(),
           in_quotes(shape));
-  Nchw strides;
-  for (std::size_t i = 0; i < listed.size(); ++i) strides.*output.axes[i] = listed[i];
-  check_input_view(kField, axes_of(strides, output));
-  return strides;
+  check_input_view(kField, with_strides(output.axes, listed));
+  return listed;
 }
 
 Broadcast placed(std::string_view shape, const EpilogueOutput& output) {
-  const Images& images = output.images;
-  const auto moving = [&](Nchw strides) {
-    for (const auto axis : {&Nchw::n, &Nchw::c, &Nchw::h, &Nchw::w}) {
-      if (images.extents.*axis <= 1) strides.*axis = 0;
+  const auto moving = [&](std::vector<int64_t> strides) {
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      if (output.axes[axis].extent <= 1) strides[axis] = 0;
     }
     return strides;
   };
-  if (shape == "tensor" && images.block > 1) return {{}, {}, images.strides, images.block, true};
-  const Nchw strides = moving(strides_in(shape, output));
-  return {
-      {}, {}, strides, 1, images.block == 1 && to_text(strides) == to_text(moving(images.strides))};
+  Broadcast operand{{}, {}, strides_in(shape, output), {}, shape == "tensor" ? output.block : 1};
+  if (operand.block == 1) operand.by_axis = moving(operand.by_axis);
+  operand.is_like_output =
+      operand.block > 1 || (output.block == 1 && operand.by_axis == moving(strides_of(output.axes)));
+  for (std::size_t axis = 0; axis < output.order.size(); ++axis)
+    operand.strides.*output.order[axis] = operand.by_axis[axis];
+  return operand;
 }
 
 std::string normal_shape(const Broadcast& operand, const EpilogueOutput& output) {
   for (const std::string_view shape : kShapes) {
     const Broadcast named = placed(shape, output);
-    if (named.block == operand.block && to_text(named.strides) == to_text(operand.strides))
-      return std::string(shape);
+    if (named.block == operand.block && named.by_axis == operand.by_axis) return std::string(shape);
   }
-  std::vector<int64_t> strides;
-  for (const auto axis : output.axes) strides.push_back(operand.strides.*axis);
-  return fmt::format("{}", fmt::join(strides, "x"));
+  return fmt::format("{}", fmt::join(operand.by_axis, "x"));
 }
 
 Broadcast declared(std::string_view declaration, const EpilogueOutput& output, DType usual) {
@@ -87,6 +91,13 @@ Broadcast declared(std::string_view declaration, const EpilogueOutput& output, D
 }
 
 }  // namespace
+
+EpilogueOutput::EpilogueOutput(const Images& images, Order its_order)
+    : channel_axis(std::ranges::find(its_order, &Nchw::c) - its_order.begin()),
+      order(std::move(its_order)),
+      block(images.block) {
+  for (const auto axis : order) axes.push_back({images.extents.*axis, images.strides.*axis});
+}
 
 Formula::Formula(std::string_view expression_text, std::string_view operands_text,
                  const EpilogueOutput& output, DType dtype)

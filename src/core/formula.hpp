@@ -5,14 +5,24 @@
 
 #include "src/core/expression.hpp"
 #include "src/core/images.hpp"
+#include "src/core/tensors.hpp"
 
 namespace shapejit {
 
-/// What an epilogue works on. A gemm's batch is the images' n, its rows w and its columns c.
+/// What an epilogue works on.
 struct EpilogueOutput {
-  Images images;
-  /// In the order that the operation's users count them.
-  std::vector<int64_t Nchw::*> axes = {&Nchw::n, &Nchw::c, &Nchw::h, &Nchw::w};
+  using Order = std::vector<int64_t Nchw::*>;
+
+  /// A gemm's batch is the images' n, its rows w and its columns c.
+  EpilogueOutput(const Images& images, Order its_order = {&Nchw::n, &Nchw::c, &Nchw::h, &Nchw::w});
+  /// Its channels are the last axis.
+  explicit EpilogueOutput(std::vector<Axis> tensor)
+      : axes(std::move(tensor)), channel_axis(axes.size() - 1) {}
+
+  std::vector<Axis> axes;  ///< In the order that the operation's users count them.
+  std::size_t channel_axis;
+  Order order{};      ///< Of images: what each of the axes is.
+  int64_t block = 1;  ///< As in Images.
 };
 
 /// An operand of an expression, as the output's coordinates see it.
@@ -27,7 +37,8 @@ struct Broadcast {
 
   std::string name;
   DType dtype;
-  Nchw strides;       ///< 0 along an axis of extent 1.
+  std::vector<int64_t> by_axis;  ///< Its strides, which are 0 along an axis of extent 1.
+  Nchw strides;       ///< The same, if the output is images.
   int64_t block = 1;  ///< As in Images.
   /// Whether each element has the offset of its output.
   bool is_like_output = false;

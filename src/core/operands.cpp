@@ -14,6 +14,11 @@ OperandInfo row(std::string_view name, Role role, DType dtype, const std::vector
   return operand;
 }
 
+void add_like_output(std::string_view name, Role role, DType dtype, OperandTable& table) {
+  const OperandInfo& out = *std::ranges::find(table, Role::output, &OperandInfo::role);
+  table.push_back({std::string(name), role, dtype, out.shape, out.strides});
+}
+
 }  // namespace
 
 OperandInfo input(std::string_view name, DType dtype, const std::vector<Axis>& axes,
@@ -30,14 +35,6 @@ OperandInfo output(std::string_view name, DType dtype, const std::vector<Axis>& 
   return operand;
 }
 
-std::vector<Axis> dense_axes(const std::vector<int64_t>& extents) {
-  std::vector<Axis> axes(extents.size());
-  int64_t stride = 1;
-  for (std::size_t i = extents.size(); i-- > 0; stride *= extents[i])
-    axes[i] = {extents[i], stride};
-  return axes;
-}
-
 std::vector<Axis> axes_of(const Images& images) {
   std::vector<Axis> axes = images.axes();
   if (images.block == 1) axes.pop_back();
@@ -48,29 +45,27 @@ bool is_empty(const OperandInfo& operand) {
   return std::ranges::count(operand.shape, 0) > 0;
 }
 
-void add_epilogue_operands(const EpilogueFields& fields, const EpilogueOutput& result,
-                           const Formula* formula, OperandTable& table) {
-  const std::size_t out = table.size() - 1;
-  const auto add_like_output = [&](std::string_view name, Role role, DType dtype) {
-    table.push_back({std::string(name), role, dtype, table[out].shape, table[out].strides});
-  };
-  const std::vector<Axis> channels = {{result.images.extents.c, 1}};
+void add_usual_operands(const EpilogueFields& fields, const EpilogueOutput& result,
+                        OperandTable& table) {
+  const DType out = table.back().dtype;
+  const std::vector<Axis> channels = {{result.axes[result.channel_axis].extent, 1}};
   if (fields.bias) table.push_back(row("bias", Role::bias, type_of(fields.dtype).bias(), channels));
-  if (fields.residual) add_like_output("residual", Role::residual, table[out].dtype);
+  if (fields.residual) add_like_output("residual", Role::residual, out, table);
   if (is_quantized(fields.dtype)) {
     table.push_back(row("w_scale", Role::w_scale, DType::f32, channels));
-    table.back().is_optional = table[out].dtype == DType::s32;
+    table.back().is_optional = out == DType::s32;
   }
-  if (formula == nullptr) return;
-  for (const Broadcast& operand : formula->operands) {
+}
+
+void add_formula_operands(const Formula& formula, const EpilogueOutput& result,
+                          OperandTable& table) {
+  for (const Broadcast& operand : formula.operands) {
     if (operand.is_like_output) {
-      add_like_output(operand.name, Role::expression, operand.dtype);
-      continue;
+      add_like_output(operand.name, Role::expression, operand.dtype, table);
+    } else {
+      table.push_back(row(operand.name, Role::expression, operand.dtype,
+                          with_strides(result.axes, operand.by_axis)));
     }
-    std::vector<Axis> axes;
-    for (const auto axis : result.axes)
-      axes.push_back({result.images.extents.*axis, operand.strides.*axis});
-    table.push_back(row(operand.name, Role::expression, operand.dtype, axes));
   }
 }
 

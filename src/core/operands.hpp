@@ -16,7 +16,6 @@ OperandInfo input(std::string_view name, DType dtype, const std::vector<Axis>& a
 OperandInfo output(std::string_view name, DType dtype, const std::vector<Axis>& axes,
                    bool is_read = false);
 
-std::vector<Axis> dense_axes(const std::vector<int64_t>& extents);
 /// NxCxHxW, and a fifth for a blocked layout.
 std::vector<Axis> axes_of(const Images& images);
 
@@ -28,8 +27,10 @@ struct EpilogueFields {
   bool bias, residual;
 };
 
-/// Appends to a table that ends with the epilogue's output. `formula` may be null.
-void add_epilogue_operands(const EpilogueFields& fields, const EpilogueOutput& result,
-                           const Formula* formula, OperandTable& table);
+/// Each appends to a table that has the epilogue's output.
+void add_usual_operands(const EpilogueFields& fields, const EpilogueOutput& result,
+                        OperandTable& table);
+void add_formula_operands(const Formula& formula, const EpilogueOutput& result,
+                          OperandTable& table);
 
 }  // namespace shapejit

@@ -36,16 +36,20 @@ concept IsOperation = requires(const Op& op, const SharedFormula& formula, const
   { Operation<Op>::plan_generic(op, formula, op, machine) } -> std::same_as<std::unique_ptr<Plan>>;
 };
 
-/// Such an operation has the members of epilogue_fields(), and takes an expression.
+/// Such an operation takes an expression.
 template <class Op>
 concept HasEpilogue = requires(const Op& op) {
   { Operation<Op>::epilogue_output(op) } -> std::same_as<EpilogueOutput>;
 };
 
-/// Such an operation can leave one of the extents in kVarying to each call.
+/// Such a one also has the members of epilogue_fields().
+template <class Op>
+concept HasActivation = HasEpilogue<Op> && requires(const Op& op) { op.act; };
+
+/// Such an operation can leave one of its varying_axes() to each call.
 template <class Op>
 concept MayVary = requires(Op op, const RunTimeExtent& extent, const Machine& machine) {
-  { Operation<Op>::kVarying[0] } -> std::convertible_to<Varying>;
+  { Operation<Op>::varying_axes(op) } -> std::same_as<std::vector<Varying>>;
   { Operation<Op>::extent(op, extent.axis) } -> std::same_as<int64_t&>;
   { Operation<Op>::steps(op, extent.axis) } -> std::same_as<ExtentSteps>;
   // On CUDA. Null if no code serves all of the probes.

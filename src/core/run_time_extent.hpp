@@ -10,8 +10,16 @@
 
 namespace shapejit {
 
-enum class detail::Varying : std::uint8_t { none, m, batch, w };
+/// The axes of a `shape` follow first_axis.
+enum class detail::Varying : std::uint8_t { none, m, batch, w, queries, keys, first_axis };
 using detail::Varying;
+
+constexpr Varying varying_axis(std::size_t index) {
+  return static_cast<Varying>(static_cast<std::size_t>(Varying::first_axis) + index);
+}
+constexpr std::size_t index_of(Varying axis) {
+  return static_cast<std::size_t>(axis) - static_cast<std::size_t>(Varying::first_axis);
+}
 
 /// The values of such an extent at which the output grows along it.
 struct ExtentSteps {

@@ -20,7 +20,7 @@ struct Type {
   /// Of a float.
   constexpr int fraction_bits() const { return bits - 1 - exponent_bits; }
   constexpr int exponent_bias() const { return (1 << (exponent_bits - 1)) - 1; }
-  /// Of an integer.
+  /// Of a quantized type.
   constexpr int least() const {
     return encoding == Encoding::signed_integer ? -(1 << (bits - 1)) : 0;
   }
@@ -45,6 +45,7 @@ inline constexpr Type kTypes[] = {
     {DType::u8, "u8", 8, Encoding::unsigned_integer, 0, DType::s8, DType::s32},
     {DType::s32, "s32", 32, Encoding::signed_integer, 0, DType::s32, DType::s32},
     {DType::c128, "c128", 128, Encoding::opaque, 0, DType::c128, DType::c128},
+    {DType::s64, "s64", 64, Encoding::signed_integer, 0, DType::s64, DType::s64},
 };
 
 // A type's number finds its row, and the public size_of() agrees with it.

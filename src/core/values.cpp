@@ -138,8 +138,28 @@ Names names_of(Prepack /*tag*/) {
   return kNames;
 }
 
+Names names_of(Reduction /*tag*/) {
+  static constexpr std::string_view kNames[] = {"sum", "mean", "max"};
+  return kNames;
+}
+
+Names names_of(Normalization /*tag*/) {
+  static constexpr std::string_view kNames[] = {"layer", "rms", "softmax"};
+  return kNames;
+}
+
+Names names_of(Interpolation /*tag*/) {
+  static constexpr std::string_view kNames[] = {"nearest", "nearest_exact", "bilinear"};
+  return kNames;
+}
+
+Names names_of(Mask /*tag*/) {
+  static constexpr std::string_view kNames[] = {"none", "additive", "boolean"};
+  return kNames;
+}
+
 Names names_of(detail::Varying /*tag*/) {
-  static constexpr std::string_view kNames[] = {"none", "m", "batch", "w"};
+  static constexpr std::string_view kNames[] = {"none", "m", "batch", "w", "queries", "keys", "0", "1", "2", "3", "4", "5", "6", "7"};
   return kNames;
 }
 

@@ -36,6 +36,10 @@ Names names_of(Activation /*tag*/);
 Names names_of(Math /*tag*/);
 Names names_of(ConvAlgo /*tag*/);
 Names names_of(Prepack /*tag*/);
+Names names_of(Reduction /*tag*/);
+Names names_of(Normalization /*tag*/);
+Names names_of(Interpolation /*tag*/);
+Names names_of(Mask /*tag*/);
 Names names_of(detail::Varying /*tag*/);
 
 // Each read_value throws InvalidProblem, saying what the field expects.

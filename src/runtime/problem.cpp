@@ -19,14 +19,17 @@ Problem parsed(std::string_view line) {
 
 /// Moves an outermost activation to `act` where that means the same. Returns the rest of the text.
 template <class Op>
-std::string_view without_activation(const Expression& expression, Op& op) {
+std::string_view without_activation(const Expression& expression, [[maybe_unused]] Op& op) {
   const Expression::Node& result = expression.result();
-  if (result.function == nullptr || op.residual || op.act != Activation::none) return result.text;
-  const Names names = names_of(op.act);
-  const auto found = std::ranges::find(names, result.function->name);
-  if (found == names.end()) return result.text;
-  op.act = static_cast<Activation>(found - names.begin());
-  return expression.nodes[result.arguments.front()].text;
+  if constexpr (HasActivation<Op>) {
+    if (result.function == nullptr || op.residual || op.act != Activation::none) return result.text;
+    const Names names = names_of(op.act);
+    const auto found = std::ranges::find(names, result.function->name);
+    if (found == names.end()) return result.text;
+    op.act = static_cast<Activation>(found - names.begin());
+    return expression.nodes[result.arguments.front()].text;
+  }
+  return result.text;
 }
 
 }  // namespace
@@ -82,9 +85,12 @@ std::string_view Problem::epilogue() const noexcept {
 std::vector<OperandInfo> Problem::operands() const {
   return ProblemAccess::visit(*this, [&]<class Op>(const Op& op) {
     OperandTable table = Operation<Op>::operands(op);
+    if constexpr (HasActivation<Op>) {
+      add_usual_operands({op.dtype, op.bias, op.residual}, Operation<Op>::epilogue_output(op),
+                         table);
+    }
     if constexpr (HasEpilogue<Op>) {
-      add_epilogue_operands({op.dtype, op.bias, op.residual}, Operation<Op>::epilogue_output(op),
-                            formula_.get(), table);
+      if (formula_) add_formula_operands(*formula_, Operation<Op>::epilogue_output(op), table);
     }
     return table;
   });

@@ -1,15 +1,14 @@
 // The members of Problem that deal with a run-time extent.
 #include <algorithm>
-#include <span>
 
 #include "src/runtime/problem_access.hpp"
 
 namespace shapejit {
 namespace {
 
-std::span<const Varying> axes_of(const Problem& problem) {
-  return ProblemAccess::visit(problem, []<class Op>(const Op&) -> std::span<const Varying> {
-    if constexpr (MayVary<Op>) return Operation<Op>::kVarying;
+std::vector<Varying> axes_of(const Problem& problem) {
+  return ProblemAccess::visit(problem, []<class Op>(const Op& op) -> std::vector<Varying> {
+    if constexpr (MayVary<Op>) return Operation<Op>::varying_axes(op);
     return {};
   });
 }
@@ -22,7 +21,7 @@ Op with_extent(Op op, [[maybe_unused]] Varying axis, [[maybe_unused]] int64_t ex
 
 /// Why none of its extents can vary; empty if one can.
 std::string_view obstacle_of(const Problem& problem) {
-  if (axes_of(problem).empty()) return "only gemm and conv2d have a run-time extent";
+  if (axes_of(problem).empty()) return "this problem has no extent that can be left to the call";
   const OperandTable table = problem.operands();
   if (std::ranges::any_of(table, is_empty))
     return "an extent is 0; give a typical value to plan for";

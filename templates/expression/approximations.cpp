@@ -94,6 +94,15 @@ Value exp2_near_0_in_f32(Value x) {
   return polynomial(x, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
 }
 
+Value exp2_in_range(Value x) {
+  const Builder& builder = x.builder();
+  const Value whole = x + exponent_rounder(x);
+  const Value fraction = x - (whole - exponent_rounder(x));
+  const auto of_series = [](int i) { return std::pow(ln2, i) / factorial(i); };
+  return (whole << builder.fraction_bits()) *
+         (builder.is_f64() ? polynomial(fraction, 13, of_series) : exp2_near_0_in_f32(fraction));
+}
+
 Value log_on_cuda(Value x) {
   // The hardware's error does not shrink near 1.
   const Value s = (x - 1) * reciprocal(x + 1);
@@ -125,14 +134,13 @@ Value erf_in_f32(Value x) {
 }  // namespace
 
 Value exp2(Value x) {
-  Builder& builder = x.builder();
+  const Builder& builder = x.builder();
   if (builder.is_cuda()) return Builder::apply(Primitive::exp2, {x});
-  x = clamp(x, -builder.exponent_bias(), builder.exponent_bias() + 1);
-  const Value whole = x + exponent_rounder(x);
-  const Value fraction = x - (whole - exponent_rounder(x));
-  const auto of_series = [](int i) { return std::pow(ln2, i) / factorial(i); };
-  return (whole << builder.fraction_bits()) *
-         (builder.is_f64() ? polynomial(fraction, 13, of_series) : exp2_near_0_in_f32(fraction));
+  return exp2_in_range(clamp(x, -builder.exponent_bias(), builder.exponent_bias() + 1));
+}
+
+Value exp2_below_0(Value x) {
+  return x.builder().is_cuda() ? exp2(x) : exp2_in_range(max(x, -x.builder().exponent_bias()));
 }
 
 Value exp(Value x) {

@@ -7,6 +7,8 @@ namespace shapejit::expression {
 
 /// Quick, but 0 or infinite within a factor of 1.5 of the ends of the type's normal range.
 Value exp2(Value x);
+/// The same, for an x that is not above 0.
+Value exp2_below_0(Value x);
 Value exp(Value x);
 /// exp(x) - 1, for x up to 40.
 Value expm1(Value x);

@@ -81,10 +81,10 @@ Problem with_random_expression(const Problem& problem, const Target& target, Ran
   const std::string text = writer.term(random.between(1, is_large ? 20 : 5), !random.one_in(30));
   std::vector<int64_t> extents = problem.with_epilogue("s", "s:scalar").operands().back().shape;
   // A gemm's strides always count its batch.
-  if (extents.size() == 2) extents.insert(extents.begin(), 1);
+  if (problem.as<Gemm>() != nullptr && extents.size() == 2) extents.insert(extents.begin(), 1);
   std::vector<std::string> declarations;
   for (const char name : writer.operands()) {
-    const std::string shape = random.one_in(4)
+    const std::string shape = random.one_in(4) && !extents.empty()
                                   ? random_strides(extents, random)
                                   : random.pick({"scalar", "channel", "channel", "image_channel",
                                                  "row", "tensor", "tensor"});

@@ -20,11 +20,15 @@ DType random_type(Random& random, bool (*suits)(const Type&)) {
 }
 
 Problem with_run_time_extent(const Problem& problem, Random& random) {
-  try {
-    return problem.varying(problem.as<Gemm>() != nullptr ? "m" : random.pick({"batch", "w"}));
-  } catch (const InvalidProblem&) {
-    return problem;
+  std::vector<Problem> forms;
+  for (const std::string_view name : names_of(detail::Varying()).subspan(1)) {
+    try {
+      forms.push_back(problem.varying(name));
+    } catch (const InvalidProblem&) {
+      continue;
+    }
   }
+  return forms.empty() ? problem : forms[random.between(0, std::ssize(forms) - 1)];
 }
 
 Problem random_problem(const Target& target, Random& random) {

@@ -23,7 +23,7 @@ bool is_like_output(const OperandInfo& operand, const std::vector<OperandInfo>& 
 }
 
 Epilogue::Epilogue(const Problem& problem, const Reference& reference)
-    : y_(reference.y), dtype_(reference.dtype), out_dtype_(reference.out_dtype) {
+    : y_(reference.y), dtype_(reference.dtype), out_dtype_(reference.out_dtype), is_product_(reference.is_product) {
   if (reference.act != Activation::none)
     activation_ = &meaning_of_function(to_text(reference.act), 1);
   if (problem.epilogue().empty()) return;
@@ -69,11 +69,11 @@ Expected Epilogue::rounded(const Inputs& in, double value, double error) const {
 Expected Epilogue::operator()(const Inputs& in, Sum sum, const Coordinates& at, int64_t offset,
                               const Tolerance& tolerance) const {
   const Quantization& q = in.quantization;
-  const int64_t channel = y_.is_images() ? y_.channel(at) : at[y_.extents.size() - 1];
+  const int64_t channel = !is_product_ ? 0 : y_.is_images() ? y_.channel(at) : at[y_.extents.size() - 1];
   if (!in.bias().is_empty()) sum.add(in.bias().at(channel));
   double residual = in.residual().is_empty() ? 0 : in.residual().at(offset);
   if (out_dtype_ == DType::s32) return {activate(sum.value + residual), 0};
-  if (is_quantized(dtype_)) {
+  if (is_product_ && is_quantized(dtype_)) {
     const double exact = q.x_scale * in.w_scale().at(channel) * std::exchange(sum, {}).value;
     sum.add(exact);
   }
@@ -85,6 +85,8 @@ Expected Epilogue::operator()(const Inputs& in, Sum sum, const Coordinates& at, 
   };
   // The smooth activations are approximated to within this.
   const double least_error = is_quantized(out_dtype_) ? 1e-6 : dtype_ == DType::f64 ? 1e-15 : 2e-7;
+  if (!expression_ && !is_product_)
+    return rounded(in, sum.value, error_of_sum() + (out_dtype_ == DType::f16 ? 0x1p-25 : 0x1p-124));
   if (!expression_) {
     sum.add(residual);
     return rounded(in, activate(sum.value), error_of_sum() + least_error);

@@ -36,7 +36,7 @@ struct Sum {
 struct Reference {
   const Shape& x() const { return inputs[0]; }
   const Shape& w() const { return inputs[1]; }
-  bool is_quantized() const { return compute && shapejit::is_quantized(dtype); }
+  bool is_quantized() const { return compute && is_product && shapejit::is_quantized(dtype); }
 
   std::vector<Shape> inputs;  ///< In the order of the table of operands.
   Shape y;
@@ -45,6 +45,12 @@ struct Reference {
   std::function<Sum(const Inputs&, const Coordinates&, int64_t)> compute{};
   /// A transpose: the offset in x of the output at these coordinates.
   std::function<int64_t(const Coordinates&)> source{};
+  /// If not, its arithmetic is f32 whatever its type, and an 8-bit integer is a plain number.
+  bool is_product = true;
+  /// So many neighbouring outputs cost hardly more than one of them.
+  int64_t outputs_together = 1;
+  /// Makes an element of the last input from random bits, if it must be an index or a mask.
+  std::function<double(std::uint64_t)> draw_last_input{};
 
   // reference_of() fills in the rest.
   DType dtype{}, out_dtype{};

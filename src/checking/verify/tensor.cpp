@@ -23,7 +23,10 @@ void Tensor::write_truncated(int64_t offset, double value) {
   std::byte* const to = element(offset);
   if (type_.dtype == DType::f64) write(to, value);
   if (type_.dtype == DType::f32) write(to, static_cast<float>(value));
-  if (type_.dtype == DType::s32) write(to, static_cast<std::int32_t>(value * 32768));
+  if (type_.encoding != Encoding::floating) {
+    const auto whole = static_cast<int64_t>(value);
+    std::memcpy(to, &whole, size_);
+  }
   if (type_.is_half()) {
     const auto bits = std::bit_cast<std::uint64_t>(value / widening_);
     write<std::uint16_t>(to, bits >> 63 << 15 | (bits >> (52 - type_.fraction_bits()) & 0x7FFFU));
@@ -97,9 +100,19 @@ Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, Value
     } else if (values == Values::any_bits || is_quantized(dtype)) {
       std::memcpy(element, bits.data(), tensor.size_);
     } else {
-      const double value = static_cast<double>(static_cast<int64_t>(bits[0])) * 0x1p-63;
+      const double value = static_cast<double>(static_cast<int64_t>(bits[0])) *
+                           (type_of(dtype).is_float() ? 0x1p-63 : 0x1p-48);
       tensor.write_truncated(offset, values == Values::one_sign ? std::abs(value) : value);
     }
+  });
+  return tensor;
+}
+
+Tensor Tensor::drawn(const Shape& shape, DType dtype, std::uint64_t seed,
+                     const std::function<double(std::uint64_t)>& draw) {
+  Tensor tensor(shape, dtype);
+  shape.for_each(1, [&](const Coordinates& /*at*/, int64_t offset, int64_t /*index*/) {
+    tensor.write_truncated(offset, draw(scramble(scramble(seed) + offset)));
   });
   return tensor;
 }

@@ -89,12 +89,17 @@ class Tensor {
   /// There are zeros in the padding, and poison between the elements.
   static Tensor random(const Shape& shape, DType dtype, std::uint64_t seed, Values values);
 
+  /// `draw` makes each value from random bits.
+  static Tensor drawn(const Shape& shape, DType dtype, std::uint64_t seed,
+                      const std::function<double(std::uint64_t)>& draw);
+
   double at(int64_t offset) const {
     if (type_.dtype == DType::f32) return read<float>(offset);
     if (type_.dtype == DType::f64) return read<double>(offset);
     if (type_.dtype == DType::s8) return read<std::int8_t>(offset);
     if (type_.dtype == DType::u8) return read<std::uint8_t>(offset);
     if (type_.dtype == DType::s32) return read<std::int32_t>(offset);
+    if (type_.dtype == DType::s64) return static_cast<double>(read<std::int64_t>(offset));
     const std::uint64_t bits = read<std::uint16_t>(offset);
     const std::uint64_t magnitude = (bits & 0x7FFFU) << (52 - type_.fraction_bits());
     const bool is_finite = (magnitude >> 52) + 1 < 1U << type_.exponent_bits;

@@ -63,6 +63,10 @@ Inputs make_inputs(const std::vector<OperandInfo>& table, const Reference& refer
     const std::size_t source = table[row].role == Role::output ? row_in_place(table, options) : row;
     const Shape shape = shape_of(source, table, reference);
     const DType dtype = table[row].dtype;
+    if (reference.draw_last_input && table[row].role == Role::input && table[row + 1].role != Role::input) {
+      inputs.add(Role::input, Tensor::drawn(shape, dtype, options.seed * 32 + row, reference.draw_last_input));
+      continue;
+    }
     inputs.add(table[row].role,
                table[source].is_read
                    ? Tensor::random(shape, dtype, options.seed * 32 + source,
@@ -124,7 +128,7 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
       sample_shift_(std::bit_width<std::uint64_t>(
           reference_.y.count() /
           std::max<int64_t>(options.most_terms / work_per_output(problem, reference_), 1))),
-      samples_(reference_.compute ? (reference_.y.count() >> sample_shift_) + 1 : 0) {
+      samples_(reference_.compute ? (reference_.y.count() >> sample_shift_) + reference_.outputs_together : 0) {
   const int64_t usual = target.is_cuda() ? 16 : std::min(size_of(reference_.dtype), 8);
   const auto place = [&](const Tensor& tensor) {
     const Memory memory(target, tensor.bytes.size(), options.guard, tensor.origin,
@@ -194,13 +198,14 @@ double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
     return std::memcmp(got, inputs_.x().element(reference_.source(at)), size) == 0 ? 0 : kWrong;
 
   const double value = output_.at(offset);
-  const int64_t run = index >> sample_shift_;
+  const int64_t together = reference_.outputs_together;
+  const int64_t run = index / together >> sample_shift_;
   const bool is_sampled =
-      ((index ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) == 0;
+      ((index / together ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) == 0;
   if (!is_sampled && std::isfinite(value)) return 0;
 
   Sample extra;
-  Sample& sample = is_sampled ? samples_[run] : extra;
+  Sample& sample = is_sampled ? samples_[run * together + index % together] : extra;
   if (!sample.sum) sample.sum = reference_.compute(inputs_, at, offset);
   if (std::exchange(sample.tolerance, tolerance) != tolerance)
     sample.expected = epilogue_(inputs_, *sample.sum, at, offset, tolerance);
@@ -253,9 +258,9 @@ Verdict Trial::check(const Launch& launch, const Tolerance& tolerance) {
 Verdict Trial::check(const Kernel& kernel) {
   // tf32 rounds both factors of each term to 11 bits.
   const bool rounds = reference_.tf32 && target_.is_cuda();
+  const DType arithmetic = reference_.is_product ? reference_.dtype : DType::f32;
   Verdict verdict =
-      check(bind(kernel),
-            rounds ? Tolerance{1e-3, 0} : Tolerance::of(reference_.dtype, kernel.algorithm()));
+      check(bind(kernel), rounds ? Tolerance{1e-3, 0} : Tolerance::of(arithmetic, kernel.algorithm()));
   if (!verdict.failure.empty()) verdict.failure += fmt::format(" ({})", kernel.plan());
   return verdict;
 }

@@ -26,7 +26,7 @@ struct Operation<Gemm> {
   static std::unique_ptr<Plan> plan_generic(const Gemm& op, const SharedFormula& formula,
                                             const Gemm& exemplar, const Machine& machine);
 
-  static constexpr Varying kVarying[] = {Varying::m};
+  static std::vector<Varying> varying_axes(const Gemm& /*op*/) { return {Varying::m}; }
   static int64_t& extent(Gemm& op, Varying axis);
   static ExtentSteps steps(const Gemm& op, Varying axis);
   static std::unique_ptr<Plan> plan_varying(const RunTimeExtent& extent, const Resize<Gemm>& resize,

@@ -26,20 +26,10 @@ bool is_empty(const Transpose& op) {
 
 /// Only bits move, so one type stands for all of its size.
 DType type_of_same_size(DType dtype) {
-  for (const DType standard : {DType::u8, DType::f16, DType::f32}) {
+  for (const DType standard : {DType::u8, DType::f16, DType::f32, DType::f64}) {
     if (size_of(standard) == size_of(dtype)) return standard;
   }
   return dtype;
-}
-
-std::vector<Axis> view_axes(std::string_view field, const std::vector<int64_t>& extents,
-                            const std::vector<int64_t>& strides) {
-  require(strides.empty() || strides.size() == extents.size(), field, "expected {} strides, got {}",
-          extents.size(), strides.size());
-  std::vector<Axis> axes;
-  axes.reserve(strides.size());
-  for (std::size_t i = 0; i < strides.size(); ++i) axes.push_back({extents[i], strides[i]});
-  return axes;
 }
 
 std::vector<int64_t> shape_of_y(const Transpose& op) {
@@ -83,10 +73,6 @@ Transpose problem_of(std::vector<transpose::MoveAxis> axes) {
 
 }  // namespace
 
-std::string write_shape(const Transpose& op) {
-  return fmt::format("{}", fmt::join(op.shape, "x"));
-}
-
 void Operation<Transpose>::validate(const Transpose& op) {
   check_enum("dtype", op.dtype);
   check_alignment(op.align, op.dtype);
@@ -127,11 +113,8 @@ OperandTable Operation<Transpose>::operands(const Transpose& op) {
     return {input("x", op.dtype, axes_of(Images(extents, *op.from))),
             output("y", op.dtype, axes_of(Images(extents, *op.to)))};
   }
-  const auto axes = [](const std::vector<int64_t>& extents, const std::vector<int64_t>& strides) {
-    return strides.empty() ? dense_axes(extents) : view_axes("", extents, strides);
-  };
-  return {input("x", op.dtype, axes(op.shape, op.x_strides)),
-          output("y", op.dtype, axes(shape_of_y(op), op.y_strides))};
+  return {input("x", op.dtype, view_axes("x_strides", op.shape, op.x_strides)),
+          output("y", op.dtype, view_axes("y_strides", shape_of_y(op), op.y_strides))};
 }
 
 Plans Operation<Transpose>::plan(const Transpose& op, const SharedFormula& /*formula*/,

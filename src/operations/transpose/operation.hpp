@@ -4,13 +4,11 @@
 
 namespace shapejit {
 
-std::string write_shape(const Transpose& op);
-
 template <>
 struct Operation<Transpose> {
   static constexpr std::string_view kName = "transpose";
   static constexpr auto kFields = std::tuple(
-      required_field("shape", &Transpose::shape, write_shape), field("perm", &Transpose::perm),
+      required_field("shape", &Transpose::shape, write_shape<Transpose>), field("perm", &Transpose::perm),
       field("x_strides", &Transpose::x_strides), field("y_strides", &Transpose::y_strides),
       field("from", &Transpose::from), field("to", &Transpose::to),
       field("dtype", &Transpose::dtype), field("align", &Transpose::align));

@@ -51,6 +51,16 @@ double sum_over(const Partition& partition, const Cost& cost) {
          (rest > 0 ? cost(rest) : 0);
 }
 
+/// The factor for rows of A that lie in one or two sets of L1.
+double crowding(double rows, int64_t row_bytes) {
+  constexpr int64_t kWayBytes = 4096;
+  // Measured on Zen 5, with 14 rows in a set of 12 lines. Drawn problems are too seldom so to fit it.
+  constexpr double kEvictingEachOther = 1.6;
+  if (row_bytes == 0 || row_bytes % (kWayBytes / 2) != 0 || rows <= 7) return 1;
+  const bool overflows = row_bytes % kWayBytes == 0 && rows > real(l1_bytes() / kWayBytes + 1);
+  return overflows ? kEvictingEachOther : costs().crowded_rows;
+}
+
 double tile_cycles(double rows, const x86::RowLayout& layout, int vector_bytes,
                    const MicroKernelShape& shape) {
   const double vectors = layout.plain + 0.5 * layout.folded;
@@ -66,9 +76,8 @@ double tile_cycles(double rows, const x86::RowLayout& layout, int vector_bytes,
   const double step = std::max({from_l2, multiplies / kMultipliesPerCycle, loads * cost.load,
                                 kMultiplyLatency / (layout.plain > 0 ? 1 : 2)}) +
                       cost.load_beside * loads;
-  const bool crowded = shape.a_row_bytes > 0 && shape.a_row_bytes % 2048 == 0 && rows > 7;
   return real(shape.steps) * shape.live_steps * step * (layout.plain == 0 ? cost.folded : 1) *
-             (crowded ? cost.crowded_rows : 1) +
+             crowding(rows, shape.a_row_bytes) +
          rows * (vectors * per_output + 0.5 * layout.folded) + cost.tile;
 }
 

@@ -9,6 +9,7 @@ using expression::Dialect;
 using expression::Primitive;
 
 constexpr int kNoFunction = -1;
+constexpr const char* kUnchanged = "  return inputs[0];\n";
 
 /// As templates/cuda/epilogue/primitives.cuh has it.
 std::string_view name_of(Primitive primitive) {
@@ -131,6 +132,24 @@ void declare_operands(cuda::Prelude& prelude, std::span<const Broadcast> operand
 
 }  // namespace
 
+void declare_types(cuda::Prelude& prelude, DType factor, DType out) {
+  const Type& in = type_of(factor);
+  const auto in_ptx = [](DType dtype, bool is_factor) {
+    return fmt::format("\".{}\"", is_factor && dtype == DType::f32 ? "tf32" : type_of(dtype).name);
+  };
+  prelude.fixed_int("kType", format_of(in.dtype))
+      .fixed_int("kWeightType", format_of(in.second_factor))
+      .fixed_int("kSumType", format_of(in.sum))
+      .fixed_int("kBiasType", format_of(in.bias()))
+      .fixed_int("kOutType", format_of(out))
+      .macro("MMA_INPUT", in_ptx(in.dtype, true))
+      .macro("MMA_WEIGHT", in_ptx(in.second_factor, true))
+      .macro("MMA_SUM", in_ptx(in.sum, false))
+      .macro("MMA_DEPTH", fmt::format("\"k{}\"", 256 / in.bits))
+      .macro("SUMS_ARE_INTEGERS", type_of(in.sum).is_float() ? 0 : 1)
+      .macro("FACTORS_ARE_HALVES", in.is_half() ? 1 : 0);
+}
+
 FormulaCost FormulaCost::of(const Formula* formula, DType dtype) {
   if (formula == nullptr) return {};
   FormulaCost cost{program_for(*formula, dtype).operations()};
@@ -146,6 +165,12 @@ FormulaCost FormulaCost::of(const Formula* formula, DType dtype) {
   return cost;
 }
 
+void define_formula(cuda::Prelude& prelude, const Formula* formula, DType dtype) {
+  prelude.code(
+      fmt::format("DEVICE float formula(const float* inputs) {{\n{}}}\n",
+                  formula != nullptr ? statements_of(program_for(*formula, dtype)) : kUnchanged));
+}
+
 void define_epilogue(cuda::Prelude& prelude, const Formula* formula, DType dtype, Activation act,
                      const View& y, int64_t channels) {
   if (prelude.is_generic()) formula = nullptr;
@@ -159,10 +184,7 @@ void define_epilogue(cuda::Prelude& prelude, const Formula* formula, DType dtype
       .fixed_int("kFormulaBytesPerOutput", cost.bytes_per_output);
   declare_operands(prelude, formula != nullptr ? formula->operands : std::span<const Broadcast>(),
                    y, channels);
-  const std::string unchanged = "  return inputs[0];\n";
-  prelude.code(
-      fmt::format("DEVICE float formula(const float* inputs) {{\n{}}}\n",
-                  formula != nullptr ? statements_of(program_for(*formula, dtype)) : unchanged));
+  define_formula(prelude, formula, dtype);
   if (prelude.is_generic()) {
     static const auto* const functions = new std::string(generic_functions());
     prelude.code(*functions);
@@ -170,7 +192,7 @@ void define_epilogue(cuda::Prelude& prelude, const Formula* formula, DType dtype
   }
   prelude.code(fmt::format(
       "DEVICE float activate(float value) {{\n  const float inputs[] = {{value}};\n{}}}\n",
-      activation != nullptr ? statements_of(program_of(*activation, Dialect::cuda)) : unchanged));
+      activation != nullptr ? statements_of(program_of(*activation, Dialect::cuda)) : kUnchanged));
 }
 
 layout::Script script_of(const Formula* formula) {

@@ -16,6 +16,9 @@ constexpr int format_of(DType dtype) {
                            type.encoding != Encoding::unsigned_integer);
 }
 
+/// Of a product, as common/elements.cuh and the tensor cores take them.
+void declare_types(cuda::Prelude& prelude, DType factor, DType out);
+
 /// What a formula adds to a specialized kernel.
 struct FormulaCost {
   /// `formula` may be null. Throws UnsupportedProblem for an operand that no kernel can read.
@@ -30,6 +33,9 @@ struct FormulaCost {
   int64_t channel_operands = 0;
   int64_t bytes_per_output = 0;  ///< Of the operands that differ from one output to the next.
 };
+
+/// Defines formula(), for a problem of this type. `formula` may be null.
+void define_formula(cuda::Prelude& prelude, const Formula* formula, DType dtype);
 
 /// Defines activate(), formula() and the formula's operands, or in a generic prelude the functions
 /// that a script may call. `formula` may be null.

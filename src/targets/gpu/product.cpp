@@ -9,24 +9,6 @@
 namespace shapejit::gpu {
 namespace {
 
-void declare_types(cuda::Prelude& prelude, const Arithmetic& arithmetic) {
-  const Type& in = type_of(arithmetic.in);
-  const auto in_ptx = [](DType dtype, bool is_factor) {
-    return fmt::format("\".{}\"", is_factor && dtype == DType::f32 ? "tf32" : type_of(dtype).name);
-  };
-  prelude.fixed_int("kType", format_of(in.dtype))
-      .fixed_int("kWeightType", format_of(in.second_factor))
-      .fixed_int("kSumType", format_of(in.sum))
-      .fixed_int("kBiasType", format_of(in.bias()))
-      .fixed_int("kOutType", format_of(arithmetic.out))
-      .macro("MMA_INPUT", in_ptx(in.dtype, true))
-      .macro("MMA_WEIGHT", in_ptx(in.second_factor, true))
-      .macro("MMA_SUM", in_ptx(in.sum, false))
-      .macro("MMA_DEPTH", fmt::format("\"k{}\"", 256 / in.bits))
-      .macro("SUMS_ARE_INTEGERS", type_of(in.sum).is_float() ? 0 : 1)
-      .macro("FACTORS_ARE_HALVES", in.is_half() ? 1 : 0);
-}
-
 /// As View::reach().
 double reach_of_formula(const Product& product) {
   constexpr double kSlack = 256;
@@ -122,7 +104,7 @@ cuda::Prelude Product::prelude(int64_t tap_depth, int64_t packed_bytes) const {
   cuda::Prelude text(extents.are_wide || furthest > real(kMaxExtent),
                      {extents.are_generic, varying_names(*this)});
   define_epilogue(text, arithmetic.formula.get(), arithmetic.in, arithmetic.act, y, out_channels());
-  declare_types(text, arithmetic);
+  declare_types(text, arithmetic.in, arithmetic.out);
   text.fixed_bool("kTf32", arithmetic.tf32)
       .fixed_int("kLongestFmaChain", arithmetic.longest_fma_chain())
       .fixed_int("kLongestMmaChain", arithmetic.longest_mma_chain())

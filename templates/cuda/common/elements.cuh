@@ -10,6 +10,12 @@ constexpr int kS8 = format_of(8, 0, true);
 constexpr int kU8 = format_of(8, 0, false);
 constexpr int kS32 = format_of(32, 0, true);
 
+DEVICE float infinity() {
+  return __uint_as_float(0x7F800000);
+}
+constexpr float kLowest = -3.40282347e38F;
+constexpr float kLog2E = 1.44269504F;
+
 DEVICE constexpr int size_of(int type) {
   return layout::bits_in(type) / 8;
 }

@@ -29,28 +29,37 @@
 
 // Floats take the signs of A and B, and halves also whether each is transposed.
 #if SUMS_ARE_INTEGERS
-#define WGMMA_OPTIONS(transposes) ", 1;"
+#define WGMMA_OPTIONS(transposes) ";"
 #elif FACTORS_ARE_HALVES
-#define WGMMA_OPTIONS(transposes) ", 1, 1, 1, " transposes ";"
+#define WGMMA_OPTIONS(transposes) ", 1, 1, " transposes ";"
 #else
-#define WGMMA_OPTIONS(transposes) ", 1, 1, 1;"
+#define WGMMA_OPTIONS(transposes) ", 1, 1;"
 #endif
 
-#define WGMMA(columns, count, descriptors, transposes)                                     \
+#define WGMMA(columns, count, operands, transposes, ...)                                   \
   if constexpr (kCount == count)                                                           \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns MMA_DEPTH MMA_SUM            \
                  MMA_INPUT MMA_WEIGHT                                                      \
-                 " {" REGISTERS_##count "}, " descriptors WGMMA_OPTIONS(transposes)        \
-                 : SUMS_##count(0) : "l"(a), "l"(b), "n"(kTransposedA), "n"(kTransposedB))
+                 " {" REGISTERS_##count "}, " operands WGMMA_OPTIONS(transposes)           \
+                 : SUMS_##count(0) : __VA_ARGS__)
 
-template <int kTransposedA, int kTransposedB, int kCount>
+template <int kTransposedA, int kTransposedB, int kAdds, int kCount>
 DEVICE void wgmma(Sum (&sums)[kCount], u64 a, u64 b) {
-  WGMMA(32, 16, "%16, %17", "%18, %19");
-  WGMMA(64, 32, "%32, %33", "%34, %35");
-  WGMMA(96, 48, "%48, %49", "%50, %51");
-  WGMMA(128, 64, "%64, %65", "%66, %67");
-  WGMMA(192, 96, "%96, %97", "%98, %99");
-  WGMMA(256, 128, "%128, %129", "%130, %131");
+#define FROM_SHARED "l"(a), "l"(b), "n"(kAdds), "n"(kTransposedA), "n"(kTransposedB)
+  WGMMA(32, 16, "%16, %17, %18", "%19, %20", FROM_SHARED);
+  WGMMA(64, 32, "%32, %33, %34", "%35, %36", FROM_SHARED);
+  WGMMA(96, 48, "%48, %49, %50", "%51, %52", FROM_SHARED);
+  WGMMA(128, 64, "%64, %65, %66", "%67, %68", FROM_SHARED);
+  WGMMA(192, 96, "%96, %97, %98", "%99, %100", FROM_SHARED);
+  WGMMA(256, 128, "%128, %129, %130", "%131, %132", FROM_SHARED);
+}
+
+// Each warp has its rows of A as mma takes them. They too must stay until the product is done.
+template <int kTransposedB, int kCount>
+DEVICE void wgmma_from_registers(Sum (&sums)[kCount], const u32 (&a)[4], u64 b) {
+#define FROM_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kTransposedB)
+  WGMMA(64, 32, "{%32, %33, %34, %35}, %36, 1", "%37", FROM_REGISTERS);
+  WGMMA(128, 64, "{%64, %65, %66, %67}, %68, 1", "%69", FROM_REGISTERS);
 }  // clang-format on
 
 // Keeps the compiler from moving uses of the accumulators across this point.

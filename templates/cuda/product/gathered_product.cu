@@ -55,7 +55,7 @@ class Loader {
     for (int step = 0; step < kLookahead; ++step) {
       if (u32(step) < steps_) {
         if constexpr (!kPacked) load_b(step, next_);
-        a_.load(first_step_ + step, next_.stage(), next_.line_ends());
+        a_.load(first_step_ + step, next_.stage(), line_ends_of(next_));
       }
       commit_copies();
       next_.advance();
@@ -66,7 +66,7 @@ class Loader {
   DEVICE void refill(u32 step) {
     if (kLookahead < kKnownSteps && step < steps_) {
       if (!kUnrollsSteps && A::kTaps > 1) step = unbounded(step);
-      a_.load(first_step_ + step, next_.stage(), next_.line_ends());
+      a_.load(first_step_ + step, next_.stage(), line_ends_of(next_));
       load_b(step, next_);
     }
     commit_copies();
@@ -75,8 +75,8 @@ class Loader {
 
   DEVICE void wait_for(Slot slot) const {
     wait_for_copies<kLookahead - 1>();
-    a_.settle(slot.stage(), slot.line_ends());
-    b_.settle(slot.stage() + kBytesOfA, slot.line_ends() + kEndsOfA);
+    a_.settle(slot.stage(), line_ends_of(slot));
+    b_.settle(slot.stage() + kBytesOfA, line_ends_of(slot) + kEndsOfA);
     if constexpr (kMethod == Method::wgmma) fence_async_proxy();
     __syncthreads();
     if constexpr (kBulkB) wait_for_mbarrier(slot.filled(), slot.parity);
@@ -89,7 +89,7 @@ class Loader {
     const Element* from = packed_ + step * kPackedLines * kStepDepth;
     const u32 to = slot.stage() + kBytesOfA;
     if constexpr (!kPacked) {
-      b_.load(first_step_ + step, to, slot.line_ends() + kEndsOfA);
+      b_.load(first_step_ + step, to, line_ends_of(slot) + kEndsOfA);
     } else if constexpr (kBulkB) {
       if (in_first_warp_ && is_elected()) {
         arrive_expecting(slot.filled(), kBytesOfB);
@@ -123,7 +123,7 @@ template <int kQuarters>
 DEVICE void multiply(Accumulators& sums, WideAccumulators& wide_sums, u32 stage) {
   if constexpr (kUsesFma) multiply_with_fma<kQuarters>(sums, stage);
   if constexpr (kMethod == Method::mma64) wide_sums.multiply<kQuarters>(stage);
-  if constexpr (kMethod == Method::mma) multiply_with_mma<kQuarters>(sums, stage);
+  if constexpr (kMethod == Method::mma) multiply_with_mma<kQuarters>(sums, stage, stage + kBytesOfA);
 }
 
 extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
@@ -135,7 +135,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
   loader.fill();
   TileChannels channels(op, tile);
 
-  const WgmmaMultiplier multiply_with_wgmma;
+  const WgmmaMultiplier<Shape> multiply_with_wgmma(shared_memory(), shared_memory() + kBytesOfA);
   Accumulators sums;
   TileChains chains;
   WideAccumulators wide_sums;
@@ -144,10 +144,10 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
   constexpr int kUnroll = kUnrollsSteps ? kKnownSteps : 1;
 #pragma unroll kUnroll
   for (u32 step = 0; step < tile.steps; ++step, slot.advance()) {
-    if constexpr (kMethod == Method::wgmma) make_room_for_wgmmas(chains, sums);
+    if constexpr (kMethod == Method::wgmma) make_room_for_wgmmas(chains, sums, kStepDepth);
     if constexpr (kMethod != Method::wgmma) chains.make_room(sums, kStepDepth);
     loader.wait_for(slot);
-    if constexpr (kMethod == Method::wgmma) multiply_with_wgmma(sums, slot);
+    if constexpr (kMethod == Method::wgmma) multiply_with_wgmma.start<kLoadedQuarters>(sums, slot.index * (kStageBytes / 16));
     loader.refill(step + kLookahead);
     channels.observe(op, slot.stage());
     if (kLastQuarters < 4 && step + 1 == kSteps) {

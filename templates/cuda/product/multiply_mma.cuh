@@ -2,7 +2,7 @@
 #pragma once
 
 #include "templates/cuda/common/ptx_mma.cuh"
-#include "templates/cuda/product/tile.cuh"
+#include "templates/cuda/product/sums.cuh"
 
 // Loads the fragments of 16 rows of A or columns of B. This lane points into the matrix that starts
 // at row or column `first`, and at this 16-byte piece of the reduction.
@@ -18,8 +18,9 @@ DEVICE void load_fragments(u32 (&words)[4], u32 lines, u32 first, u32 piece) {
   }
 }
 
-template <int kQuarters>
-DEVICE void multiply_with_mma(Accumulators& sums, u32 stage) {
+template <int kQuarters, class Shape>
+DEVICE void multiply_with_mma(TileSums<Shape>& sums, u32 lines_of_a, u32 lines_of_b) {
+  constexpr int kWarpsM = Shape::kWarpsM, kBands = Shape::kBands, kWarpColumns = Shape::kWarpColumns;
   const u32 warp = threadIdx.x / 32;
   const u32 odd_matrix = threadIdx.x / 8 % 2;
   const u32 late_matrix = threadIdx.x / 16 % 2;
@@ -30,13 +31,13 @@ DEVICE void multiply_with_mma(Accumulators& sums, u32 stage) {
     u32 a[kBands][4];
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
-      load_fragments<kTransposedA, false>(a[band], stage, row + band * kWarpsM * 16,
+      load_fragments<Shape::kTransposedA, false>(a[band], lines_of_a, row + band * kWarpsM * 16,
                                           piece + late_matrix);
     }
 #pragma unroll
     for (int column = 0; column < kWarpColumns; column += 16) {
       u32 b[4];
-      load_fragments<kTransposedB, kPacked>(b, stage + kBytesOfA, first_column + column,
+      load_fragments<Shape::kTransposedB, Shape::kRoundedB>(b, lines_of_b, first_column + column,
                                             piece + odd_matrix);
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {

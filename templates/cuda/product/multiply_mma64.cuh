@@ -6,6 +6,7 @@
 #pragma once
 
 #include "templates/cuda/product/multiply_mma.cuh"
+#include "templates/cuda/product/tile.cuh"
 
 class WideAccumulators {
  public:

@@ -3,62 +3,74 @@
 #pragma once
 
 #include "templates/cuda/common/ptx_wgmma.cuh"
-#include "templates/cuda/product/tile.cuh"
+#include "templates/cuda/product/sums.cuh"
 
 // The matrix descriptor of swizzled lines, in units of 16 bytes: their address, the distance from
 // 8 lines to the next and, which only a transposed operand uses, from 64 columns to the next.
 class Descriptor {
  public:
-  DEVICE explicit Descriptor(u32 address) : low_(kNextColumns | (address & 0x3FFFF) / 16) {}
+  DEVICE explicit Descriptor(u32 address, u32 lines_to_next_columns = 64)
+      : low_(lines_to_next_columns * kLineBytes / 16 << 16 | (address & 0x3FFFF) / 16) {}
 
   DEVICE u64 after(u32 units) const { return kSwizzle128 | kEightLines | (low_ + units); }
 
  private:
   static constexpr u64 kSwizzle128 = u64{1} << 62;
   static constexpr u64 kEightLines = u64{8 * kLineBytes / 16} << 32;
-  static constexpr u32 kNextColumns = 64 * kLineBytes / 16 << 16;
 
   u32 low_;
 };
 
-DEVICE void pin(Accumulators& sums) {
+template <class Shape>
+DEVICE void pin(TileSums<Shape>& sums) {
 #pragma unroll
   for (auto& band : sums.values) pin(band);
 }
 
 // Chains::make_room() for a step of wgmmas, which hold on to the sums until they are done.
-DEVICE void make_room_for_wgmmas(TileChains& chains, Accumulators& sums) {
-  if (!chains.must_end_before(kStepDepth)) return;
+template <class TileChains, class Shape>
+DEVICE void make_room_for_wgmmas(TileChains& chains, TileSums<Shape>& sums, int terms) {
+  if (!chains.must_end_before(terms)) return;
   wait_for_wgmmas<0>();
   pin(sums);
   chains.end_chain(sums);
   pin(sums);
 }
 
+template <class Shape>
 class WgmmaMultiplier {
  public:
   // The shuffle tells the compiler that the warpgroup is the same across the warp.
-  DEVICE WgmmaMultiplier()
-      : a_(shared_memory() + __shfl_sync(~0U, threadIdx.x / 128, 0) * 64 * kLineBytes),
-        b_(shared_memory() + kBytesOfA) {}
+  DEVICE WgmmaMultiplier(u32 lines_of_a, u32 lines_of_b)
+      : a_(lines_of_a + __shfl_sync(~0U, threadIdx.x / 128, 0) * 64 * kLineBytes), b_(lines_of_b) {}
 
-  DEVICE void operator()(Accumulators& sums, Slot slot) const {
-    // A quarter of a step is two pieces of each line, or 16 transposed lines.
-    constexpr int kQuarterOfA = kTransposedA ? kLineBytes : 2;
-    constexpr int kQuarterOfB = kTransposedB ? kLineBytes : 2;
-    const u32 stage = slot.index * (kStageBytes / 16);
+  // For a step that lies so many of a descriptor's units after those lines.
+  template <int kQuarters>
+  DEVICE void start(TileSums<Shape>& sums, u32 units) const {
     begin_wgmmas();
+    add<kQuarters>(sums, units, units);
+    commit_wgmmas();
+  }
+
+  // The middle of that. With kReplaces the old sums are dropped.
+  template <int kQuarters, bool kReplaces = false>
+  DEVICE void add(TileSums<Shape>& sums, u32 a_units, u32 b_units) const {
+    // A quarter of a step is two pieces of each line, or 16 transposed lines.
+    constexpr int kQuarterOfA = Shape::kTransposedA ? kLineBytes : 2;
+    constexpr int kQuarterOfB = Shape::kTransposedB ? kLineBytes : 2;
 #pragma unroll
-    for (int quarter = 0; quarter < kLoadedQuarters; ++quarter) {
+    for (int quarter = 0; quarter < kQuarters; ++quarter) {
 #pragma unroll
-      for (int band = 0; band < kBands; ++band) {
-        wgmma<kTransposedA, kTransposedB>(
-            sums.values[band],
-            a_.after(stage + band * kWarpsM * kLineBytes + quarter * kQuarterOfA),
-            b_.after(stage + quarter * kQuarterOfB));
+      for (int band = 0; band < Shape::kBands; ++band) {
+        const u64 a = a_.after(a_units + band * Shape::kWarpsM * kLineBytes + quarter * kQuarterOfA);
+        const u64 b = b_.after(b_units + quarter * kQuarterOfB);
+        if (kReplaces && quarter == 0) {
+          wgmma<Shape::kTransposedA, Shape::kTransposedB, false>(sums.values[band], a, b);
+        } else {
+          wgmma<Shape::kTransposedA, Shape::kTransposedB, true>(sums.values[band], a, b);
+        }
       }
     }
-    commit_wgmmas();
   }
 
  private:

@@ -8,6 +8,7 @@
 // The constants and the tensor maps come from src/targets/gpu/tiled.cpp.
 #include "templates/cuda/product/finish.cuh"
 #include "templates/cuda/product/multiply_wgmma.cuh"
+#include "templates/cuda/product/scheduler.cuh"
 
 template <class Visit>
 DEVICE void for_each_tile(const Visit& visit) {
@@ -15,11 +16,7 @@ DEVICE void for_each_tile(const Visit& visit) {
     visit(Tile(blockIdx.x / kSplit), 0, true);
   } else {
     const u32 tiles = u32(kSamples) * kSlices * kGroups * kRowTiles * kColumnTiles;
-#pragma unroll 1
-    for (u32 turn = 0; turn * gridDim.x + blockIdx.x < tiles; ++turn) {
-      const u32 number = turn * gridDim.x + blockIdx.x;
-      visit(Tile(number), turn, number + gridDim.x >= tiles);
-    }
+    for_each_own_tile(tiles, [&](u32 number, u32 turn, bool is_last) { visit(Tile(number), turn, is_last); });
   }
 }
 
@@ -161,7 +158,7 @@ DEVICE void free_stage(u32 emptied) {
 }
 
 DEVICE void consume(const Operands& op) {
-  const WgmmaMultiplier multiply;
+  const WgmmaMultiplier<Shape> multiply(shared_memory(), shared_memory() + kBytesOfA);
   follow_previous_grid();
   Slot slot;
   for_each_tile([&](const Tile& tile, u32 turn, bool is_last) {
@@ -172,12 +169,12 @@ DEVICE void consume(const Operands& op) {
     u32 in_use = 0;  // The mbarrier that frees the stage of the wgmmas in flight.
 #pragma unroll 1
     for (u32 step = 0; step < tile.steps; ++step, slot.advance()) {
-      make_room_for_wgmmas(chains, sums);
+      make_room_for_wgmmas(chains, sums, kStepDepth);
       wait_for_mbarrier(slot.filled(), slot.parity);
       if constexpr (kQuantized && A::kOverhangs) {
         pad_with_zero_point(op, tile, tile.first_step + step, slot.stage());
       }
-      multiply(sums, slot);
+      multiply.start<kLoadedQuarters>(sums, slot.index * (kStageBytes / 16));
       channels.observe(op, slot.stage());
       wait_for_wgmmas<1>();
       if (step > 0) free_stage(in_use);

@@ -2,11 +2,13 @@
 //
 // A block computes kTileM rows by kTileN columns. A stage holds one step of the reduction in shared
 // memory: the lines of A and then those of B. The warps form a kWarpsM x kWarpsN grid, and keep
-// their sums as tensor cores lay them out. Sums leave in "chunks" of 8 neighbouring columns.
+// their sums as tensor cores lay them out.
 #pragma once
 
 #include "templates/cuda/common/chains.cuh"
 #include "templates/cuda/product/lines.cuh"
+#include "templates/cuda/product/ring.cuh"
+#include "templates/cuda/product/sums.cuh"
 
 constexpr bool kUsesFma = layout::uses_fma(kMethod);
 
@@ -21,7 +23,6 @@ constexpr bool kOverlaps = kColumnStep < kTileN;
 constexpr bool kPairs = kMulticastsA || kMulticastsB;
 constexpr int kPairedRows = kMulticastsB ? 2 : 1;
 
-constexpr int kChunk = 8;
 constexpr int kWarpColumns = kTileN / kWarpsN;
 constexpr int kBands = kTileM / (16 * kWarpsM);  // A warp has 16 rows of each band.
 constexpr int kChunksPerRow = kWarpColumns / 32;
@@ -48,25 +49,15 @@ constexpr u32 kWarpRoomsOffset = kMemory.warp_rooms_offset();
 // no more are loaded.
 constexpr int kLoadedQuarters = known_or(kSteps, kMany) == 1 ? kLastQuarters : 4;
 
-// A place in the ring of stages. It counts, since dividing a step's number would lengthen the chain
-// of scalar instructions that every step waits for.
-struct Slot {
-  DEVICE u32 stage() const { return shared_memory() + index * kStageBytes; }
-  DEVICE u32 filled() const { return shared_memory() + kBarrierOffset + index * 16; }
-  DEVICE u32 emptied() const { return filled() + 8; }
-  DEVICE u32 line_ends() const {
-    return shared_memory() + kLineEndsOffset + index * kRealignedLines * 16;
-  }
-
-  DEVICE void advance() {
-    const bool wraps = index == kStages - 1;
-    index = wraps ? 0 : index + 1;
-    parity ^= wraps;
-  }
-
-  u32 index = 0;
-  u32 parity = 0;  // Of its mbarriers' phase.
+struct Ring {
+  static constexpr u32 kStages = ::kStages, kStageBytes = ::kStageBytes, kOffset = 0,
+                       kBarrierOffset = ::kBarrierOffset;
 };
+using Slot = SlotOf<Ring>;
+
+DEVICE u32 line_ends_of(Slot slot) {
+  return shared_memory() + kLineEndsOffset + slot.index * kRealignedLines * 16;
+}
 
 // Tiles are numbered so that those which run together share operands in L2: through a pair of rows,
 // the columns of a panel, then the groups, the rows, the panels, the slices and the samples.
@@ -103,8 +94,7 @@ struct Place {
   int row, column;  // Within the tile.
 };
 
-// A thread's chunks are numbered down its rows first. Those of one number cover 8 rows by 32
-// columns of a warp.
+// The chunks of one number cover 8 rows by 32 columns of a warp.
 DEVICE Place corner_of_chunks(u32 warp, u32 chunk) {
   const u32 row = chunk % (2 * kBands);
   return {int((row / 2 * kWarpsM + warp % kWarpsM) * 16 + row % 2 * 8),
@@ -125,42 +115,13 @@ DEVICE int column_of_run(int run) {
   return run * kChunk + lane_of_sums() % 4 * kRun;
 }
 
-struct Accumulators {
-  DEVICE Sum& at(int chunk, int i) {
-    const int row = chunk % (2 * kBands);
-    return values[row / 2][chunk / (2 * kBands) * 16 + i / 2 * 4 + row % 2 * 2 + i % 2];
-  }
-
-  DEVICE void read_run(int chunk, int run, Sum (&sums)[kRun]) {
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) sums[i] = at(chunk, run * kRun + i);
-  }
-
-  // The whole warp calls this together.
-  DEVICE void read_chunk(int chunk, Sum (&sums)[kChunk]) {
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) sums[i] = at(chunk, i);
-    if constexpr (kRun < kChunk) {
-      // Four lanes transpose their four pairs of columns.
-#pragma unroll
-      for (int bit = 1; bit <= 2; ++bit) {
-        const bool upper = threadIdx.x & bit;
-#pragma unroll
-        for (int i = 0; i < kChunk; ++i) {
-          if (i & 2 * bit) continue;
-          Sum& low = sums[i];
-          Sum& high = sums[i + 2 * bit];
-          const Sum received = __shfl_xor_sync(~0U, upper ? low : high, bit);
-          low = upper ? received : low;
-          high = upper ? high : received;
-        }
-      }
-    }
-  }
-
-  // For each band, four values per 8-column product.
-  Sum values[kBands][kWarpColumns / 2] = {};
+struct Shape {
+  static constexpr int kWarpsM = ::kWarpsM, kBands = ::kBands, kWarpColumns = ::kWarpColumns,
+                       kRun = ::kRun;
+  static constexpr bool kTransposedA = ::kTransposedA, kTransposedB = ::kTransposedB,
+                        kRoundedB = kPacked;
 };
+using Accumulators = TileSums<Shape>;
 
 // mma64 has sums of its own, in f64.
 using TileChains =

@@ -1,0 +1,35 @@
+// Tensors of any rank, as a line gives them: a shape, and strides that may be left out.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <vector>
+
+#include "src/core/checks.hpp"
+
+namespace shapejit {
+
+std::vector<Axis> dense_axes(const std::vector<int64_t>& extents);
+
+/// Dense if there are no strides. Throws InvalidProblem if there are too few or too many.
+std::vector<Axis> view_axes(std::string_view field, const std::vector<int64_t>& extents,
+                            const std::vector<int64_t>& strides);
+
+std::vector<int64_t> strides_of(const std::vector<Axis>& axes);
+std::vector<Axis> with_strides(std::vector<Axis> axes, const std::vector<int64_t>& strides);
+
+/// Gives each axis of extent 1 its dense stride, and leaves no strides if all are dense.
+void normalize_view(const std::vector<int64_t>& extents, std::vector<int64_t>& strides);
+
+/// Whether each of `rank` axes is listed, where -1 is the last. Throws InvalidProblem.
+std::vector<bool> listed_axes(std::string_view field, const std::vector<int64_t>& list,
+                              std::size_t rank);
+/// The reverse, in order.
+std::vector<int64_t> list_of_axes(const std::vector<bool>& are_listed);
+
+template <class Op>
+std::string write_shape(const Op& op) {
+  return fmt::format("{}", fmt::join(op.shape, "x"));
+}
+
+}  // namespace shapejit

@@ -1,0 +1,205 @@
+#include "src/targets/cpu/nest/loops.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "src/targets/cpu/streaming.hpp"
+
+namespace shapejit::cpu {
+namespace {
+
+/// Enough to hide the cost of a call.
+constexpr int64_t kElementsOfABlock = 8192;
+/// A transposing block reads a line of x for each of its lanes, and all stay in L1.
+constexpr int64_t kTransposedLanes = 64;
+
+template <class Index>
+void check_indices(const std::byte* indices, int64_t count, int64_t rows) {
+  for (int64_t i = 0; i < count; ++i) {
+    Index index = 0;
+    std::memcpy(&index, indices + i * sizeof(index), sizeof(index));
+    require<InvalidArgument>(index >= -rows && index < rows, "indices",
+                             "element {} is {}, and x has {} rows", i, index, rows);
+  }
+}
+
+struct LoadedLoops final : Executable {
+  Footprint footprint() const override {
+    return {.code_bytes = code.size(), .scratch_bytes = scratch_bytes, .useful_threads = threads};
+  }
+
+  void run(const Call& call) const override {
+    if (check != nullptr) check(call.input(1), indices, table_rows);
+    const bool streams =
+        streamed && reinterpret_cast<std::uintptr_t>(call.y()) % x86::kCacheLine == 0;
+    const Blocks& chosen = streams ? *streamed : plain.value();
+    call.team.share(chosen.count(), [&](int64_t begin, int64_t end, std::byte* scratch) {
+      Views views = views_of(call);
+      if (scratch_bytes > 0) views[kSideView] = scratch;
+      chosen.run(code, views, begin, end);
+      if (streams) StreamedBlock::finish();
+    });
+  }
+
+  std::optional<Blocks> plain, streamed;
+  x86::CodeBlock code;
+  int64_t scratch_bytes = 0;
+  int threads = 1;
+  // Of a gather.
+  void (*check)(const std::byte*, int64_t, int64_t) = nullptr;
+  int64_t indices = 0, table_rows = 0;
+};
+
+bool is_transposed(const Nest& nest) {
+  return nest.kind == Nest::Kind::copy && nest.loops.size() > 1 &&
+         std::abs(nest.loops.back().strides[kViewOfX]) > 1 &&
+         nest.loops[nest.loops.size() - 2].strides[kViewOfX] == 1;
+}
+
+void move_to_end(std::vector<Loop>& loops, std::vector<Loop>::iterator loop) {
+  if (loop != loops.end()) std::rotate(loop, loop + 1, loops.end());
+}
+
+}  // namespace
+
+Cycles memory_cycles(const NestProblem& problem, bool streams) {
+  const double all = problem.nest.bytes();
+  const double written = problem.nest.bytes_of(kViewOfY);
+  const double reading = fetch_cycles(all - written, streams ? all - written : all);
+  return {.fetching = reading + (streams ? streaming_cycles(written, written)
+                                         : store_cycles(written, all, written))};
+}
+
+double access_cycles(int64_t stride, int64_t lanes) {
+  return stride == 0 || stride == 1 ? 0.5 : real(lanes);
+}
+
+LoopsBlocking::LoopsBlocking(const NestProblem& its_problem, Nest nest, std::size_t lanes,
+                             x86::Isa isa)
+    : problem(its_problem),
+      vectors(isa),
+      lanes_index(lanes),
+      program(program_of(problem.formula)),
+      block{.nest = std::move(nest), .formula = program.get()} {
+  block.lanes_are_reduced = block.nest.loops[lanes].is_reduced();
+  if (block.nest.gathers()) block.lookup = {block.nest.table_stride, block.nest.table_rows};
+  order_loops();
+  choose_parts();
+  choose_lookahead();
+  if (block.nest.kind == Nest::Kind::softmax && block.lanes_are_reduced) keep_exponentials();
+}
+
+void LoopsBlocking::order_loops() {
+  std::vector<Loop>& loops = block.nest.loops;
+  const Loop lanes = loops[lanes_index];
+  loops.erase(loops.begin() + static_cast<std::ptrdiff_t>(lanes_index));
+  if (block.nest.kind == Nest::Kind::copy && std::abs(lanes.strides[kViewOfX]) > 1) {
+    move_to_end(loops, std::ranges::find(loops, 1, [](const Loop& loop) {
+                  return loop.strides[kViewOfX];
+                }));
+  }
+  loops.push_back(lanes);
+  std::ranges::stable_partition(loops, [](const Loop& loop) { return !loop.is_reduced(); });
+}
+
+void LoopsBlocking::choose_parts() {
+  const std::vector<Loop>& loops = block.nest.loops;
+  parts.resize(loops.size());
+  int64_t elements = 1;
+  for (std::size_t i = loops.size(); i-- > 0; elements *= parts[i]) {
+    const bool is_lanes = &loops[i] == &block.lanes();
+    const int64_t grain = !is_lanes ? 1
+                          : block.nest.kind == Nest::Kind::copy
+                              ? kTransposedLanes
+                              : vectors.lanes() * vectors_side_by_side(vectors.isa, block.nest.kind);
+    const int64_t most = is_lanes && is_transposed(block.nest)
+                             ? kTransposedLanes
+                             : round_up(ceil_div(kElementsOfABlock, elements), grain);
+    parts[i] = loops[i].is_reduced() ? loops[i].extent : std::min(most, loops[i].extent);
+  }
+}
+
+/// A normalization reads nothing new in its last passes, and no prefetcher follows a column.
+void LoopsBlocking::choose_lookahead() {
+  const Nest& nest = block.nest;
+  if (nest.kind == Nest::Kind::copy || problem.nest.bytes() < real(l2_bytes() / 2)) return;
+  const int64_t tile =
+      block.lanes_are_reduced ? 1 : vectors.lanes() * vectors_side_by_side(vectors.isa, nest.kind);
+  const bool fits = real(nest.terms()) * real(tile * x86::kFloatBytes) <= real(l2_bytes() / 4);
+  const std::vector<Loop> kept = nest.loops_that(false);
+  if (fits && !kept.empty() && (nest.normalizes() || !block.lanes_are_reduced)) {
+    block.lookahead = tile * kept.back().strides[kViewOfX];
+  } else if (!block.lanes_are_reduced) {
+    constexpr int64_t kRowsAhead = 8;
+    block.lookahead = kRowsAhead * nest.loops.back().strides[kViewOfX];
+  }
+}
+
+void LoopsBlocking::keep_exponentials() {
+  std::vector<Loop> loops = block.nest.loops;
+  int64_t floats = 1;
+  for (auto loop = loops.rbegin(); loop != loops.rend() && loop->is_reduced(); ++loop) {
+    loop->strides[kSideView] = floats;
+    floats *= round_up(loop->extent, loop == loops.rbegin() ? vectors.lanes() : 1);
+  }
+  if (floats * x86::kFloatBytes > l2_bytes() / 4) return;
+  block.nest.loops = loops;
+  block.keeps_exponentials = true;
+  scratch_bytes = floats * x86::kFloatBytes;
+}
+
+std::string LoopsBlocking::parameters() const {
+  return fmt::format("lanes={}{}", lanes_index, block.streams ? " streamed" : "");
+}
+
+int64_t LoopsBlocking::items() const {
+  int64_t count = 1;
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    count *= ceil_div(block.nest.loops[i].extent, parts[i]);
+  return count;
+}
+
+Cycles LoopsBlocking::estimate() const {
+  // Estimates for a core that does two vector operations a cycle.
+  constexpr double kOperation = 0.5;
+  constexpr double kAcrossLanes = 8;
+  constexpr double kExponential = 6;
+  const Nest& nest = block.nest;
+  const Loop& lanes = block.lanes();
+  const int64_t filled = std::min<int64_t>(lanes.extent, vectors.lanes());
+  const double terms = real(nest.terms());
+  const double read = real(turns_of(nest.loops) / lanes.extent) * real(ceil_div(lanes.extent, filled));
+  const double rows = real(turns_of(nest.loops)) / terms;
+  const double passes = nest.normalizes() ? 3 : 1;
+  const double loading = access_cycles(lanes.strides[kViewOfX], is_transposed(nest) ? 4 : filled);
+  double finishing = program ? kOperation * program->operations() : 0;
+  for (int view = kViewOfY; view < nest.views(); ++view)
+    finishing += access_cycles(lanes.strides[view], filled);
+  const double written = nest.normalizes() ? read : block.lanes_are_reduced ? rows : read / terms;
+  Cycles cycles = memory_cycles(problem, block.streams);
+  cycles.arithmetic = read * (passes * (loading + kOperation) +
+                              (nest.kind == Nest::Kind::softmax ? kExponential : 0)) +
+                      written * finishing + (block.lanes_are_reduced ? rows * passes * kAcrossLanes : 0);
+  return cycles;
+}
+
+std::unique_ptr<Executable> LoopsBlocking::emit(int threads, Listings* listings) const {
+  auto loaded = std::make_unique<LoadedLoops>();
+  x86::Assembler a(vectors);
+  x86::NestBlock plain = block;
+  plain.streams = false;
+  loaded->plain.emplace(a, plain, parts);
+  if (block.streams) loaded->streamed.emplace(a, block, parts);
+  loaded->code = a.finish(listings);
+  loaded->scratch_bytes = scratch_bytes;
+  loaded->threads = threads;
+  if (block.nest.gathers()) {
+    const DType index = block.nest.types[kSideView];
+    loaded->check = index == DType::s64 ? check_indices<int64_t> : check_indices<std::int32_t>;
+    loaded->indices = static_cast<int64_t>(problem.nest.bytes_of(kSideView)) / size_of(index);
+    loaded->table_rows = block.nest.table_rows;
+  }
+  return loaded;
+}
+
+}  // namespace shapejit::cpu

@@ -1,0 +1,40 @@
+// A nest as one emitted function walks it: any but one that pools or resizes.
+#pragma once
+
+#include "src/targets/cpu/model.hpp"
+#include "src/targets/cpu/nest/blocks.hpp"
+
+namespace shapejit::cpu {
+
+struct LoopsBlocking {
+  /// `nest` is simplified, and vectors are to run along its loop of this index.
+  LoopsBlocking(const NestProblem& its_problem, Nest nest, std::size_t lanes, x86::Isa isa);
+
+  std::string algorithm() const { return block.nest.kind == Nest::Kind::copy ? "map" : "rows"; }
+  std::string parameters() const;
+  int64_t items() const;
+  Cycles estimate() const;
+  std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
+
+  NestProblem problem;
+  x86::VectorType vectors;
+  std::size_t lanes_index;
+  std::shared_ptr<const expression::Program> program;
+  x86::NestBlock block;  ///< With the kept loops first.
+  std::vector<int64_t> parts;
+  int64_t scratch_bytes = 0;
+
+ private:
+  void order_loops();
+  void choose_parts();
+  void choose_lookahead();
+  void keep_exponentials();
+};
+
+/// The cycles that a plan waits for its operands, and for streaming stores, in the same form.
+Cycles memory_cycles(const NestProblem& problem, bool streams);
+
+/// To load or store a vector whose lanes are so many elements apart.
+double access_cycles(int64_t stride, int64_t lanes);
+
+}  // namespace shapejit::cpu

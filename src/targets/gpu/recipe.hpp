@@ -1,0 +1,68 @@
+// A plan as plain data: the launches of some templates, which each take layout::NestArguments.
+// Nests and attention are planned this way.
+#pragma once
+
+#include <map>
+
+#include "src/core/run_time_extent.hpp"
+#include "src/targets/gpu/templates.hpp"
+#include "templates/nest.hpp"
+
+namespace shapejit::gpu {
+
+/// Where a launch finds one of its views.
+struct Address {
+  static constexpr std::size_t kWorkspace = Call::kMostOperands;
+
+  static Address in_workspace(int64_t offset) { return {kWorkspace, offset}; }
+
+  std::size_t slot = 0;  ///< Among a Call's pointers.
+  int64_t offset = 0;
+};
+
+struct RecipeStep {
+  std::string_view template_name;
+  cuda::Prelude prelude;
+  /// Names of type Index that come before the prelude. Each becomes given if a run-time extent
+  /// changes it, so it must never fall as that grows.
+  std::map<std::string, int64_t> numbers{};
+  cuda::LaunchShape shape{};
+  /// If not 0, its blocks take tile after tile, and the grid has at most so many for each SM.
+  int64_t persistent_blocks = 0;
+  std::array<Address, kMostViews> views{};
+  std::vector<cuda::TensorMap> maps{};  ///< Of its first views.
+};
+
+struct Recipe {
+  /// Returns where that starts.
+  Address add_workspace(int64_t bytes) {
+    return Address::in_workspace(
+        std::exchange(workspace_bytes, workspace_bytes + round_up(bytes, layout::kLineBytes)));
+  }
+
+  std::string algorithm, parameters{};
+  double seconds = 0;
+  std::vector<RecipeStep> steps{};
+  int64_t workspace_bytes = 0;
+};
+
+std::unique_ptr<Plan> plan_of(Recipe recipe, const Machine& machine);
+
+/// One way to serve the values of a run-time extent up to `most`.
+struct RecipeVariant {
+  int64_t most;
+  /// Its steps may differ only in their numbers, launch shapes and addresses.
+  std::function<std::optional<Recipe>(int64_t extent)> recipe_at;
+};
+
+/// The values at which a variant's numbers are compared. What is affine in the extent and the same
+/// at these is the same at all.
+inline std::array<int64_t, 3> sampled_extents(int64_t most) {
+  return {2, 3, std::max<int64_t>(most, 4)};
+}
+
+/// The variants are in order, and the last also tries any larger value.
+std::unique_ptr<Plan> plan_of(std::vector<RecipeVariant> variants, int64_t typical,
+                              const Machine& machine);
+
+}  // namespace shapejit::gpu

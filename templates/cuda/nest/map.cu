@@ -1,0 +1,80 @@
+// A nest with no reduced loop: elementwise work, a gather, pooling, resizing, or the last launch of
+// a sliced normalization, whose side view has each row's Normalizer.
+//
+// Neighbouring threads take neighbouring vectors of y, and each takes kTurns of them. All of a
+// thread's loads come before its first store.
+//
+// The constants come from src/targets/gpu/nest/map.cpp.
+#include "templates/cuda/nest/statistics.cuh"
+#if SAMPLES
+#include "templates/cuda/nest/sampling.cuh"
+#endif
+
+// What one vector's values are made from.
+class Source {
+ public:
+  DEVICE void load(const Arguments& op, const Place& place) {
+#if SAMPLES
+    sample(op, place, values_);
+#else
+    Index offset = place.offset<X>();
+    if constexpr (kTableRows > 0) {
+      using Row = Either<kSideBytes == 8, long long, int>;
+      const Row row = static_cast<const Row*>(op.views[Side::kIndex])[place.offset<Side>()];
+      is_in_table_ = row >= -kTableRows && row < kTableRows;
+      offset += Index(!is_in_table_ ? 0 : row < 0 ? row + kTableRows : row) * kTableStride;
+    }
+    x_.load(op, offset, place.count());
+#endif
+  }
+
+  DEVICE void read(const Arguments& op, const Place& place, float (&values)[kWidth]) const {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      values[i] = SAMPLES ? values_[i] : is_in_table_ ? x_[i] : __int_as_float(0x7FC00000);
+      if constexpr (layout::normalizes(kKind)) {
+        const Index lane = smaller(i, place.count() - 1) * Side::stride(kVectorLoop);
+        const Normalizer row =
+            static_cast<const Normalizer*>(op.views[Side::kIndex])[place.offset<Side>() + lane];
+        values[i] = row.scaled(distance_from(row.pivot, values[i]));
+      }
+    }
+  }
+
+ private:
+  Loaded<X> x_;
+  float values_[kWidth];
+  bool is_in_table_ = true;
+};
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    KERNEL(const __grid_constant__ Arguments op AND_GIVEN) {
+  // What the previous grid touched last is still in L2.
+  const Count block = layout::normalizes(kKind) ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const Count first = block * (kThreads * kTurns) + threadIdx.x;
+  Place places[kTurns];
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn)
+    places[turn].locate<0, kLoops>(min(first + turn * kThreads, Count(kVectors - 1)));
+  follow_previous_grid();
+
+  Source sources[kTurns];
+  Operands operands[kTurns];
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    operands[turn].load(op, places[turn]);
+    sources[turn].load(op, places[turn]);
+  }
+  float values[kTurns][kWidth];
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    sources[turn].read(op, places[turn], values[turn]);
+    operands[turn].apply(values[turn]);
+  }
+  let_next_grid_start();
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    if (first + turn * kThreads < Count(kVectors))
+      store_y<kWidth>(op, places[turn].offset<Y>(), values[turn], places[turn].count());
+  }
+}

@@ -1,0 +1,21 @@
+// Moves f32 lanes from and to elements of any type that a nest takes, at any stride.
+#pragma once
+
+#include "shapejit/operations.hpp"
+#include "templates/x86/vector_memory.hpp"
+
+namespace shapejit::x86 {
+
+struct Elements {
+  Pointer first;
+  int64_t stride;
+  int count;
+  DType dtype;
+};
+
+/// Each needs two spare registers.
+Vector load_as_floats(Assembler& a, const Elements& from);
+/// It rounds to nearest even, and saturates an integer.
+void store_floats_as(Assembler& a, Vector value, const Elements& to);
+
+}  // namespace shapejit::x86
