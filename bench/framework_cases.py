@@ -111,14 +111,11 @@ class Local:
         return y.reshape(self.x[0], -1, *self.grid)
 
 
-Case = Transpose | Local
-
-
-def parse(line: str) -> Case:
+def parse(line: str) -> Transpose | Local:
     operation, *words = line.split()
     fields = dict(word.split("=") for word in words)
     dtype = DTYPES[fields.pop("dtype", "f32")]
-    case: Case
+    case: Transpose | Local
     if operation == "transpose":
         case = Transpose(dtype, numbers(fields.pop("shape")), numbers(fields.pop("perm")))
     else:

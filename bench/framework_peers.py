@@ -1,7 +1,11 @@
 """Checks and times a case in each framework. docs/performance.md gives the method."""
 
+import contextlib
+import fcntl
 import math
+import os
 import statistics
+import tempfile
 import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +14,24 @@ from functools import partial
 import numpy as np
 import torch
 
-from framework_cases import Case, Local, Transpose
+from framework_cases import Local, Transpose
+from framework_layers import Layer
 
 ROUNDS = 7
 ENOUGH_LAUNCHES = 50
 Call = Callable[[], object]
+Case = Transpose | Local | Layer
+
+
+@contextlib.contextmanager
+def turn() -> Iterator[None]:
+    """As in bench/turn.hpp."""
+    folder = os.open(tempfile.gettempdir(), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
 
 
 def count_of_sets(case: Case, device: str) -> int:
@@ -25,6 +42,8 @@ def count_of_sets(case: Case, device: str) -> int:
 
 
 def operand_sets(case: Case, device: str) -> list[list[torch.Tensor]]:
+    if isinstance(case, Layer):
+        return [case.tensors(device) for _ in range(count_of_sets(case, device))]
     low, high = (-1, 1) if case.dtype.is_floating_point else (0, 256)
     first = [
         torch.empty(shape, device=device).uniform_(low, high).to(case.dtype)
@@ -37,6 +56,10 @@ def check(case: Case, operands: list[torch.Tensor], result: torch.Tensor) -> Non
     if isinstance(case, Transpose):
         torch.testing.assert_close(result, operands[0].permute(case.perm), rtol=0, atol=0)
         assert result.is_contiguous()
+    elif isinstance(case, Layer):
+        plain = case.in_torch()[-1](*operands)
+        tolerance = 1e-4 if case.dtype.itemsize == 4 else 3e-2
+        torch.testing.assert_close(result, plain, rtol=tolerance, atol=10 * tolerance)
     else:
         exact = case.in_torch()[0](*(tensor.detach().double() for tensor in operands))
         torch.testing.assert_close(
@@ -84,7 +107,8 @@ def torch_seconds(case: Case, device: str, function: Callable[..., torch.Tensor]
             for y, tensor in zip(ys, wanted, strict=True)
         ]
     calls[0]()
-    return wall_seconds(calls[0]) if device == "cpu" else graph_seconds(calls)
+    with turn():
+        return wall_seconds(calls[0]) if device == "cpu" else graph_seconds(calls)
 
 
 def eager(cases: list[Case], device: str) -> Iterator[float]:
@@ -119,6 +143,8 @@ def xla(cases: list[Case], device: str) -> Iterator[float]:
     import jax
 
     def build(case: Case) -> jax.stages.Compiled:
+        assert not isinstance(case, Layer), "XLA is not a peer for this operation"
+
         def in_turn(sets: list[list[jax.Array]]) -> list[jax.Array]:
             results = [case.in_jax(*sets[0])]
             for operands in sets[1:]:

@@ -1,4 +1,4 @@
-"""Compares shapejit with PyTorch, XLA and NumPy, on transposes and locally connected layers.
+"""Compares shapejit with PyTorch, XLA and NumPy, on all but convolutions and products.
 
 shapejit-compare runs first, for shapejit's times and the roofline, and takes any other option.
 """
@@ -14,9 +14,15 @@ from typing import Any
 import torch
 
 from framework_cases import Local, parse
-from framework_peers import PEERS
+from framework_layers import OPERATIONS, Layer
+from framework_peers import PEERS, Case
 
 Row = dict[str, Any]
+
+
+def case_of(row: Row) -> Case:
+    line = row["problem"]
+    return Layer(line, row["operands"]) if line.split()[0] in OPERATIONS else parse(line)
 
 
 def report(label: str, ratios: dict[str, float]) -> None:
@@ -66,7 +72,7 @@ def main() -> None:
     if device == "cuda":
         torch.cuda.set_stream(torch.cuda.Stream())  # The default one cannot be captured.
     rows = [row for manifest in results["manifests"] for row in manifest["rows"]]
-    cases = [parse(row["problem"]) for row in rows]
+    cases = [*map(case_of, rows)]
     for peer in arguments.peers.split(","):
         for row, seconds in zip(rows, PEERS[peer](cases, device), strict=True):
             row["times"][peer] = {"seconds": seconds}

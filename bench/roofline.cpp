@@ -84,7 +84,10 @@ extern "C" __global__ void copy(Operands op) {
   for (int i = 0; i < kEach; ++i) if (first + 256 * i < kVectors) op.to[first + 256 * i] = held[i];
 })";
 
-Timer gpu_copy_timer(const Trial& trial, int64_t bytes, int64_t each) {
+/// From and to, for each set.
+using Copies = std::vector<std::array<verify::Memory, 2>>;
+
+Timer gpu_copy_timer(const Trial& trial, const Copies& copies, int64_t bytes, int64_t each) {
   const int device = verify::device_of(trial.target());
   const int sm = cuda::devices()[device].sm;
   const std::string source = fmt::format("constexpr long long kVectors = {}, kEach = {};{}",
@@ -93,9 +96,9 @@ Timer gpu_copy_timer(const Trial& trial, int64_t bytes, int64_t each) {
       device, cuda::compile(source, {}, sm, nullptr), cuda::compiler_version(), "copy",
       cuda::LaunchShape{ceil_div(bytes, 4096 * each), 256, 0, sm >= 90});
   std::vector<Launch> launches;
-  for (const Trial::Placed& set : trial.sets()) {
+  for (const auto& pair : copies) {
     launches.emplace_back(
-        [copy, operands = std::array{set.x().pointer(), set.y().pointer()}](void* stream) {
+        [copy, pair, operands = std::array{pair[0].pointer(), pair[1].pointer()}](void* stream) {
           copy->launch(std::array{cuda::Function::Argument{&operands}}, stream);
         });
   }
@@ -107,19 +110,40 @@ Timer fastest_of(const std::vector<Timer>& timers) {
   return timers[std::ranges::min_element(seconds) - seconds.begin()];
 }
 
-Timer copy_timer(const Trial& trial) {
-  const int64_t bytes = trial.reference().y.count() * size_of(trial.reference().dtype);
+Timer copy_timer(const Trial& trial, const Copies& copies, int64_t bytes) {
   if (trial.target().is_cuda())
-    return fastest_of({gpu_copy_timer(trial, bytes, 1), gpu_copy_timer(trial, bytes, 2),
-                       gpu_copy_timer(trial, bytes, 4)});
-  const auto* from = static_cast<const std::byte*>(trial.sets().front().x().pointer());
-  auto* to = static_cast<std::byte*>(trial.sets().front().y().pointer());
+    return fastest_of({gpu_copy_timer(trial, copies, bytes, 1),
+                       gpu_copy_timer(trial, copies, bytes, 2),
+                       gpu_copy_timer(trial, copies, bytes, 4)});
+  const auto* from = static_cast<const std::byte*>(copies.front()[0].pointer());
+  auto* to = static_cast<std::byte*>(copies.front()[1].pointer());
   std::vector timers = {
       verify::make_timer(trial.target(), {[=](void*) { std::memcpy(to, from, bytes); }})};
   for (const int64_t streams : {1, 4})
     timers.push_back(verify::make_timer(trial.target(),
                                         {[=](void*) { stream_copy(from, to, bytes, streams); }}));
-  return fastest_of(timers);
+  return [copies, timer = fastest_of(timers)] { return timer(); };
+}
+
+/// A copy that reads and writes as many bytes in all as the problem must.
+Timer equal_copy_timer(const Trial& trial) {
+  int64_t bytes = 0;
+  for (const OperandInfo& operand : trial.problem().operands()) {
+    int64_t elements = 1;
+    for (std::size_t i = 0; i < operand.shape.size(); ++i)
+      elements *= operand.strides[i] != 0 ? operand.shape[i] : 1;
+    const bool is_table = trial.problem().as<Gather>() != nullptr && operand.name == "x";
+    bytes += (is_table ? trial.reference().y.count() : elements) * size_of(operand.dtype);
+  }
+  bytes = round_up(bytes / 2, 64);
+  Copies copies;
+  while (copies.size() < trial.sets().size()) {
+    const auto memory = [&] { return verify::Memory(trial.target(), bytes, verify::Guard::none); };
+    copies.push_back({memory(), memory()});
+    // Untouched pages would all be one page of zeros.
+    if (!trial.target().is_cuda()) copies.back()[0].write(std::vector(bytes, std::byte{1}));
+  }
+  return copy_timer(trial, copies, bytes);
 }
 
 /// A locally connected layer reads each of its weights, or writes each of their gradients, once.
@@ -141,8 +165,14 @@ Timer weights_timer(const Trial& trial) {
 Timer make_roofline(const Trial& trial) {
   if (const auto* op = trial.problem().as<Transpose>()) {
     const bool is_dense = op->x_strides.empty() && op->y_strides.empty() && !op->from && !op->align;
-    return is_dense ? copy_timer(trial) : nullptr;
+    Copies copies;
+    for (const Trial::Placed& set : trial.sets()) copies.push_back({set.x(), set.y()});
+    return is_dense ? copy_timer(trial, copies, trial.reference().y.count() * size_of(op->dtype))
+                    : nullptr;
   }
+  if (trial.problem().as<Attention>() != nullptr)
+    return trial.target().is_cuda() ? nullptr : fma_timer(trial);
+  if (!trial.reference().is_product) return equal_copy_timer(trial);
   if (trial.target().is_cuda() || trial.reference().is_quantized()) return nullptr;
   if (trial.problem().as<Conv2d>() != nullptr || trial.problem().as<Gemm>() != nullptr)
     return fma_timer(trial);

@@ -24,6 +24,9 @@ void Scoreboard::add(const ManifestRow& row, const Result& result) {
   const std::string name = row.name.empty() ? row.problem.line() : row.name;
   cli::Json& json = rows_.emplace_back(
       cli::Json{{"name", name}, {"problem", row.problem.line()}, {"count", row.count}});
+  for (const OperandInfo& operand : row.problem.operands())
+    json["operands"].push_back(
+        {{"name", operand.name}, {"shape", operand.shape}, {"strides", operand.strides}});
   for (const Finish& finish : finishes) {
     json["times"][finish.library] = {{"seconds", finish.seconds}, {"way", finish.way}};
   }

@@ -79,7 +79,8 @@ struct Script {
 
 // Nests, as templates/nest.hpp describes them.
 
-/// How a nest makes its values. The last three give one for each term, and not for each row of terms.
+/// How a nest makes its values. The last three give one for each term, and not for each row of
+/// terms.
 enum class NestKind : unsigned char { copy, sum, max, layer, rms, softmax };
 
 SHAPEJIT_SHARED bool normalizes(NestKind kind) {

@@ -74,9 +74,9 @@ struct Nest {
   }
 
   Kind kind;
-  std::vector<Loop> loops{};  ///< The outermost first.
+  std::vector<Loop> loops{};   ///< The outermost first.
   std::vector<DType> types{};  ///< Of each view.
-  int64_t divisor = 1;  ///< Of a sum.
+  int64_t divisor = 1;         ///< Of a sum.
   double eps = 0;
   /// If it gathers: the side view's index moves x by so many rows, which are this far apart.
   int64_t table_rows = 0, table_stride = 0;

@@ -49,7 +49,10 @@ TEST_P(CudaCompile, DefaultPlansOfRealLayersNeverSpill) {
                             {"gemm_transformer", {}, 5},
                             {"local", {}, 3},
                             {"local", {"dtype=f16"}, 5},
-                            {"transpose_models", {"dtype=u8"}, 4}};
+                            {"transpose_models", {"dtype=u8"}, 4},
+                            {"between_layers", {"dtype=f16"}, 3},
+                            {"attention", {"dtype=f16"}, 4},
+                            {"attention_large", {"dtype=bf16"}, 3}};
   for (const Sample& sample : samples) {
     std::vector<std::string> overrides = {"layout=nhwc", "bias=1", "act=relu"};
     overrides.insert(overrides.end(), sample.overrides.begin(), sample.overrides.end());
@@ -96,7 +99,10 @@ TEST_P(CudaCompile, PlansThatSmallProblemsLack) {
       {"conv2d x=2x99x20x20 k=3 kernel=3 dtype=f16", "spread=3x3 copied=a"},
       {"transpose shape=1203x70 perm=1,0 dtype=u8", "by_words.*word=4"},
       {"transpose shape=1203x70 perm=1,0", "by_words.*word=16"},
-      {"transpose shape=1203x70 perm=1,0", "staged.*sectors"}};
+      {"transpose shape=1203x70 perm=1,0", "staged.*sectors"},
+      {"reduce shape=90000x8 axes=0", "sliced"},
+      {"normalize shape=2x60x96x96 axes=1,2,3 groups=6 x_strides=552960,1,5760,60", "apart"},
+      {"attention heads=2 queries=2 keys=900 width=32", "slices"}};
   if (std::string_view(GetParam()) == "cuda:sm_90") {
     samples.emplace_back("gemm m=1920 n=504 k=1104 ta=1 dtype=f16 prepack=b", "multicast=b");
     samples.emplace_back("conv2d x=5x128x19x20 k=512 kernel=3 layout=nhwc dtype=f16",

@@ -61,7 +61,8 @@ Broadcast placed(std::string_view shape, const EpilogueOutput& output) {
   Broadcast operand{{}, {}, strides_in(shape, output), {}, shape == "tensor" ? output.block : 1};
   if (operand.block == 1) operand.by_axis = moving(operand.by_axis);
   operand.is_like_output =
-      operand.block > 1 || (output.block == 1 && operand.by_axis == moving(strides_of(output.axes)));
+      operand.block > 1 ||
+      (output.block == 1 && operand.by_axis == moving(strides_of(output.axes)));
   for (std::size_t axis = 0; axis < output.order.size(); ++axis)
     operand.strides.*output.order[axis] = operand.by_axis[axis];
   return operand;

@@ -38,8 +38,8 @@ struct Broadcast {
   std::string name;
   DType dtype;
   std::vector<int64_t> by_axis;  ///< Its strides, which are 0 along an axis of extent 1.
-  Nchw strides;       ///< The same, if the output is images.
-  int64_t block = 1;  ///< As in Images.
+  Nchw strides;                  ///< The same, if the output is images.
+  int64_t block = 1;             ///< As in Images.
   /// Whether each element has the offset of its output.
   bool is_like_output = false;
 };

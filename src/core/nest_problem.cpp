@@ -8,8 +8,9 @@ namespace {
 
 bool may_join(const Loop& outer, const Loop& inner) {
   return outer.role == inner.role && !inner.is_sampled() &&
-         std::ranges::equal(outer.strides, inner.strides,
-                            [&](int64_t big, int64_t small) { return big == small * inner.extent; });
+         std::ranges::equal(outer.strides, inner.strides, [&](int64_t big, int64_t small) {
+           return big == small * inner.extent;
+         });
 }
 
 }  // namespace

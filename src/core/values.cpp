@@ -159,7 +159,8 @@ Names names_of(Mask /*tag*/) {
 }
 
 Names names_of(detail::Varying /*tag*/) {
-  static constexpr std::string_view kNames[] = {"none", "m", "batch", "w", "queries", "keys", "0", "1", "2", "3", "4", "5", "6", "7"};
+  static constexpr std::string_view kNames[] = {"none", "m", "batch", "w", "queries", "keys", "0",
+                                                "1",    "2", "3",     "4", "5",       "6",    "7"};
   return kNames;
 }
 

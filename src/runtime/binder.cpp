@@ -48,10 +48,11 @@ bool must_be_apart(const OperandInfo& operand, const OperandInfo& out) {
           (operand.strides != out.strides || size_of(operand.dtype) != size_of(out.dtype)));
 }
 
-/// An expression's operand is loaded for as many outputs at once as the output is stored for.
+/// An expression's operand or a mask is loaded for as many outputs at once as the output is stored
+/// for.
 std::uintptr_t alignment_of(const OperandInfo& operand, const OperandInfo& out, int64_t promised) {
   const int size = size_of(operand.dtype);
-  if (operand.role == Role::expression && size < size_of(out.dtype))
+  if ((operand.role == Role::expression || operand.name == "mask") && size < size_of(out.dtype))
     promised = promised * size / size_of(out.dtype);
   return std::max<int64_t>(promised, std::min(size, 8));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "jit/arithmetic.hpp"
 #include "shapejit/error.hpp"
 
 namespace shapejit::x86 {
@@ -10,6 +11,8 @@ namespace {
 
 using expression::Instruction;
 using expression::Primitive;
+
+constexpr int kSpareRegisters = 3;
 
 /// An instruction's last source, which may be in a register or in memory.
 struct Source {
@@ -20,6 +23,19 @@ struct Source {
   Xbyak::Ymm name{};
   std::optional<Xbyak::Address> memory{};
 };
+
+int most_alive(const expression::Program& program) {
+  std::vector<int> deaths(program.instructions.size());
+  int alive = 0;
+  int most = 0;
+  for (std::size_t value = 0; value < deaths.size(); ++value) {
+    if (program.instructions[value].primitive == Primitive::constant) continue;
+    ++deaths[program.last_use[value]];
+    most = std::max(most, ++alive);
+    alive -= deaths[value];
+  }
+  return most;
+}
 
 /// Where each value of a program is: in a register, on the stack or among the constants.
 class Values {
@@ -117,7 +133,7 @@ class Values {
 
   void spill(Place& place) {
     if (stack_bytes_ == 0) {
-      stack_bytes_ = std::int64_t{most_alive() + 1} * a_.vector_bytes();
+      stack_bytes_ = std::int64_t{most_alive(program_) + 1} * a_.vector_bytes();
       a_.advance(a_.rsp, -stack_bytes_);
     }
     if (!place.slot) {
@@ -127,19 +143,6 @@ class Values {
       a_.vmovups(at_slot(slot), place.vector);
     }
     place.vector = Vector();
-  }
-
-  int most_alive() const {
-    std::vector<int> deaths(places_.size());
-    int alive = 0;
-    int most = 0;
-    for (std::size_t value = 0; value < places_.size(); ++value) {
-      if (program_.instructions[value].primitive == Primitive::constant) continue;
-      ++deaths[program_.last_use[value]];
-      most = std::max(most, ++alive);
-      alive -= deaths[value];
-    }
-    return most;
   }
 
   Assembler& a_;
@@ -246,29 +249,50 @@ Vector unary(Assembler& a, Values& values, const Instruction& instruction) {
   return to;
 }
 
+void render(Assembler& a, const Instruction& instruction, Values& values,
+            const LoadOperand& load_operand) {
+  if (instruction.primitive == Primitive::constant) return;
+  if (instruction.primitive == Primitive::input) {
+    values.make_room(kSpareRegisters);
+    values.finish(load_operand(static_cast<int>(instruction.immediate) - 1));
+  } else if (instruction.primitive == Primitive::multiply_add) {
+    values.finish(multiply_add(a, values, instruction.arguments));
+  } else if (instruction.primitive == Primitive::select) {
+    values.finish(select(a, values, instruction.arguments));
+  } else {
+    const bool is_unary = instruction.arguments[1] == Instruction::kNone;
+    values.finish((is_unary ? unary : binary)(a, values, instruction));
+  }
+}
+
 }  // namespace
 
 Vector evaluate(Assembler& a, const expression::Program& program, Vector sum,
                 const LoadOperand& load_operand) {
-  Values values(a, program);
-  values.finish(std::move(sum));
-  for (int index = 1; index < std::ssize(program.instructions); ++index) {
-    const Instruction& instruction = program.instructions[index];
-    values.start(index);
-    if (instruction.primitive == Primitive::constant) continue;
-    if (instruction.primitive == Primitive::input) {
-      values.make_room(3);
-      values.finish(load_operand(static_cast<int>(instruction.immediate) - 1));
-    } else if (instruction.primitive == Primitive::multiply_add) {
-      values.finish(multiply_add(a, values, instruction.arguments));
-    } else if (instruction.primitive == Primitive::select) {
-      values.finish(select(a, values, instruction.arguments));
-    } else {
-      const bool is_unary = instruction.arguments[1] == Instruction::kNone;
-      values.finish((is_unary ? unary : binary)(a, values, instruction));
+  evaluate_each(a, program, {&sum, 1},
+                [&](std::size_t /*index*/, int number) { return load_operand(number); });
+  return sum;
+}
+
+void evaluate_each(Assembler& a, const expression::Program& program, std::span<Vector> sums,
+                   const std::function<Vector(std::size_t index, int number)>& load_operand) {
+  // Only one that runs alone may spill.
+  const std::size_t most =
+      std::max((a.free_vectors() - kSpareRegisters) / std::max(most_alive(program) - 1, 1), 1);
+  const std::size_t together = even_part(std::ssize(sums), static_cast<int64_t>(most));
+  for (std::size_t first = 0; first < sums.size(); first += together) {
+    std::vector<Values> all;
+    for (Vector& sum : sums.subspan(first, std::min(together, sums.size() - first)))
+      all.emplace_back(a, program).finish(std::move(sum));
+    for (int index = 1; index < std::ssize(program.instructions); ++index) {
+      for (std::size_t i = 0; i < all.size(); ++i) {
+        all[i].start(index);
+        render(a, program.instructions[index], all[i],
+               [&](int number) { return load_operand(first + i, number); });
+      }
     }
+    for (std::size_t i = 0; i < all.size(); ++i) sums[first + i] = all[i].result();
   }
-  return values.result();
 }
 
 }  // namespace shapejit::x86

@@ -20,6 +20,11 @@ using LoadOperand = std::function<Vector(int number)>;
 Vector evaluate(Assembler& a, const expression::Program& program, Vector sum,
                 const LoadOperand& load_operand = {});
 
+/// Replaces each of several sums with its result. Their instructions alternate as far as registers
+/// allow, since a core overlaps long chains of dependent ones poorly by itself.
+void evaluate_each(Assembler& a, const expression::Program& program, std::span<Vector> sums,
+                   const std::function<Vector(std::size_t index, int number)>& load_operand = {});
+
 /// `activation` may be null.
 inline Vector activate(Assembler& a, const expression::Function* activation, Vector value) {
   if (activation == nullptr) return value;

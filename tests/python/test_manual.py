@@ -34,8 +34,15 @@ PROBLEMS = {
     "local2d": "x=1x8x4x4 k=8 kernel=3",
     "local2d_backward_data": "x=1x8x4x4 k=8 kernel=3",
     "local2d_backward_weights": "x=1x8x4x4 k=8 kernel=3",
+    "elementwise": "shape=4",
+    "reduce": "shape=4",
+    "normalize": "shape=4",
+    "pool2d": "x=1x8x4x4 kernel=2",
+    "resize2d": "x=1x8x4x4 size=8",
+    "gather": "shape=4 rows=4 width=4",
+    "attention": "queries=4 width=16",
 }
-TYPES = ["f64", "f32", "f16", "bf16", "s8", "u8", "s32", "c128"]
+TYPES = ["f64", "f32", "f16", "bf16", "s8", "u8", "s32", "c128", "s64"]
 LAYOUTS = ["nchw", "nhwc", "nchw4", "nchw8"]
 
 
@@ -138,6 +145,6 @@ def test_the_support_table_has_exactly_what_has_a_kernel(target):
     cases = [
         (operation, dtype, layout)
         for operation, dtype in itertools.product(PROBLEMS, TYPES)
-        for layout in (LAYOUTS if operation == "conv2d" else [None])
+        for layout in (LAYOUTS if operation in ("conv2d", "pool2d", "resize2d") else [None])
     ]
     assert {case for case in cases if has_kernel(*case)} == listed

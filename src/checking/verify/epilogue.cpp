@@ -23,7 +23,10 @@ bool is_like_output(const OperandInfo& operand, const std::vector<OperandInfo>& 
 }
 
 Epilogue::Epilogue(const Problem& problem, const Reference& reference)
-    : y_(reference.y), dtype_(reference.dtype), out_dtype_(reference.out_dtype), is_product_(reference.is_product) {
+    : y_(reference.y),
+      dtype_(reference.dtype),
+      out_dtype_(reference.out_dtype),
+      is_product_(reference.is_product) {
   if (reference.act != Activation::none)
     activation_ = &meaning_of_function(to_text(reference.act), 1);
   if (problem.epilogue().empty()) return;
@@ -69,7 +72,9 @@ Expected Epilogue::rounded(const Inputs& in, double value, double error) const {
 Expected Epilogue::operator()(const Inputs& in, Sum sum, const Coordinates& at, int64_t offset,
                               const Tolerance& tolerance) const {
   const Quantization& q = in.quantization;
-  const int64_t channel = !is_product_ ? 0 : y_.is_images() ? y_.channel(at) : at[y_.extents.size() - 1];
+  const int64_t channel = !is_product_     ? 0
+                          : y_.is_images() ? y_.channel(at)
+                                           : at[y_.extents.size() - 1];
   if (!in.bias().is_empty()) sum.add(in.bias().at(channel));
   double residual = in.residual().is_empty() ? 0 : in.residual().at(offset);
   if (out_dtype_ == DType::s32) return {activate(sum.value + residual), 0};

@@ -63,8 +63,10 @@ Inputs make_inputs(const std::vector<OperandInfo>& table, const Reference& refer
     const std::size_t source = table[row].role == Role::output ? row_in_place(table, options) : row;
     const Shape shape = shape_of(source, table, reference);
     const DType dtype = table[row].dtype;
-    if (reference.draw_last_input && table[row].role == Role::input && table[row + 1].role != Role::input) {
-      inputs.add(Role::input, Tensor::drawn(shape, dtype, options.seed * 32 + row, reference.draw_last_input));
+    if (reference.draw_last_input && table[row].role == Role::input &&
+        table[row + 1].role != Role::input) {
+      inputs.add(Role::input,
+                 Tensor::drawn(shape, dtype, options.seed * 32 + row, reference.draw_last_input));
       continue;
     }
     inputs.add(table[row].role,
@@ -128,7 +130,9 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
       sample_shift_(std::bit_width<std::uint64_t>(
           reference_.y.count() /
           std::max<int64_t>(options.most_terms / work_per_output(problem, reference_), 1))),
-      samples_(reference_.compute ? (reference_.y.count() >> sample_shift_) + reference_.outputs_together : 0) {
+      samples_(reference_.compute
+                   ? (reference_.y.count() >> sample_shift_) + reference_.outputs_together
+                   : 0) {
   const int64_t usual = target.is_cuda() ? 16 : std::min(size_of(reference_.dtype), 8);
   const auto place = [&](const Tensor& tensor) {
     const Memory memory(target, tensor.bytes.size(), options.guard, tensor.origin,
@@ -200,8 +204,8 @@ double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
   const double value = output_.at(offset);
   const int64_t together = reference_.outputs_together;
   const int64_t run = index / together >> sample_shift_;
-  const bool is_sampled =
-      ((index / together ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) == 0;
+  const bool is_sampled = ((index / together ^ scramble(run + options_.seed)) &
+                           ((int64_t{1} << sample_shift_) - 1)) == 0;
   if (!is_sampled && std::isfinite(value)) return 0;
 
   Sample extra;
@@ -259,8 +263,8 @@ Verdict Trial::check(const Kernel& kernel) {
   // tf32 rounds both factors of each term to 11 bits.
   const bool rounds = reference_.tf32 && target_.is_cuda();
   const DType arithmetic = reference_.is_product ? reference_.dtype : DType::f32;
-  Verdict verdict =
-      check(bind(kernel), rounds ? Tolerance{1e-3, 0} : Tolerance::of(arithmetic, kernel.algorithm()));
+  Verdict verdict = check(
+      bind(kernel), rounds ? Tolerance{1e-3, 0} : Tolerance::of(arithmetic, kernel.algorithm()));
   if (!verdict.failure.empty()) verdict.failure += fmt::format(" ({})", kernel.plan());
   return verdict;
 }

@@ -39,8 +39,11 @@ std::string rate(const verify::Reference& reference, double seconds) {
   if (reference.source || (!reference.is_product && reference.outputs_together == 1)) {
     // A gather reads only a part of its table.
     const bool reads_as_many = reference.source || reference.draw_last_input;
-    const double giga_inputs = reads_as_many ? giga_outputs : static_cast<double>(reference.x().count()) / 1e9;
-    return fmt::format("{:.1f} GB/s", (giga_inputs * size_of(reference.dtype) + giga_outputs * size_of(reference.out_dtype)) / seconds);
+    const double giga_inputs =
+        reads_as_many ? giga_outputs : static_cast<double>(reference.x().count()) / 1e9;
+    return fmt::format("{:.1f} GB/s", (giga_inputs * size_of(reference.dtype) +
+                                       giga_outputs * size_of(reference.out_dtype)) /
+                                          seconds);
   }
   return fmt::format("{:.0f} GFLOP/s",
                      2 * giga_outputs * static_cast<double>(reference.terms_per_output) / seconds);

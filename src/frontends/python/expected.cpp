@@ -20,14 +20,17 @@ dlpack::Type dlpack_type(DType dtype) {
   return {code, static_cast<std::uint8_t>(type.bits), 1};
 }
 
-Expected::Expected(const OperandInfo& operand, bool only_bits)
+Expected::Expected(const OperandInfo& operand, const Problem& problem)
     : name(operand.role == Role::output ? "out" : operand.name),
       role(operand.role),
       axes(Axes::of(operand.shape, operand.strides)),
       accepted{axes.squeezed(), axes.squeezed().as_stored(), axes.moving(),
                axes.moving().as_stored()},
       type(dlpack_type(operand.dtype)),
-      any_of_its_size(only_bits),
+      any_of_its_size(problem.as<Transpose>() != nullptr),
+      takes_bools(role == Role::expression ||
+                  (role == Role::input &&
+                   (problem.as<Elementwise>() != nullptr || problem.as<Attention>() != nullptr))),
       is_read(operand.is_read) {}
 
 bool Expected::accepts(const Axes& given) const {
@@ -46,8 +49,7 @@ bool Expected::accepts(const Axes& given) const {
 }
 
 void Expected::check(const View& view) const {
-  const bool is_mask =
-      view.type.code == dlpack::kBool && role == Role::expression && type.code == dlpack::kUInt;
+  const bool is_mask = view.type.code == dlpack::kBool && takes_bools && type.code == dlpack::kUInt;
   if (any_of_its_size || is_mask ? view.type.bits != type.bits : view.type != type)
     refuse<nb::type_error>(name, "expected {}, got {}", name_of(type), name_of(view.type));
   if (view.axes == axes) return;
@@ -63,8 +65,8 @@ void Expected::check(const View& view) const {
 ExpectedOperands::ExpectedOperands(const Problem& problem) {
   for (const OperandInfo& operand : problem.operands()) {
     const int row = static_cast<int>(rows.size());
-    Expected& added = rows.emplace_back(operand, problem.as<Transpose>() != nullptr);
-    if (operand.role == Role::input && row > 0) second = row;
+    Expected& added = rows.emplace_back(operand, problem);
+    if (operand.role == Role::input && row == 1) second = row;
     if (operand.role == Role::output) out = row;
     if (operand.role == Role::bias) bias = row;
     if (operand.role == Role::residual) residual = row;
@@ -72,13 +74,15 @@ ExpectedOperands::ExpectedOperands(const Problem& problem) {
     if (operand.role == Role::residual || operand.role == Role::expression)
       added.is_like_output = added.axes == rows[out].axes;
   }
-  const auto* conv = problem.as<Conv2d>();
-  is_nhwc_convolution = conv != nullptr && conv->layout == Layout::nhwc;
+  const auto is_nhwc = [](const auto* op) { return op != nullptr && op->layout == Layout::nhwc; };
+  has_nhwc_images = is_nhwc(problem.as<Conv2d>()) || is_nhwc(problem.as<Pool2d>()) ||
+                    is_nhwc(problem.as<Resize2d>());
 }
 
 int ExpectedOperands::find(std::string_view name) const {
   const auto found = std::ranges::find_if(rows, [&](const Expected& row) {
-    return row.role == Role::expression &&
+    const bool is_later_input = row.role == Role::input && &row - rows.data() > 1;
+    return (row.role == Role::expression || is_later_input) &&
            std::ranges::equal(row.name, name, {}, {},
                               [](unsigned char letter) { return std::tolower(letter); });
   });
@@ -94,9 +98,8 @@ Axes ExpectedOperands::out_axes_for(const Axes& given_first) const {
     return given_first.shape() == axes.shape() && given_first.squeezed() == axes.squeezed();
   };
   const Axes& first = rows.front().axes;
-  return is_nhwc_convolution && !is_given(first) && is_given(to_nhwc(first))
-             ? to_nhwc(rows[out].axes)
-             : rows[out].axes;
+  return has_nhwc_images && !is_given(first) && is_given(to_nhwc(first)) ? to_nhwc(rows[out].axes)
+                                                                         : rows[out].axes;
 }
 
 }  // namespace shapejit::python

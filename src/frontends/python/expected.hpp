@@ -12,7 +12,7 @@ using Role = OperandInfo::Role;
 
 /// A row of the table of operands.
 struct Expected {
-  Expected(const OperandInfo& operand, bool only_bits);
+  Expected(const OperandInfo& operand, const Problem& problem);
 
   /// Raises TypeError or ValueError unless the view has this type, and these axes in the problem's
   /// order or as they are stored. Those that the problem broadcasts may be left out.
@@ -24,7 +24,7 @@ struct Expected {
   Axes axes;
   std::array<Axes, 4> accepted;  ///< Squeezed.
   dlpack::Type type;
-  bool any_of_its_size, is_read;
+  bool any_of_its_size, takes_bools, is_read;
   bool is_like_output = false;  ///< Of a residual or an expression's operand.
 };
 
@@ -33,7 +33,7 @@ struct ExpectedOperands {
 
   explicit ExpectedOperands(const Problem& problem);
 
-  /// The row of an expression's operand, or kAbsent.
+  /// The row of an expression's operand or of an input after the second, or kAbsent.
   int find(std::string_view name) const;
   /// Of a new output. Images that come as NxHxWxC leave that way.
   Axes out_axes_for(const Axes& given_first) const;
@@ -41,7 +41,7 @@ struct ExpectedOperands {
   std::vector<Expected> rows;
   /// The rows that a call's arguments stand for.
   int second = kAbsent, out = kAbsent, bias = kAbsent, residual = kAbsent, w_scale = kAbsent;
-  bool is_nhwc_convolution = false;
+  bool has_nhwc_images = false;
 };
 
 }  // namespace shapejit::python

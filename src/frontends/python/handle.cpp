@@ -67,21 +67,27 @@ struct Handle::Inputs {
 
 Handle::Handle(const Problem& problem, Kernel kernel)
     : kernel_(std::move(kernel)), expected_(problem), device_(device_of(kernel_.target())) {
-  if (!problem.varies().empty()) varying_ = problem;
+  const std::string_view name = problem.varies();
+  if (name.empty()) return;
+  varying_ = problem;
+  sized_by_.row = name == "keys" || problem.as<Gather>() != nullptr ? 1 : 0;
+  if (name == "m") sized_by_.axis = static_cast<int>(expected_.rows[0].axes.shape().size()) - 2;
+  if (name == "queries" || name == "keys") sized_by_.axis = 2;
+  if (name == "w") sized_by_.axis = 3;
+  std::from_chars(name.begin(), name.end(), sized_by_.axis);
 }
 
-std::shared_ptr<const Handle> Handle::sized_for(const View& first) const {
+std::shared_ptr<const Handle> Handle::sized_for(const View& given) const {
   const Problem& problem = varying_.value();
   const int64_t typical = problem.typical_extent();
-  const Axes& axes = expected_.rows[0].axes;
-  const std::string_view name = problem.varies();
-  const bool is_broadcast = axes.begin()[name == "batch" ? 0 : name == "m" ? 1 : 3].stride == 0;
+  const Axes& axes = expected_.rows[sized_by_.row].axes;
+  const bool is_broadcast = axes.begin()[sized_by_.axis].stride == 0;
   // An array may leave out the other axes that the problem broadcasts.
   const auto counted = [&](const Axes& all) {
     return is_broadcast || all.count() == 0 ? all.count() : all.moving().count();
   };
   const int64_t each = counted(axes) / typical;
-  const int64_t count = counted(first.axes);
+  const int64_t count = counted(given.axes);
   // An array that suits no extent is then refused as at the typical one.
   const int64_t extent = count % each == 0 ? count / each : typical;
   if (!last_sized_ || last_sized_->extent_ != extent) {
@@ -151,7 +157,8 @@ nb::object Handle::call(nb::handle first, nb::handle second, nb::handle bias, nb
                         nb::handle quantization, nb::handle operands, nb::handle out,
                         Stream stream) const {
   if (varying_) {
-    return sized_for(View::of(first, expected_.rows[0].name.c_str(), stream))
+    return sized_for(View::of(sized_by_.row == 0 ? first : second,
+                              expected_.rows[sized_by_.row].name.c_str(), stream))
         ->call(first, second, bias, residual, quantization, operands, out, stream);
   }
   Inputs inputs;

@@ -39,13 +39,16 @@ class Handle {
   void run(const Inputs& inputs, const View& out) const;
   nb::object run_into_new(const Inputs& inputs, nb::handle like) const;
   View packable(nb::handle array, int row, Stream stream) const;
-  /// The handle that calls the kernel with the run-time extent which the first operand has.
-  std::shared_ptr<const Handle> sized_for(const View& first) const;
+  /// The handle that calls the kernel with the run-time extent which this array has.
+  std::shared_ptr<const Handle> sized_for(const View& given) const;
 
   Kernel kernel_;
   ExpectedOperands expected_;
   int device_;
-  std::optional<Problem> varying_;                    // The problem, if it has a run-time extent.
+  std::optional<Problem> varying_;  // The problem, if it has a run-time extent.
+  struct {
+    int row = 0, axis = 0;
+  } sized_by_;                                        // Where a call has that.
   mutable std::shared_ptr<const Handle> last_sized_;  // Guarded by the GIL.
   std::optional<int64_t> extent_;                     // Of a handle from sized_for().
 };

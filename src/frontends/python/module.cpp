@@ -167,6 +167,18 @@ void define_runtime(nb::module_& module) {
         return Problem(line).with_epilogue(expression, operands).line();
       },
       "line"_a, "expression"_a, "operands"_a);
+  module.def(
+      "operands_of",
+      [](std::string_view line) {
+        nb::list rows;
+        for (const OperandInfo& operand : Problem(line).operands()) {
+          rows.append(nb::make_tuple(operand.name, name_of(dlpack_type(operand.dtype)),
+                                     nb::tuple(nb::cast(operand.shape)),
+                                     nb::tuple(nb::cast(operand.strides))));
+        }
+        return rows;
+      },
+      "line"_a);
   nb::dict names;
   for (const Type& type : kTypes) {
     if (type.encoding != Encoding::opaque)

@@ -16,10 +16,12 @@ struct View {
   View(const std::vector<int64_t>& extents, const std::vector<int64_t>& strides)
       : axes(dense_axes(extents)) {
     if (strides.size() == 2) {
-      axes = with_strides(axes, {std::max(extents[1] * std::abs(strides[0]), extents[2] * std::abs(strides[1])),
-                                 strides[0], strides[1], 1});
+      axes = with_strides(
+          axes, {std::max(extents[1] * std::abs(strides[0]), extents[2] * std::abs(strides[1])),
+                 strides[0], strides[1], 1});
     } else if (!strides.empty()) {
-      axes = with_strides(axes, {strides[0], strides[1], strides[2], strides.size() > 3 ? strides[3] : 1});
+      axes = with_strides(
+          axes, {strides[0], strides[1], strides[2], strides.size() > 3 ? strides[3] : 1});
     }
   }
 

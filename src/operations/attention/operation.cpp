@@ -15,7 +15,8 @@ void check_strides(std::string_view field, const std::vector<int64_t>& strides,
           "expected BATCHxHEADxTOKEN or HEADxTOKEN, got {} numbers", strides.size());
   // Before a batch's stride is made of them.
   if (strides.size() == 2)
-    check_input_view(field, {{extents.begin()[0] + 1, strides[0]}, {extents.begin()[1] + 1, strides[1]}});
+    check_input_view(field,
+                     {{extents.begin()[0] + 1, strides[0]}, {extents.begin()[1] + 1, strides[1]}});
 }
 
 void check_mask(const Attention& op) {
@@ -87,7 +88,8 @@ Attention Operation<Attention>::normalize(Attention op) {
 
 OperandTable Operation<Attention>::operands(const Attention& op) {
   const Geometry geometry(op);
-  OperandTable table = {input("q", op.dtype, geometry.q.axes), input("k", op.dtype, geometry.k.axes),
+  OperandTable table = {input("q", op.dtype, geometry.q.axes),
+                        input("k", op.dtype, geometry.k.axes),
                         input("v", op.dtype, geometry.v.axes)};
   if (geometry.has_mask()) table.push_back(input("mask", geometry.mask_type(), geometry.mask.axes));
   table.push_back(output("y", op.dtype, geometry.y.axes));

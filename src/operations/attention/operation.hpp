@@ -26,8 +26,10 @@ struct Operation<Attention> {
   static std::vector<Attention> exemplars(const Attention& /*op*/, const Machine& /*machine*/) {
     return {};
   }
-  static std::unique_ptr<Plan> plan_generic(const Attention& /*op*/, const SharedFormula& /*formula*/,
-                                            const Attention& /*exemplar*/, const Machine& /*machine*/) {
+  static std::unique_ptr<Plan> plan_generic(const Attention& /*op*/,
+                                            const SharedFormula& /*formula*/,
+                                            const Attention& /*exemplar*/,
+                                            const Machine& /*machine*/) {
     return nullptr;
   }
 
@@ -35,7 +37,8 @@ struct Operation<Attention> {
   static int64_t& extent(Attention& op, Varying axis);
   static ExtentSteps steps(const Attention& /*op*/, Varying /*axis*/) { return {}; }
   static std::unique_ptr<Plan> plan_varying(const RunTimeExtent& extent,
-                                            const Resize<Attention>& resize, const Machine& machine);
+                                            const Resize<Attention>& resize,
+                                            const Machine& machine);
 };
 
 }  // namespace shapejit

@@ -27,7 +27,9 @@ struct Operation<Conv2d> {
   static std::unique_ptr<Plan> plan_generic(const Conv2d& op, const SharedFormula& formula,
                                             const Conv2d& exemplar, const Machine& machine);
 
-  static std::vector<Varying> varying_axes(const Conv2d& /*op*/) { return {Varying::batch, Varying::w}; }
+  static std::vector<Varying> varying_axes(const Conv2d& /*op*/) {
+    return {Varying::batch, Varying::w};
+  }
   static int64_t& extent(Conv2d& op, Varying axis);
   static ExtentSteps steps(const Conv2d& op, Varying axis);
   static std::unique_ptr<Plan> plan_varying(const RunTimeExtent& extent,

@@ -7,7 +7,11 @@ namespace shapejit {
 template <>
 struct Operation<Normalize> : NestOperation<Normalize> {
   static constexpr std::string_view kName = "normalize";
-  static constexpr auto kFields = std::tuple_cat(std::tuple(required_field("shape", &Normalize::shape, write_shape<Normalize>), field("axes", &Normalize::axes), field("kind", &Normalize::kind), field("groups", &Normalize::groups), field("eps", &Normalize::eps)), view_fields<Normalize>());
+  static constexpr auto kFields =
+      std::tuple_cat(std::tuple(required_field("shape", &Normalize::shape, write_shape<Normalize>),
+                                field("axes", &Normalize::axes), field("kind", &Normalize::kind),
+                                field("groups", &Normalize::groups), field("eps", &Normalize::eps)),
+                     view_fields<Normalize>());
 
   static void validate(const Normalize& op);
   static Normalize normalize(Normalize op);

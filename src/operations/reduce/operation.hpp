@@ -7,7 +7,10 @@ namespace shapejit {
 template <>
 struct Operation<Reduce> : NestOperation<Reduce> {
   static constexpr std::string_view kName = "reduce";
-  static constexpr auto kFields = std::tuple_cat(std::tuple(required_field("shape", &Reduce::shape, write_shape<Reduce>), field("axes", &Reduce::axes), field("kind", &Reduce::kind)), view_fields<Reduce>());
+  static constexpr auto kFields =
+      std::tuple_cat(std::tuple(required_field("shape", &Reduce::shape, write_shape<Reduce>),
+                                field("axes", &Reduce::axes), field("kind", &Reduce::kind)),
+                     view_fields<Reduce>());
 
   static void validate(const Reduce& op);
   static Reduce normalize(Reduce op);

@@ -7,11 +7,12 @@ namespace shapejit {
 template <>
 struct Operation<Transpose> {
   static constexpr std::string_view kName = "transpose";
-  static constexpr auto kFields = std::tuple(
-      required_field("shape", &Transpose::shape, write_shape<Transpose>), field("perm", &Transpose::perm),
-      field("x_strides", &Transpose::x_strides), field("y_strides", &Transpose::y_strides),
-      field("from", &Transpose::from), field("to", &Transpose::to),
-      field("dtype", &Transpose::dtype), field("align", &Transpose::align));
+  static constexpr auto kFields =
+      std::tuple(required_field("shape", &Transpose::shape, write_shape<Transpose>),
+                 field("perm", &Transpose::perm), field("x_strides", &Transpose::x_strides),
+                 field("y_strides", &Transpose::y_strides), field("from", &Transpose::from),
+                 field("to", &Transpose::to), field("dtype", &Transpose::dtype),
+                 field("align", &Transpose::align));
 
   static void validate(const Transpose& op);
   static Transpose normalize(Transpose op);

@@ -37,7 +37,8 @@ struct LoadedRecipe final : Executable {
     for (const Step& step : steps) {
       layout::NestArguments operands{};
       std::ranges::transform(step.views, operands.views, [&](const Address& view) {
-        return view.slot == Address::kWorkspace ? workspace + view.offset : call.pointers[view.slot];
+        return view.slot == Address::kWorkspace ? workspace + view.offset
+                                                : call.pointers[view.slot];
       });
       std::array<cuda::Function::Argument, cuda::Function::kMostArguments> arguments{{{&operands}}};
       std::size_t count = 1;
@@ -48,7 +49,7 @@ struct LoadedRecipe final : Executable {
     }
   }
 
-  std::vector<Step> steps;  ///< Empty if this machine has no such GPU.
+  std::vector<Step> steps;              ///< Empty if this machine has no such GPU.
   std::vector<cuda::Prelude> preludes;  ///< If any may be shared.
   int64_t workspace_bytes = 0;
   std::size_t code_bytes = 0;
@@ -68,7 +69,8 @@ class RecipePlan final : public Plan {
   double estimated_seconds() const override { return recipe_.seconds; }
   std::string reason() const override {
     const cuda::LaunchShape& first = recipe_.steps.front().shape;
-    return fmt::format("{} blocks of {} threads; launches: {}", first.blocks, first.threads, steps());
+    return fmt::format("{} blocks of {} threads; launches: {}", first.blocks, first.threads,
+                       steps());
   }
   bool needs_compiler() const override { return true; }
   std::size_t steps() const { return recipe_.steps.size(); }
@@ -79,8 +81,8 @@ class RecipePlan final : public Plan {
     for (std::size_t i = 0; i < steps(); ++i) {
       const RecipeStep& step = recipe_.steps[i];
       const bool leaves_room = given_.empty() && step.shape.blocks <= gpu_.multiprocessors;
-      code.objects.push_back(compile_template(step.template_name, symbol, prelude_of(i), leaves_room,
-                                              gpu_, i == 0 ? listings : nullptr));
+      code.objects.push_back(compile_template(step.template_name, symbol, prelude_of(i),
+                                              leaves_room, gpu_, i == 0 ? listings : nullptr));
     }
     return code;
   }
@@ -129,10 +131,11 @@ class RecipePlan final : public Plan {
       const RecipeStep& step = recipe_.steps[i];
       cuda::LaunchShape shape = step.shape;
       if (step.persistent_blocks > 0) {
-        shape.blocks =
-            std::min(shape.blocks, step.persistent_blocks * cuda::devices()[device_].multiprocessors);
+        shape.blocks = std::min(shape.blocks,
+                                step.persistent_blocks * cuda::devices()[device_].multiprocessors);
       }
-      own->steps.push_back({function_of(i, shape), prelude_of(i).given_words(), step.views, step.maps});
+      own->steps.push_back(
+          {function_of(i, shape), prelude_of(i).given_words(), step.views, step.maps});
     }
     return own;
   }

@@ -15,18 +15,21 @@ constexpr int kTilesInFlight = kStages / 2;
 template <class View, int kLines, class Line>
 DEVICE void load_lines(u32 stage, const Line& line) {
   constexpr u32 kPieces = kColumns / View::kAccess;
-  copy_to_shared<View::kAccess * kElementBytes, kLines * kPieces, kThreads>(threadIdx.x, [&](u32 i) {
-    const u32 byte = i % kPieces * View::kAccess * kElementBytes;
-    const Transfer whole = line(i / kPieces);
-    return Transfer{stage + byte / kLineBytes * kLines * kLineBytes + swizzled(i / kPieces, byte % kLineBytes),
-                    static_cast<const u8*>(whole.from) + byte,
-                    whole.valid && byte < kWidth * kElementBytes};
-  });
+  copy_to_shared<View::kAccess * kElementBytes, kLines * kPieces, kThreads>(
+      threadIdx.x, [&](u32 i) {
+        const u32 byte = i % kPieces * View::kAccess * kElementBytes;
+        const Transfer whole = line(i / kPieces);
+        return Transfer{stage + byte / kLineBytes * kLines * kLineBytes +
+                            swizzled(i / kPieces, byte % kLineBytes),
+                        static_cast<const u8*>(whole.from) + byte,
+                        whole.valid && byte < kWidth * kElementBytes};
+      });
 }
 
 template <class View>
 DEVICE void load_tokens(const Arguments& op, const Tile& tile, Index first_key, u32 stage) {
-  const Element* first = elements_of<View>(op) + offset_of<View>(tile.sample, tile.key_head(), first_key);
+  const Element* first =
+      elements_of<View>(op) + offset_of<View>(tile.sample, tile.key_head(), first_key);
   load_lines<View, kTileKeys>(stage, [&](int key) {
     return Transfer{0, first + key * View::kTokenStride, first_key + key < kKeys};
   });
@@ -46,7 +49,8 @@ DEVICE void hand_to_first_column(Softmax& softmax, Outputs& outputs) {
   float* const sums = outputs.values[0];
   __syncthreads();
   if (const int sender = threadIdx.x - 32 * kWarpsM; sender >= 0) {
-    quad(sender, kColumns / 8) = {softmax.largest[0], softmax.largest[1], softmax.totals[0], softmax.totals[1]};
+    quad(sender, kColumns / 8) = {softmax.largest[0], softmax.largest[1], softmax.totals[0],
+                                  softmax.totals[1]};
 #pragma unroll
     for (int i = 0; i < kColumns / 8; ++i)
       quad(sender, i) = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
@@ -86,7 +90,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   });
 #pragma unroll
   for (u32 number = 0; number < kTilesInFlight; ++number) {
-    if (Index(number) < tile.key_tiles) load_key_tile(op, tile, number, SlotOf<KeyRing>{2 * number}.stage());
+    if (Index(number) < tile.key_tiles)
+      load_key_tile(op, tile, number, SlotOf<KeyRing>{2 * number}.stage());
     commit_copies();
   }
 

@@ -1,10 +1,11 @@
-// Ends attention whose keys were cut into slices. A warp joins the PartialRows of one row, in order,
-// and a lane has four of its columns.
+// Ends attention whose keys were cut into slices. A warp joins the PartialRows of one row, in
+// order, and a lane has four of its columns.
 //
 // The constants come from src/operations/attention/cuda/planner.cpp.
 #include "templates/cuda/attention/softmax.cuh"
 
-extern "C" __global__ void __launch_bounds__(32) KERNEL(const __grid_constant__ Arguments op AND_GIVEN) {
+extern "C" __global__ void __launch_bounds__(32)
+    KERNEL(const __grid_constant__ Arguments op AND_GIVEN) {
   const Row row(Tile(blockIdx.x / kTileRows * kSlices), blockIdx.x % kTileRows);
   const int column = 4 * threadIdx.x;
   follow_previous_grid();

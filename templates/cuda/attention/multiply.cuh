@@ -67,8 +67,9 @@ DEVICE void add_float_values(Outputs& outputs, const Scores& weights, u32 values
       u32 b[2];
 #pragma unroll
       for (u32 i = 0; i < 2; ++i) {
-        load_shared<1>(b + i, values + (column / 32 * kTileKeys + first_key_of_warp() + key) * kLineBytes +
-                                  swizzled(threadIdx.x % 4 * 2 + i, (column % 32 + threadIdx.x % 32 / 4) * 4));
+        load_shared<1>(
+            b + i, values + (column / 32 * kTileKeys + first_key_of_warp() + key) * kLineBytes +
+                       swizzled(threadIdx.x % 4 * 2 + i, (column % 32 + threadIdx.x % 32 / 4) * 4));
       }
       mma_in_parts(&outputs.values[0][column / 2], a, InTwoParts<2>(b));
     }
@@ -95,8 +96,9 @@ DEVICE void add_values(Outputs& outputs, const Scores& scores, u32 values) {
 #pragma unroll
     for (int column = 0; column < kWidth; column += 16) {
       u32 b[4];
-      load_fragments<true, true>(b, values + (column / 64 * kTileKeys + first_key_of_warp() + key) * kLineBytes,
-                                 column % 64 + threadIdx.x / 16 % 2 * 8, threadIdx.x / 8 % 2);
+      load_fragments<true, true>(
+          b, values + (column / 64 * kTileKeys + first_key_of_warp() + key) * kLineBytes,
+          column % 64 + threadIdx.x / 16 % 2 * 8, threadIdx.x / 8 % 2);
       mma(&outputs.values[0][column / 2], weights.words[key / 16], b);
       mma(&outputs.values[0][column / 2 + 4], weights.words[key / 16], b + 2);
     }

@@ -20,7 +20,8 @@ DEVICE void load(const TensorMap& map, Index sample, Index head, Index token, Sl
   arrive_expecting(slot.filled(), Ring::kStageBytes);
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
-    const int4 corner{step * kLineBytes / kElementBytes, int(token), View::kHeadStride != 0 ? int(head) : 0,
+    const int4 corner{step * kLineBytes / kElementBytes, int(token),
+                      View::kHeadStride != 0 ? int(head) : 0,
                       View::kSampleStride != 0 ? int(sample) : 0};
     copy_box<false>(slot.stage() + step * kLines * kLineBytes, map, corner, slot.filled());
   }
@@ -41,7 +42,8 @@ DEVICE void produce(const TensorMap& q, const TensorMap& k, const TensorMap& v) 
     load<Q, kTileRows>(q, tile.sample, tile.first_head, tile.first_row, query_slot);
 #pragma unroll 1
     for (Index next = 1; next <= tile.key_tiles; ++next) {
-      if (next < tile.key_tiles) load<K, kTileKeys>(k, tile.sample, tile.key_head(), next * kTileKeys, slot);
+      if (next < tile.key_tiles)
+        load<K, kTileKeys>(k, tile.sample, tile.key_head(), next * kTileKeys, slot);
       load<V, kTileKeys>(v, tile.sample, tile.key_head(), (next - 1) * kTileKeys, slot);
     }
   });
@@ -125,7 +127,8 @@ class Consumer {
     begin_wgmmas();
 #pragma unroll
     for (int key = 0; key < kTileKeys; key += 16)
-      wgmma_from_registers<true>(outputs.values[0], weights.words[key / 16], lines.after(key * kLineBytes / 16));
+      wgmma_from_registers<true>(outputs.values[0], weights.words[key / 16],
+                                 lines.after(key * kLineBytes / 16));
     commit_wgmmas();
     return values;
   }

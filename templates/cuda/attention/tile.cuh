@@ -53,7 +53,8 @@ struct Tile {
     const Index seen = kIsCausal ? min(Index(kKeys), (first_row + kTileRows - 1) / kPackedHeads + 1)
                                  : Index(kKeys);
     first_key = slice * kSliceKeys;
-    key_tiles = (max(min(seen - first_key, Index(kSliceKeys)), Index(0)) + kTileKeys - 1) / kTileKeys;
+    key_tiles =
+        (max(min(seen - first_key, Index(kSliceKeys)), Index(0)) + kTileKeys - 1) / kTileKeys;
   }
 
   DEVICE Index key_head() const { return first_head / kHeadsOfAKey; }
@@ -88,7 +89,9 @@ struct OwnRows {
   DEVICE explicit OwnRows(const Tile& tile)
       : rows{{tile, first_within()}, {tile, first_within() + 8}} {}
 
-  static DEVICE int first_within() { return threadIdx.x / 32 % kWarpsM * 16 + threadIdx.x % 32 / 4; }
+  static DEVICE int first_within() {
+    return threadIdx.x / 32 % kWarpsM * 16 + threadIdx.x % 32 / 4;
+  }
   DEVICE const Row& operator[](int row) const { return rows[row]; }
 
   Row rows[2];

@@ -32,7 +32,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     const double moved = double(part.pivot) - pivot[0];
     sums[0] += kKind == Kind::softmax ? part.sum * exponential_below(part.pivot, pivot[0])
                                       : part.sum + part.count * moved;
-    sums[1] += part.squares + (kKind == Kind::layer ? moved * (2.0 * part.sum + part.count * moved) : 0);
+    sums[1] +=
+        part.squares + (kKind == Kind::layer ? moved * (2.0 * part.sum + part.count * moved) : 0);
   });
   combine_in_team<1>(sums, Add());
   let_next_grid_start();

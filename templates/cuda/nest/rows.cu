@@ -1,8 +1,9 @@
-// A nest with reduced loops: a reduction or a normalization. Its first kKeptLoops are the kept ones.
+// A nest with reduced loops: a reduction or a normalization. Its first kKeptLoops are the kept
+// ones.
 //
 // A team of threads holds a row of terms in registers, kHeld vectors each, so x is read once. If
-// the vectors run along a kept loop, the team has kWidth rows. With kIsSliced it has only a slice of
-// the terms, and leaves in y a partial result, or for a normalization a Summary.
+// the vectors run along a kept loop, the team has kWidth rows. With kIsSliced it has only a slice
+// of the terms, and leaves in y a partial result, or for a normalization a Summary.
 //
 // The constants come from src/targets/gpu/nest/rows.cpp.
 #include "templates/cuda/nest/statistics.cuh"
@@ -18,8 +19,9 @@ DEVICE constexpr int row_of(int element) {
 // A thread's share of the work.
 struct Share {
   DEVICE Share() : slice(blockIdx.x % Count(kSlices)), member(threadIdx.x / kLanes % kTeam) {
-    const Count number = (blockIdx.x / Count(kSlices) * (kThreads / kTeamSpan) +
-                          threadIdx.x / kTeamSpan) * kLanes + threadIdx.x % kLanes;
+    const Count number =
+        (blockIdx.x / Count(kSlices) * (kThreads / kTeamSpan) + threadIdx.x / kTeamSpan) * kLanes +
+        threadIdx.x % kLanes;
     exists = number < Count(kKeptVectors);
     corner.locate<0, kKeptLoops>(min(number, Count(kKeptVectors - 1)));
   }
@@ -86,8 +88,8 @@ struct Terms {
 #pragma unroll
     for (float& pivot : pivots) {
       // A slice may be all -inf where its row is not.
-      pivot = kKind == Kind::softmax ? at_least(pivot, kLowest)
-                                     : pivot * approximate_reciprocal(count);
+      pivot =
+          kKind == Kind::softmax ? at_least(pivot, kLowest) : pivot * approximate_reciprocal(count);
     }
 #pragma unroll
     for (auto& vector : values) {
@@ -141,7 +143,7 @@ DEVICE void normalize(const Arguments& op, const Share& share, Terms& terms) {
   Summary summaries[kRows];
   terms.summarize(share, summaries);
   let_next_grid_start();
-  if constexpr (kIsSliced) return store_summaries(op, share, summaries);
+  if (kIsSliced) return store_summaries(op, share, summaries);
 #pragma unroll
   for (int held = 0; held < kHeld; ++held) {
     if (!kLoadsOperandsEarly) operands[held].load(op, share.place_of(held));

@@ -123,7 +123,8 @@ template <int kQuarters>
 DEVICE void multiply(Accumulators& sums, WideAccumulators& wide_sums, u32 stage) {
   if constexpr (kUsesFma) multiply_with_fma<kQuarters>(sums, stage);
   if constexpr (kMethod == Method::mma64) wide_sums.multiply<kQuarters>(stage);
-  if constexpr (kMethod == Method::mma) multiply_with_mma<kQuarters>(sums, stage, stage + kBytesOfA);
+  if constexpr (kMethod == Method::mma)
+    multiply_with_mma<kQuarters>(sums, stage, stage + kBytesOfA);
 }
 
 extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
@@ -147,7 +148,8 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads, kBlocksPerSm)
     if constexpr (kMethod == Method::wgmma) make_room_for_wgmmas(chains, sums, kStepDepth);
     if constexpr (kMethod != Method::wgmma) chains.make_room(sums, kStepDepth);
     loader.wait_for(slot);
-    if constexpr (kMethod == Method::wgmma) multiply_with_wgmma.start<kLoadedQuarters>(sums, slot.index * (kStageBytes / 16));
+    if constexpr (kMethod == Method::wgmma)
+      multiply_with_wgmma.start<kLoadedQuarters>(sums, slot.index * (kStageBytes / 16));
     loader.refill(step + kLookahead);
     channels.observe(op, slot.stage());
     if (kLastQuarters < 4 && step + 1 == kSteps) {

@@ -20,7 +20,8 @@ DEVICE void load_fragments(u32 (&words)[4], u32 lines, u32 first, u32 piece) {
 
 template <int kQuarters, class Shape>
 DEVICE void multiply_with_mma(TileSums<Shape>& sums, u32 lines_of_a, u32 lines_of_b) {
-  constexpr int kWarpsM = Shape::kWarpsM, kBands = Shape::kBands, kWarpColumns = Shape::kWarpColumns;
+  constexpr int kWarpsM = Shape::kWarpsM, kBands = Shape::kBands,
+                kWarpColumns = Shape::kWarpColumns;
   const u32 warp = threadIdx.x / 32;
   const u32 odd_matrix = threadIdx.x / 8 % 2;
   const u32 late_matrix = threadIdx.x / 16 % 2;
@@ -32,13 +33,13 @@ DEVICE void multiply_with_mma(TileSums<Shape>& sums, u32 lines_of_a, u32 lines_o
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
       load_fragments<Shape::kTransposedA, false>(a[band], lines_of_a, row + band * kWarpsM * 16,
-                                          piece + late_matrix);
+                                                 piece + late_matrix);
     }
 #pragma unroll
     for (int column = 0; column < kWarpColumns; column += 16) {
       u32 b[4];
       load_fragments<Shape::kTransposedB, Shape::kRoundedB>(b, lines_of_b, first_column + column,
-                                            piece + odd_matrix);
+                                                            piece + odd_matrix);
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {
         mma(&sums.values[band][column / 2], a[band], b);

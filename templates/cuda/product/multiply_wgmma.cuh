@@ -62,7 +62,8 @@ class WgmmaMultiplier {
     for (int quarter = 0; quarter < kQuarters; ++quarter) {
 #pragma unroll
       for (int band = 0; band < Shape::kBands; ++band) {
-        const u64 a = a_.after(a_units + band * Shape::kWarpsM * kLineBytes + quarter * kQuarterOfA);
+        const u64 a =
+            a_.after(a_units + band * Shape::kWarpsM * kLineBytes + quarter * kQuarterOfA);
         const u64 b = b_.after(b_units + quarter * kQuarterOfB);
         if (kReplaces && quarter == 0) {
           wgmma<Shape::kTransposedA, Shape::kTransposedB, false>(sums.values[band], a, b);

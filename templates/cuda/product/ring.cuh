@@ -4,7 +4,8 @@
 #include "templates/cuda/common/ptx.cuh"
 
 // A place in a Ring, which has kStages, kStageBytes, kOffset and kBarrierOffset. It counts, since
-// dividing a step's number would lengthen the chain of scalar instructions that every step waits for.
+// dividing a step's number would lengthen the chain of scalar instructions that every step waits
+// for.
 template <class Ring>
 struct SlotOf {
   DEVICE u32 stage() const { return shared_memory() + Ring::kOffset + index * Ring::kStageBytes; }

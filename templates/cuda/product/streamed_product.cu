@@ -16,7 +16,8 @@ DEVICE void for_each_tile(const Visit& visit) {
     visit(Tile(blockIdx.x / kSplit), 0, true);
   } else {
     const u32 tiles = u32(kSamples) * kSlices * kGroups * kRowTiles * kColumnTiles;
-    for_each_own_tile(tiles, [&](u32 number, u32 turn, bool is_last) { visit(Tile(number), turn, is_last); });
+    for_each_own_tile(
+        tiles, [&](u32 number, u32 turn, bool is_last) { visit(Tile(number), turn, is_last); });
   }
 }
 

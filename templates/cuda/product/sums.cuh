@@ -1,13 +1,15 @@
 // A thread's part of a tile's sums, as tensor cores lay them out.
 //
 // A product's Shape says how its warps share a tile. They form a grid of kWarpsM rows, and each has
-// 16 rows in each of kBands bands, by kWarpColumns. kRun of a thread's sums are neighbours in a row.
-// kTransposedA and kTransposedB are as in lines.cuh, and with kRoundedB an f32 B is tf32 already.
+// 16 rows in each of kBands bands, by kWarpColumns. kRun of a thread's sums are neighbours in a
+// row. kTransposedA and kTransposedB are as in lines.cuh, and with kRoundedB an f32 B is tf32
+// already.
 #pragma once
 
 #include "templates/cuda/common/elements.cuh"
 
-// Sums leave in chunks of so many neighbouring columns. A thread's are numbered down its rows first.
+// Sums leave in chunks of so many neighbouring columns. A thread's are numbered down its rows
+// first.
 constexpr int kChunk = 8;
 
 template <class Shape>

@@ -27,9 +27,8 @@ struct Lookup {
 struct NestBlock {
   /// The last of the kept loops, or of the reduced ones.
   const Loop& lanes() const {
-    return *std::find_if(nest.loops.rbegin(), nest.loops.rend(), [&](const Loop& loop) {
-      return loop.is_reduced() == lanes_are_reduced;
-    });
+    return *std::find_if(nest.loops.rbegin(), nest.loops.rend(),
+                         [&](const Loop& loop) { return loop.is_reduced() == lanes_are_reduced; });
   }
 
   Nest nest;
@@ -38,8 +37,8 @@ struct NestBlock {
   std::optional<Lookup> lookup{};
   /// Whole vectors of y, which must be aligned, bypass the caches.
   bool streams = false;
-  /// If not 0, what lies so many elements ahead in x is fetched meanwhile.
-  int64_t lookahead = 0;
+  /// For each view: if not 0, what lies so many elements ahead is fetched meanwhile.
+  std::array<int64_t, kMostViews> lookahead{};
   /// For softmax: the side view is scratch memory, which spares computing each exponential twice.
   bool keeps_exponentials = false;
 };

@@ -9,10 +9,11 @@ void copy_transposed(Assembler& a, NestWalker& walker, const Loop& rows, const L
   const MatrixView view{.row_stride = 1, .column_stride = lanes.strides[kViewOfX]};
   walker.for_parts(rows, 4, [&](int64_t height) {
     walker.for_vectors(lanes, 1, [&](const Spots& spots) {
-      std::vector<Vector> values = load_rows(a, walker.elements(kViewOfX, spots[0]).first, view,
-                                             static_cast<int>(height), spots[0].count);
-      for (int64_t row = 0; row < height; ++row)
-        walker.finish(std::move(values[row]), spots[0].moved(rows, row));
+      Spots below;
+      for (int64_t row = 0; row < height; ++row) below.push_back(spots[0].moved(rows, row));
+      walker.finish(load_rows(a, walker.elements(kViewOfX, spots[0]).first, view,
+                              static_cast<int>(height), spots[0].count),
+                    below);
     });
   });
 }
@@ -20,10 +21,8 @@ void copy_transposed(Assembler& a, NestWalker& walker, const Loop& rows, const L
 }  // namespace
 
 std::size_t emit_map(Assembler& a, const NestBlock& block) {
-  // A short formula would spend as long on moving the pointers.
-  constexpr int kShortFormula = 48;
-  const bool is_short = block.formula == nullptr || block.formula->operations() <= kShortFormula;
-  const std::span<const Loop> outer = std::span(block.nest.loops).first(block.nest.loops.size() - 1);
+  const std::span<const Loop> outer =
+      std::span(block.nest.loops).first(block.nest.loops.size() - 1);
   const bool transposes = !block.lookup && block.nest.types[kViewOfX] == DType::f32 &&
                           std::abs(block.lanes().strides[kViewOfX]) > 1 && !outer.empty() &&
                           outer.back().strides[kViewOfX] == 1;
@@ -35,12 +34,10 @@ std::size_t emit_map(Assembler& a, const NestBlock& block) {
       return;
     }
     walker.walk(outer, [&] {
-      walker.for_vectors(block.lanes(), is_short ? 4 : 1, [&](const Spots& spots) {
+      walker.for_vectors(block.lanes(), registers_of(a.isa()) / 4, [&](const Spots& spots) {
         walker.look_up(spots.front());
-        for (const Spot& spot : spots) {
-          walker.fetch_ahead(spot);
-          walker.finish(walker.load_x(spot), spot);
-        }
+        walker.fetch_ahead(kViewOfX, spots);
+        walker.finish(walker.load_x(spots), spots);
       });
     });
   });

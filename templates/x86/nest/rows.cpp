@@ -1,6 +1,6 @@
-// A nest with reduced loops. One pass over a row of terms reduces it. A normalization has a pass for
-// a pivot, which is the mean or the maximum, one for sums of the terms' distances from that, and one
-// that writes.
+// A nest with reduced loops. One pass over a row of terms reduces it. A normalization has a pass
+// for a pivot, which is the mean or the maximum, one for sums of the terms' distances from that,
+// and one that writes.
 //
 // A pass keeps a few sets of sums: one for each of several vectors of a row if the lanes are
 // reduced, and else one for each of several vectors of rows.
@@ -10,7 +10,6 @@
 namespace shapejit::x86 {
 namespace {
 
-using Vectors = std::vector<Vector>;
 using Kind = Nest::Kind;
 
 /// After so many additions a sum moves to a total in f64. Equal terms all round one way, so a
@@ -38,17 +37,18 @@ class RowsEmitter {
   }
 
  private:
-  /// Gets a vector of terms, and which set of sums it belongs to.
-  using Visit = std::function<void(const Spot& spot, std::size_t set)>;
-  /// Adds a vector of terms to its set's sums.
-  using Add = std::function<void(const Spot& spot, std::size_t set, std::span<Vector> sums)>;
+  /// Gets a vector of terms for each set, or at the end of a row for the first few.
+  using Visit = std::function<void(const Spots& spots)>;
+  /// Likewise, and adds them to the sums, which are [set][statistic].
+  using Add = std::function<void(const Spots& spots, const Vectors& sums)>;
 
   bool is_along() const { return block_.lanes_are_reduced; }
   /// Of the statistics, which a row's sets share.
   std::size_t index_of(std::size_t set) const { return is_along() ? 0 : set; }
   int sets() const {
     if (!is_along()) return static_cast<int>(tile_.size());
-    return static_cast<int>(std::min<int64_t>(ceil_div(block_.lanes().extent, a_.lanes()), 4));
+    const int most = registers_of(a_.isa()) / (nest_.kind == Kind::softmax ? 4 : 8);
+    return static_cast<int>(std::min<int64_t>(ceil_div(block_.lanes().extent, a_.lanes()), most));
   }
 
   void for_each_tile(const std::function<void()>& body) {
@@ -68,7 +68,7 @@ class RowsEmitter {
   void visit_terms(std::span<const Loop> loops, const Visit& visit) {
     const auto visit_all = [&](const Spots& spots) {
       walker_.look_up(spots.front());
-      for (std::size_t set = 0; set < spots.size(); ++set) visit(spots[set], set);
+      visit(spots);
     };
     if (is_along()) {
       walker_.walk(loops.first(loops.size() - 1),
@@ -140,9 +140,7 @@ class RowsEmitter {
   Vectors pass(Combine how, std::size_t each, const Add& add) {
     Vectors sums;
     while (sums.size() < each * sets()) sums.push_back(identity_of(a_, how));
-    const Visit visit = [&](const Spot& spot, std::size_t set) {
-      add(spot, set, std::span(sums).subspan(set * each, each));
-    };
+    const Visit visit = [&](const Spots& spots) { add(spots, sums); };
     if (how != Combine::add || additions_in(reduced_) <= kTurnsOfAChain) {
       visit_terms(reduced_, visit);
     } else {
@@ -157,21 +155,32 @@ class RowsEmitter {
     return sums;
   }
 
-  void blank_past_the_row(Combine how, const Vector& terms, const Spot& spot) {
-    if (is_along()) blank_lanes(a_, how, terms, spot.count);
+  void blank_past_the_row(Combine how, const Vectors& terms, const Spots& spots) {
+    if (is_along()) blank_lanes(a_, how, terms.back(), spots.back().count);
   }
 
   Vectors reduce_x(Combine how) {
-    return pass(how, 1, [&](const Spot& spot, std::size_t /*set*/, std::span<Vector> sums) {
-      if (!nest_.normalizes()) walker_.fetch_ahead(spot);
-      const Vector terms = walker_.load_x(spot);
-      blank_past_the_row(how, terms, spot);
-      if (block_.lookup && how == Combine::add) {
-        a_.vfmadd231(sums[0], terms, walker_.load_beside(spot, block_.lookup->weights));
-      } else {
-        combine(a_, how, sums[0], terms);
+    return pass(how, 1, [&](const Spots& spots, const Vectors& sums) {
+      if (!nest_.normalizes()) walker_.fetch_ahead(kViewOfX, spots);
+      const Vectors terms = walker_.load_x(spots);
+      blank_past_the_row(how, terms, spots);
+      for (std::size_t set = 0; set < spots.size(); ++set) {
+        if (block_.lookup && how == Combine::add) {
+          a_.vfmadd231(sums[set], terms[set],
+                       walker_.load_beside(spots[set], block_.lookup->weights));
+        } else {
+          combine(a_, how, sums[set], terms[set]);
+        }
       }
     });
+  }
+
+  /// `pivots` may be empty.
+  Vectors distances_from(const Vectors& pivots, const Spots& spots) {
+    Vectors terms = walker_.load_x(spots);
+    for (std::size_t set = 0; set < terms.size() && !pivots.empty(); ++set)
+      a_.vsub(terms[set], terms[set], pivots[index_of(set)]);
+    return terms;
   }
 
   void scale(const Vectors& values, double factor) {
@@ -183,8 +192,7 @@ class RowsEmitter {
   void reduce() {
     Vectors results = reduce_x(nest_.kind == Kind::sum ? Combine::add : Combine::max);
     scale(results, 1 / real(nest_.divisor));
-    for (std::size_t i = 0; i < results.size(); ++i)
-      walker_.finish(std::move(results[i]), is_along() ? Spot() : tile_[i]);
+    walker_.finish(std::move(results), is_along() ? Spots(1) : tile_);
   }
 
   void invert(const Vector& value) {
@@ -195,23 +203,29 @@ class RowsEmitter {
 
   void softmax() {
     const Vectors largest = reduce_x(Combine::max_of_numbers);
-    const auto exponentials = [&](const Spot& spot, std::size_t set) {
-      return exponential_below(a_, walker_.load_x(spot), largest[index_of(set)]);
+    const auto exponentials = [&](const Spots& spots) {
+      Vectors terms = distances_from(largest, spots);
+      exponentiate(a_, terms);
+      return terms;
     };
-    const Vectors scales =
-        pass(Combine::add, 1, [&](const Spot& spot, std::size_t set, std::span<Vector> sums) {
-          walker_.fetch_ahead(spot);
-          const Vector terms = exponentials(spot, set);
-          blank_past_the_row(Combine::add, terms, spot);
-          a_.vadd(sums[0], sums[0], terms);
-          if (block_.keeps_exponentials) a_.vmovups(a_.at(kept_exponentials(spot)), terms);
-        });
+    const Vectors scales = pass(Combine::add, 1, [&](const Spots& spots, const Vectors& sums) {
+      walker_.fetch_ahead(kViewOfX, spots);
+      const Vectors terms = exponentials(spots);
+      blank_past_the_row(Combine::add, terms, spots);
+      for (std::size_t set = 0; set < spots.size(); ++set) {
+        a_.vadd(sums[set], sums[set], terms[set]);
+        if (block_.keeps_exponentials) a_.vmovups(a_.at(kept_exponentials(spots[set])), terms[set]);
+      }
+    });
     for (const Vector& sum : scales) invert(sum);
-    visit_terms(reduced_, [&](const Spot& spot, std::size_t set) {
-      Vector values = block_.keeps_exponentials ? a_.vector() : exponentials(spot, set);
-      if (block_.keeps_exponentials) a_.vmovups(values, a_.at(kept_exponentials(spot)));
-      a_.vmul(values, values, scales[index_of(set)]);
-      walker_.finish(std::move(values), spot);
+    visit_terms(reduced_, [&](const Spots& spots) {
+      Vectors values = block_.keeps_exponentials ? Vectors() : exponentials(spots);
+      for (std::size_t set = 0; set < spots.size(); ++set) {
+        if (block_.keeps_exponentials)
+          values.push_back(load_contiguous(a_, kept_exponentials(spots[set]), a_.lanes()));
+        a_.vmul(values[set], values[set], scales[index_of(set)]);
+      }
+      walker_.finish(std::move(values), spots);
     });
   }
 
@@ -226,20 +240,16 @@ class RowsEmitter {
     const double share = 1 / real(nest_.terms());
     const Vectors pivots = centres ? reduce_x(Combine::add) : Vectors();
     scale(pivots, share);
-    const auto distances = [&](const Spot& spot, std::size_t set) {
-      Vector values = walker_.load_x(spot);
-      if (centres) a_.vsub(values, values, pivots[index_of(set)]);
-      return values;
-    };
     // The sum of the squares becomes the scale, and that of the distances the shift.
     const std::size_t each = centres ? 2 : 1;
-    const Vectors moments =
-        pass(Combine::add, each, [&](const Spot& spot, std::size_t set, std::span<Vector> sums) {
-          const Vector terms = distances(spot, set);
-          blank_past_the_row(Combine::add, terms, spot);
-          a_.vfmadd231(sums[0], terms, terms);
-          if (centres) a_.vadd(sums[1], sums[1], terms);
-        });
+    const Vectors moments = pass(Combine::add, each, [&](const Spots& spots, const Vectors& sums) {
+      const Vectors terms = distances_from(pivots, spots);
+      blank_past_the_row(Combine::add, terms, spots);
+      for (std::size_t set = 0; set < spots.size(); ++set) {
+        a_.vfmadd231(sums[set * each], terms[set], terms[set]);
+        if (centres) a_.vadd(sums[set * each + 1], sums[set * each + 1], terms[set]);
+      }
+    });
     scale(moments, share);
     for (std::size_t i = 0; i < moments.size(); i += each) {
       if (centres) {
@@ -250,12 +260,14 @@ class RowsEmitter {
       a_.vsqrtps(moments[i], moments[i]);
       invert(moments[i]);
     }
-    visit_terms(reduced_, [&](const Spot& spot, std::size_t set) {
-      walker_.fetch_ahead(spot);
-      Vector values = distances(spot, set);
-      if (centres) a_.vsub(values, values, moments[index_of(set) * each + 1]);
-      a_.vmul(values, values, moments[index_of(set) * each]);
-      walker_.finish(std::move(values), spot);
+    visit_terms(reduced_, [&](const Spots& spots) {
+      walker_.fetch_ahead(kViewOfX, spots);
+      Vectors values = distances_from(pivots, spots);
+      for (std::size_t set = 0; set < spots.size(); ++set) {
+        if (centres) a_.vsub(values[set], values[set], moments[index_of(set) * each + 1]);
+        a_.vmul(values[set], values[set], moments[index_of(set) * each]);
+      }
+      walker_.finish(std::move(values), spots);
     });
   }
 

@@ -54,11 +54,10 @@ void blank_lanes(Assembler& a, Combine how, const Vector& value, int count) {
   a.vorps(value, value, a.constant_words(words));
 }
 
-Vector exponential_below(Assembler& a, Vector value, const Xbyak::Operand& largest) {
+void exponentiate(Assembler& a, std::span<Vector> values) {
   expression::Builder builder(expression::Dialect::x86_f32);
-  a.vsub(value, value, largest);
   const expression::Value power = builder.input(0) * std::numbers::log2e;
-  return evaluate(a, builder.finish(expression::exp2_below_0(power)), std::move(value));
+  evaluate_each(a, builder.finish(expression::exp2_below_0(power)), values);
 }
 
 }  // namespace shapejit::x86

@@ -22,7 +22,7 @@ void combine_lanes(Assembler& a, Combine how, const Vector& value);
 /// Gives the lanes from `count` on the identity.
 void blank_lanes(Assembler& a, Combine how, const Vector& value, int count);
 
-/// exp(value - largest), for a value that is not larger. Needs three spare registers.
-Vector exponential_below(Assembler& a, Vector value, const Xbyak::Operand& largest);
+/// Replaces each with its exponential. None may be above 0. Needs three spare registers.
+void exponentiate(Assembler& a, std::span<Vector> values);
 
 }  // namespace shapejit::x86

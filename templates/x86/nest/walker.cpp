@@ -36,7 +36,8 @@ void NestWalker::for_parts(const Loop& loop, int64_t part,
                            const std::function<void(int64_t)>& body) {
   std::vector<Step> steps;
   for (int view = 0; view < block_.nest.views() && part < loop.extent; ++view)
-    steps.push_back({registers_[view], part * loop.strides[view] * size_of(block_.nest.types[view])});
+    steps.push_back(
+        {registers_[view], part * loop.strides[view] * size_of(block_.nest.types[view])});
   a_.for_parts(loop.extent, part, steps, body);
 }
 
@@ -120,22 +121,35 @@ Vector NestWalker::load_x(const Spot& spot) {
                                                             : load(kViewOfX, spot);
 }
 
-void NestWalker::fetch_ahead(const Spot& spot) {
-  const Elements x = elements(kViewOfX, spot);
-  if (block_.lookahead != 0 && x.stride == 1 && x.first.offset % kCacheLine == 0)
-    a_.prefetcht0(a_.at(x.first + block_.lookahead * size_of(x.dtype)));
+Vectors NestWalker::load_x(const Spots& spots) {
+  Vectors all;
+  for (const Spot& spot : spots) all.push_back(load_x(spot));
+  return all;
 }
 
-void NestWalker::finish(Vector value, const Spot& spot) {
-  if (block_.formula != nullptr) {
-    value = evaluate(a_, *block_.formula, std::move(value),
-                     [&](int number) { return load(kFirstOperandView + number, spot); });
+void NestWalker::fetch_ahead(int view, const Spots& spots) {
+  if (block_.lookahead[view] == 0 || lanes_.strides[view] != 1) return;
+  for (const Spot& spot : spots) {
+    const Elements own = elements(view, spot);
+    if (own.first.offset % kCacheLine == 0)
+      a_.prefetcht0(a_.at(own.first + block_.lookahead[view] * size_of(own.dtype)));
   }
-  const Elements y = elements(kViewOfY, spot);
-  if (block_.streams && spot.count == a_.lanes()) {
-    a_.vmovntps(a_.at(y.first), value);
-  } else {
-    store_floats_as(a_, std::move(value), y);
+}
+
+void NestWalker::finish(Vectors values, const Spots& spots) {
+  for (int view = kFirstOperandView; view < block_.nest.views(); ++view) fetch_ahead(view, spots);
+  if (block_.formula != nullptr) {
+    evaluate_each(a_, *block_.formula, values, [&](std::size_t index, int number) {
+      return load(kFirstOperandView + number, spots[index]);
+    });
+  }
+  for (std::size_t i = 0; i < spots.size(); ++i) {
+    const Elements y = elements(kViewOfY, spots[i]);
+    if (block_.streams && y.count == a_.lanes()) {
+      a_.vmovntps(a_.at(y.first), values[i]);
+    } else {
+      store_floats_as(a_, std::move(values[i]), y);
+    }
   }
 }
 

@@ -14,6 +14,7 @@ struct Spot {
   int count = 1;
 };
 using Spots = std::vector<Spot>;
+using Vectors = std::vector<Vector>;
 
 class NestWalker {
  public:
@@ -34,11 +35,12 @@ class NestWalker {
   /// Does the block's lookup, if it has one, for the loads of x that follow.
   void look_up(const Spot& spot);
   Vector load_x(const Spot& spot);
+  Vectors load_x(const Spots& spots);
   /// The side view, so many elements further, as f32.
   Vector load_beside(const Spot& spot, int64_t further);
-  void fetch_ahead(const Spot& spot);
-  /// Takes the value through the formula, and to y.
-  void finish(Vector value, const Spot& spot);
+  void fetch_ahead(int view, const Spots& spots);
+  /// Takes each spot's value through the formula, and to y.
+  void finish(Vectors values, const Spots& spots);
 
  private:
   void with_enough_registers(const std::function<void()>& body);

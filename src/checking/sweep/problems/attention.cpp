@@ -19,10 +19,12 @@ Problem random_attention(const Target& target, Random& random) {
                .heads = kv_heads * random.pick({1, 1, 2, 3}),
                .kv_heads = kv_heads,
                .queries = random.between(1, decodes ? 3 : random.pick({20, 80, 280})),
-               .width = random.one_in(4) ? random.between(1, 128) : random.pick({16, 24, 32, 40, 64, 64, 80, 96, 128}),
+               .width = random.one_in(4) ? random.between(1, 128)
+                                         : random.pick({16, 24, 32, 40, 64, 64, 80, 96, 128}),
                .causal = random.one_in(3),
                .mask = random_value<Mask>(random)};
-  if (decodes || random.one_in(2)) op.keys = random.between(1, random.pick({4, 70, decodes ? 1500 : 300}));
+  if (decodes || random.one_in(2))
+    op.keys = random.between(1, random.pick({4, 70, decodes ? 1500 : 300}));
   const int64_t keys = op.keys.value_or(op.queries);
   // A large scale leaves a few keys with most of the weight.
   if (random.one_in(2)) op.scale = random.pick({-0.5, 0.0, 0.25, 1.0, 3.0});

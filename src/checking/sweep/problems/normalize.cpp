@@ -9,7 +9,8 @@ Problem random_normalize(const Target& target, Random& random) {
   op.x_strides = random_tensor_view(op.shape, true, random);
   if (random.one_in(4)) {
     op.groups = random.between(1, 8);
-    const Nchw x{random.between(1, 3), op.groups * random.between(1, 12), random.between(1, 40), random.between(1, 40)};
+    const Nchw x{random.between(1, 3), op.groups * random.between(1, 12), random.between(1, 40),
+                 random.between(1, 40)};
     op.shape = {x.n, x.c, x.h, x.w};
     op.axes = {1, 2, 3};
     op.x_strides = {x.h * x.w * x.c, 1, x.w * x.c, x.c};

@@ -11,7 +11,8 @@ struct Side {
 
 int64_t outputs_of(const Side& side, bool rounds_up) {
   if (side.adapted_to) return *side.adapted_to;
-  const double steps = static_cast<double>(side.inputs + side.before + side.after - side.dilation * (side.kernel - 1) - 1) /
+  const double steps = static_cast<double>(side.inputs + side.before + side.after -
+                                           side.dilation * (side.kernel - 1) - 1) /
                        static_cast<double>(side.stride);
   const auto count = static_cast<int64_t>(rounds_up ? std::ceil(steps) : std::floor(steps)) + 1;
   return (count - 1) * side.stride >= side.inputs + side.before ? count - 1 : count;
@@ -25,7 +26,8 @@ struct Window {
 Window window_of(const Side& side, int64_t output) {
   Window window;
   if (side.adapted_to) {
-    for (int64_t at = output * side.inputs / *side.adapted_to; at * *side.adapted_to < (output + 1) * side.inputs; ++at)
+    for (int64_t at = output * side.inputs / *side.adapted_to;
+         at * *side.adapted_to < (output + 1) * side.inputs; ++at)
       window.inside.push_back(at);
     return window;
   }
@@ -58,7 +60,8 @@ Reference meaning_of(const Pool2d& op) {
     const Window columns = window_of(across, at[3]);
     std::vector<double> terms;
     for (const int64_t h : rows.inside) {
-      for (const int64_t w : columns.inside) terms.push_back(in.x().at(image_offset(x, at[0], at[1], h, w)));
+      for (const int64_t w : columns.inside)
+        terms.push_back(in.x().at(image_offset(x, at[0], at[1], h, w)));
     }
     const auto counted = [&](const Window& window) {
       return static_cast<double>(std::ssize(window.inside) + (op.count_pad ? window.padded : 0));
@@ -68,7 +71,8 @@ Reference meaning_of(const Pool2d& op) {
   const Nchw y{op.x.n, op.x.c, outputs_of(down, op.ceil), outputs_of(across, op.ceil)};
   return {.inputs = {x},
           .y = image_shape(y, op.layout, op.y_strides),
-          .terms_per_output = 32 + std::ssize(window_of(down, y.h / 2).inside) * std::ssize(window_of(across, y.w / 2).inside),
+          .terms_per_output = 32 + std::ssize(window_of(down, y.h / 2).inside) *
+                                       std::ssize(window_of(across, y.w / 2).inside),
           .compute = compute,
           .is_product = false};
 }

@@ -1,5 +1,6 @@
-"""Convolutions, products and transposes, specialized at run time on exact shapes."""
+"""Convolutions, products and the other operations of a network, specialized at run time on exact shapes."""
 
+from ._attention import attention
 from ._core import Kernel, Packed
 from ._core import version as __version__
 from ._errors import (
@@ -14,6 +15,8 @@ from ._matmul import matmul
 from ._operations import conv2d, local2d, transpose
 from ._quantization import Quantization
 from ._runtime import compile, configure, counters, tune
+from ._sampling import pool2d, resize2d
+from ._tensors import elementwise, gather, group_norm, layer_norm, reduce, rms_norm, softmax
 
 __all__ = [
     "CacheMiss",
@@ -26,12 +29,22 @@ __all__ = [
     "TargetUnavailable",
     "UnsupportedProblem",
     "__version__",
+    "attention",
     "compile",
     "configure",
     "conv2d",
     "counters",
+    "elementwise",
+    "gather",
+    "group_norm",
+    "layer_norm",
     "local2d",
     "matmul",
+    "pool2d",
+    "reduce",
+    "resize2d",
+    "rms_norm",
+    "softmax",
     "transpose",
     "tune",
 ]

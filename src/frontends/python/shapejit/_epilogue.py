@@ -27,7 +27,7 @@ class Epilogue:
         self._expression = expression
         dtype = call.first.dtype
         self.out_dtype = dtype if out_dtype is None else name_of_dtype(out_dtype)
-        if dtype not in DTYPES or dtype == "int32":
+        if dtype not in DTYPES or dtype in ("int32", "int64"):
             raise TypeError(
                 f"dtype: there is no arithmetic on {call.dtype_name()}; convert it first"
             )

@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,15 @@ from ._call import Call
 from ._core import DTYPES, View, with_epilogue
 from ._lines import Shape, broadcast_strides
 
-_OPERAND_TYPES = {name: short for name, short in DTYPES.items() if name != "int32"} | {"bool": "u8"}
+_OPERAND_TYPES = {name: short for name, short in DTYPES.items() if short not in ("s32", "s64")}
+_OPERAND_TYPES["bool"] = "u8"
 
 
 @functools.lru_cache(maxsize=4096)
 def _line_with(line: str, text: str, operands: tuple[tuple[str, Shape, str], ...]) -> str:
-    declared = (f"{name}:{'x'.join(map(str, steps))}:{dtype}" for name, steps, dtype in operands)
+    declared = (
+        f"{name}:{'x'.join(map(str, steps)) or 'scalar'}:{dtype}" for name, steps, dtype in operands
+    )
     return with_epilogue(line, text, ",".join(declared))
 
 
@@ -38,6 +42,14 @@ class Expression:
             steps = broadcast_strides(name, view.shape, view.strides, shape)
             self.views[name] = view.restrided(shape, steps)
 
+    def apply_first(self, symbol: str, name: str, view: View) -> None:
+        """Makes acc stand for `acc symbol name`."""
+        if name in map(str.lower, self.views):
+            raise ValueError(f"operands: {name} is the name of an argument; choose another")
+        _check_type(name, view)
+        self._text = re.sub(r"(?i)\bacc\b", f"(acc {symbol} {name})", self._text or "acc")
+        self.views[name] = view
+
     def added_to(self, line: str, strides: Sequence[Shape] | None = None) -> str:
         """`strides` are the operands', if the kernel does not take `views` as they are."""
         if not self._text and not self.views:
@@ -53,6 +65,10 @@ def _view_of(call: Call, name: str, operand: Any, is_out: bool) -> View:
         dtype = "float64" if call.first.dtype == "float64" else "float32"
         operand = scalar_like(call.like, float(operand), dtype)
     view = call.view(operand, name, None) if is_out else call.input(operand, name)
+    _check_type(name, view)
+    return view
+
+
+def _check_type(name: str, view: View) -> None:
     if view.dtype not in _OPERAND_TYPES:
         raise TypeError(f"{name}: expected floats, 8-bit integers or bools, got {view.dtype}")
-    return view

@@ -24,7 +24,7 @@ from ._quantization import Quantization
 from ._tracing import traceable
 
 
-def _images(call: Call) -> View:
+def images_of(call: Call) -> View:
     if len(call.first.shape) != 4:
         raise ValueError(f"x: expected NxCxHxW, got shape {call.first.shape}")
     return call.first
@@ -79,7 +79,7 @@ def conv2d(
     acc; its other names are in `operands`, and broadcast against the result.
     """
     call = Call(x, "x", wait)
-    images = _images(call)
+    images = images_of(call)
     filters = call.input(w, "w")
     (groups,) = integers("groups", groups, 1)
     if len(filters.shape) != 4 or filters.shape[1] * groups != images.shape[1]:
@@ -144,7 +144,7 @@ def local2d(
 ) -> Any:
     """A convolution whose filters differ at every position: w is (G, OH, OW, C/G, R, S, K/G)."""
     call = Call(x, "x", wait)
-    images = _images(call)
+    images = images_of(call)
     weights = call.input(w, "w")
     if len(weights.shape) != 7:
         raise ValueError(f"w: expected (G, OH, OW, C/G, R, S, K/G), got shape {weights.shape}")

@@ -28,7 +28,8 @@ std::size_t emit_step(x86::Assembler& a, std::vector<Loop> loops, std::string_vi
                       DType x_type = DType::f32);
 
 /// Its x is the mask, and its operand and y are the scores.
-inline std::size_t emit_masking(x86::Assembler& a, const Geometry& geometry, std::vector<Loop> loops) {
+inline std::size_t emit_masking(x86::Assembler& a, const Geometry& geometry,
+                                std::vector<Loop> loops) {
   return emit_step(a, std::move(loops),
                    geometry.op.mask == Mask::additive ? "acc + score" : "where(acc, score, -inf)",
                    geometry.mask_type());

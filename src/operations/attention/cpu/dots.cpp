@@ -18,7 +18,8 @@ struct DotsBlocking {
   int64_t score_row() const { return round_up(geometry.keys, vectors.lanes()); }
   int64_t scratch_floats() const { return rows() * (score_row() + width() + 1); }
   int panel_vectors() const {
-    return static_cast<int>(even_part(ceil_div(width(), vectors.lanes()), rows() <= 2 ? registers_of(vectors.isa) / 4 : 3));
+    return static_cast<int>(even_part(ceil_div(width(), vectors.lanes()),
+                                      rows() <= 2 ? registers_of(vectors.isa) / 4 : 3));
   }
 
   std::string algorithm() const { return "dots"; }
@@ -27,9 +28,11 @@ struct DotsBlocking {
   cpu::Cycles estimate() const {
     constexpr double kWeight = 8;
     const double bytes = real(2 * items() * geometry.keys) * real(width() * x86::kFloatBytes);
-    return {.arithmetic = real(items()) * (cpu::dots_cycles(rows(), real(geometry.keys), width(), vectors) +
-                                           cpu::product_cycles({1, rows(), width(), geometry.keys, panel_vectors()}, vectors) +
-                                           kWeight * real(rows() * score_row() / vectors.lanes())),
+    return {.arithmetic = real(items()) *
+                          (cpu::dots_cycles(rows(), real(geometry.keys), width(), vectors) +
+                           cpu::product_cycles({1, rows(), width(), geometry.keys, panel_vectors()},
+                                               vectors) +
+                           kWeight * real(rows() * score_row() / vectors.lanes())),
             .fetching = cpu::fetch_cycles(bytes, bytes)};
   }
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
@@ -47,16 +50,21 @@ class LoadedDots final : public Executable {
     const int64_t width = b_.width();
     const int64_t row = b_.score_row();
     x86::Assembler a(b_.vectors);
-    pack_ = emit_step(a, {loop_of(g.group(), g.q.head(), queries * width), loop_of(queries, g.q.token(), width), loop_of(width, 1, 1)},
+    pack_ = emit_step(a,
+                      {loop_of(g.group(), g.q.head(), queries * width),
+                       loop_of(queries, g.q.token(), width), loop_of(width, 1, 1)},
                       fmt::format("acc * {}", g.scale));
     score_ = emit_dots(a, {static_cast<int>(b_.rows()), g.keys, width, width * x86::kFloatBytes,
                            g.k.token() * x86::kFloatBytes, row * x86::kFloatBytes});
     if (g.has_mask()) {
-      mask_ = emit_masking(a, g, {loop_of(g.group(), g.mask.head(), queries * row, queries * row),
-                                  loop_of(queries, g.mask.token(), row, row), loop_of(g.keys, g.mask.column(), 1, 1)});
+      mask_ = emit_masking(
+          a, g,
+          {loop_of(g.group(), g.mask.head(), queries * row, queries * row),
+           loop_of(queries, g.mask.token(), row, row), loop_of(g.keys, g.mask.column(), 1, 1)});
     }
     const auto emit_reduction = [&](Nest::Kind kind) {
-      const Nest nest{kind, {loop_of(b_.rows(), row, 1), {g.keys, {1}, Loop::Role::reduced}},
+      const Nest nest{kind,
+                      {loop_of(b_.rows(), row, 1), {g.keys, {1}, Loop::Role::reduced}},
                       {DType::f32, DType::f32, DType::f32}};
       return emit_rows(a, {.nest = nest, .lanes_are_reduced = true});
     };
@@ -64,12 +72,20 @@ class LoadedDots final : public Executable {
     weigh_ = emit_step(a, {loop_of(b_.rows(), row, row, 1), loop_of(g.keys, 1, 1)},
                        "exp(acc - max(largest, -3.4028234663852886e38))");
     add_weights_ = emit_reduction(Nest::Kind::sum);
-    add_values_ = emit_micro_kernel(
-        a, {.rows = b_.rows(), .columns = width, .steps = g.keys, .a = {row},
-            .panel_vectors = b_.panel_vectors(), .b = {g.v.token()},
-            .b_panel_bytes = int64_t{b_.panel_vectors()} * b_.vectors.bytes, .b_packed = false, .c = {width}});
-    store_ = emit_step(a, {loop_of(g.group(), queries * width, g.y.head(), queries),
-                           loop_of(queries, width, g.y.token(), 1), loop_of(width, 1, 1)}, "acc * factor");
+    add_values_ =
+        emit_micro_kernel(a, {.rows = b_.rows(),
+                              .columns = width,
+                              .steps = g.keys,
+                              .a = {row},
+                              .panel_vectors = b_.panel_vectors(),
+                              .b = {g.v.token()},
+                              .b_panel_bytes = int64_t{b_.panel_vectors()} * b_.vectors.bytes,
+                              .b_packed = false,
+                              .c = {width}});
+    store_ = emit_step(a,
+                       {loop_of(g.group(), queries * width, g.y.head(), queries),
+                        loop_of(queries, width, g.y.token(), 1), loop_of(width, 1, 1)},
+                       "acc * factor");
     code_ = a.finish(listings);
   }
 
@@ -82,7 +98,8 @@ class LoadedDots final : public Executable {
   void run(const Call& call) const override {
     call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* scratch) {
       for (int64_t item = begin; item < end; ++item)
-        attend(call, item / b_.geometry.kv_heads, item % b_.geometry.kv_heads, reinterpret_cast<float*>(scratch));
+        attend(call, item / b_.geometry.kv_heads, item % b_.geometry.kv_heads,
+               reinterpret_cast<float*>(scratch));
     });
   }
 
@@ -104,9 +121,11 @@ class LoadedDots final : public Executable {
     run_step(code_, weigh_, {scores, scores, nullptr, statistics});
     run_step(code_, add_weights_, {scores, statistics});
     code_.function_at<x86::MicroKernelFunction>(add_values_)(
-        scores, floats_of(call.input(kValues)) + g.v.offset(sample, key_head, 0), rows, nullptr, nullptr, nullptr);
+        scores, floats_of(call.input(kValues)) + g.v.offset(sample, key_head, 0), rows, nullptr,
+        nullptr, nullptr);
     invert_totals({statistics, statistics + b_.rows()});
-    run_step(code_, store_, {rows, floats_of(call.y()) + g.y.offset(sample, head, 0), nullptr, statistics});
+    run_step(code_, store_,
+             {rows, floats_of(call.y()) + g.y.offset(sample, head, 0), nullptr, statistics});
   }
 
   DotsBlocking b_;

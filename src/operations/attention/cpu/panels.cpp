@@ -18,7 +18,9 @@ struct PanelBlocking {
   cpu::Partition queries() const { return {geometry.op.queries, panel()}; }
   /// Of those that a panel's queries see.
   int64_t key_blocks(int64_t query_block) const {
-    return ceil_div(geometry.op.causal ? std::min(keys.total, (query_block + 1) * panel()) : keys.total, keys.part);
+    return ceil_div(
+        geometry.op.causal ? std::min(keys.total, (query_block + 1) * panel()) : keys.total,
+        keys.part);
   }
 
   std::string algorithm() const { return "panels"; }
@@ -59,7 +61,9 @@ class LoadedPanels final : public Executable {
       for (int64_t item = begin; item < end; ++item) {
         // Causal panels alternate between few keys and many, which evens out the threads' shares.
         const int64_t turn = item % panels;
-        const int64_t panel = !b_.geometry.op.causal ? turn : turn % 2 == 0 ? turn / 2 : panels - 1 - turn / 2;
+        const int64_t panel = !b_.geometry.op.causal ? turn
+                              : turn % 2 == 0        ? turn / 2
+                                                     : panels - 1 - turn / 2;
         attend(call, item / panels / b_.geometry.op.heads, item / panels % b_.geometry.op.heads,
                panel, reinterpret_cast<float*>(scratch));
       }
@@ -91,7 +95,8 @@ class LoadedPanels final : public Executable {
                                    .epilogue = {.beta = beta}});
     };
     const auto over_scores = [&](int64_t key_stride, int64_t query_stride) {
-      return std::vector{loop_of(keys, key_stride, panel, panel), loop_of(queries, query_stride, 1, 1)};
+      return std::vector{loop_of(keys, key_stride, panel, panel),
+                         loop_of(queries, query_stride, 1, 1)};
     };
     return {product(keys, g.op.width, {g.k.token(), 1}, 0),
             g.has_mask() ? emit_masking(a, g, over_scores(g.mask.column(), g.mask.token())) : 0,
@@ -107,7 +112,8 @@ class LoadedPanels final : public Executable {
     const int64_t last = b_.keys.size(b_.keys.count() - 1);
     return {emit_step(a, {loop_of(width, 1, b_.panel()), loop_of(queries, g.q.token(), 1)},
                       fmt::format("acc * {}", g.scale)),
-            emit_step(a, {loop_of(queries, 1, g.y.token(), 1), loop_of(width, b_.panel(), 1)}, "acc * factor"),
+            emit_step(a, {loop_of(queries, 1, g.y.token(), 1), loop_of(width, b_.panel(), 1)},
+                      "acc * factor"),
             {usual, last == b_.keys.part ? usual : emit_keys(a, queries, last)}};
   }
 
@@ -134,24 +140,29 @@ class LoadedPanels final : public Executable {
     for (int64_t block = 0; block < b_.key_blocks(panel); ++block) {
       const KeyFunctions& own = functions.by_block[block == b_.keys.count() - 1];
       const int64_t first_key = block * b_.keys.part;
-      multiply(own.score, floats_of(call.input(kKeys)) + g.k.offset(sample, head / g.group(), first_key),
+      multiply(own.score,
+               floats_of(call.input(kKeys)) + g.k.offset(sample, head / g.group(), first_key),
                queries, scores);
       if (g.has_mask()) {
-        const int64_t corner = g.mask.offset(sample, head, first_query) + first_key * g.mask.column();
+        const int64_t corner =
+            g.mask.offset(sample, head, first_query) + first_key * g.mask.column();
         run_step(code_, own.mask,
                  {call.input(kMask) + corner * size_of(g.mask_type()), scores, nullptr, scores});
       }
       if (g.op.causal && first_key + b_.keys.part - 1 > first_query) {
-        run_step(code_, own.hide_later,
-                 {&is_seen_[is_seen_.size() / 2 + first_query - first_key], scores, nullptr, scores});
+        run_step(
+            code_, own.hide_later,
+            {&is_seen_[is_seen_.size() / 2 + first_query - first_key], scores, nullptr, scores});
       }
       code_.function_at<x86::RunningSoftmaxFunction>(own.weigh)(scores, largest, totals, outputs);
       multiply(own.add_values,
-               floats_of(call.input(kValues)) + g.v.offset(sample, head / g.group(), first_key), scores, outputs);
+               floats_of(call.input(kValues)) + g.v.offset(sample, head / g.group(), first_key),
+               scores, outputs);
     }
     invert_totals({totals, largest});
-    run_step(code_, functions.store,
-             {outputs, floats_of(call.y()) + g.y.offset(sample, head, first_query), nullptr, totals});
+    run_step(
+        code_, functions.store,
+        {outputs, floats_of(call.y()) + g.y.offset(sample, head, first_query), nullptr, totals});
   }
 
   PanelBlocking b_;
@@ -170,8 +181,12 @@ cpu::Cycles PanelBlocking::estimate() const {
     const int64_t columns = round_up(count, vectors.lanes());
     const auto own_vectors = static_cast<int>(columns / vectors.lanes());
     const auto product = [&](int64_t rows, int64_t steps) {
-      return cpu::product_cycles({.scanlines = 1, .rows = rows, .columns = columns, .steps = steps,
-                                  .panel_vectors = own_vectors}, vectors);
+      return cpu::product_cycles({.scanlines = 1,
+                                  .rows = rows,
+                                  .columns = columns,
+                                  .steps = steps,
+                                  .panel_vectors = own_vectors},
+                                 vectors);
     };
     const double block = product(keys.part, width) + product(width, keys.part) +
                          own_vectors * (real(keys.part) * kWeight + real(width));
@@ -194,14 +209,15 @@ std::unique_ptr<Executable> PanelBlocking::emit(int threads, Listings* listings)
 
 void add_panel_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
   const x86::VectorType vectors(isa);
-  const auto widest = static_cast<int>(
-      std::min<int64_t>(ceil_div(geometry.op.queries, vectors.lanes()), isa == x86::Isa::avx2 ? 3 : 4));
+  const auto widest = static_cast<int>(std::min<int64_t>(
+      ceil_div(geometry.op.queries, vectors.lanes()), isa == x86::Isa::avx2 ? 3 : 4));
   for (int panel_vectors = std::min(widest, 2); panel_vectors <= widest; ++panel_vectors) {
     int64_t previous = 0;
     for (const int64_t most : {48, 64, 128}) {
       const int64_t part = even_part(geometry.keys, most);
       if (part != std::exchange(previous, part))
-        plans.push_back(cpu::plan_of(PanelBlocking{geometry, vectors, panel_vectors, {geometry.keys, part}}));
+        plans.push_back(
+            cpu::plan_of(PanelBlocking{geometry, vectors, panel_vectors, {geometry.keys, part}}));
     }
   }
 }

@@ -15,7 +15,8 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   constexpr int64_t kWidest = 1024;
   require<UnsupportedProblem>(geometry.op.dtype == DType::f32, "dtype",
                               "the CPU has attention only in f32");
-  require<UnsupportedProblem>(geometry.op.width <= kWidest, "width", "the most on the CPU is {}", kWidest);
+  require<UnsupportedProblem>(geometry.op.width <= kWidest, "width", "the most on the CPU is {}",
+                              kWidest);
   Plans plans;
   add_panel_plans(geometry, isa, plans);
   add_dots_plans(geometry, isa, plans);

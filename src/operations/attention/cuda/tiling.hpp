@@ -24,7 +24,9 @@ struct Tiling {
 
   int64_t columns(const Geometry& g) const { return round_up(g.op.width, is_streamed ? 64 : 32); }
   int64_t packed_heads(const Geometry& g) const { return is_streamed ? 1 : g.group(); }
-  int64_t row_tiles(const Geometry& g) const { return ceil_div(g.op.queries * packed_heads(g), rows()); }
+  int64_t row_tiles(const Geometry& g) const {
+    return ceil_div(g.op.queries * packed_heads(g), rows());
+  }
   int64_t tiles(const Geometry& g) const {
     return g.op.batch * g.op.heads / packed_heads(g) * row_tiles(g) * slices;
   }

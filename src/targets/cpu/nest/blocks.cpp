@@ -31,8 +31,8 @@ Blocks::Blocks(x86::Assembler& a, const x86::NestBlock& whole, const std::vector
     const Loop& loop = whole.nest.loops[i];
     if (parts[i] >= loop.extent) continue;
     const int64_t tail = loop.extent % parts[i];
-    Cut& cut = cuts_.emplace_back(
-        Cut{ceil_div(loop.extent, parts[i]), {}, tail != 0 ? shapes.size() : 0});
+    Cut& cut =
+        cuts_.emplace_back(Cut{ceil_div(loop.extent, parts[i]), {}, tail != 0 ? shapes.size() : 0});
     for (int view = 0; view < views_; ++view)
       cut.bytes[view] = parts[i] * loop.strides[view] * size_of(whole.nest.types[view]);
     count_ *= cut.parts;
@@ -43,7 +43,8 @@ Blocks::Blocks(x86::Assembler& a, const x86::NestBlock& whole, const std::vector
     }
   }
   for (const x86::NestBlock& shape : shapes)
-    functions_.push_back((shape.nest.kind == Nest::Kind::copy ? x86::emit_map : x86::emit_rows)(a, shape));
+    functions_.push_back(
+        (shape.nest.kind == Nest::Kind::copy ? x86::emit_map : x86::emit_rows)(a, shape));
 }
 
 void Blocks::run(const x86::CodeBlock& code, const Views& views, int64_t begin, int64_t end) const {

@@ -94,9 +94,8 @@ void LoopsBlocking::order_loops() {
   const Loop lanes = loops[lanes_index];
   loops.erase(loops.begin() + static_cast<std::ptrdiff_t>(lanes_index));
   if (block.nest.kind == Nest::Kind::copy && std::abs(lanes.strides[kViewOfX]) > 1) {
-    move_to_end(loops, std::ranges::find(loops, 1, [](const Loop& loop) {
-                  return loop.strides[kViewOfX];
-                }));
+    move_to_end(loops, std::ranges::find(loops, 1,
+                                         [](const Loop& loop) { return loop.strides[kViewOfX]; }));
   }
   loops.push_back(lanes);
   std::ranges::stable_partition(loops, [](const Loop& loop) { return !loop.is_reduced(); });
@@ -108,10 +107,11 @@ void LoopsBlocking::choose_parts() {
   int64_t elements = 1;
   for (std::size_t i = loops.size(); i-- > 0; elements *= parts[i]) {
     const bool is_lanes = &loops[i] == &block.lanes();
-    const int64_t grain = !is_lanes ? 1
-                          : block.nest.kind == Nest::Kind::copy
-                              ? kTransposedLanes
-                              : vectors.lanes() * vectors_side_by_side(vectors.isa, block.nest.kind);
+    const int64_t grain =
+        !is_lanes ? 1
+        : block.nest.kind == Nest::Kind::copy
+            ? (is_transposed(block.nest) ? kTransposedLanes : 8 * vectors.lanes())
+            : vectors.lanes() * vectors_side_by_side(vectors.isa, block.nest.kind);
     const int64_t most = is_lanes && is_transposed(block.nest)
                              ? kTransposedLanes
                              : round_up(ceil_div(kElementsOfABlock, elements), grain);
@@ -119,19 +119,31 @@ void LoopsBlocking::choose_parts() {
   }
 }
 
-/// A normalization reads nothing new in its last passes, and no prefetcher follows a column.
+/// Arithmetic holds up the hardware's prefetchers, a normalization reads nothing new in its later
+/// passes, and no prefetcher follows a column.
 void LoopsBlocking::choose_lookahead() {
+  // On Zen 5, half as far was up to a fifth slower, and twice as far no faster.
+  constexpr int64_t kBytesAhead = 8192;
+  constexpr int64_t kRowsAhead = 8;
   const Nest& nest = block.nest;
-  if (nest.kind == Nest::Kind::copy || problem.nest.bytes() < real(l2_bytes() / 2)) return;
+  for (int view = 0; view < nest.views(); ++view) {
+    if (view != kViewOfY && nest.bytes_of(view) > real(l2_bytes()))
+      block.lookahead[view] = kBytesAhead / size_of(nest.types[view]);
+  }
+  int64_t& of_x = block.lookahead[kViewOfX];
+  if (nest.gathers()) of_x = 0;
+  if (of_x == 0 || nest.kind == Nest::Kind::copy || (block.lanes_are_reduced && !nest.normalizes()))
+    return;
   const int64_t tile =
       block.lanes_are_reduced ? 1 : vectors.lanes() * vectors_side_by_side(vectors.isa, nest.kind);
-  const bool fits = real(nest.terms()) * real(tile * x86::kFloatBytes) <= real(l2_bytes() / 4);
+  const int64_t tile_bytes = nest.terms() * tile * size_of(nest.types[kViewOfX]);
   const std::vector<Loop> kept = nest.loops_that(false);
-  if (fits && !kept.empty() && (nest.normalizes() || !block.lanes_are_reduced)) {
-    block.lookahead = tile * kept.back().strides[kViewOfX];
+  if (tile_bytes <= l2_bytes() / 4 && block.lanes_are_reduced && !kept.empty()) {
+    of_x = ceil_div(kBytesAhead, tile_bytes) * kept.back().strides[kViewOfX];
+  } else if (tile_bytes <= l2_bytes() / 4 && !block.lanes_are_reduced) {
+    of_x = std::max(tile, ceil_div(kBytesAhead, nest.terms() * x86::kFloatBytes));
   } else if (!block.lanes_are_reduced) {
-    constexpr int64_t kRowsAhead = 8;
-    block.lookahead = kRowsAhead * nest.loops.back().strides[kViewOfX];
+    of_x = std::max(of_x, kRowsAhead * nest.loops.back().strides[kViewOfX]);
   }
 }
 
@@ -168,7 +180,8 @@ Cycles LoopsBlocking::estimate() const {
   const Loop& lanes = block.lanes();
   const int64_t filled = std::min<int64_t>(lanes.extent, vectors.lanes());
   const double terms = real(nest.terms());
-  const double read = real(turns_of(nest.loops) / lanes.extent) * real(ceil_div(lanes.extent, filled));
+  const double read =
+      real(turns_of(nest.loops) / lanes.extent) * real(ceil_div(lanes.extent, filled));
   const double rows = real(turns_of(nest.loops)) / terms;
   const double passes = nest.normalizes() ? 3 : 1;
   const double loading = access_cycles(lanes.strides[kViewOfX], is_transposed(nest) ? 4 : filled);
@@ -179,7 +192,8 @@ Cycles LoopsBlocking::estimate() const {
   Cycles cycles = memory_cycles(problem, block.streams);
   cycles.arithmetic = read * (passes * (loading + kOperation) +
                               (nest.kind == Nest::Kind::softmax ? kExponential : 0)) +
-                      written * finishing + (block.lanes_are_reduced ? rows * passes * kAcrossLanes : 0);
+                      written * finishing +
+                      (block.lanes_are_reduced ? rows * passes * kAcrossLanes : 0);
   return cycles;
 }
 

@@ -126,9 +126,13 @@ class LoadedSampling final : public Executable {
                   {b_.strip_pixels(), {b_.pixels().strides[kViewOfX], strip_pixel_stride()}}),
               .types = {whole.types[kViewOfX], DType::f32, DType::s32}};
     nest = simplified(nest, kViewOfY);
+    const int64_t rows_ahead = ceil_div(b_.down().inputs, b_.down().outputs);
     nest.loops.push_back({down_.taps, {0, 0, 1}, Loop::Role::reduced});
     return {.nest = nest,
-            .lookup = x86::Lookup{b_.scanlines().strides[kViewOfX], 0, down_.plane()}};
+            .lookup = x86::Lookup{b_.scanlines().strides[kViewOfX], 0, down_.plane()},
+            .lookahead = {whole.bytes_of(kViewOfX) > real(l2_bytes())
+                              ? rows_ahead * b_.scanlines().strides[kViewOfX]
+                              : 0}};
   }
 
   x86::NestBlock step_across(int64_t channel_count, int64_t pixel_count) const {
@@ -151,7 +155,8 @@ class LoadedSampling final : public Executable {
     const SampledAxis& axis = b_.across();
     const int64_t outputs = std::min(b_.segment, axis.outputs - first_pixel);
     int64_t origin = axis.inputs - b_.strip_pixels();
-    for (int64_t i = 0; i < outputs; ++i) origin = std::min(origin, axis.taps(first_pixel + i).first);
+    for (int64_t i = 0; i < outputs; ++i)
+      origin = std::min(origin, axis.taps(first_pixel + i).first);
     across_.fill(table, axis, first_pixel, outputs, origin);
     if (b_.lanes_across) across_.find_places(table, outputs, b_.vectors.lanes());
     return origin;
@@ -162,16 +167,17 @@ class LoadedSampling final : public Executable {
     // Memory is read in order either way.
     const int64_t height = b_.scanlines().extent;
     const int64_t scanline = b_.lanes_across ? item % height : item / channel_blocks_ % height;
-    const int64_t block = b_.lanes_across ? item / height % channel_blocks_ : item % channel_blocks_;
+    const int64_t block =
+        b_.lanes_across ? item / height % channel_blocks_ : item % channel_blocks_;
     const int64_t image = item / (height * channel_blocks_);
     const Nest& nest = b_.problem.nest;
     for (int view = 0; view < nest.views(); ++view) {
       const bool is_x = view == kViewOfX;
-      views[view] += size_of(nest.types[view]) *
-                     (image * b_.images().strides[view] +
-                      block * b_.channel_block * b_.channels().strides[view] +
-                      (is_x ? 0 : scanline) * b_.scanlines().strides[view] +
-                      (is_x ? origin : first_pixel) * b_.pixels().strides[view]);
+      views[view] +=
+          size_of(nest.types[view]) * (image * b_.images().strides[view] +
+                                       block * b_.channel_block * b_.channels().strides[view] +
+                                       (is_x ? 0 : scanline) * b_.scanlines().strides[view] +
+                                       (is_x ? origin : first_pixel) * b_.pixels().strides[view]);
     }
     std::byte* const strip = scratch + down_.bytes() + across_.bytes();
     const bool last_channels = block == channel_blocks_ - 1;
@@ -181,8 +187,8 @@ class LoadedSampling final : public Executable {
     code_.function_at<x86::NestFunction>(down_functions_[last_channels])(to_strip.data());
     views[kViewOfX] = strip;
     views[kSideView] = scratch + down_.bytes();
-    code_.function_at<x86::NestFunction>(across_functions_[last_channels][last_segment][is_aligned])(
-        views.data());
+    code_.function_at<x86::NestFunction>(
+        across_functions_[last_channels][last_segment][is_aligned])(views.data());
   }
 
   SamplingBlocking b_;
@@ -213,9 +219,10 @@ SamplingBlocking::SamplingBlocking(const NestProblem& its_problem, bool with_lan
   };
   while (segment > grain && is_too_long()) segment = round_up(ceil_div(segment, 2), grain);
   // Short scanlines share the cost of an item.
-  constexpr int64_t kLeastFloats = 512;
+  constexpr int64_t kLeastFloats = 1024;
   if (lanes_across)
-    channel_block = even_part(channels().extent, std::max<int64_t>(kLeastFloats / strip_pixels(), 1));
+    channel_block =
+        even_part(channels().extent, std::max<int64_t>(kLeastFloats / strip_pixels(), 1));
 }
 
 int64_t SamplingBlocking::spread_of(int64_t outputs) const {
@@ -248,7 +255,8 @@ bool SamplingBlocking::may_stream() const {
 }
 
 std::string SamplingBlocking::parameters() const {
-  return fmt::format("lanes={}{}", lanes_across ? "pixels" : "channels", streams ? " streamed" : "");
+  return fmt::format("lanes={}{}", lanes_across ? "pixels" : "channels",
+                     streams ? " streamed" : "");
 }
 
 int64_t SamplingBlocking::items() const {
@@ -270,7 +278,8 @@ Cycles SamplingBlocking::estimate() const {
   Cycles cycles = memory_cycles(problem, streams);
   cycles.arithmetic =
       real(items()) *
-      (kItem + vectors_of(strip_pixels()) * (real(down().most_taps) * (access(kViewOfX) + kTap) + 1) +
+      (kItem +
+       vectors_of(strip_pixels()) * (real(down().most_taps) * (access(kViewOfX) + kTap) + 1) +
        vectors_of(segment) *
            (real(across().most_taps) * (kTap + (lanes_across ? source_vectors() : 0.5)) +
             access(kViewOfY)));

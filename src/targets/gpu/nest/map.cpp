@@ -44,11 +44,12 @@ void declare_sampling(const Nest& nest, cuda::Prelude& text) {
   const auto declare = [&](std::string_view name, std::string_view loop, Loop::Role role,
                            const layout::SampledAxis<int64_t>& axis) {
     text.fixed_int(loop, std::ranges::find(nest.loops, role, &Loop::role) - nest.loops.begin())
-        .fixed("layout::SampledAxis<Index>", name,
-               fmt::format("{{layout::Sampling({}), {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {:a}f}}",
-                           static_cast<int>(axis.sampling), axis.inputs, axis.outputs,
-                           axis.most_taps, axis.kernel, axis.stride, axis.dilation, axis.pad,
-                           axis.averages, axis.counted_first, axis.counted_end, axis.scale));
+        .fixed(
+            "layout::SampledAxis<Index>", name,
+            fmt::format("{{layout::Sampling({}), {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {:a}f}}",
+                        static_cast<int>(axis.sampling), axis.inputs, axis.outputs, axis.most_taps,
+                        axis.kernel, axis.stride, axis.dilation, axis.pad, axis.averages,
+                        axis.counted_first, axis.counted_end, axis.scale));
   };
   text.code("#include \"templates/taps.hpp\"\n");
   declare("kDown", "kHeightLoop", Loop::Role::height, nest.sampled[0]);
@@ -89,9 +90,10 @@ void add_map(NestStage stage, int64_t width, int64_t turns, Recipe& recipe) {
   declare_sampling(nest, step.prelude);
   step.shape = {ceil_div(vectors, kThreads * turns), kThreads, 0};
   const int64_t registers = (nest.samples() ? 40 : 16) + turns * (2 + width * (nest.views() - 2));
-  recipe.seconds += seconds_of({step.shape.blocks, kThreads, registers,
-                                15 + real(turns) * instructions_of_a_vector(stage, width), nest.bytes()},
-                               stage.gpu);
+  recipe.seconds +=
+      seconds_of({step.shape.blocks, kThreads, registers,
+                  15 + real(turns) * instructions_of_a_vector(stage, width), nest.bytes()},
+                 stage.gpu);
   if (recipe.steps.empty()) {
     recipe.algorithm = "map";
     recipe.parameters = fmt::format("width={} turns={}", width, turns);

@@ -17,8 +17,9 @@ std::vector<NestChoice> choices_of(const NestStage& stage) {
     return pooling;
   };
   for (const NestChoice& choice : rows_choices(reduction(stage))) {
-    choices.emplace_back(
-        [choice, reduction](const NestStage& own, Recipe& recipe) { choice(reduction(own), recipe); });
+    choices.emplace_back([choice, reduction](const NestStage& own, Recipe& recipe) {
+      choice(reduction(own), recipe);
+    });
   }
   return choices;
 }
@@ -36,7 +37,8 @@ Plans plan_nest(const NestProblem& problem, const Machine& machine) {
   const NestStage stage(problem, {}, Architecture(machine));
   Plans plans;
   for (const NestChoice& choice : choices_of(stage)) {
-    if (auto recipe = recipe_of(choice, stage)) plans.push_back(plan_of(std::move(*recipe), machine));
+    if (auto recipe = recipe_of(choice, stage))
+      plans.push_back(plan_of(std::move(*recipe), machine));
   }
   require<UnsupportedProblem>(!plans.empty(), "", "it needs more blocks than a grid has");
   return plans;

@@ -22,15 +22,19 @@ struct Arranged : NestStage {
                      own().loops_that(true).size() > 1;
     kept_loops = own().loops_that(false).size();
     change_each([](Nest& nest) {
-      std::ranges::stable_partition(nest.loops, [](const Loop& loop) { return !loop.is_reduced(); });
+      std::ranges::stable_partition(nest.loops,
+                                    [](const Loop& loop) { return !loop.is_reduced(); });
     });
     vector_loop = (is_along ? loops.size() : kept_loops) - 1;
-    while (!is_multiple(vector_loop, width) || std::max<int64_t>(access(kViewOfX, vector_loop, width), 1) < width)
+    while (!is_multiple(vector_loop, width) ||
+           std::max<int64_t>(access(kViewOfX, vector_loop, width), 1) < width)
       width /= 2;
   }
 
   int64_t term_vectors(const Nest& nest) const { return nest.terms() / (is_along ? width : 1); }
-  int64_t kept_vectors() const { return turns_of(own().loops_that(false)) / (is_along ? 1 : width); }
+  int64_t kept_vectors() const {
+    return turns_of(own().loops_that(false)) / (is_along ? 1 : width);
+  }
 
   bool is_along;
   /// Whether other rows lie between the runs of a row, as do groups of channels in nhwc.
@@ -84,15 +88,21 @@ void add_rows(const Arranged& stage, const Teams& teams, Recipe& recipe) {
       statistics * (4 * real(std::bit_width<std::uint64_t>(teams.members) - 1) + 2 * real(warps));
   const double each = nest.normalizes() ? 8 + real(operands) + stage.formula_operations() : 2;
   // A warp's short runs each take whole sectors, and a line of L1.
-  const int64_t run_bytes = size_of(nest.types[kViewOfX]) * stage.width *
-      (stage.is_along && !stage.has_short_runs ? (teams.members * stage.width >= nest.terms() ? 32 : teams.members)
-       : stage.is_along ? nest.loops.back().extent / stage.width
-       : teams.lanes * (nest.loops[stage.vector_loop].extent <= teams.lanes * stage.width ? teams.members : 1));
-  recipe.seconds += seconds_of(
-      {blocks, teams.threads(), 24 + elements * (nest.normalizes() ? 3 : 2) / 2,
-       30 + combining + real(elements) * each + real(teams.held) * (4 + 4 * real(std::ssize(nest.loops))),
-       nest.bytes() * (1 + 16 / real(run_bytes))},
-      stage.gpu);
+  const int64_t run_bytes =
+      size_of(nest.types[kViewOfX]) * stage.width *
+      (stage.is_along && !stage.has_short_runs
+           ? (teams.members * stage.width >= nest.terms() ? 32 : teams.members)
+       : stage.is_along
+           ? nest.loops.back().extent / stage.width
+           : teams.lanes * (nest.loops[stage.vector_loop].extent <= teams.lanes * stage.width
+                                ? teams.members
+                                : 1));
+  recipe.seconds +=
+      seconds_of({blocks, teams.threads(), 24 + elements * (nest.normalizes() ? 3 : 2) / 2,
+                  30 + combining + real(elements) * each +
+                      real(teams.held) * (4 + 4 * real(std::ssize(nest.loops))),
+                  nest.bytes() * (1 + 16 / real(run_bytes))},
+                 stage.gpu);
   if (recipe.steps.empty()) {
     recipe.algorithm = "rows";
     recipe.parameters = fmt::format("lanes={} team={} held={}{}", teams.lanes, teams.members,
@@ -136,7 +146,7 @@ void add_sliced_reduction(const Arranged& stage, const Teams& teams, Recipe& rec
   NestStage rest = stage;
   rest.views[kViewOfX] = recipe.add_workspace(4 * partial_results(stage, teams));
   const std::vector<int64_t> slices = add_slices(stage, teams, rest.views[kViewOfX], recipe);
-  for (std::size_t i = 0; Nest& nest : rest.alike) {
+  for (std::size_t i = 0; Nest & nest : rest.alike) {
     nest.loops = nest.loops_that(false);
     nest.types[kViewOfX] = DType::f32;
     number_rows(nest, kViewOfX);
@@ -159,7 +169,9 @@ void add_sliced_normalization(const Arranged& whole, const Arranged& parts, cons
                         {"kSliceStride", part_rows},
                         {"kRun", part_rows / rows},
                         {"kTerms", whole.own().terms()}});
-  merge.prelude.fixed_int("kThreads", kLeastThreads).fixed_int("kLanes", 1).fixed_int("kTeam", kLeastThreads);
+  merge.prelude.fixed_int("kThreads", kLeastThreads)
+      .fixed_int("kLanes", 1)
+      .fixed_int("kTeam", kLeastThreads);
   merge.shape = {rows, kLeastThreads, 0};
   merge.views = {summaries, normalizers};
   recipe.steps.push_back(std::move(merge));
@@ -188,14 +200,18 @@ Arranged with_runs_apart(const Arranged& whole) {
 std::vector<Teams> teams_of(const Arranged& stage) {
   const Nest& largest = stage.alike.back();
   const int64_t terms = stage.term_vectors(largest);
-  const int64_t side_by_side = stage.is_along ? 1 : largest.loops[stage.vector_loop].extent / stage.width;
-  const auto most_lanes = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(side_by_side, 32)));
+  const int64_t side_by_side =
+      stage.is_along ? 1 : largest.loops[stage.vector_loop].extent / stage.width;
+  const auto most_lanes =
+      static_cast<int64_t>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(side_by_side, 32)));
   std::vector<Teams> all;
   for (int64_t lanes = most_lanes; lanes >= std::min<int64_t>(most_lanes, 2); lanes /= 4) {
     // The warps of a team meet in shared memory, which has room for 8 wide ones.
     const int64_t most_threads = lanes > 1 || !stage.is_along ? 256 : kMostThreads;
-    for (int64_t members = 1; members < 2 * terms && lanes * members <= most_threads; members *= 2) {
-      const int64_t most_held = std::min<int64_t>((members * lanes > 512 ? 32 : 64) / stage.width, 32);
+    for (int64_t members = 1; members < 2 * terms && lanes * members <= most_threads;
+         members *= 2) {
+      const int64_t most_held =
+          std::min<int64_t>((members * lanes > 512 ? 32 : 64) / stage.width, 32);
       const int64_t needed = ceil_div(terms, members);
       if (needed <= most_held) all.push_back({lanes, members, needed, false});
       for (int64_t held = most_held; held >= most_held / 4 && lanes * members == 256; held /= 2) {

@@ -18,12 +18,14 @@ bool needs_wide_index(const Nest& nest) {
   for (int view = 0; view < nest.views(); ++view) {
     double reach = view == kViewOfX ? real(nest.table_rows) * std::abs(real(nest.table_stride)) : 0;
     for (const Loop& loop : nest.loops) {
-      const int64_t extent = std::max(loop.extent, loop.is_sampled() ? nest.sampled_along(loop).inputs : 0);
+      const int64_t extent =
+          std::max(loop.extent, loop.is_sampled() ? nest.sampled_along(loop).inputs : 0);
       reach += real(extent) * std::abs(real(loop.strides[view]));
     }
     most = std::max(most, reach);
   }
-  for (const auto& axis : nest.sampled) most = std::max(most, 2 * real(axis.inputs + axis.kernel * axis.dilation + axis.stride));
+  for (const auto& axis : nest.sampled)
+    most = std::max(most, 2 * real(axis.inputs + axis.kernel * axis.dilation + axis.stride));
   return most + kSlack > real(kMaxExtent);
 }
 
@@ -58,7 +60,8 @@ void NestStage::drop_formula() {
   formula = nullptr;
   change_each([](Nest& nest) {
     nest.types.resize(kFirstOperandView);
-    for (Loop& loop : nest.loops) std::fill(loop.strides.begin() + kSideView, loop.strides.end(), 0);
+    for (Loop& loop : nest.loops)
+      std::fill(loop.strides.begin() + kSideView, loop.strides.end(), 0);
   });
 }
 
@@ -71,7 +74,8 @@ int64_t NestStage::access(int view, std::size_t loop, int64_t width) const {
   const int64_t size = size_of(own().types[view]);
   int64_t aligned = views[view].slot == Address::kWorkspace ? kWidestAccess : alignment;
   // As a call checks it.
-  if (view >= kFirstOperandView) aligned /= std::max<int64_t>(size_of(own().types[kViewOfY]) / size, 1);
+  if (view >= kFirstOperandView)
+    aligned /= std::max<int64_t>(size_of(own().types[kViewOfY]) / size, 1);
   int64_t elements = std::clamp<int64_t>(std::min(aligned, kWidestAccess) / size, 1, width);
   for (const Nest& nest : alike) {
     if (view == kViewOfX) elements = std::gcd(elements, nest.table_stride);
@@ -89,8 +93,8 @@ int64_t NestStage::widest() const {
 }
 
 bool NestStage::is_multiple(std::size_t loop, int64_t width) const {
-  return std::ranges::all_of(alike,
-                             [&](const Nest& nest) { return nest.loops[loop].extent % width == 0; });
+  return std::ranges::all_of(
+      alike, [&](const Nest& nest) { return nest.loops[loop].extent % width == 0; });
 }
 
 double NestStage::formula_operations() const {
@@ -116,7 +120,8 @@ RecipeStep NestStage::step(std::string_view template_name, std::size_t vector_lo
       .code(by_loop(step, nest, "extent", "kExtent", [](const Loop& loop) { return loop.extent; }));
   std::vector<std::string> names = {"X", "Y", "Side"};
   for (int view = 0; view < nest.views(); ++view) {
-    if (view >= kFirstOperandView) names.push_back(fmt::format("Operand{}", view - kFirstOperandView));
+    if (view >= kFirstOperandView)
+      names.push_back(fmt::format("Operand{}", view - kFirstOperandView));
     text.open_struct(names[view])
         .fixed_int("kIndex", view)
         .fixed_int("kType", format_of(nest.types[view]))

@@ -8,7 +8,8 @@ namespace shapejit::gpu {
 
 struct NestStage {
   /// `others` are the same problem at the sampled_extents() of a run-time extent.
-  NestStage(const NestProblem& own, std::span<const NestProblem> others, const Architecture& its_gpu);
+  NestStage(const NestProblem& own, std::span<const NestProblem> others,
+            const Architecture& its_gpu);
 
   const Nest& own() const { return alike.front(); }
   template <class Change>

@@ -10,7 +10,8 @@ from .._core import View
 from .._lines import Shape, integers, line_of
 from .._operations import local2d, output_size
 from .._runtime import compile
-from ._operators import define, fake_local2d
+from ._fakes import fake_local2d
+from ._operators import define
 
 
 def _forward(x: Tensor, w: Tensor, bias: Tensor | None, stride: Shape, padding: Shape) -> Any:

@@ -14,11 +14,9 @@ import torch
 from torch import Tensor
 
 from .._epilogue import name_of_dtype
-from .._lines import channels_last_strides, integers
-from .._matmul import matmul
-from .._operations import conv2d, is_channels_last, local2d, output_size, transpose
 from .._quantization import Quantization
 from .._tracing import refuse_tangents
+from ._fakes import FAKES
 
 _library = torch.library.Library("shapejit", "DEF")
 
@@ -89,6 +87,7 @@ def _decoded(tensors: Sequence[Tensor], text: str) -> Any:
 
 def call_operator(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     arguments = inspect.signature(function).bind(*args, **kwargs).arguments
+    arguments |= arguments.pop("options", {})
     out = arguments.pop("out", None)
     y = getattr(torch.ops.shapejit, function.__name__).default(*_encoded(arguments))
     if out is None:
@@ -99,44 +98,6 @@ def call_operator(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return out
 
 
-def _dtype(like: Tensor, out_dtype: str | None) -> Any:
-    return like.dtype if out_dtype is None else getattr(torch, out_dtype)
-
-
-def _fake_matmul(a: Tensor, b: Tensor, out_dtype: str | None = None, **_: Any) -> Tensor:
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
-    return a.new_empty(shape, dtype=_dtype(a, out_dtype))
-
-
-def _fake_conv2d(
-    x: Tensor,
-    w: Tensor,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    out_dtype: str | None = None,
-    **_: Any,
-) -> Tensor:
-    steps = integers("stride", stride, 2), integers("dilation", dilation, 2)
-    # Its cache cannot hash symbolic extents.
-    size = output_size.__wrapped__(
-        x.shape[2:], w.shape[2:], *steps, integers("padding", padding, 2, 4)
-    )
-    shape, dtype = (x.shape[0], w.shape[0], *size), _dtype(x, out_dtype)
-    if is_channels_last(x.shape, x.stride()):
-        return x.new_empty_strided(shape, channels_last_strides(shape), dtype=dtype)
-    return x.new_empty(shape, dtype=dtype)
-
-
-def fake_local2d(x: Tensor, w: Tensor, *_: Any, **__: Any) -> Tensor:
-    return x.new_empty(x.shape[0], w.shape[0] * w.shape[6], *w.shape[1:3])
-
-
-def _fake_transpose(x: Tensor, axes: Sequence[int] | None = None, **_: Any) -> Tensor:
-    return x.new_empty(x.shape[::-1] if axes is None else [x.shape[axis] for axis in axes])
-
-
 def _define_one_shot(function: Any, fake: Callable[..., Tensor]) -> None:
     define(
         f"{function.__name__}(Tensor[] tensors, str arguments) -> Tensor",
@@ -145,7 +106,5 @@ def _define_one_shot(function: Any, fake: Callable[..., Tensor]) -> None:
     )
 
 
-_define_one_shot(matmul, _fake_matmul)
-_define_one_shot(conv2d, _fake_conv2d)
-_define_one_shot(local2d, fake_local2d)
-_define_one_shot(transpose, _fake_transpose)
+for _function, _fake in FAKES.items():
+    _define_one_shot(_function, _fake)
