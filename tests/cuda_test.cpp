@@ -104,6 +104,7 @@ TEST_P(CudaCompile, PlansThatSmallProblemsLack) {
       {"normalize shape=2x60x96x96 axes=1,2,3 groups=6 x_strides=552960,1,5760,60", "apart"},
       {"attention heads=2 queries=2 keys=900 width=32", "slices"}};
   if (std::string_view(GetParam()) == "cuda:sm_90") {
+    samples.emplace_back("normalize shape=5x20000 kind=softmax", "split=4");
     samples.emplace_back("gemm m=1920 n=504 k=1104 ta=1 dtype=f16 prepack=b", "multicast=b");
     samples.emplace_back("conv2d x=5x128x19x20 k=512 kernel=3 layout=nhwc dtype=f16",
                          "multicast=a");

@@ -81,6 +81,27 @@ TEST_P(Nests, LongRowsAndLargeOutputs) {
         3);
 }
 
+class GpuNests : public Sweep {};
+RUN_ON_GPU(GpuNests);
+
+TEST_P(GpuNests, PlansOfEachKind) {
+  const std::vector<Problem> rows = {
+      "reduce shape=3x9001 kind=max dtype=f16", "reduce shape=2x3000x40 axes=1 kind=mean",
+      "normalize shape=5x20000 kind=softmax dtype=bf16", "normalize shape=3000x24 axes=0 dtype=f16",
+      "normalize shape=3x12001 kind=rms epilogue=acc*g operands=g:channel"};
+  check_some_plans_with("sliced", rows, 1);
+  if (target().architecture().name() == "cuda:sm_90") check_some_plans_with("split", rows, 2);
+  check_some_plans_with("apart",
+                        {"normalize shape=2x60x40x40 axes=1,2,3 groups=6 x_strides=96000,1,2400,60 "
+                         "y_strides=96000,1,2400,60 dtype=f16 epilogue=acc*g operands=g:0x1x0x0"},
+                        2);
+  check_some_plans_with(
+      "shared",
+      {"resize2d x=2x8x9x13 size=20x31 mode=bilinear dtype=f16",
+       "pool2d x=1x16x21x21 kernel=3 stride=2 pad=1 epilogue=acc+s operands=s:tensor"},
+      3);
+}
+
 TEST_P(Nests, TheVarianceIsRightForALargeMean) {
   for (const char* line : {"normalize shape=2x4096", "normalize shape=2048x4 axes=0"}) {
     // In every row, half of the values are an eighth below the mean, and half above.

@@ -107,7 +107,7 @@ struct Softmax {
       outputs.read_chunk(chunk, values);
       if constexpr (kSlices == 1) {
 #pragma unroll
-        for (float& value : values) value *= inverse_of(totals[row]);
+        for (int i = 0; i < kChunk; ++i) values[i] *= inverse_of(totals[row]);
         store_y<kChunk>(op, rows[row], column, values);
       } else if (rows[row].exists) {
         PartialRow& partial = PartialRow::of(op, rows[row])[tile.slice];

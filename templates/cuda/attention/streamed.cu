@@ -122,8 +122,7 @@ class Consumer {
     const Descriptor lines(values.stage(), kTileKeys);
     pin(outputs);
 #pragma unroll
-    for (auto& four : weights.words)
-      asm volatile("" : "+r"(four[0]), "+r"(four[1]), "+r"(four[2]), "+r"(four[3]));
+    for (int i = 0; i < kTileKeys / 4; ++i) asm volatile("" : "+r"(weights.words[i / 4][i % 4]));
     begin_wgmmas();
 #pragma unroll
     for (int key = 0; key < kTileKeys; key += 16)

@@ -137,3 +137,14 @@ DEVICE void store_to_peer(u32 rank, u32 to, const u32* four) {
       "r"(rank), "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])
       : "memory");
 }
+
+DEVICE void store_float_to_peer(u32 rank, u32 to, float value) {
+  asm volatile(
+      "{\n"
+      ".reg .b32 remote;\n"
+      "mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "st.shared::cluster.f32 [remote], %2;\n"
+      "}" ::"r"(to),
+      "r"(rank), "f"(value)
+      : "memory");
+}

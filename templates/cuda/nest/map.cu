@@ -2,7 +2,8 @@
 // a sliced normalization, whose side view has each row's Normalizer.
 //
 // Neighbouring threads take neighbouring vectors of y, and each takes kTurns of them. All of a
-// thread's loads come before its first store.
+// thread's loads come before its first store. If kTurnLoop is not -1 its turns are neighbours along
+// that loop, and share the work that does not depend on it, such as finding taps.
 //
 // The constants come from src/targets/gpu/nest/map.cpp.
 #include "templates/cuda/nest/statistics.cuh"
@@ -51,11 +52,15 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     KERNEL(const __grid_constant__ Arguments op AND_GIVEN) {
   // What the previous grid touched last is still in L2.
   const Count block = layout::normalizes(kKind) ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-  const Count first = block * (kThreads * kTurns) + threadIdx.x;
+  const auto number_at = [&](int turn) {
+    return (kTurnLoop >= 0 ? block : block * kTurns + turn) * kThreads + threadIdx.x;
+  };
   Place places[kTurns];
 #pragma unroll
-  for (int turn = 0; turn < kTurns; ++turn)
-    places[turn].locate<0, kLoops>(min(first + turn * kThreads, Count(kVectors - 1)));
+  for (int turn = 0; turn < kTurns; ++turn) {
+    places[turn].locate<0, kLoops, kTurnLoop, kTurns>(min(number_at(turn), Count(kVectors - 1)));
+    if (kTurnLoop >= 0) places[turn].at[max(kTurnLoop, 0)] += turn;
+  }
   follow_previous_grid();
 
   Source sources[kTurns];
@@ -74,7 +79,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   let_next_grid_start();
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
-    if (first + turn * kThreads < Count(kVectors))
+    if (number_at(turn) < Count(kVectors))
       store_y<kWidth>(op, places[turn].offset<Y>(), values[turn], places[turn].count());
   }
 }

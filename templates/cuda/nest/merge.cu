@@ -1,5 +1,6 @@
 // Makes each row's Normalizer from the Summary of each of its parts. A block takes one row. Its
-// parts are kSlices runs of kRun neighbours in x, and the sums are in f64.
+// parts are kSlices runs of kRun neighbours in x, and y gets a copy for each of a run. The sums are
+// in f64.
 //
 // The constants come from src/targets/gpu/nest/rows.cpp.
 #include "templates/cuda/nest/statistics.cuh"
@@ -37,7 +38,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   });
   combine_in_team<1>(sums, Add());
   let_next_grid_start();
-  if (threadIdx.x > 0) return;
-  static_cast<Normalizer*>(const_cast<void*>(op.views[Y::kIndex]))[blockIdx.x] =
-      Normalizer::of({float(count), pivot[0], float(sums[0]), float(sums[1])});
+  auto* to =
+      static_cast<Normalizer*>(const_cast<void*>(op.views[Y::kIndex])) + blockIdx.x * Count(kRun);
+#pragma unroll 1
+  for (Count i = threadIdx.x; i < Count(kRun); i += kThreads)
+    to[i] = Normalizer::of({float(count), pivot[0], float(sums[0]), float(sums[1])});
 }

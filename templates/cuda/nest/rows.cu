@@ -4,6 +4,7 @@
 // A team of threads holds a row of terms in registers, kHeld vectors each, so x is read once. If
 // the vectors run along a kept loop, the team has kWidth rows. With kIsSliced it has only a slice
 // of the terms, and leaves in y a partial result, or for a normalization a Summary.
+// With kSplit > 1 the slices are the blocks of a cluster, which combine their results themselves.
 //
 // The constants come from src/targets/gpu/nest/rows.cpp.
 #include "templates/cuda/nest/statistics.cuh"
@@ -38,7 +39,9 @@ struct Share {
   }
 
   DEVICE float terms_of_slice() const {
-    const Count vectors = min(Count(kTermVectors) - first_of_slice(), Count(kTeam * kHeld));
+    const Count vectors = kIsSliced
+                              ? min(Count(kTermVectors) - first_of_slice(), Count(kTeam * kHeld))
+                              : Count(kTermVectors);
     return float(vectors * (kIsAlong ? kWidth : 1));
   }
 
@@ -86,15 +89,16 @@ struct Terms {
     float pivots[kRows] = {};
     if constexpr (kKind != Kind::rms) reduce<kKind == Kind::softmax>(share, pivots);
 #pragma unroll
-    for (float& pivot : pivots) {
+    for (int row = 0; row < kRows; ++row) {
       // A slice may be all -inf where its row is not.
-      pivot =
-          kKind == Kind::softmax ? at_least(pivot, kLowest) : pivot * approximate_reciprocal(count);
+      pivots[row] = kKind == Kind::softmax ? at_least(pivots[row], kLowest)
+                                           : pivots[row] * approximate_reciprocal(count);
     }
 #pragma unroll
-    for (auto& vector : values) {
+    for (int held = 0; held < kHeld; ++held) {
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) vector[i] = distance_from(pivots[row_of(i)], vector[i]);
+      for (int i = 0; i < kWidth; ++i)
+        values[held][i] = distance_from(pivots[row_of(i)], values[held][i]);
     }
     constexpr int kSquaresAt = kKind == Kind::layer ? kRows : 0;
     float sums[kSquaresAt + kRows];
@@ -102,6 +106,7 @@ struct Terms {
     if constexpr (kKind != Kind::softmax)
       fold(share, sums + kSquaresAt, 0, Add(), [](float term) { return term * term; });
     combine_in_team<1>(sums, Add());
+    let_next_grid_start();
 #pragma unroll
     for (int row = 0; row < kRows; ++row)
       summaries[row] = {count, pivots[row], sums[row], sums[kSquaresAt + row]};
@@ -117,14 +122,15 @@ DEVICE void reduce(const Arguments& op, const Share& share, const Terms& terms) 
   terms.reduce<kKind == Kind::max>(share, results);
   let_next_grid_start();
 #pragma unroll
-  for (float& result : results) result *= 1 / float(Index(kDivisor));
+  for (int row = 0; row < kRows; ++row) results[row] *= 1 / float(Index(kDivisor));
   operands.apply(results);
-  if (share.exists && share.member == 0)
+  if (share.exists && share.member == 0 && (kIsSliced || share.slice == 0))
     store_y<kRows>(op, share.corner.offset<Y>() + share.slice * kSliceStride, results, kRows);
 }
 
-DEVICE void store_summaries(const Arguments& op, const Share& share,
-                            const Summary (&summaries)[kRows]) {
+DEVICE void store_summaries(const Arguments& op, const Share& share, Terms& terms) {
+  Summary summaries[kRows];
+  terms.summarize(share, summaries);
   auto* to = static_cast<Summary*>(const_cast<void*>(op.views[Y::kIndex])) +
              share.corner.offset<Y>() + share.slice * kSliceStride;
 #pragma unroll
@@ -142,8 +148,6 @@ DEVICE void normalize(const Arguments& op, const Share& share, Terms& terms) {
   }
   Summary summaries[kRows];
   terms.summarize(share, summaries);
-  let_next_grid_start();
-  if (kIsSliced) return store_summaries(op, share, summaries);
 #pragma unroll
   for (int held = 0; held < kHeld; ++held) {
     if (!kLoadsOperandsEarly) operands[held].load(op, share.place_of(held));
@@ -159,18 +163,22 @@ DEVICE void normalize(const Arguments& op, const Share& share, Terms& terms) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void CLUSTER __launch_bounds__(kThreads)
     KERNEL(const __grid_constant__ Arguments op AND_GIVEN) {
   const Share share;
+  if constexpr (kSplit > 1) announce_to_cluster();
   follow_previous_grid();
   Loaded<X> x[kHeld];
 #pragma unroll
   for (int held = 0; held < kHeld; ++held) x[held].load(op, share.place_of(held));
+  if constexpr (kSplit > 1) wait_for_cluster();
   Terms terms;
 #pragma unroll
   for (int i = 0; i < kHeld * kWidth; ++i)
     terms.values[i / kWidth][i % kWidth] = x[i / kWidth][i % kWidth];
-  if constexpr (layout::normalizes(kKind)) {
+  if constexpr (layout::normalizes(kKind) && kIsSliced) {
+    store_summaries(op, share, terms);
+  } else if constexpr (layout::normalizes(kKind)) {
     normalize(op, share, terms);
   } else {
     reduce(op, share, terms);

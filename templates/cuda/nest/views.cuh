@@ -11,12 +11,13 @@ using Arguments = layout::NestArguments;
 using Kind = layout::NestKind;
 
 struct Place {
-  // Sets the loops from kFirst to before kEnd, given a vector's number among their turns.
-  template <int kFirst, int kEnd>
+  // Sets the loops from kFirst to before kEnd, given a vector's number among their turns. It moves
+  // along kGroupedLoop in steps of kGroup.
+  template <int kFirst, int kEnd, int kGroupedLoop = -1, int kGroup = 1>
   DEVICE void locate(Count number) {
 #pragma unroll
     for (int loop = kEnd - 1; loop >= kFirst; --loop) {
-      const int step = loop == kVectorLoop ? kWidth : 1;
+      const int step = loop == kVectorLoop ? kWidth : loop == kGroupedLoop ? kGroup : 1;
       at[loop] = step * (loop == kFirst ? Index(number)
                                         : take_digit(number, (extent(loop) + step - 1) / step));
     }

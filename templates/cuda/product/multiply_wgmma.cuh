@@ -23,8 +23,9 @@ class Descriptor {
 
 template <class Shape>
 DEVICE void pin(TileSums<Shape>& sums) {
+  // NVRTC 13.0 has been seen to keep the sums in local memory for a loop over their range.
 #pragma unroll
-  for (auto& band : sums.values) pin(band);
+  for (int band = 0; band < Shape::kBands; ++band) pin(sums.values[band]);
 }
 
 // Chains::make_room() for a step of wgmmas, which hold on to the sums until they are done.

@@ -80,48 +80,46 @@ int64_t Tiling::resident(const Geometry& g, const Access& access,
   const int64_t needed = registers(g, access);
   if (!is_streamed) return gpu.resident_blocks(threads(), needed, shared_bytes(g));
   if (threads() == 128)
-    return std::min<int64_t>(gpu.resident_blocks(160, needed, shared_bytes(g)), 3);
+    return std::min<int64_t>(gpu.resident_blocks(160, needed, shared_bytes(g)), 2);
   const bool has_registers = needed <= layout::consumer_registers(static_cast<int>(threads()));
   return has_registers && gpu.resident_blocks(threads(), 8, shared_bytes(g)) > 0 ? 1 : 0;
 }
 
-/// Its constants are estimates.
+double Tiling::cycles_of_a_turn(const Geometry& g, int64_t together,
+                                const gpu::Architecture& gpu) const {
+  const double scores = real(rows() * keys);
+  const double multiplications = scores * real(round_up(g.op.width, 16) + columns(g));
+  if (is_streamed) {
+    // A wide head's products hide its softmax, and a second block hides half of a turn's waits.
+    return multiplications / 1800 + (columns(g) > 64 ? 0 : scores * 0.019) + 480 / real(together);
+  }
+  const double rate = gpu.macs_per_cycle / (g.op.dtype == DType::f32 ? 8 : 1);
+  const double loading = real(2 * keys * g.op.width * size_of(g.op.dtype)) / 40;
+  const double busy = multiplications / rate + scores / 14 + 0.3 * loading + 60;
+  // Only other warps can fill a warp's waits.
+  return std::max(busy * std::max(6 / real(together * warps_m * warps_n), 1.0), loading);
+}
+
+/// Its constants are estimates from times on an H200.
 double Tiling::seconds(const Geometry& g, const Access& access,
                        const gpu::Architecture& gpu) const {
-  constexpr double kLaunch = 1e-6;
-  constexpr double kFirstLoad = 1500;
-  constexpr double kL2BytesPerCycle = 40;
-  constexpr double kScoresPerCycle = 14;
-  const int64_t blocks = resident(g, access, gpu);
-  const double size = size_of(g.op.dtype);
+  constexpr double kLaunch = 1.2e-6;
+  constexpr double kJoining = 1.4e-6;
+  const int64_t of_busiest = ceil_div(tiles(g), gpu.multiprocessors);
+  const int64_t together = std::min(resident(g, access, gpu), of_busiest);
   const double share =
       g.op.causal ? std::min(1.0, real(g.op.queries + rows() + keys) / real(2 * g.keys)) : 1;
-  const double turns = std::max(real(key_tiles(g)) * share, 1.0);
-  const double scores = real(rows() * keys);
-  const double rate = is_streamed ? 3600 : gpu.macs_per_cycle / (g.op.dtype == DType::f32 ? 8 : 1);
-  const double multiplying = scores * real(round_up(g.op.width, 16) + columns(g)) / rate;
-  const double weighing = scores / kScoresPerCycle;
-  const double loading = 2 * real(keys * g.op.width) * size / kL2BytesPerCycle;
-  // Only other warps can fill a warp's waits.
-  const int64_t of_busiest = ceil_div(tiles(g), gpu.multiprocessors);
-  const double warps = real(std::min(blocks, of_busiest) * warps_m * warps_n);
-  const double overlap = std::min(warps / 12, 1.0);
-  const double turn =
-      std::max(std::max(multiplying, weighing) + (1.2 - overlap) * std::min(multiplying, weighing),
-               loading) *
-      std::max(4 / warps, 1.0);
-  const double ending = 100 + real(columns(g)) * (2 + real(warps_n - 1));
-  const double waves = real(ceil_div(of_busiest, blocks));
-  const double waiting =
-      (is_streamed ? 1 : waves) * kFirstLoad +
-      waves *
-          (ending + turns * (stages > 2 || turns == 1 ? 150 : 150 + kFirstLoad / real(2 * blocks)));
-  const double bytes = 2 * size * real(g.op.batch * g.op.width) *
+  const int64_t seen =
+      g.op.causal ? std::min(key_tiles(g), ceil_div(g.op.queries, keys)) : key_tiles(g);
+  const double turns = std::max(real(of_busiest * key_tiles(g)) * share, real(seen));
+  const double ends =
+      (is_streamed ? 1500 : 1200 + real(columns(g) * (warps_n - 1))) / real(together);
+  const double working =
+      (turns * cycles_of_a_turn(g, together, gpu) + real(of_busiest) * ends) / gpu.hertz;
+  const double bytes = real(2 * size_of(g.op.dtype) * g.op.batch * g.op.width) *
                        real(g.op.heads * g.op.queries + g.kv_heads * g.keys);
-  const double cycles = real(of_busiest) * turns * turn + waiting;
-  return kLaunch * (slices > 1 ? 3 : 1) +
-         std::max(cycles / gpu.hertz,
-                  bytes / gpu.memory_bytes_per_second + 0.3 * cycles / gpu.hertz);
+  return kLaunch + (slices > 1 ? kJoining : 0) +
+         std::max(working, bytes / gpu.memory_bytes_per_second + 0.3 * working);
 }
 
 }  // namespace shapejit::attention

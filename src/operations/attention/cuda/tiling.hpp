@@ -37,6 +37,8 @@ struct Tiling {
   int64_t registers(const Geometry& g, const Access& access) const;
   /// The blocks of an SM; 0 if none fits.
   int64_t resident(const Geometry& g, const Access& access, const gpu::Architecture& gpu) const;
+  /// For one tile of keys, with so many blocks at work on the SM.
+  double cycles_of_a_turn(const Geometry& g, int64_t together, const gpu::Architecture& gpu) const;
   double seconds(const Geometry& g, const Access& access, const gpu::Architecture& gpu) const;
 
   bool is_streamed;

@@ -56,47 +56,75 @@ void declare_sampling(const Nest& nest, cuda::Prelude& text) {
   declare("kAcross", "kWidthLoop", Loop::Role::width, nest.sampled[1]);
 }
 
-double instructions_of_a_vector(const NestStage& stage, int64_t width) {
+struct Mapping {
+  int64_t width, turns;
+  bool shares_work;  ///< Its turns are along the shared_loop().
+};
+
+/// A loop along which a thread's taps or Normalizers stay the same; -1 if there is none.
+int64_t shared_loop(const NestStage& stage, int64_t turns) {
+  const Nest& nest = stage.alike.back();
+  const bool has_work = nest.normalizes() || nest.loops.back().is_sampled();
+  for (int64_t i = std::ssize(nest.loops) - 2; has_work && i >= 0; --i) {
+    const Loop& loop = nest.loops[i];
+    if (!loop.is_sampled() && loop.strides[kSideView] == 0 && stage.is_multiple(i, turns)) return i;
+  }
+  return -1;
+}
+
+double instructions_of(const NestStage& stage, const Mapping& mapping) {
   const Nest& nest = stage.own();
   const std::size_t last = nest.loops.size() - 1;
+  const double width = real(mapping.width);
   const auto accesses = [&](int view) {
     // A warp's scattered accesses take a turn for each few lanes.
     constexpr double kScattered = 4;
-    const int64_t access = stage.access(view, last, width);
-    const bool scatters = access == 1 && width > 1;
-    return 2 * (access == 0 ? 1 : real(width / access) * (scatters ? kScattered : 1));
+    const int64_t access = stage.access(view, last, mapping.width);
+    return 2 *
+           (access == 0 ? 1 : width / real(access) * (access == 1 && width > 1 ? kScattered : 1));
   };
   double taps = 1;
   for (const auto& axis : nest.sampled) taps *= real(axis.most_taps);
-  const bool samples_each = nest.loops[last].role != Loop::Role::kept;
-  double all = 6 * real(std::ssize(nest.loops)) + real(width) * (stage.formula_operations() + 1) +
-               taps * (accesses(kViewOfX) + real(width) * (samples_each ? 4 : 2));
-  for (int view = kViewOfY; view < nest.views(); ++view) all += accesses(view);
-  return all;
+  double shared = 6 * real(std::ssize(nest.loops));
+  double own = width * (stage.formula_operations() + 1 + 2 * taps) + taps * accesses(kViewOfX);
+  if (nest.loops[last].is_sampled()) {
+    // Each element has its own taps, and a warp's loads of one tap span this many lines of L1.
+    const auto& across = nest.sampled_along(nest.loops[last]);
+    const double lines =
+        width * real(across.inputs * size_of(nest.types[kViewOfX])) / real(4 * across.outputs);
+    shared += width * (30 + 2 * taps);
+    own = width * (stage.formula_operations() + taps * (3 + 3 * lines));
+  }
+  if (nest.normalizes())
+    shared += nest.loops[last].strides[kSideView] != 0 ? 12 * width * width : 4;
+  for (int view = kViewOfY; view < nest.views(); ++view) own += accesses(view);
+  return 15 + real(mapping.turns) * own + (mapping.shares_work ? 1 : real(mapping.turns)) * shared;
 }
 
-void add_map(NestStage stage, int64_t width, int64_t turns, Recipe& recipe) {
-  interleave_transposed(stage, width);
+void add_map(NestStage stage, const Mapping& mapping, Recipe& recipe) {
+  const auto [width, turns, shares_work] = mapping;
+  if (!shares_work) interleave_transposed(stage, width);
   const Nest& nest = stage.own();
   const int64_t vectors =
       turns_of(nest.loops) / nest.loops.back().extent * ceil_div(nest.loops.back().extent, width);
   RecipeStep step = stage.step("nest/map", nest.loops.size() - 1, width);
-  step.numbers["kVectors"] = vectors;
+  step.numbers["kVectors"] = shares_work ? vectors / turns : vectors;
   step.prelude.fixed_int("kThreads", kThreads)
       .fixed_int("kTurns", turns)
+      .fixed_int("kTurnLoop", shares_work ? shared_loop(stage, turns) : -1)
       .fixed_int("kSideBytes", size_of(nest.types[kSideView]))
       .fixed_index("kTableRows", nest.table_rows)
       .fixed_index("kTableStride", nest.table_stride);
   declare_sampling(nest, step.prelude);
   step.shape = {ceil_div(vectors, kThreads * turns), kThreads, 0};
   const int64_t registers = (nest.samples() ? 40 : 16) + turns * (2 + width * (nest.views() - 2));
-  recipe.seconds +=
-      seconds_of({step.shape.blocks, kThreads, registers,
-                  15 + real(turns) * instructions_of_a_vector(stage, width), nest.bytes()},
-                 stage.gpu);
+  recipe.seconds += seconds_of(
+      {step.shape.blocks, kThreads, registers, instructions_of(stage, mapping), nest.bytes()},
+      stage.gpu);
   if (recipe.steps.empty()) {
     recipe.algorithm = "map";
-    recipe.parameters = fmt::format("width={} turns={}", width, turns);
+    recipe.parameters =
+        fmt::format("width={} turns={}{}", width, turns, shares_work ? " shared" : "");
   }
   recipe.steps.push_back(std::move(step));
 }
@@ -104,14 +132,18 @@ void add_map(NestStage stage, int64_t width, int64_t turns, Recipe& recipe) {
 }  // namespace
 
 std::vector<NestChoice> map_choices(const NestStage& stage) {
-  const int64_t longest = arranged(stage).alike.back().loops.back().extent;
+  const NestStage simple = arranged(stage);
+  const int64_t longest = simple.alike.back().loops.back().extent;
   std::vector<NestChoice> choices;
+  const auto add = [&](const Mapping& mapping) {
+    choices.emplace_back([mapping](const NestStage& own, Recipe& recipe) {
+      add_map(arranged(own), mapping, recipe);
+    });
+  };
   for (int64_t width = 1; width <= stage.widest() && width < 2 * longest; width *= 2) {
-    for (const int64_t turns : {1, 2, 4, 8}) {
-      if (turns * width > (stage.own().samples() ? 8 : 32)) continue;
-      choices.emplace_back([width, turns](const NestStage& own, Recipe& recipe) {
-        add_map(arranged(own), width, turns, recipe);
-      });
+    for (int64_t turns = 1; turns <= 8 && turns * width <= 32; turns *= 2) {
+      if (turns * width <= 8 || !stage.own().samples()) add({width, turns, false});
+      if (turns > 1 && shared_loop(simple, turns) >= 0) add({width, turns, true});
     }
   }
   return choices;

@@ -44,12 +44,56 @@ struct Arranged : NestStage {
 };
 
 struct Teams {
-  int64_t threads() const { return std::max(lanes * members, kLeastThreads); }
   int64_t capacity() const { return members * held; }
 
   int64_t lanes, members, held;
-  bool is_sliced;
+  bool is_sliced = false;
+  int64_t split = 1;  ///< The blocks of a cluster.
 };
+
+/// Small blocks spread better, but an SM takes a while to start each.
+int64_t threads_of(const Arranged& stage, const Teams& teams) {
+  constexpr int64_t kManyBlocks = 3000;
+  const int64_t all = turns_of(stage.alike.back().loops_that(false)) /
+                      (stage.is_along ? 1 : stage.width) * teams.members;
+  int64_t threads = std::max(teams.lanes * teams.members, kLeastThreads);
+  while (teams.split == 1 && threads < (stage.is_along ? 512 : 256) && all / threads > kManyBlocks)
+    threads *= 2;
+  return threads;
+}
+
+/// The bytes that a warp reads without a gap.
+int64_t run_bytes_of(const Arranged& stage, const Teams& teams) {
+  const int64_t along = stage.own().loops[stage.vector_loop].extent / stage.width;
+  int64_t vectors = teams.lanes * (along <= teams.lanes ? teams.members : 1);
+  if (stage.is_along)
+    vectors = stage.has_short_runs ? along : teams.members >= along ? 32 : teams.members;
+  return std::max<int64_t>(vectors, 1) * stage.width * size_of(stage.own().types[kViewOfX]);
+}
+
+NestDemand demand_of(const Arranged& stage, const Teams& teams, const cuda::LaunchShape& shape) {
+  const Nest& nest = stage.own();
+  const int64_t elements = teams.held * stage.width;
+  const int64_t operands = nest.views() - kFirstOperandView;
+  const double statistics = (nest.normalizes() ? 3 : 1) * real(stage.is_along ? 1 : stage.width);
+  const int64_t exchanges = 4 * std::countr_zero<std::uint64_t>(teams.members) +
+                            teams.lanes * teams.members / 16 + 2 * (teams.split - 1);
+  const double each = nest.normalizes() ? 8 + real(operands) + stage.formula_operations() : 2;
+  // A block that holds much has long spells with no loads in flight.
+  const double idling =
+      real(elements * std::max<int64_t>(teams.lanes * teams.members / 256, 1)) / 640;
+  return {
+      .blocks = shape.blocks,
+      .threads = shape.threads,
+      .registers = 24 + elements * (nest.normalizes() ? 3 : 2) / 2,
+      .instructions = 30 + statistics * real(exchanges) + real(elements) * each +
+                      real(teams.held * (4 + 4 * std::ssize(nest.loops))),
+      .bytes = nest.bytes() *
+               (1 + idling + (stage.has_short_runs ? 48 : 8) / real(run_bytes_of(stage, teams))),
+      .cluster_barriers = teams.split == 1    ? 0
+                          : nest.normalizes() ? 2
+                                              : 1};
+}
 
 /// Gives a view dense strides over the kept loops, and none over the others.
 void number_rows(Nest& nest, NestView view) {
@@ -61,8 +105,8 @@ void number_rows(Nest& nest, NestView view) {
 void add_rows(const Arranged& stage, const Teams& teams, Recipe& recipe) {
   const Nest& nest = stage.own();
   const int64_t terms = stage.term_vectors(nest);
-  const int64_t slices = ceil_div(terms, teams.capacity());
-  const int64_t elements = teams.held * stage.width;
+  const int64_t slices = std::max(ceil_div(terms, teams.capacity()), teams.split);
+  const int64_t threads = threads_of(stage, teams);
   const int64_t operands = nest.views() - kFirstOperandView;
   RecipeStep step = stage.step("nest/rows", stage.vector_loop, stage.width);
   step.numbers.insert({{"kKeptVectors", stage.kept_vectors()},
@@ -71,42 +115,25 @@ void add_rows(const Arranged& stage, const Teams& teams, Recipe& recipe) {
                        {"kSliceStride", teams.is_sliced ? turns_of(nest.loops_that(false)) : 0},
                        {"kDivisor", nest.divisor}});
   step.prelude.fixed_int("kKeptLoops", static_cast<int64_t>(stage.kept_loops))
-      .fixed_int("kThreads", teams.threads())
+      .fixed_int("kThreads", threads)
+      .fixed_int("kSplit", teams.split)
+      .macro("CLUSTER",
+             teams.split > 1 ? fmt::format("__cluster_dims__({}, 1, 1)", teams.split) : "")
       .fixed_int("kLanes", teams.lanes)
       .fixed_int("kTeam", teams.members)
       .fixed_int("kHeld", teams.held)
       .fixed_bool("kIsSliced", teams.is_sliced)
-      .fixed_bool("kLoadsOperandsEarly", elements * operands <= 32);
+      .fixed_bool("kLoadsOperandsEarly", teams.held * stage.width * operands <= 32);
   // Code that holds whole rows must differ from any that would need slices.
-  if (!teams.is_sliced) step.prelude.fixed_bool("kHoldsRows", slices == 1);
-  const int64_t blocks = slices * ceil_div(stage.kept_vectors(), teams.threads() / teams.members);
-  step.shape = {blocks, teams.threads(), 0};
-
-  const double statistics = (nest.normalizes() ? 3 : 1) * real(stage.is_along ? 1 : stage.width);
-  const int64_t warps = teams.lanes * teams.members / 32;
-  const double combining =
-      statistics * (4 * real(std::bit_width<std::uint64_t>(teams.members) - 1) + 2 * real(warps));
-  const double each = nest.normalizes() ? 8 + real(operands) + stage.formula_operations() : 2;
-  // A warp's short runs each take whole sectors, and a line of L1.
-  const int64_t run_bytes =
-      size_of(nest.types[kViewOfX]) * stage.width *
-      (stage.is_along && !stage.has_short_runs
-           ? (teams.members * stage.width >= nest.terms() ? 32 : teams.members)
-       : stage.is_along
-           ? nest.loops.back().extent / stage.width
-           : teams.lanes * (nest.loops[stage.vector_loop].extent <= teams.lanes * stage.width
-                                ? teams.members
-                                : 1));
-  recipe.seconds +=
-      seconds_of({blocks, teams.threads(), 24 + elements * (nest.normalizes() ? 3 : 2) / 2,
-                  30 + combining + real(elements) * each +
-                      real(teams.held) * (4 + 4 * real(std::ssize(nest.loops))),
-                  nest.bytes() * (1 + 16 / real(run_bytes))},
-                 stage.gpu);
+  if (!teams.is_sliced) step.prelude.fixed_bool("kHoldsRows", slices == teams.split);
+  step.shape = {slices * ceil_div(stage.kept_vectors(), threads / teams.members), threads, 0};
+  recipe.seconds += seconds_of(demand_of(stage, teams, step.shape), stage.gpu);
   if (recipe.steps.empty()) {
     recipe.algorithm = "rows";
-    recipe.parameters = fmt::format("lanes={} team={} held={}{}", teams.lanes, teams.members,
-                                    teams.held, teams.is_sliced ? " sliced" : "");
+    recipe.parameters =
+        fmt::format("lanes={} team={} held={}", teams.lanes, teams.members, teams.held);
+    if (teams.is_sliced) recipe.parameters += " sliced";
+    if (teams.split > 1) recipe.parameters += fmt::format(" split={}", teams.split);
   }
   recipe.steps.push_back(std::move(step));
 }
@@ -161,7 +188,7 @@ void add_sliced_normalization(const Arranged& whole, const Arranged& parts, cons
   const int64_t rows = turns_of(whole.own().loops_that(false));
   const int64_t part_rows = turns_of(parts.own().loops_that(false));
   const Address summaries = recipe.add_workspace(kSummaryBytes * partial_results(parts, teams));
-  const Address normalizers = recipe.add_workspace(kSummaryBytes * rows);
+  const Address normalizers = recipe.add_workspace(kSummaryBytes * part_rows);
   const int64_t slices = add_slices(parts, teams, summaries, recipe).front();
 
   RecipeStep merge = whole.step("nest/merge", whole.vector_loop, 1);
@@ -170,6 +197,7 @@ void add_sliced_normalization(const Arranged& whole, const Arranged& parts, cons
                         {"kRun", part_rows / rows},
                         {"kTerms", whole.own().terms()}});
   merge.prelude.fixed_int("kThreads", kLeastThreads)
+      .fixed_int("kSplit", 1)
       .fixed_int("kLanes", 1)
       .fixed_int("kTeam", kLeastThreads);
   merge.shape = {rows, kLeastThreads, 0};
@@ -180,7 +208,9 @@ void add_sliced_normalization(const Arranged& whole, const Arranged& parts, cons
 
   NestStage last = whole;
   last.views[kSideView] = normalizers;
-  last.change_each([](Nest& nest) {
+  last.change_each([&](Nest& nest) {
+    // With a Normalizer for each element of a run, neighbouring runs join into one loop.
+    if (&parts != &whole) nest.loops.back().role = Loop::Role::kept;
     number_rows(nest, kSideView);
     for (Loop& loop : nest.loops) loop.role = Loop::Role::kept;
   });
@@ -213,7 +243,12 @@ std::vector<Teams> teams_of(const Arranged& stage) {
       const int64_t most_held =
           std::min<int64_t>((members * lanes > 512 ? 32 : 64) / stage.width, 32);
       const int64_t needed = ceil_div(terms, members);
-      if (needed <= most_held) all.push_back({lanes, members, needed, false});
+      if (needed <= most_held) all.push_back({lanes, members, needed});
+      for (int64_t split = 2; split <= 8 && stage.gpu.is_hopper_or_later(); split *= 2) {
+        const int64_t held = ceil_div(needed, split);
+        if (lanes * members >= 256 && split <= needed && held <= most_held)
+          all.push_back({lanes, members, held, false, split});
+      }
       for (int64_t held = most_held; held >= most_held / 4 && lanes * members == 256; held /= 2) {
         if (held < needed) all.push_back({lanes, members, held, true});
       }

@@ -136,13 +136,14 @@ RecipeStep NestStage::step(std::string_view template_name, std::size_t vector_lo
   return step;
 }
 
-/// Its constants are estimates.
+/// Its constants are estimates from times on an H200.
 double seconds_of(const NestDemand& demand, const Architecture& gpu) {
-  constexpr double kLaunch = 1e-6;
+  constexpr double kLaunch = 0.5e-6;
+  constexpr double kClusterBarrier = 0.4e-6;
   constexpr double kMemoryLatency = 0.7e-6;
   constexpr double kCyclesOfADependentInstruction = 3;
   constexpr double kInstructionsPerCycle = 100;
-  constexpr double kBlocksPerSecond = 1.5e9;
+  constexpr double kBlocksPerSecond = 0.8e9;
   constexpr double kExposed = 0.1;
   const int64_t resident = std::max<int64_t>(
       gpu.resident_blocks(demand.threads, std::min<int64_t>(demand.registers, 255), 0), 1);
@@ -151,7 +152,8 @@ double seconds_of(const NestDemand& demand, const Architecture& gpu) {
   const std::array limits = {
       demand.bytes / gpu.memory_bytes_per_second,
       of_busiest * demand.instructions / kInstructionsPerCycle / gpu.hertz,
-      waves * (kMemoryLatency + demand.instructions * kCyclesOfADependentInstruction / gpu.hertz),
+      waves * (kMemoryLatency + kClusterBarrier * demand.cluster_barriers +
+               demand.instructions * kCyclesOfADependentInstruction / gpu.hertz),
       real(demand.blocks) / kBlocksPerSecond};
   return kLaunch + std::ranges::max(limits) +
          kExposed * std::accumulate(limits.begin(), limits.end(), 0.0);

@@ -44,6 +44,7 @@ struct NestDemand {
   int64_t blocks, threads, registers;
   double instructions;  ///< Of a thread.
   double bytes;
+  int cluster_barriers = 0;
 };
 
 double seconds_of(const NestDemand& demand, const Architecture& gpu);
