@@ -11,7 +11,7 @@
 
 namespace shapejit {
 
-struct SHAPEJIT_LAYOUT(3) ManifestRow {
+struct SHAPEJIT_LAYOUT(4) ManifestRow {
   Problem problem;
   std::string name;        ///< The row's `name=`, or empty.
   std::int64_t count = 1;  ///< The row's `count=`: how often a network runs it.

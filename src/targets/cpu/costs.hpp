@@ -57,6 +57,8 @@ struct Costs {
   double clipped_product;     ///< A factor.
   double partial_sum_byte, planar_partial_sum_byte;
   double winograd_product, winograd_spill, winograd_images, winograd_filters;  ///< Factors.
+  /// The share of the filters' fetching that the products hide wholly, in this share of their time.
+  double winograd_prefetched, winograd_hiding;
   double winograd_vector, winograd_planar_byte;
   double lanewise_call, lanewise_multiply, lanewise_l2_vector, lanewise_planar_vector;
   double lanewise_gaps;                   ///< The factor for reading only a part of each pixel.

@@ -49,12 +49,15 @@ cpu::Cycles WinogradBlocking::estimate() const {
   const double images = cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry));
   const double transposing =
       geometry.conv.layout == Layout::nchw ? image_bytes(geometry) * costs.winograd_planar_byte : 0;
-  return {blocks * products * costs.winograd_product,
+  const double multiplying = blocks * products * costs.winograd_product;
+  const double filters_fetched = costs.winograd_filters * real(tiles.count()) *
+                                 cpu::fetch_cycles(packed, packed + inputs + results);
+  return {multiplying,
           blocks * (transformed * costs.winograd_vector + costs.winograd_spill * spilled) +
-              costs.winograd_images * images + transposing,
-          0.7 * images +
-              costs.winograd_filters * real(tiles.count()) *
-                  cpu::fetch_cycles(packed, packed + inputs + results) +
+              costs.winograd_images * images + transposing +
+              costs.winograd_prefetched *
+                  std::max(filters_fetched - multiplying * costs.winograd_hiding, 0.0),
+          0.7 * images + filters_fetched * (1 - costs.winograd_prefetched) +
               blocks * cpu::fetch_cycles((inputs + results) * real(filters.count()), in_use)};
 }
 

@@ -59,6 +59,8 @@
 .winograd_spill = 2.01,                 // +- 12%
 .winograd_images = 1.55,                // +- 11%
 .winograd_filters = 1,                  // +- 20%
+.winograd_prefetched = 0.001,           // +- 20%
+.winograd_hiding = 0.8,                 // +- 20%
 .winograd_vector = 9.69,                // +- 7%
 .winograd_planar_byte = 0.222,          // +- 15%
 .lanewise_call = 114,                   // +- 9%

@@ -59,6 +59,8 @@
 .winograd_spill = 0.862,                // +- 15%
 .winograd_images = 2.11,                // +- 10%
 .winograd_filters = 1,                  // +- 20%
+.winograd_prefetched = 0.001,           // +- 20%
+.winograd_hiding = 0.8,                 // +- 20%
 .winograd_vector = 3.63,                // +- 4%
 .winograd_planar_byte = 0.0763,         // +- 14%
 .lanewise_call = 23.9,                  // +- 11%

@@ -59,6 +59,8 @@
 .winograd_spill = 0.37,                 // +- 25%
 .winograd_images = 0.842,               // +- 20%
 .winograd_filters = 1,                  // +- 20%
+.winograd_prefetched = 0.001,           // +- 20%
+.winograd_hiding = 0.8,                 // +- 20%
 .winograd_vector = 7.95,                // +- 7%
 .winograd_planar_byte = 0.124,          // +- 19%
 .lanewise_call = 35.2,                  // +- 15%
