@@ -1,4 +1,4 @@
-"""Convolutions, products and the other operations of a network, specialized at run time on exact shapes."""
+"""Convolutions, products and other network operations, specialized at run time on exact shapes."""
 
 from ._attention import attention
 from ._core import Kernel, Packed

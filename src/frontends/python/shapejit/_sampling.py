@@ -102,7 +102,7 @@ def resize2d(
     align_corners: bool = False,
     **options: Unpack[Options],
 ) -> Any:
-    """As torch.nn.functional.interpolate, with a mode of "nearest", "nearest-exact" or "bilinear"."""
+    """As torch.nn.functional.interpolate, with mode "nearest", "nearest-exact" or "bilinear"."""
     call = NestCall(x, options)
     resized = resized_size(images_of(call).shape, size, scale_factor)
     fields: dict[str, Any] = {"size": resized, "align_corners": bool(align_corners)}
