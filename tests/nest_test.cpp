@@ -126,7 +126,7 @@ TEST_P(Nests, AMaximumKeepsANan) {
 }
 
 TEST_P(Nests, SoftmaxTakesInfinitelySmallAndHugeTerms) {
-  std::vector<float> x(2 * 50'000, -INFINITY);
+  std::vector<float> x(100'000, -INFINITY);
   x[49'000] = x[49'999] = 3e38F;
   for_each_result("normalize shape=2x50000 kind=softmax", x, [](const std::vector<float>& y) {
     for (std::size_t i = 0; i < 50'000; ++i) {

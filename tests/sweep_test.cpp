@@ -37,7 +37,7 @@ TEST(RandomProblems, UseEveryFieldOfEveryOperation) {
     const auto words = words_of(random_problem(i % 2 == 0 ? "cpu" : "cuda", random).line());
     for (const std::string& word : words) used[words[0]].insert(word.substr(0, word.find('=')));
   }
-  EXPECT_EQ(used.size(), 6);
+  EXPECT_EQ(used.size(), std::variant_size_v<detail::WithOperations<std::variant>>);
   for (auto& [operation, fields] : used) {
     fields.insert("dtype");  // A gradient has only the default one.
     EXPECT_THAT(fields, testing::IsSupersetOf(fields_of(operation))) << operation;

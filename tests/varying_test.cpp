@@ -50,7 +50,7 @@ TEST(VaryingProblem, BadOnesAreRefusedWithTheCause) {
   expect("conv2d x=1x1x4x4 k=1 kernel=1 vary=m", "expected batch or w");
   expect("gemm m=0 n=4 k=4 vary=m", "typical value");
   expect("gemm m=4 n=4 k=4 prepack=a vary=m", "prepack=b");
-  expect_error<InvalidProblem>("vary", "only gemm and conv2d",
+  expect_error<InvalidProblem>("vary", "no extent that can be left",
                                [] { Problem("transpose shape=2x3").varying("m"); });
   expect_error<InvalidProblem>("vary", "is missing", [] { Problem("gemm m=1 n=1 k=1").at(2); });
 }

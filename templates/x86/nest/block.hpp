@@ -4,7 +4,9 @@
 // the lanes. Otherwise each lane has a row of its own.
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "jit/x86/assembler.hpp"
 #include "templates/expression/program.hpp"
@@ -27,8 +29,9 @@ struct Lookup {
 struct NestBlock {
   /// The last of the kept loops, or of the reduced ones.
   const Loop& lanes() const {
-    return *std::find_if(nest.loops.rbegin(), nest.loops.rend(),
-                         [&](const Loop& loop) { return loop.is_reduced() == lanes_are_reduced; });
+    return *std::ranges::find_if(nest.loops | std::views::reverse, [&](const Loop& loop) {
+      return loop.is_reduced() == lanes_are_reduced;
+    });
   }
 
   Nest nest;

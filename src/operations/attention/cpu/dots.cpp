@@ -22,8 +22,8 @@ struct DotsBlocking {
                                       rows() <= 2 ? registers_of(vectors.isa) / 4 : 3));
   }
 
-  std::string algorithm() const { return "dots"; }
-  std::string parameters() const { return {}; }
+  static std::string algorithm() { return "dots"; }
+  static std::string parameters() { return {}; }
   int64_t items() const { return geometry.op.batch * geometry.kv_heads; }
   cpu::Cycles estimate() const {
     constexpr double kWeight = 8;

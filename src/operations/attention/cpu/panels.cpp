@@ -23,7 +23,7 @@ struct PanelBlocking {
         keys.part);
   }
 
-  std::string algorithm() const { return "panels"; }
+  static std::string algorithm() { return "panels"; }
   std::string parameters() const { return fmt::format("queries={} keys={}", panel(), keys.part); }
   int64_t items() const { return geometry.op.batch * geometry.op.heads * queries().count(); }
   cpu::Cycles estimate() const;
@@ -126,7 +126,7 @@ class LoadedPanels final : public Executable {
     const int64_t lanes = b_.panel();
     const int64_t first_query = panel * lanes;
     const bool is_last = panel == b_.queries().count() - 1;
-    const PanelFunctions& functions = functions_[is_last];
+    const PanelFunctions& functions = functions_[is_last ? 1 : 0];
     float* const queries = scratch;
     float* const outputs = queries + g.op.width * lanes;
     float* const totals = outputs + g.op.width * lanes;
@@ -138,7 +138,7 @@ class LoadedPanels final : public Executable {
     run_step(code_, functions.pack,
              {floats_of(call.input(kQueries)) + g.q.offset(sample, head, first_query), queries});
     for (int64_t block = 0; block < b_.key_blocks(panel); ++block) {
-      const KeyFunctions& own = functions.by_block[block == b_.keys.count() - 1];
+      const KeyFunctions& own = functions.by_block[block == b_.keys.count() - 1 ? 1 : 0];
       const int64_t first_key = block * b_.keys.part;
       multiply(own.score,
                floats_of(call.input(kKeys)) + g.k.offset(sample, head / g.group(), first_key),

@@ -116,7 +116,7 @@ double Tiling::seconds(const Geometry& g, const Access& access,
       (is_streamed ? 1500 : 1200 + real(columns(g) * (warps_n - 1))) / real(together);
   const double working =
       (turns * cycles_of_a_turn(g, together, gpu) + real(of_busiest) * ends) / gpu.hertz;
-  const double bytes = real(2 * size_of(g.op.dtype) * g.op.batch * g.op.width) *
+  const double bytes = real(2 * g.op.batch * g.op.width * size_of(g.op.dtype)) *
                        real(g.op.heads * g.op.queries + g.kv_heads * g.keys);
   return kLaunch + (slices > 1 ? kJoining : 0) +
          std::max(working, bytes / gpu.memory_bytes_per_second + 0.3 * working);

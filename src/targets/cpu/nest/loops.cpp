@@ -110,8 +110,8 @@ void LoopsBlocking::choose_parts() {
     const int64_t grain =
         !is_lanes ? 1
         : block.nest.kind == Nest::Kind::copy
-            ? (is_transposed(block.nest) ? kTransposedLanes : 8 * vectors.lanes())
-            : vectors.lanes() * vectors_side_by_side(vectors.isa, block.nest.kind);
+            ? (is_transposed(block.nest) ? kTransposedLanes : int64_t{8} * vectors.lanes())
+            : int64_t{vectors.lanes()} * vectors_side_by_side(vectors.isa, block.nest.kind);
     const int64_t most = is_lanes && is_transposed(block.nest)
                              ? kTransposedLanes
                              : round_up(ceil_div(kElementsOfABlock, elements), grain);

@@ -68,12 +68,12 @@ class LoadedSampling final : public Executable {
     const auto program = program_of(b_.problem.formula);
     for (const bool last_channels : {false, true}) {
       const int64_t channels = size_of_part(b_.channels(), b_.channel_block, last_channels);
-      down_functions_[last_channels] = emit_rows(a, step_down(channels));
+      down_functions_[last_channels ? 1 : 0] = emit_rows(a, step_down(channels));
       for (const bool last_segment : {false, true}) {
         x86::NestBlock block =
             step_across(channels, size_of_part(b_.pixels(), b_.segment, last_segment));
         block.formula = program.get();
-        auto& both = across_functions_[last_channels][last_segment];
+        auto& both = across_functions_[last_channels ? 1 : 0][last_segment ? 1 : 0];
         both.fill(emit_rows(a, block));
         block.streams = b_.streams;
         if (b_.streams) both[1] = emit_rows(a, block);
@@ -84,7 +84,7 @@ class LoadedSampling final : public Executable {
 
   Footprint footprint() const override {
     // A vector of the strip's last pixels is read whole.
-    const int64_t strip = b_.channel_block * strip_row() + (kMostSourceVectors + 1) * 16;
+    const int64_t strip = b_.channel_block * strip_row() + int64_t{kMostSourceVectors + 1} * 16;
     return {.code_bytes = code_.size(),
             .scratch_bytes = down_.bytes() + across_.bytes() + strip * x86::kFloatBytes,
             .useful_threads = threads_};
@@ -184,11 +184,12 @@ class LoadedSampling final : public Executable {
     const bool last_segment = first_pixel + b_.segment >= b_.pixels().extent;
     down_.fill(scratch, b_.down(), scanline, 1, 0);
     const std::array<const std::byte*, 3> to_strip = {views[kViewOfX], strip, scratch};
-    code_.function_at<x86::NestFunction>(down_functions_[last_channels])(to_strip.data());
+    code_.function_at<x86::NestFunction>(down_functions_[last_channels ? 1 : 0])(to_strip.data());
     views[kViewOfX] = strip;
     views[kSideView] = scratch + down_.bytes();
     code_.function_at<x86::NestFunction>(
-        across_functions_[last_channels][last_segment][is_aligned])(views.data());
+        across_functions_[last_channels ? 1 : 0][last_segment ? 1 : 0][is_aligned ? 1 : 0])(
+        views.data());
   }
 
   SamplingBlocking b_;

@@ -16,7 +16,7 @@ struct SamplingBlocking {
   bool fits() const;
   bool may_stream() const;
 
-  std::string algorithm() const { return "taps"; }
+  static std::string algorithm() { return "taps"; }
   std::string parameters() const;
   int64_t items() const;
   Cycles estimate() const;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <ranges>
 
 #include "src/targets/gpu/nest/stage.hpp"
 
@@ -76,7 +77,7 @@ NestDemand demand_of(const Arranged& stage, const Teams& teams, const cuda::Laun
   const int64_t elements = teams.held * stage.width;
   const int64_t operands = nest.views() - kFirstOperandView;
   const double statistics = (nest.normalizes() ? 3 : 1) * real(stage.is_along ? 1 : stage.width);
-  const int64_t exchanges = 4 * std::countr_zero<std::uint64_t>(teams.members) +
+  const int64_t exchanges = int64_t{4} * std::countr_zero<std::uint64_t>(teams.members) +
                             teams.lanes * teams.members / 16 + 2 * (teams.split - 1);
   const double each = nest.normalizes() ? 8 + real(operands) + stage.formula_operations() : 2;
   // A block that holds much has long spells with no loads in flight.
@@ -98,8 +99,8 @@ NestDemand demand_of(const Arranged& stage, const Teams& teams, const cuda::Laun
 /// Gives a view dense strides over the kept loops, and none over the others.
 void number_rows(Nest& nest, NestView view) {
   int64_t rows = 1;
-  for (auto loop = nest.loops.rbegin(); loop != nest.loops.rend(); ++loop)
-    loop->strides[view] = loop->is_reduced() ? 0 : std::exchange(rows, rows * loop->extent);
+  for (Loop& loop : nest.loops | std::views::reverse)
+    loop.strides[view] = loop.is_reduced() ? 0 : std::exchange(rows, rows * loop.extent);
 }
 
 void add_rows(const Arranged& stage, const Teams& teams, Recipe& recipe) {
@@ -227,6 +228,21 @@ Arranged with_runs_apart(const Arranged& whole) {
   return Arranged(parts);
 }
 
+/// The ways for a team of one size to get through a row.
+void add_teams(const Arranged& stage, int64_t lanes, int64_t members, std::vector<Teams>& all) {
+  const int64_t most_held = std::min<int64_t>((members * lanes > 512 ? 32 : 64) / stage.width, 32);
+  const int64_t needed = ceil_div(stage.term_vectors(stage.alike.back()), members);
+  if (needed <= most_held) all.push_back({lanes, members, needed});
+  for (int64_t split = 2; split <= 8 && stage.gpu.is_hopper_or_later(); split *= 2) {
+    const int64_t held = ceil_div(needed, split);
+    if (lanes * members >= 256 && split <= needed && held <= most_held)
+      all.push_back({lanes, members, held, false, split});
+  }
+  for (int64_t held = most_held; held >= most_held / 4 && lanes * members == 256; held /= 2) {
+    if (held < needed) all.push_back({lanes, members, held, true});
+  }
+}
+
 std::vector<Teams> teams_of(const Arranged& stage) {
   const Nest& largest = stage.alike.back();
   const int64_t terms = stage.term_vectors(largest);
@@ -240,18 +256,7 @@ std::vector<Teams> teams_of(const Arranged& stage) {
     const int64_t most_threads = lanes > 1 || !stage.is_along ? 256 : kMostThreads;
     for (int64_t members = 1; members < 2 * terms && lanes * members <= most_threads;
          members *= 2) {
-      const int64_t most_held =
-          std::min<int64_t>((members * lanes > 512 ? 32 : 64) / stage.width, 32);
-      const int64_t needed = ceil_div(terms, members);
-      if (needed <= most_held) all.push_back({lanes, members, needed});
-      for (int64_t split = 2; split <= 8 && stage.gpu.is_hopper_or_later(); split *= 2) {
-        const int64_t held = ceil_div(needed, split);
-        if (lanes * members >= 256 && split <= needed && held <= most_held)
-          all.push_back({lanes, members, held, false, split});
-      }
-      for (int64_t held = most_held; held >= most_held / 4 && lanes * members == 256; held /= 2) {
-        if (held < needed) all.push_back({lanes, members, held, true});
-      }
+      add_teams(stage, lanes, members, all);
     }
   }
   return all;
@@ -265,9 +270,13 @@ std::vector<NestChoice> rows_choices(const NestStage& stage) {
   for (const Teams& teams : teams_of(arranged)) {
     choices.emplace_back([teams](const NestStage& own, Recipe& recipe) {
       const Arranged whole(own);
-      if (!teams.is_sliced) return add_rows(whole, teams, recipe);
-      whole.own().normalizes() ? add_sliced_normalization(whole, whole, teams, recipe)
-                               : add_sliced_reduction(whole, teams, recipe);
+      if (!teams.is_sliced) {
+        add_rows(whole, teams, recipe);
+      } else if (whole.own().normalizes()) {
+        add_sliced_normalization(whole, whole, teams, recipe);
+      } else {
+        add_sliced_reduction(whole, teams, recipe);
+      }
     });
   }
   if (!arranged.has_short_runs || !stage.own().normalizes()) return choices;
