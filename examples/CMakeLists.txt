@@ -10,7 +10,7 @@ endif()
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_CXX_STANDARD 17)
 
-foreach(source conv_c.c conv_cpu.cpp conv_gpu.cpp own_template.cpp)
+foreach(source conv_c.c conv_cpu.cpp conv_gpu.cpp graphs.cpp own_template.cpp)
   cmake_path(GET source STEM name)
   add_executable(example-${name} ${source})
   # For designated initializers.
@@ -19,6 +19,6 @@ foreach(source conv_c.c conv_cpu.cpp conv_gpu.cpp own_template.cpp)
   add_test(NAME example.${name} COMMAND example-${name})
   set_tests_properties(example.${name} PROPERTIES
     ENVIRONMENT SHAPEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache
-    PASS_REGULAR_EXPRESSION "corner 256, centre 576|the ramp ends at 501.5"
+    PASS_REGULAR_EXPRESSION "corner 256, centre 576|the ramp ends at 501.5|block gives 6.06, and the layer 3.00"
     SKIP_REGULAR_EXPRESSION "no GPU to run on")
 endforeach()

@@ -1,4 +1,4 @@
-set(library_folders core operations runtime targets tuner)
+set(library_folders core graph operations runtime targets tuner)
 
 list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${patterns})

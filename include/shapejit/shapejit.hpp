@@ -5,6 +5,7 @@
 #include "shapejit/cuda_template.hpp"
 #include "shapejit/error.hpp"
 #include "shapejit/events.hpp"
+#include "shapejit/graph.hpp"
 #include "shapejit/kernel.hpp"
 #include "shapejit/manifest.hpp"
 #include "shapejit/operations.hpp"

@@ -23,40 +23,12 @@ bool is_plain_ascii(char letter) {
   return letter >= ' ' && letter <= '~';
 }
 
-std::string with_plain_blanks(std::string_view line) {
-  std::string plain;
-  while (!line.empty()) {
-    const auto starts_line = [&](std::string_view blank) { return line.starts_with(blank); };
-    const auto* blank = is_plain_ascii(line[0]) ? std::end(kOtherBlanks)
-                                                : std::ranges::find_if(kOtherBlanks, starts_line);
-    const bool is_blank = blank != std::end(kOtherBlanks);
-    plain += is_blank ? ' ' : line[0];
-    line.remove_prefix(is_blank ? blank->size() : 1);
-  }
-  return plain;
-}
-
 /// A line's struct, and the fields that the struct does not hold.
 template <class Op>
 struct Draft {
   Op op{};
   std::string vary{}, epilogue{}, operands{};
 };
-
-Token parse_token(std::string_view text) {
-  const std::size_t equals = text.find('=');
-  require(equals != std::string_view::npos && equals > 0, "",
-          "expected field=value with no spaces, got {}; an expression with spaces needs quotes",
-          in_quotes(text));
-  const std::string name = lower_case(text.substr(0, equals));
-  std::string_view value = text.substr(equals + 1);
-  if (name != "name" && (value.starts_with('"') || value.starts_with('\''))) {
-    require(value.size() > 1 && value.back() == value.front(), name,
-            "lacks its closing quote in {}", in_quotes(value));
-    value = value.substr(1, value.size() - 2);
-  }
-  return {name, std::string(value)};
-}
 
 template <class Op, class Visit>
 void for_each_field(const Visit& visit) {
@@ -197,6 +169,34 @@ void check_override(const Token& token) {
 }
 
 }  // namespace
+
+std::string with_plain_blanks(std::string_view line) {
+  std::string plain;
+  while (!line.empty()) {
+    const auto starts_line = [&](std::string_view blank) { return line.starts_with(blank); };
+    const auto* blank = is_plain_ascii(line[0]) ? std::end(kOtherBlanks)
+                                                : std::ranges::find_if(kOtherBlanks, starts_line);
+    const bool is_blank = blank != std::end(kOtherBlanks);
+    plain += is_blank ? ' ' : line[0];
+    line.remove_prefix(is_blank ? blank->size() : 1);
+  }
+  return plain;
+}
+
+Token parse_token(std::string_view text) {
+  const std::size_t equals = text.find('=');
+  require(equals != std::string_view::npos && equals > 0, "",
+          "expected field=value with no spaces, got {}; an expression with spaces needs quotes",
+          in_quotes(text));
+  const std::string name = lower_case(text.substr(0, equals));
+  std::string_view value = text.substr(equals + 1);
+  if (name != "name" && (value.starts_with('"') || value.starts_with('\''))) {
+    require(value.size() > 1 && value.back() == value.front(), name,
+            "lacks its closing quote in {}", in_quotes(value));
+    value = value.substr(1, value.size() - 2);
+  }
+  return {name, std::string(value)};
+}
 
 void check_length(std::string_view line) {
   constexpr std::size_t kLongestLine = 4096;

@@ -32,10 +32,15 @@ struct Arguments {
   bool outdated = false;
   bool json = false;
 
-  /// The rows of all the sources, with the overrides applied.
-  std::vector<ManifestRow> rows() const;
+  /// The rows of all the sources, with the overrides applied. A graph's are its kernels.
+  std::vector<ManifestRow> rows(const Target& on) const;
+  std::vector<ManifestRow> rows() const { return rows(target()); }
   Target target() const { return targets.empty() ? Target() : Target(targets.front()); }
 };
+
+inline bool is_graph(std::string_view source) {
+  return source.ends_with(".graph");
+}
 
 int prewarm(const Arguments& arguments);
 int bench(const Arguments& arguments);

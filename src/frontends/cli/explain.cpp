@@ -35,10 +35,25 @@ void dump(const std::vector<Listing>& files, const std::filesystem::path& folder
   fmt::print("\n");
 }
 
+void print_kernels(const std::vector<ManifestRow>& rows, const Target& target) {
+  std::size_t width = 0;
+  for (const ManifestRow& row : rows) width = std::max(width, row.name.size());
+  for (const ManifestRow& row : rows) {
+    fmt::print("{:<{}}  {}\n{:<{}}  {}\n", row.name, width, row.problem.line(), "", width,
+               plans(row.problem, target).front().name);
+  }
+}
+
 }  // namespace
 
 int explain(const Arguments& arguments) {
   const std::vector<ManifestRow> rows = arguments.rows();
+  if (std::ranges::any_of(arguments.sources, is_graph)) {
+    if (!arguments.dump_dir.empty())
+      throw InvalidArgument("--dump", "needs one problem, not a graph");
+    print_kernels(rows, arguments.target().architecture());
+    return kDone;
+  }
   if (rows.size() != 1) {
     throw InvalidArgument("LINE", fmt::format("expected one problem, got {}", rows.size()));
   }

@@ -30,10 +30,10 @@ class JobSet {
 };
 
 void add_rows(const Arguments& arguments, JobSet& jobs) {
-  const std::vector<ManifestRow> rows = arguments.rows();
   std::vector<Target> targets(arguments.targets.begin(), arguments.targets.end());
   if (targets.empty()) targets.emplace_back();
   for (const Target& target : targets) {
+    const std::vector<ManifestRow> rows = arguments.rows(target);
     std::string name = target.name();
     std::string error;
     try {

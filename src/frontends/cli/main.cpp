@@ -5,19 +5,23 @@
 #include <filesystem>
 #include <new>
 
+#include "jit/files.hpp"
 #include "src/frontends/cli/commands.hpp"
 #include "src/runtime/settings.hpp"
 
 namespace shapejit::cli {
 
-std::vector<ManifestRow> Arguments::rows() const {
+std::vector<ManifestRow> Arguments::rows(const Target& on) const {
   std::vector<ManifestRow> all;
   for (const std::string& source : sources) {
     std::error_code ignored;
     const bool is_line =
         source.find('=') != std::string::npos && !std::filesystem::exists(source, ignored);
-    const auto some =
-        is_line ? parse_manifest(source, overrides) : read_manifest(source, overrides);
+    if (is_graph(source) && !is_line && !overrides.empty())
+      throw InvalidArgument("--set", "does not apply to a graph; change its statements");
+    const auto some = is_line            ? parse_manifest(source, overrides)
+                      : is_graph(source) ? Graph(read_file(source)).kernels(on)
+                                         : read_manifest(source, overrides);
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;

@@ -10,6 +10,7 @@
 #include "shapejit/shapejit.hpp"
 #include "src/core/types.hpp"
 #include "src/frontends/python/errors.hpp"
+#include "src/frontends/python/graph.hpp"
 #include "src/frontends/python/handle.hpp"
 #include "src/runtime/origin.hpp"
 
@@ -168,16 +169,7 @@ void define_runtime(nb::module_& module) {
       },
       "line"_a, "expression"_a, "operands"_a);
   module.def(
-      "operands_of",
-      [](std::string_view line) {
-        nb::list rows;
-        for (const OperandInfo& operand : Problem(line).operands()) {
-          rows.append(nb::make_tuple(operand.name, name_of(dlpack_type(operand.dtype)),
-                                     nb::tuple(nb::cast(operand.shape)),
-                                     nb::tuple(nb::cast(operand.strides))));
-        }
-        return rows;
-      },
+      "operands_of", [](std::string_view line) { return rows_of(Problem(line).operands()); },
       "line"_a);
   nb::dict names;
   for (const Type& type : kTypes) {
@@ -198,5 +190,6 @@ NB_MODULE(_core, module) {
   define_view(module);
   define_kernel(module);
   define_runtime(module);
+  define_graph(module);
   module.attr("version") = shapejit::version();
 }

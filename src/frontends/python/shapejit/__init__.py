@@ -11,6 +11,7 @@ from ._errors import (
     TargetUnavailable,
     UnsupportedProblem,
 )
+from ._graph import CompiledGraph, Graph
 from ._matmul import matmul
 from ._operations import conv2d, local2d, transpose
 from ._quantization import Quantization
@@ -20,7 +21,9 @@ from ._tensors import elementwise, gather, group_norm, layer_norm, reduce, rms_n
 
 __all__ = [
     "CacheMiss",
+    "CompiledGraph",
     "Error",
+    "Graph",
     "InvalidArgument",
     "InvalidProblem",
     "Kernel",

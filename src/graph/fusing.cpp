@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <ranges>
+
+#include "src/graph/rewrites.hpp"
+
+namespace shapejit::graph {
+namespace {
+
+/// The call that has acc as an argument; null if acc is the whole term.
+Term* parent_of_acc(Term& term) {
+  for (Term& argument : term.arguments) {
+    if (argument.is_acc()) return &term;
+    if (Term* found = parent_of_acc(argument)) return found;
+  }
+  return nullptr;
+}
+
+/// Builds the new network node by node. One that is fused into a later node stays, with no reader.
+class Fuser {
+ public:
+  explicit Fuser(bool is_for_cuda) : is_for_cuda_(is_for_cuda) {}
+
+  Network run(const Network& old) {
+    const std::vector<int> old_readers = old.readers();
+    std::vector<Id> new_ids;
+    for (const Node& given : old.nodes) {
+      const Node node = given.renumbered([&](Id id) { return new_ids[id]; });
+      const Id id = node.op == Op::elementwise && !node.is_constant ? fuse(node) : net_.add(node);
+      readers_.resize(net_.nodes.size(), 1);
+      readers_[id] = old_readers[new_ids.size()];
+      new_ids.push_back(id);
+    }
+    for (const Id id : old.outputs) net_.outputs.push_back(new_ids[id]);
+    return net_.needed_for(net_.outputs, true);
+  }
+
+ private:
+  /// Whether only this node needs the value, and needs it once for each of its own elements.
+  bool is_only_for(Id id, const Node& node) const {
+    return id < std::ssize(readers_) && readers_[id] == 1 && !net_[id].is_constant &&
+           net_[id].shape == node.shape && type_of(net_[id].dtype).is_float();
+  }
+
+  Id fuse(Node node) {
+    for (const Id id : node.epilogue.values()) {
+      if (is_only_for(id, node) && net_[id].op == Op::elementwise) take_in(id, node);
+    }
+    std::vector<Id> ids = node.epilogue.values();
+    // The latest has the least left to wait for.
+    std::ranges::sort(ids, std::greater());
+    for (const Id id : ids) {
+      if (!is_only_for(id, node)) continue;
+      if (const std::optional<Id> fused = net_[id].op == Op::permute
+                                              ? fuse_before_permuting(id, node)
+                                              : add_to_epilogue(id, node))
+        return *fused;
+    }
+    return net_.add(node);
+  }
+
+  void take_in(Id id, Node& node) {
+    const Term joined = node.epilogue.with(id, net_[id].epilogue);
+    if (!joined.fits()) return;
+    for (const Id shared : net_[id].reads()) {
+      if (node.epilogue.count_of(shared) > 0 && shared < std::ssize(readers_)) --readers_[shared];
+    }
+    node.epilogue = joined;
+    node.name = net_[id].name + "+" + node.name;
+  }
+
+  bool has_types_for(const Node& host, const Node& node) const {
+    if (!host.is_product()) return true;
+    const auto suits = [&](DType dtype) {
+      return is_for_cuda_ ? type_of(dtype).is_float() : dtype == DType::f32;
+    };
+    return suits(node.dtype) && std::ranges::all_of(node.epilogue.values(), [&](Id id) {
+             return suits(net_[id].dtype) || is_quantized(net_[id].dtype);
+           });
+  }
+
+  std::optional<Id> add_to_epilogue(Id id, const Node& node) {
+    Node host = net_[id];
+    if (!host.takes_epilogue() || !has_types_for(host, node)) return std::nullopt;
+    Term rest = node.epilogue.with(id, Term::acc());
+    while (host.epilogue.is_acc() && fold_innermost(host, rest)) continue;
+    const Term joined = rest.with(Term::kAcc, host.epilogue);
+    if (!joined.fits()) return std::nullopt;
+    for (const Id shared : net_[id].reads()) {
+      if (rest.count_of(shared) > 0 && shared < std::ssize(readers_)) --readers_[shared];
+    }
+    host.epilogue = joined;
+    host.dtype = node.dtype;
+    host.name += "+" + node.name;
+    return net_.add(host);
+  }
+
+  std::optional<Id> fuse_before_permuting(Id id, const Node& node) {
+    const Extents permutation = net_[id].numbers;
+    const Id source = net_[id].inputs.front();
+    if (!is_only_for(source, net_[source]) || !net_[source].takes_epilogue()) return std::nullopt;
+    Node moved = node;
+    moved.shape = net_[source].shape;
+    std::vector<std::pair<Id, Id>> views = {{id, source}};
+    for (const Id other : node.epilogue.values()) {
+      Extents shape = net_[other].shape;
+      shape.insert(shape.begin(), node.rank() - shape.size(), 1);
+      if (other != id)
+        views.emplace_back(other,
+                           net_.permuted(net_.reshaped(other, shape), inverse_of(permutation)));
+    }
+    moved.epilogue = node.epilogue.mapped([&](Id own) {
+      return Term::of(std::ranges::find(views, own, &std::pair<Id, Id>::first)->second);
+    });
+    const std::optional<Id> fused = add_to_epilogue(source, moved);
+    return fused ? std::optional(net_.permuted(*fused, permutation)) : std::nullopt;
+  }
+
+  /// A number, or a constant that varies only along the host's channels.
+  bool is_by_channel(const Term& term, const Node& host) const {
+    if (term.value < 0) return term.function == nullptr && !term.is_acc();
+    const Node& node = net_[term.value];
+    const std::size_t from_end = host.rank() - host.channel_axis();
+    const int64_t channels = from_end <= node.rank() ? node.shape[node.rank() - from_end] : 1;
+    return node.is_constant && count_of(node.shape) == channels;
+  }
+
+  /// Moves the first thing that happens to acc into the weights and the bias, if it is a scale or a
+  /// shift.
+  bool fold_innermost(Node& host, Term& rest) {
+    Term* const call = rest.count_of(Term::kAcc) == 1 ? parent_of_acc(rest) : nullptr;
+    if (call == nullptr || (host.op != Op::conv2d && host.op != Op::linear) ||
+        !std::ranges::all_of(host.inputs | std::views::drop(1),
+                             [&](Id id) { return net_[id].is_constant; }))
+      return false;
+    const std::string_view symbol = call->function->name;
+    if (symbol != "*" && symbol != "+") return false;
+    const Term other = call->arguments[call->arguments[0].is_acc() ? 1 : 0];
+    const int64_t channels = host.shape[host.channel_axis()];
+    if (!is_by_channel(other, host)) return false;
+    const bool has_each = other.value >= 0 && count_of(net_[other.value].shape) == channels;
+    if (symbol == "+" && !host.has_bias() && !has_each) return false;
+    const auto along_first_of = [&](std::size_t rank) {
+      if (other.value < 0) return other;
+      Extents shape(rank, 1);
+      shape[0] = count_of(net_[other.value].shape);
+      return Term::of(net_.reshaped(other.value, shape));
+    };
+    const DType dtype = net_[host.inputs[1]].dtype;
+    const auto change = [&](Id& id) {
+      const Term changed = Term::call(symbol, Term::of(id), along_first_of(net_[id].rank()));
+      id = net_.computed(net_[id].name, changed, dtype);
+    };
+    if (symbol == "*") change(host.inputs[1]);
+    if (host.has_bias()) {
+      change(host.inputs[2]);
+    } else if (symbol == "+") {
+      host.inputs.push_back(net_.computed(host.name, along_first_of(1), dtype));
+    }
+    *call = Term::acc();
+    return true;
+  }
+
+  bool is_for_cuda_;
+  Network net_;
+  std::vector<int> readers_;  // Of the new values.
+};
+
+}  // namespace
+
+Network with_elementwise_fused(const Network& network, bool is_for_cuda) {
+  return Fuser(is_for_cuda).run(network);
+}
+
+}  // namespace shapejit::graph

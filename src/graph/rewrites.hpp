@@ -1,0 +1,14 @@
+// The changes that leave a network with fewer kernels. Each keeps its inputs and outputs in order.
+#pragma once
+
+#include "src/graph/network.hpp"
+
+namespace shapejit::graph {
+
+/// Moves elementwise work into constant weights, into epilogues, and into other elementwise work.
+Network with_elementwise_fused(const Network& network, bool is_for_cuda);
+
+/// Makes one product of several that share an input, and slices its result.
+Network with_products_merged(const Network& network);
+
+}  // namespace shapejit::graph

@@ -1,0 +1,167 @@
+"""Graphs against PyTorch, on the CPU and on cuda."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from random_graphs import RandomGraph
+from torch.nn import functional
+
+import shapejit
+
+TOOL = Path(shapejit.__file__).parent / "shapejit"
+BLOCK = """
+x = input shape=2x16x8x8 strides=1024x1x128x16
+w = constant shape=16x16x3x3
+statistic = constant shape=16
+conv = conv2d x=x w=w pad=1
+norm = batch_norm x=conv mean=statistic variance=statistic
+y = elementwise epilogue="relu(norm + x)"
+output y
+"""
+SELF_ATTENTION = """
+vary 12
+words = input shape=2x? dtype=s64
+x = gather x=table indices=words
+{heads}
+mixed = attention q=q k=k v=v causal=1
+tokens = permute x=mixed perm=0,2,1,3
+joined = reshape x=tokens shape=2x?x32
+y = elementwise epilogue="joined + x"
+z = normalize x=y
+output z
+""".format(
+    heads="".join(
+        f"{n}1 = linear x=x w=w{n}\n{n}2 = reshape x={n}1 shape=2x?x2x16\n"
+        f"{n} = permute x={n}2 perm=0,2,1,3\n"
+        for n in "qkv"
+    )
+)
+
+
+def check_random_graph(seed, fuse, device):
+    drawn = RandomGraph(seed)
+    got = drawn.graph.compile(device, fuse=fuse)(*(x.to(device) for x in drawn.inputs))
+    for y, expected in zip(got if isinstance(got, tuple) else [got], drawn.expected, strict=True):
+        assert y.shape == expected.shape
+        error = (y.cpu() - expected).abs().max() / expected.abs().max().clamp(min=1)
+        assert error < 3e-5, f"seed {seed}:\n{drawn.graph.text()}"
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_random_graphs(device, fuse):
+    for seed in range(600 if device == "cpu" else 40):
+        check_random_graph(seed, fuse, device)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sm_90"])
+def test_a_batch_norm_and_a_residual_need_no_kernel(target):
+    graph = shapejit.Graph(BLOCK)
+    ((name, line),) = graph.kernels(target)
+    assert name == "conv+norm+y"
+    assert "bias=1" in line
+    assert len(graph.kernels(target, fuse=False)) == 3
+
+
+def self_attention():
+    torch.manual_seed(1)
+    weights = {name: torch.randn(32, 32) / 6 for name in ("table", "wq", "wk", "wv")}
+    graph = shapejit.Graph()
+    for name, values in weights.items():
+        graph.constant(name, values)
+    return graph.add(SELF_ATTENTION), weights
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sm_90"])
+def test_projections_are_merged_and_heads_are_views(target):
+    kernels = self_attention()[0].kernels(target)
+    assert [name for name, _ in kernels] == ["x", "q1,k1,v1", "mixed", "y", "z"]
+    assert all("vary=" in line for _, line in kernels), kernels
+
+
+def test_one_handle_serves_every_length_without_compiling(device):
+    graph, weights = self_attention()
+    compiled = graph.compile(device)
+    before = shapejit.counters()["compiled"]
+    for length in (12, 2, 7, 50, 7, 1):
+        if length == 1:  # It has other normal forms, and may compile.
+            assert shapejit.counters()["compiled"] == before
+        words = torch.randint(32, (2, length))
+        x = weights["table"][words]
+        heads = [(x @ weights["w" + n].T).view(2, length, 2, 16).transpose(1, 2) for n in "qkv"]
+        mixed = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        expected = functional.layer_norm(mixed.transpose(1, 2).flatten(2) + x, (32,))
+        torch.testing.assert_close(compiled(words.to(device)).cpu(), expected, rtol=0, atol=2e-5)
+
+
+def test_memory_is_reused():
+    graph = shapejit.Graph("n0 = input shape=256x1024")
+    for i in range(20):
+        graph.add(f"n{i + 1} = normalize x=n{i}")
+    assert graph.add("output n20").compile().workspace_size <= 1.01 * 2 * 256 * 1024 * 4
+
+
+def test_a_captured_graph_sees_new_inputs(device):
+    if device == "cpu":
+        pytest.skip("only CUDA has capture")
+    compiled = self_attention()[0].compile(device)
+    words = torch.zeros(2, 12, dtype=torch.int64, device=device)
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        y = compiled(words)
+    words.random_(32)
+    captured.replay()
+    assert torch.equal(y, compiled(words))
+
+
+@pytest.mark.parametrize(
+    ("statements", "cause"),
+    [
+        ("y = conv2 x=x", "node y.*conv2d"),
+        ("y = normalize x=z", "node y.*no earlier node is called"),
+        ("y = normalize x=x axis=1", "node y.*no such field"),
+        ("X = normalize x=x", "node x.*earlier node has this name"),
+        ("y = reshape x=x shape=5x-1", "node y.*does not have the elements"),
+        ("y = reshape x=x shape=?x2", "node y.*vary"),
+        ("y = permute x=x perm=0,0", "node y.*each of the 2 axes"),
+        ("y = slice x=x axis=1 start=4 stop=2", "node y.*empty"),
+        ("y = matmul a=x b=x", "node y.*rows of 4"),
+        ("b = input shape=5\ny = elementwise epilogue=x+b", "node y.*does not broadcast"),
+        ("y = conv2d x=x w=x", "node y.*expected 4 axes"),
+        ("y=normalize x=x", "blanks around the ="),
+        ("y = normalize x=x", "output.*has none"),
+        ("w = constant shape=2x6\ny = linear x=x w=w\noutput y", "node w.*no values"),
+    ],
+)
+def test_a_bad_graph_is_refused_with_its_node_and_the_cause(statements, cause):
+    with pytest.raises(shapejit.InvalidProblem, match=cause):
+        shapejit.Graph("x = input shape=4x6").add(statements).compile()
+
+
+def test_a_call_checks_its_arrays_and_copies_other_strides(random):
+    compiled = shapejit.Graph(
+        "x = input shape=4x6\ny = elementwise epilogue=2*x\noutput y"
+    ).compile()
+    x = random(6, 4).T
+    np.testing.assert_array_equal(compiled(x), 2 * x)
+    with pytest.raises(ValueError, match=r"x: expected shape \(4, 6\)"):
+        compiled(x.T)
+    with pytest.raises(TypeError, match="x: expected float32"):
+        compiled(x.astype(np.float64))
+    with pytest.raises(TypeError, match="inputs: expected x, got 2"):
+        compiled(x, x)
+
+
+def test_the_tool_reads_a_graph_as_people_save_it(tmp_path):
+    path = tmp_path / "block.graph"
+    path.write_text("\ufeff# A block\n" + BLOCK.replace("conv2d", "Conv2D"), newline="\r\n")
+
+    def tool(command):
+        arguments = [TOOL, command, path] + ([] if command == "explain" else ["--cache", tmp_path])
+        return subprocess.run(arguments, check=True, capture_output=True, text=True).stdout
+
+    assert re.search(r"conv\+norm\+y +conv2d x=2x16x8x8", tool("explain"))
+    assert "conv+norm+y" in tool("bench")
+    tool("prewarm")
