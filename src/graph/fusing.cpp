@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "src/graph/rewrites.hpp"
@@ -38,7 +39,7 @@ class Fuser {
   /// Whether only this node needs the value, and needs it once for each of its own elements.
   bool is_only_for(Id id, const Node& node) const {
     return id < std::ssize(readers_) && readers_[id] == 1 && !net_[id].is_constant &&
-           net_[id].shape == node.shape && type_of(net_[id].dtype).is_float();
+           net_[id].shape == node.shape && !net_[id].is_cast;
   }
 
   Id fuse(Node node) {
@@ -69,7 +70,7 @@ class Fuser {
   }
 
   bool has_types_for(const Node& host, const Node& node) const {
-    if (!host.is_product()) return true;
+    if (!host.is_product()) return host.op == Op::gather || type_of(node.dtype).is_float();
     const auto suits = [&](DType dtype) {
       return is_for_cuda_ ? type_of(dtype).is_float() : dtype == DType::f32;
     };
@@ -90,6 +91,7 @@ class Fuser {
     }
     host.epilogue = joined;
     host.dtype = node.dtype;
+    host.is_cast = node.is_cast;
     host.name += "+" + node.name;
     return net_.add(host);
   }
@@ -117,7 +119,8 @@ class Fuser {
 
   /// A number, or a constant that varies only along the host's channels.
   bool is_by_channel(const Term& term, const Node& host) const {
-    if (term.value < 0) return term.function == nullptr && !term.is_acc();
+    if (term.value < 0)
+      return term.function == nullptr && !term.is_acc() && std::isfinite(term.number);
     const Node& node = net_[term.value];
     const std::size_t from_end = host.rank() - host.channel_axis();
     const int64_t channels = from_end <= node.rank() ? node.shape[node.rank() - from_end] : 1;
@@ -140,7 +143,7 @@ class Fuser {
     const bool has_each = other.value >= 0 && count_of(net_[other.value].shape) == channels;
     if (symbol == "+" && !host.has_bias() && !has_each) return false;
     const auto along_first_of = [&](std::size_t rank) {
-      if (other.value < 0) return other;
+      if (other.value < 0) return Term{.number = other.number};
       Extents shape(rank, 1);
       shape[0] = count_of(net_[other.value].shape);
       return Term::of(net_.reshaped(other.value, shape));

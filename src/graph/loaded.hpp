@@ -40,8 +40,8 @@ namespace graph {
 /// many steps and extents use it.
 class Constants {
  public:
-  Constants(Runtime runtime, Target target, HostValues given)
-      : runtime_(std::move(runtime)), target_(std::move(target)), given_(std::move(given)) {}
+  Constants(Runtime runtime, const Target& target, HostValues given)
+      : runtime_(std::move(runtime)), target_(target), given_(std::move(given)) {}
 
   Buffer plain(const Network& network, Id id);
   Packed packed(const Network& network, Id id, const Kernel& kernel);

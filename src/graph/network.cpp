@@ -28,7 +28,7 @@ Node Node::renumbered(const std::function<Id(Id)>& new_id) const {
 Id Network::add(Node node) {
   const bool cpu_has_kernel = !node.is_product() && node.op != Op::attention;
   node.is_constant =
-      node.op != Op::input && cpu_has_kernel &&
+      node.op != Op::input && cpu_has_kernel && !node.follows_extent &&
       std::ranges::all_of(node.reads(), [&](Id id) { return nodes[id].is_constant; });
   nodes.push_back(std::move(node));
   return size() - 1;

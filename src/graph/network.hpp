@@ -59,6 +59,11 @@ struct Node {
   Extents numbers{};
   /// Whether it is known before any call, and the CPU can work it out.
   bool is_constant = false;
+  /// A slice with `?` in its bounds. It stays a view even of a constant, which would otherwise be
+  /// copied for each extent.
+  bool follows_extent = false;
+  /// Its statement asks for its type, so no later node may be fused past the rounding.
+  bool is_cast = false;
 };
 
 struct Network {

@@ -64,7 +64,13 @@ class Maker {
     const auto step = f_.get<int64_t>("step", 1);
     check_range("step", {step}, 1);
     require(start < stop, "stop", "the slice from {} to {} is empty", start, stop);
-    return net_.sliced(x, axis, start, ceil_div(stop - start, step), std::min(step, extent));
+    const Id part =
+        net_.sliced(x, axis, start, ceil_div(stop - start, step), std::min(step, extent));
+    if (part != x && f_.line_of("start stop").find('?') != std::string::npos) {
+      net_.nodes[part].follows_extent = true;
+      net_.nodes[part].is_constant = false;
+    }
+    return part;
   }
 
   Id concat() {
@@ -90,7 +96,9 @@ class Maker {
       if (type_of(net_[id].dtype).is_float())
         common = common.value_or(net_[id].dtype) == net_[id].dtype ? net_[id].dtype : DType::f32;
     }
-    return net_.computed(f_.name(), term, f_.get("out_dtype", common.value_or(DType::f32)));
+    const Id id = net_.computed(f_.name(), term, f_.get("out_dtype", common.value_or(DType::f32)));
+    net_.nodes[id].is_cast = f_.find("out_dtype") != nullptr && net_[id].dtype != DType::f32;
+    return id;
   }
 
   Id batch_norm() {

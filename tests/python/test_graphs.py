@@ -97,6 +97,30 @@ def test_one_handle_serves_every_length_without_compiling(device):
         torch.testing.assert_close(compiled(words.to(device)).cpu(), expected, rtol=0, atol=2e-5)
 
 
+def test_a_constant_sliced_by_the_extent_stays_a_view(random):
+    positions = random(64, 8)
+    graph = shapejit.Graph("vary 4\nx = input shape=?x8").constant("positions", positions)
+    graph.add("p = slice x=positions axis=0 stop=?\ny = elementwise epilogue=x+p\noutput y p")
+    assert [name for name, _ in graph.kernels()] == ["y", "copy(positions)"]
+    compiled = graph.compile()
+    for length in (4, 1, 9, 64):
+        x = random(length, 8)
+        np.testing.assert_array_equal(compiled(x)[0], x + positions[:length])
+
+
+def test_fusing_keeps_casts():
+    graph = shapejit.Graph("""
+        x = input shape=2
+        half = elementwise epilogue=x out_dtype=f16
+        lost = elementwise epilogue=x-half
+        weights = normalize x=x kind=softmax
+        is_largest = elementwise epilogue=weights>0.5 out_dtype=u8
+        output lost is_largest""")
+    lost, is_largest = graph.compile()(np.float32([1e5, 2049]))
+    assert lost.tolist() == [-np.inf, 1]
+    assert is_largest.tolist() == [1, 0]
+
+
 def test_memory_is_reused():
     graph = shapejit.Graph("n0 = input shape=256x1024")
     for i in range(20):

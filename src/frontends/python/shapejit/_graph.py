@@ -30,12 +30,12 @@ class CompiledGraph:
     def __call__(self, *inputs: Any) -> Any:
         """Takes the inputs in the order of their statements. Several outputs come as a tuple."""
         names = [row[0] for row in self._inputs]
-        if not inputs or len(inputs) != len(names):
-            raise TypeError(f"inputs: expected {', '.join(names) or 'some'}, got {len(inputs)}")
+        if not names:
+            raise TypeError("inputs: the graph needs one, which decides the kind of its results")
+        if len(inputs) != len(names):
+            raise TypeError(f"inputs: expected {', '.join(names)}, got {len(inputs)}")
         call = Call(inputs[0], names[0], wait=True)
-        if call.first.target.split(":")[0] != self.target.split(":")[0] or (
-            call.first.target not in ("cpu", self.target)
-        ):
+        if call.first.target != self.target and {call.first.target, self.target[:3]} != {"cpu"}:
             raise ValueError(f"{names[0]}: is on {call.first.target}, not {self.target}")
         views = [call.input(array, name) for array, name in zip(inputs, names, strict=True)]
         return self._sized_for(views)._run(call, views)
@@ -71,6 +71,8 @@ def _fitted(
     is_aligned = view.target == "cpu" or view.address % _GPU_ALIGNMENT == 0
     if is_aligned and same_strides(shape, view.strides, strides):
         return view
+    if any(extent > 1 and stride == 0 for extent, stride in zip(shape, strides, strict=True)):
+        raise ValueError(f"{name}: expected a broadcast with strides {strides}, got {view.strides}")
     return call.copy_with_strides(view, strides)
 
 
