@@ -182,8 +182,12 @@ void share_registers(const Product& product, Tiling& tiling) {
   };
   tiling.lends_registers = false;
   tiling.resident = resident(registers);
-  // With a few to spare, an epilogue keeps more of its loads in flight.
-  const int64_t wanted = registers + (has_large_epilogue(product.arithmetic) ? 16 : 0);
+  // With a few to spare, an epilogue keeps more of its loads in flight. An 8-bit one can spill with
+  // only 24.
+  const int64_t spare = product.arithmetic.is_quantized()        ? 32
+                        : has_large_epilogue(product.arithmetic) ? 16
+                                                                 : 0;
+  const int64_t wanted = registers + spare;
   if (tiling.method != Method::streamed || tiling.threads() == 128 || resident(wanted) > 0) return;
   const int64_t most = layout::consumer_registers(static_cast<int>(tiling.threads()));
   if (registers > most || resident(8) == 0) return;
