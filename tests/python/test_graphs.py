@@ -189,3 +189,12 @@ def test_the_tool_reads_a_graph_as_people_save_it(tmp_path):
     assert re.search(r"conv\+norm\+y +conv2d x=2x16x8x8", tool("explain"))
     assert "conv+norm+y" in tool("bench")
     tool("prewarm")
+
+
+def test_a_manifest_from_a_pipe_serves_every_target_as_a_graph_does(tmp_path):
+    path = tmp_path / "block.graph"
+    path.write_text(BLOCK)
+    targets = ["--target", "cpu:avx2", "--target", "cpu:avx512"]
+    command = [TOOL, "prewarm", "/dev/stdin", path, *targets, "--cache", tmp_path / "kernels"]
+    done = subprocess.run(command, input="gemm m=4 n=4 k=4", capture_output=True, text=True)
+    assert "4 kernels" in done.stdout + done.stderr

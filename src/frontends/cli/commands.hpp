@@ -3,6 +3,7 @@
 
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "shapejit/shapejit.hpp"
@@ -13,6 +14,12 @@ constexpr int kDone = 0;
 constexpr int kProblemFailed = 1;
 constexpr int kBadUsage = 2;
 constexpr int kEndedBySignal = 128;  ///< Plus its number, as shells have it.
+
+/// A manifest's rows, or a graph.
+using Source = std::variant<std::vector<ManifestRow>, Graph>;
+
+/// Those of all the sources. A graph's are its kernels, which depend on the target.
+std::vector<ManifestRow> rows_of(const std::vector<Source>& sources, const Target& target);
 
 struct Arguments {
   std::vector<std::string> sources;  ///< Manifests or problem lines; to merge, folders.
@@ -32,9 +39,9 @@ struct Arguments {
   bool outdated = false;
   bool json = false;
 
-  /// The rows of all the sources, with the overrides applied. A graph's are its kernels.
-  std::vector<ManifestRow> rows(const Target& on) const;
-  std::vector<ManifestRow> rows() const { return rows(target()); }
+  /// With the overrides applied. A pipe can be read only once.
+  std::vector<Source> read_sources() const;
+  std::vector<ManifestRow> rows() const { return rows_of(read_sources(), target()); }
   Target target() const { return targets.empty() ? Target() : Target(targets.front()); }
 };
 

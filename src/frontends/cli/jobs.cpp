@@ -30,10 +30,11 @@ class JobSet {
 };
 
 void add_rows(const Arguments& arguments, JobSet& jobs) {
+  const std::vector<Source> sources = arguments.read_sources();
   std::vector<Target> targets(arguments.targets.begin(), arguments.targets.end());
   if (targets.empty()) targets.emplace_back();
   for (const Target& target : targets) {
-    const std::vector<ManifestRow> rows = arguments.rows(target);
+    const std::vector<ManifestRow> rows = rows_of(sources, target);
     std::string name = target.name();
     std::string error;
     try {

@@ -11,17 +11,31 @@
 
 namespace shapejit::cli {
 
-std::vector<ManifestRow> Arguments::rows(const Target& on) const {
-  std::vector<ManifestRow> all;
+std::vector<Source> Arguments::read_sources() const {
+  std::vector<Source> all;
   for (const std::string& source : sources) {
     std::error_code ignored;
     const bool is_line =
         source.find('=') != std::string::npos && !std::filesystem::exists(source, ignored);
-    if (is_graph(source) && !is_line && !overrides.empty())
+    if (is_line) {
+      all.emplace_back(parse_manifest(source, overrides));
+    } else if (!is_graph(source)) {
+      all.emplace_back(read_manifest(source, overrides));
+    } else if (overrides.empty()) {
+      all.emplace_back(Graph(read_file(source)));
+    } else {
       throw InvalidArgument("--set", "does not apply to a graph; change its statements");
-    const auto some = is_line            ? parse_manifest(source, overrides)
-                      : is_graph(source) ? Graph(read_file(source)).kernels(on)
-                                         : read_manifest(source, overrides);
+    }
+  }
+  return all;
+}
+
+std::vector<ManifestRow> rows_of(const std::vector<Source>& sources, const Target& target) {
+  std::vector<ManifestRow> all;
+  for (const Source& source : sources) {
+    const auto* graph = std::get_if<Graph>(&source);
+    const auto some =
+        graph != nullptr ? graph->kernels(target) : std::get<std::vector<ManifestRow>>(source);
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;
