@@ -1,144 +1,137 @@
-"""Times a whole network: shapejit.torch against torch.compile and the other peers.
+"""Times whole networks: torch.compile with shapejit's backend, against the peers.
 
-The weights are random. On the CPU all run on one thread, and on a GPU in a CUDA graph. A ratio is a
-time over that of shapejit.
+bench/networks.py has the networks. On a GPU each contender runs in a CUDA graph. A ratio is a time
+over that of shapejit, and each result is first checked against eager PyTorch in f32.
 """
 
 import argparse
-import copy
-import io
+import json
+import multiprocessing
 import statistics
 import time
-import warnings
-from collections.abc import Callable
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-import torch._inductor.config
-from torch.fx.experimental.optimization import fuse
 
-import shapejit.torch
+import networks
+import shapejit
+from framework_peers import turn
+from network_peers import CONTENDERS, Run, graphed
 
-Run = Callable[[], Any]
-
-
-def exported(model: Any, x: Any) -> bytes:
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
-    return file.getvalue()
-
-
-def openvino(model: bytes, x: Any) -> Run:
-    import openvino
-
-    core = openvino.Core()
-    # It would otherwise compute in bf16 where the CPU can.
-    options = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    request = core.compile_model(core.read_model(model), "CPU", options).create_infer_request()
-    return lambda: torch.from_numpy(request.infer([x.numpy()], share_inputs=True)[0])
-
-
-def onnx_runtime(model: bytes, x: Any) -> Run:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options)
-    inputs = {"x": x.numpy()}
-    return lambda: torch.from_numpy(session.run(None, inputs)[0])
-
-
-def graphed(run: Run) -> Run:
-    for _ in range(3):
-        run()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        y = run()
-
-    def replay() -> Any:
-        graph.replay()
-        return y
-
-    return replay
-
-
-def contenders(model: Any, x: Any) -> dict[str, Run]:
-    # PyTorch's convolutions use tf32 on a GPU unless told not to.
-    rounds = x.is_cuda and x.dtype == torch.float32
-    fast = shapejit.torch.optimize(model, x, math="tf32" if rounds else None)
-    folded = fuse(model)
-    last = copy.deepcopy(folded).to(memory_format=torch.channels_last)
-    x_last = x.contiguous(memory_format=torch.channels_last)
-    compiled = torch.compile(copy.deepcopy(model).to(memory_format=torch.channels_last))
-    runs: dict[str, Run] = {
-        "shapejit": lambda: fast(x_last),
-        "torch.compile, frozen": lambda: compiled(x_last),
-        "PyTorch, norms folded": lambda: folded(x),
-        "PyTorch, also channels-last": lambda: last(x_last),
-    }
-    if rounds:
-        strict = shapejit.torch.optimize(model, x)
-        runs["shapejit, strict f32"] = lambda: strict(x_last)
-    if x.is_cuda:
-        return {name: graphed(run) for name, run in runs.items()}
-    with warnings.catch_warnings(action="ignore"):
-        frozen = torch.jit.optimize_for_inference(torch.jit.trace(model, x))
-    onnx_model = exported(model, x)
-    return runs | {
-        "PyTorch, frozen for oneDNN": lambda: frozen(x),
-        "ONNX Runtime": onnx_runtime(onnx_model, x),
-        "OpenVINO": openvino(onnx_model, x),
-    }
+Row = dict[str, Any]
 
 
 def seconds(run: Run, on_gpu: bool) -> float:
     """After a call that is not timed, which leaves the caches as a steady service has them."""
-    calls = 50 if on_gpu else 1
-    run().cpu()
+    calls = 20 if on_gpu else 1
+    run().sum().item()
     start = time.perf_counter()
     for _ in range(calls):
-        y = run()
-    y.cpu()
+        run()
+    if on_gpu:
+        torch.cuda.synchronize()
     return (time.perf_counter() - start) / calls
+
+
+def prepared(name: str, options: argparse.Namespace) -> tuple[Row, dict[str, Run]]:
+    on_gpu = options.device != "cpu"
+    model = networks.Network(name).to(options.device)
+    inputs = [x.to(options.device) for x in model.draw(options.batch).values()]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        expected = model(*inputs)
+    dtype = getattr(torch, options.dtype)
+    model.to(dtype, memory_format=torch.channels_last)
+    inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+    inputs = [x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
+
+    row: Row = {"name": name, "first_result": {}, "errors": {}}
+    runs = {}
+    for contender in ("shapejit", *options.peers.split(",")):
+        start = time.perf_counter()
+        run = CONTENDERS[contender](model, inputs, options.threads)
+        error = (run().float() - expected).abs().max() / expected.abs().max()
+        row["errors"][contender] = error.item()
+        row["first_result"][contender] = time.perf_counter() - start
+        runs[contender] = graphed(run) if on_gpu else run
+    row["is_right"] = row["errors"]["shapejit"] <= (2e-2 if on_gpu else 1e-4)
+    return row, runs
+
+
+def measure(name: str, options: argparse.Namespace, all_prepared: Any) -> Row:
+    """In a process of its own."""
+    torch.set_num_threads(options.threads)
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    shapejit.configure(threads=options.threads)
+    try:
+        row, runs = prepared(name, options)
+    except Exception:
+        return {"name": name, "failure": traceback.format_exc()}
+    finally:
+        all_prepared.wait()
+    with turn():
+        on_gpu = options.device != "cpu"
+        rounds = [[seconds(run, on_gpu) for run in runs.values()] for _ in range(options.rounds)]
+    times = dict(zip(runs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    best = min(time for contender, time in times.items() if contender != "shapejit")
+    return row | {"seconds": times, "ratio": best / times["shapejit"]}
+
+
+def print_row(row: Row) -> None:
+    if "failure" in row:
+        print(f"{row['name']} failed:\n{row['failure']}", flush=True)
+        return
+    times = (f"{contender} {time * 1e3:.3f}" for contender, time in row["seconds"].items())
+    firsts = ", ".join(f"{time:.1f}" for time in row["first_result"].values())
+    verdict = f"off by {row['errors']['shapejit']:.0e}{'' if row['is_right'] else ', WRONG'}"
+    print(f"{row['name']:<30}{row['ratio']:5.2f}  {', '.join(times)} ms;", end=" ")
+    print(f"first results {firsts} s; {verdict}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="resnet50", help="its name in timm")
+    parser.add_argument(
+        "--model",
+        default="resnet50",
+        help=f"names with commas between them, or one of {', '.join(networks.LISTS)}",
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", default="float32", choices=["float32", "float16"])
     parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=41)
-    arguments = parser.parse_args()
-    on_gpu = arguments.device != "cpu"
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.benchmark = True
-    torch._inductor.config.freezing = True
-    shapejit.configure(threads=1)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--peers", help=f"some of {','.join(list(CONTENDERS)[1:])}")
+    parser.add_argument("--jobs", type=int, default=1, help="networks to compile side by side")
+    parser.add_argument("--json", type=Path, help="where the results go")
+    options = parser.parse_args()
+    others = ",onnxruntime,openvino" if options.device == "cpu" else ""
+    options.peers = options.peers or f"eager,inductor{others}"
+    names = networks.LISTS.get(options.model, options.model.split(","))
+    print(f"{options.dtype}, batch {options.batch}, {options.device}; PyTorch {torch.__version__}")
 
-    model = timm.create_model(arguments.model).eval()
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            torch.nn.init.uniform_(module.weight, 0.5, 1)  # timm starts some at 0.
-    x = torch.randn(arguments.batch, 3, 224, 224)
-    expected = model(x[:1])
-    where = {"device": arguments.device, "dtype": getattr(torch, arguments.dtype)}
-    runs = contenders(model.to(**where), x.to(**where))
-    tolerance = expected.abs().max().item() * (2e-2 if on_gpu else 1e-4)
-    for run in runs.values():
-        torch.testing.assert_close(run()[:1].float().cpu(), expected, atol=tolerance, rtol=0)
-
-    rounds = [[seconds(run, on_gpu) for run in runs.values()] for _ in range(arguments.rounds)]
-    medians = [statistics.median(samples) for samples in zip(*rounds, strict=True)]
-    case = f"{arguments.model}, {arguments.dtype}, batch {arguments.batch}"
-    print(f"{case}, on {arguments.device}; PyTorch {torch.__version__}")
-    for name, median in zip(runs, medians, strict=True):
-        print(f"{name:<30}{median * 1e3:>9.3f} ms{median / medians[0]:>7.2f}")
-    best = min(t for name, t in zip(runs, medians, strict=True) if not name.startswith("shapejit"))
-    print(f"{'The best peer':<30}{best * 1e3:>9.3f} ms{best / medians[0]:>7.2f}")
+    rows: list[Row] = []
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["__main__"])
+    with context.Manager() as manager:
+        for first in range(0, len(names), options.jobs):
+            together = names[first : first + options.jobs]
+            barrier = manager.Barrier(len(together))
+            with ProcessPoolExecutor(len(together), context) as pool:
+                for row in pool.map(
+                    partial(measure, options=options, all_prepared=barrier), together
+                ):
+                    print_row(row)
+                    rows.append(row)
+            if options.json:
+                options.json.write_text(json.dumps(rows, indent=2))
+    if ratios := [row["ratio"] for row in rows if "ratio" in row]:
+        print(f"Against the best peer: {statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})")
+    if not all(row.get("is_right") for row in rows):
+        raise SystemExit("a network failed, or was wrong")
 
 
 if __name__ == "__main__":

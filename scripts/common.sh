@@ -45,7 +45,7 @@ python_environment() {
   fi
   "$python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
     'nanobind==2.15.*' pytest 'torch==2.13.*' 'timm==1.*' 'onnx==1.24.*' 'onnxruntime==1.32.*' \
-    'jax<0.13' 'llvmlite==0.50.*' 'triton==3.9.*'
+    'transformers==5.17.*' 'jax<0.13' 'llvmlite==0.50.*' 'triton==3.9.*'
   touch "$folder/complete"
 }
 

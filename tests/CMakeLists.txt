@@ -46,6 +46,10 @@ if(SHAPEJIT_PYTHON)
   add_custom_target(python-package ALL DEPENDS shapejit_python shapejit_cli
     COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --component python --prefix ${site}
             >/dev/null)
+  # What pip would write for pyproject.toml's entry point.
+  set(metadata ${site}/shapejit-${PROJECT_VERSION}.dist-info)
+  file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: shapejit\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nshapejit = shapejit.torch:backend\n")
   file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
   foreach(file IN LISTS python_tests)
     cmake_path(GET file STEM name)

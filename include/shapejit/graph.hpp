@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <string>
@@ -17,6 +18,31 @@ namespace shapejit {
 struct GraphOptions {
   /// If not, each operation is a kernel of its own, and rounds its result.
   bool fuse = true;
+};
+
+/// The values of constants, for any number of graphs. Those that use a constant in the same way
+/// share one packed copy of it, which lives as long as they do. Copies of a Weights share all.
+class SHAPEJIT_API Weights {
+ public:
+  /// Writes a constant's dense values to host memory. The name is in lower case. It is called
+  /// whenever they are needed, by one thread at a time, and must not use this Weights.
+  using Read = std::function<void(std::string_view name, void* values, std::size_t bytes)>;
+
+  explicit Weights(Read read);
+
+  /// Reads these constants again, into the memory that compiled and captured graphs use. None of
+  /// those may be running.
+  void refresh(const std::vector<std::string>& names) const;
+
+ private:
+  friend class Graph;
+  std::shared_ptr<struct WeightsState> state_;
+};
+
+struct KernelTime {
+  std::string name;  ///< Of the nodes that it computes.
+  Kernel kernel;
+  double seconds;
 };
 
 /// Pointers in braces or in a vector, which it does not copy.
@@ -44,6 +70,11 @@ class SHAPEJIT_API CompiledGraph {
   void operator()(PointerList<const void*> inputs, PointerList<void*> outputs,
                   const CallOptions& options) const;
 
+  /// Runs the graph several times, and waits. On CUDA the inputs must be complete, and each kernel
+  /// is timed by itself.
+  std::vector<KernelTime> profile(PointerList<const void*> inputs,
+                                  PointerList<void*> outputs) const;
+
   /// The same graph at another value of its run-time extent, with the same weights.
   CompiledGraph at(std::int64_t extent) const;
 
@@ -68,6 +99,8 @@ class SHAPEJIT_API CompiledGraph {
 class SHAPEJIT_API Graph {
  public:
   explicit Graph(std::string_view statements = {});
+  /// Its constants get their values from `weights`, and not from constant().
+  Graph(std::string_view statements, const Weights& weights);
   Graph(Graph&& other) noexcept;
   Graph& operator=(Graph&& other) noexcept;
   ~Graph();

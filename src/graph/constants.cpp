@@ -1,66 +1,110 @@
+#include "src/graph/constants.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <ranges>
+
 #include "src/graph/loaded.hpp"
 
-namespace shapejit::graph {
+namespace shapejit {
+namespace graph {
+namespace {
 
-Buffer Constants::plain(const Network& network, Id id) {
-  const Network needed = network.needed_for({id}, false);
-  Buffer& values = forms_of(needed).plain;
-  if (values.data() != nullptr) return values;
-  const Buffer host = on_host(needed);
-  if (!target_.is_cuda()) return values = host;
-  const Buffer uploaded(target_, host.size());
-  uploaded.upload(host.data());
-  return values = uploaded;
-}
-
-Packed Constants::packed(const Network& network, Id id, const Kernel& kernel) {
-  const Network needed = network.needed_for({id}, false);
-  std::vector<Packed>& all = forms_of(needed).packed;
-  const auto found =
-      std::ranges::find_if(all, [&](const Packed& one) { return kernel.accepts(one); });
-  return found != all.end() ? *found : all.emplace_back(kernel.pack(on_host(needed).data()));
-}
-
-/// The ids of a constant's nodes differ from one extent to another, and so its key is how it is
-/// made.
-Constants::Forms& Constants::forms_of(const Network& needed) {
-  std::string recipe;
-  for (const Node& node : needed.nodes) {
-    recipe += fmt::format("{} {} {} {} {} {} {} {}\n", node.op == Op::constant ? node.name : "",
-                          static_cast<int>(node.op), shape_text(node.shape), to_text(node.dtype),
-                          fmt::join(node.inputs, ","), to_text(node.numbers),
-                          node.epilogue.text([](Id id) { return fmt::format("v{}", id); }),
-                          node.problem ? node.problem->line() : "");
+/// The ids of a constant's nodes differ from one graph or extent to another, and so its key is how
+/// it is made.
+std::string key_of(const Network& recipe, const Target& target) {
+  std::string key = target.name();
+  for (const Node& node : recipe.nodes) {
+    key += fmt::format("\n{} {} {} {} {} {} {} {}", node.op == Op::constant ? node.name : "",
+                       static_cast<int>(node.op), shape_text(node.shape), to_text(node.dtype),
+                       fmt::join(node.inputs, ","), to_text(node.numbers),
+                       node.epilogue.text([](Id id) { return fmt::format("v{}", id); }),
+                       node.problem ? node.problem->line() : "");
   }
-  return by_recipe_[recipe];
+  return key;
 }
 
 /// By the CPU's own kernels, which need no compiler.
-Buffer Constants::on_host(const Network& needed) const {
-  const Node& node = needed[needed.outputs.front()];
-  if (node.op == Op::constant) {
-    const auto found = given_.find(node.name);
-    if (found == given_.end())
-      throw InvalidProblem("", "the constant has no values; give them with constant()",
-                           "node " + node.name);
-    return found->second;
-  }
+Buffer host_values_of(const ConstantForm& form, const ReadConstant& read) {
+  const Node& node = form.recipe[form.recipe.outputs.front()];
+  if (node.op == Op::constant) return read(node);
   const Buffer values(Target(), count_of(node.shape) * size_of(node.dtype));
-  const Planned planned{needed,
-                        Schedule(needed, {.is_for_cuda = false, .folds_constants = false}),
+  const Planned planned{form.recipe,
+                        Schedule(form.recipe, {.is_for_cuda = false, .folds_constants = false}),
                         {},
                         {output(node.name, node.dtype, dense_axes(node.shape))}};
   std::vector<Kernel> kernels;
-  for (const Step& step : planned.schedule.steps) kernels.push_back(runtime_.compile(step.problem));
-  HostValues used;
-  for (const Node& one : needed.nodes) {
-    if (const auto found = given_.find(one.name); found != given_.end()) used.insert(*found);
-  }
-  Constants sources(runtime_, Target(), used);
+  for (const Step& step : planned.schedule.steps)
+    kernels.push_back(form.runtime.compile(step.problem));
+  Constants sources(form.runtime, Target(), std::make_shared<WeightsState>(read));
   const LoadedGraph loaded = load(planned, kernels, Target(), sources);
   const Buffer workspace(Target(), loaded.workspace_size);
   loaded.run(std::vector<const void*>(), {values.data()}, {.workspace = workspace});
   return values;
 }
 
-}  // namespace shapejit::graph
+}  // namespace
+
+SharedForm Constants::form_of(const Network& network, Id id, const Kernel* packer) {
+  Network recipe = network.needed_for({id}, false);
+  const std::string key = key_of(recipe, target_);
+  const std::scoped_lock lock(weights_->mutex);
+  auto& forms = weights_->forms;
+  for (auto [entry, end] = forms.equal_range(key); entry != end; ++entry) {
+    const SharedForm form = entry->second.lock();
+    if (form && form->suits(packer)) return *used_.insert(form).first;
+  }
+  // Whenever the count reaches a power of 2, so that the time stays proportional to it.
+  if (std::has_single_bit(forms.size()))
+    std::erase_if(forms, [](const auto& entry) { return entry.second.expired(); });
+  const SharedForm form = made(std::move(recipe), packer);
+  forms.emplace(key, form);
+  return *used_.insert(form).first;
+}
+
+SharedForm Constants::made(Network recipe, const Kernel* packer) const {
+  ConstantForm form{std::move(recipe), runtime_};
+  const Buffer host = host_values_of(form, weights_->read);
+  if (packer != nullptr) {
+    form.packer = *packer;
+    form.packed = packer->pack(host.data());
+  } else if (target_.is_cuda()) {
+    form.plain = Buffer(target_, host.size());
+    form.plain.upload(host.data());
+  } else {
+    form.plain = host;
+  }
+  return std::make_shared<const ConstantForm>(std::move(form));
+}
+
+}  // namespace graph
+
+void WeightsState::refresh(const std::vector<std::string>& names) {
+  std::set<std::string> changed;
+  for (const std::string& name : names) changed.insert(lower_case(name));
+  const auto has_changed = [&](const graph::Node& node) {
+    return node.op == graph::Op::constant && changed.contains(node.name);
+  };
+  const std::scoped_lock lock(mutex);
+  for (const auto& weak : forms | std::views::values) {
+    const graph::SharedForm form = weak.lock();
+    if (!form || std::ranges::none_of(form->recipe.nodes, has_changed)) continue;
+    const Buffer host = graph::host_values_of(*form, read);
+    form->packer ? form->packer->repack(form->packed, host.data())
+                 : form->plain.upload(host.data());
+  }
+}
+
+Weights::Weights(Read read)
+    : state_(std::make_shared<WeightsState>([shared = std::make_shared<Read>(std::move(read))](
+                                                const graph::Node& constant) {
+        const Buffer values(Target(), graph::count_of(constant.shape) * size_of(constant.dtype));
+        (*shared)(constant.name, values.data(), values.size());
+        return values;
+      })) {}
+
+void Weights::refresh(const std::vector<std::string>& names) const {
+  state_->refresh(names);
+}
+
+}  // namespace shapejit

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <ranges>
 
+#include "src/graph/places.hpp"
 #include "src/graph/rewrites.hpp"
 
 namespace shapejit::graph {
@@ -51,10 +53,7 @@ class Fuser {
     std::ranges::sort(ids, std::greater());
     for (const Id id : ids) {
       if (!is_only_for(id, node)) continue;
-      if (const std::optional<Id> fused = net_[id].op == Op::permute
-                                              ? fuse_before_permuting(id, node)
-                                              : add_to_epilogue(id, node))
-        return *fused;
+      if (const std::optional<Id> fused = fuse_into(id, node)) return *fused;
     }
     return net_.add(node);
   }
@@ -96,31 +95,49 @@ class Fuser {
     return net_.add(host);
   }
 
-  std::optional<Id> fuse_before_permuting(Id id, const Node& node) {
-    const Extents permutation = net_[id].numbers;
-    const Id source = net_[id].inputs.front();
-    if (!is_only_for(source, net_[source]) || !net_[source].takes_epilogue()) return std::nullopt;
+  /// Into the kernel that makes the value, past any permutations and reshapes of its result.
+  std::optional<Id> fuse_into(Id id, const Node& node) {
+    const Node view = net_[id];
+    if (view.op != Op::permute && view.op != Op::reshape) return add_to_epilogue(id, node);
+    const Id source = view.inputs.front();
+    if (!is_only_for(source, net_[source])) return std::nullopt;
+    std::map<Id, Id> before_view = {{id, source}};
+    for (const Id operand : node.epilogue.values()) {
+      if (operand == id) continue;
+      const std::optional<Id> earlier = with_view_undone(operand, view);
+      if (!earlier) return std::nullopt;
+      before_view[operand] = *earlier;
+    }
     Node moved = node;
     moved.shape = net_[source].shape;
-    std::vector<std::pair<Id, Id>> views = {{id, source}};
-    for (const Id other : node.epilogue.values()) {
-      Extents shape = net_[other].shape;
-      shape.insert(shape.begin(), node.rank() - shape.size(), 1);
-      if (other != id)
-        views.emplace_back(other,
-                           net_.permuted(net_.reshaped(other, shape), inverse_of(permutation)));
+    moved.epilogue = node.epilogue.mapped([&](Id own) { return Term::of(before_view.at(own)); });
+    const std::optional<Id> fused = fuse_into(source, moved);
+    if (!fused) return std::nullopt;
+    const Id result = view.op == Op::permute ? net_.permuted(*fused, view.numbers)
+                                             : net_.reshaped(*fused, view.shape);
+    readers_.resize(net_.nodes.size(), 1);
+    return result;
+  }
+
+  /// An operand that broadcasts against the view, as one that does so against the view's input.
+  std::optional<Id> with_view_undone(Id operand, const Node& view) {
+    Extents shape = net_[operand].shape;
+    shape.insert(shape.begin(), view.rank() - shape.size(), 1);
+    if (view.op == Op::permute)
+      return net_.permuted(net_.reshaped(operand, shape), inverse_of(view.numbers));
+    const Place dense{0, 0, shape, strides_of(dense_axes(shape)), net_[operand].dtype};
+    const auto undone = dense.broadcast_to(view.shape).reshaped(net_[view.inputs.front()].shape);
+    if (!undone) return std::nullopt;
+    shape = undone->shape;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (undone->strides[axis] == 0) shape[axis] = 1;
     }
-    moved.epilogue = node.epilogue.mapped([&](Id own) {
-      return Term::of(std::ranges::find(views, own, &std::pair<Id, Id>::first)->second);
-    });
-    const std::optional<Id> fused = add_to_epilogue(source, moved);
-    return fused ? std::optional(net_.permuted(*fused, permutation)) : std::nullopt;
+    return net_.reshaped(operand, shape);
   }
 
   /// A number, or a constant that varies only along the host's channels.
   bool is_by_channel(const Term& term, const Node& host) const {
-    if (term.value < 0)
-      return term.function == nullptr && !term.is_acc() && std::isfinite(term.number);
+    if (term.value < 0) return term.is_number() && std::isfinite(term.number);
     const Node& node = net_[term.value];
     const std::size_t from_end = host.rank() - host.channel_axis();
     const int64_t channels = from_end <= node.rank() ? node.shape[node.rank() - from_end] : 1;

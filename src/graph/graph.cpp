@@ -27,7 +27,6 @@ struct GraphProgram {
       const std::vector<graph::Step>& steps = planned.schedule.steps;
       const auto kernels =
           graph::compile_all(steps, [&](std::size_t i) { return kernel_of(steps[i].problem); });
-      const std::scoped_lock lock(constants_mutex);
       return std::make_shared<const LoadedGraph>(load(planned, kernels, target, constants));
     });
     extents.add_shortcut(key, key);
@@ -39,7 +38,6 @@ struct GraphProgram {
   Target target;
   GraphOptions options;
   graph::Constants constants;
-  std::mutex constants_mutex{};
   std::map<std::string, Kernel> varying{};  ///< By their layers.
   cache::MemoryCache<LoadedGraph> extents{kMostBytes};
 };
@@ -51,6 +49,11 @@ void CompiledGraph::operator()(PointerList<const void*> inputs, PointerList<void
   } else {
     loaded_->run(inputs, outputs, options);
   }
+}
+
+std::vector<KernelTime> CompiledGraph::profile(PointerList<const void*> inputs,
+                                               PointerList<void*> outputs) const {
+  return loaded_->profile(inputs, outputs);
 }
 
 CompiledGraph CompiledGraph::at(std::int64_t extent) const {
@@ -84,6 +87,9 @@ const Target& CompiledGraph::target() const noexcept {
 Graph::Graph(std::string_view statements) : source_(std::make_unique<GraphSource>()) {
   add(statements);
 }
+Graph::Graph(std::string_view statements, const Weights& weights) : Graph(statements) {
+  source_->weights = weights.state_;
+}
 Graph::Graph(Graph&& other) noexcept = default;
 Graph& Graph::operator=(Graph&& other) noexcept = default;
 Graph::~Graph() = default;
@@ -103,6 +109,7 @@ Graph& Graph::constant(std::string_view name, const std::vector<std::int64_t>& s
   const auto refuse_unless = [&](bool condition, const std::string& cause) {
     if (!condition) throw InvalidProblem("", cause, "node " + own);
   };
+  refuse_unless(!source_->weights, "the graph takes its constants' values from its Weights");
   refuse_unless(values != nullptr, "its values are missing");
   if (!source_->typical.ids.contains(own))
     add(fmt::format("{} = constant shape={} dtype={}", own, graph::shape_text(shape),
@@ -144,7 +151,7 @@ CompiledGraph Graph::compile(const Runtime& runtime, const Target& target,
   const std::vector<Problem> problems = source_->problems_of(planned, located, options);
   const std::vector<Kernel> kernels = graph::compile_all(
       planned.schedule.steps, [&](std::size_t i) { return runtime.compile(problems[i], located); });
-  graph::Constants constants(runtime, located, source_->values);
+  graph::Constants constants(runtime, located, source_->weights_to_compile());
   if (!source_->typical.varies)
     return {nullptr,
             std::make_shared<const LoadedGraph>(load(planned, kernels, located, constants))};

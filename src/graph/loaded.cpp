@@ -5,6 +5,9 @@
 #include <atomic>
 #include <thread>
 
+#include "jit/stopwatch.hpp"
+#include "src/checking/verify/timing.hpp"
+
 namespace shapejit {
 namespace {
 
@@ -27,14 +30,50 @@ void check_pointers(const std::vector<OperandInfo>& expected, PointerList<Pointe
   }
 }
 
-template <class Failure>
-void name_the_step(const std::string& name, const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Failure& error) {
-    throw Failure(error.field(), error.message(), "node " + name);
+/// One call's checked pointers.
+class GraphCall {
+ public:
+  GraphCall(const LoadedGraph& graph, PointerList<const void*> from, PointerList<void*> to,
+            const Workspace& workspace)
+      : from_(from), to_(to), temporaries_(static_cast<std::byte*>(workspace.data)) {
+    check_pointers(graph.inputs, from, "inputs", graph.target);
+    check_pointers(graph.outputs, to, "outputs", graph.target);
+    for (std::size_t i = 0; i < to.size(); ++i) {
+      for (std::size_t other = 0; other < from.size() + i; ++other) {
+        require<InvalidArgument>(
+            to[i] != (other < from.size() ? from[other] : to[other - from.size()]),
+            graph.outputs[i].name, "is also an input or another output");
+      }
+    }
+    require<InvalidArgument>(
+        bytes_of(workspace) >= graph.workspace_size, "workspace",
+        "{} bytes are needed and {} were given; see CompiledGraph::make_workspace",
+        graph.workspace_size, bytes_of(workspace));
+    temporaries_ += -reinterpret_cast<std::uintptr_t>(temporaries_) % kWorkspaceAlignment;
+    scratch_ = {temporaries_ + graph.temporary_bytes, graph.scratch_bytes};
   }
-}
+
+  void run(const LoadedGraph::Step& step, void* stream) const {
+    Binder binder(*step.kernel);
+    for (std::size_t row = 0; const LoadedGraph::Operand& operand : step.operands) {
+      const void* base = operand.kind == Kind::input    ? from_[operand.index]
+                         : operand.kind == Kind::output ? to_[operand.index]
+                                                        : temporaries_;
+      binder.bind({}, row++,
+                  operand.kind == Kind::constant
+                      ? operand.constant
+                      : static_cast<const std::byte*>(base) + operand.bytes);
+    }
+    binder.run(none_, {scratch_, stream});
+  }
+
+ private:
+  PointerList<const void*> from_;
+  PointerList<void*> to_;
+  std::byte* temporaries_;
+  Workspace scratch_;
+  Operands none_;
+};
 
 }  // namespace
 
@@ -51,36 +90,32 @@ std::size_t LoadedGraph::bytes() const {
 
 void LoadedGraph::run(PointerList<const void*> from, PointerList<void*> to,
                       const CallOptions& options) const {
-  check_pointers(inputs, from, "inputs", target);
-  check_pointers(outputs, to, "outputs", target);
-  for (std::size_t i = 0; i < to.size(); ++i) {
-    for (std::size_t other = 0; other < from.size() + i; ++other) {
-      require<InvalidArgument>(
-          to[i] != (other < from.size() ? from[other] : to[other - from.size()]), outputs[i].name,
-          "is also an input or another output");
-    }
-  }
-  require<InvalidArgument>(
-      bytes_of(options.workspace) >= workspace_size, "workspace",
-      "{} bytes are needed and {} were given; see CompiledGraph::make_workspace", workspace_size,
-      bytes_of(options.workspace));
-  auto* workspace = static_cast<std::byte*>(options.workspace.data);
-  workspace += -reinterpret_cast<std::uintptr_t>(workspace) % kWorkspaceAlignment;
-  const CallOptions own{{workspace + temporary_bytes, scratch_bytes}, options.stream};
-  const Operands none;
+  const GraphCall call(*this, from, to, options.workspace);
+  for (const Step& step : steps) call.run(step, options.stream);
+}
+
+std::vector<KernelTime> LoadedGraph::profile(PointerList<const void*> from,
+                                             PointerList<void*> to) const {
+  constexpr int kRounds = 7;
+  const Buffer workspace(target, workspace_size);
+  const GraphCall call(*this, from, to, workspace);
+  // The timers take turns, so each kernel finds its inputs, and on the CPU the caches, as in a
+  // call.
+  std::vector<verify::Timer> timers;
   for (const Step& step : steps) {
-    Binder binder(*step.kernel);
-    for (std::size_t row = 0; const Operand& operand : step.operands) {
-      const void* base = operand.kind == Kind::input    ? from[operand.index]
-                         : operand.kind == Kind::output ? to[operand.index]
-                                                        : workspace;
-      binder.bind({}, row++,
-                  operand.kind == Kind::constant
-                      ? operand.constant
-                      : static_cast<const std::byte*>(base) + operand.bytes);
-    }
-    binder.run(none, own);
+    const verify::Launch launch = [&](void* stream) { call.run(step, stream); };
+    timers.push_back(target.is_cuda() ? verify::make_timer(target, {launch}) : [launch] {
+      const Stopwatch watch;
+      launch(nullptr);
+      return watch.seconds();
+    });
   }
+  std::vector<KernelTime> times;
+  for (const double seconds : verify::median_seconds(timers, kRounds)) {
+    const Step& step = steps[times.size()];
+    times.push_back({step.name, LoadedKernel::handle(step.kernel, Origin::memory), seconds});
+  }
+  return times;
 }
 
 namespace graph {
@@ -91,19 +126,17 @@ LoadedGraph load(const Planned& planned, const std::vector<Kernel>& kernels, con
   for (std::size_t i = 0; const Step& step : planned.schedule.steps) {
     const Kernel& kernel = kernels[i++];
     LoadedGraph::Step& own =
-        loaded.steps.emplace_back(LoadedGraph::Step{LoadedKernel::of(kernel), {}});
+        loaded.steps.emplace_back(LoadedGraph::Step{step.name, LoadedKernel::of(kernel), {}});
     for (const Step::Operand& operand : step.operands) {
       const Storage& storage = planned.schedule.storages[operand.storage];
       const bool is_packed = own.kernel->request.operands.at(own.operands.size()).is_packed;
       own.operands.push_back({storage.kind, storage.index, storage.offset + operand.bytes});
-      if (is_packed) {
-        own.operands.back().constant =
-            loaded.packed.emplace_back(constants.packed(planned.network, storage.index, kernel));
-      } else if (storage.kind == Kind::constant) {
-        const Buffer& values =
-            loaded.constants.emplace_back(constants.plain(planned.network, storage.index));
-        own.operands.back().constant = static_cast<const std::byte*>(values.data()) + operand.bytes;
-      }
+      if (storage.kind != Kind::constant) continue;
+      const ConstantForm& form = *loaded.constants.emplace_back(
+          constants.form_of(planned.network, storage.index, is_packed ? &kernel : nullptr));
+      own.operands.back().constant =
+          is_packed ? Operand(form.packed)
+                    : static_cast<const std::byte*>(form.plain.data()) + operand.bytes;
     }
     loaded.scratch_bytes = std::max(loaded.scratch_bytes, kernel.workspace_size());
   }
@@ -126,8 +159,10 @@ std::vector<Kernel> compile_all(const std::vector<Step>& steps,
   const auto work = [&] {
     for (std::size_t i = next++; i < steps.size(); i = next++) {
       try {
-        if (firsts[i] == i)
-          name_the_step<UnsupportedProblem>(steps[i].name, [&] { compiled[i] = kernel_of(i); });
+        if (firsts[i] == i) compiled[i] = kernel_of(i);
+      } catch (const UnsupportedProblem& error) {
+        failures[i] = std::make_exception_ptr(
+            UnsupportedProblem(error.field(), error.message(), "node " + steps[i].name));
       } catch (...) {
         failures[i] = std::current_exception();
       }

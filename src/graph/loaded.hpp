@@ -1,8 +1,6 @@
 // A schedule with its kernels and constants, ready to be called.
 #pragma once
 
-#include <mutex>
-
 #include "src/graph/source.hpp"
 #include "src/runtime/loaded_kernel.hpp"
 
@@ -16,6 +14,7 @@ struct LoadedGraph {
     shapejit::Operand constant{};
   };
   struct Step {
+    std::string name;
     LoadedKernel::Pointer kernel;
     std::vector<Operand> operands;
   };
@@ -23,43 +22,18 @@ struct LoadedGraph {
   /// For the cache of extents.
   std::size_t bytes() const;
   void run(PointerList<const void*> from, PointerList<void*> to, const CallOptions& options) const;
+  std::vector<KernelTime> profile(PointerList<const void*> from, PointerList<void*> to) const;
 
   Target target;
   std::vector<OperandInfo> inputs, outputs;
   std::vector<Step> steps{};
-  std::vector<Buffer> constants{};
-  std::vector<Packed> packed{};
+  std::vector<graph::SharedForm> constants{};
   /// The temporaries come first, and then the kernels' scratch.
   std::size_t temporary_bytes = 0, scratch_bytes = 0;
   std::size_t workspace_size = 0;
 };
 
 namespace graph {
-
-/// The constants of one graph on one target. Each is worked out, uploaded and packed once, however
-/// many steps and extents use it.
-class Constants {
- public:
-  Constants(Runtime runtime, const Target& target, HostValues given)
-      : runtime_(std::move(runtime)), target_(target), given_(std::move(given)) {}
-
-  Buffer plain(const Network& network, Id id);
-  Packed packed(const Network& network, Id id, const Kernel& kernel);
-
- private:
-  struct Forms {
-    Buffer plain;
-    std::vector<Packed> packed;
-  };
-
-  Forms& forms_of(const Network& needed);
-  Buffer on_host(const Network& needed) const;
-
-  Runtime runtime_;
-  Target target_;
-  HostValues given_;
-  std::map<std::string, Forms> by_recipe_;
-};
 
 /// `kernels` has one for each step.
 LoadedGraph load(const Planned& planned, const std::vector<Kernel>& kernels, const Target& target,

@@ -28,7 +28,7 @@ Node Node::renumbered(const std::function<Id(Id)>& new_id) const {
 Id Network::add(Node node) {
   const bool cpu_has_kernel = !node.is_product() && node.op != Op::attention;
   node.is_constant =
-      node.op != Op::input && cpu_has_kernel && !node.follows_extent &&
+      node.op != Op::input && cpu_has_kernel && !node.stays_view &&
       std::ranges::all_of(node.reads(), [&](Id id) { return nodes[id].is_constant; });
   nodes.push_back(std::move(node));
   return size() - 1;
@@ -36,11 +36,14 @@ Id Network::add(Node node) {
 
 Id Network::reshaped(Id id, const Extents& shape) {
   if (shape == nodes[id].shape) return id;
+  if (nodes[id].op == Op::reshape) return reshaped(nodes[id].inputs.front(), shape);
   return add({nodes[id].name, Op::reshape, shape, nodes[id].dtype, {id}});
 }
 
 Id Network::permuted(Id id, const Extents& permutation) {
   if (std::ranges::is_sorted(permutation)) return id;
+  if (nodes[id].op == Op::permute)
+    return permuted(nodes[id].inputs.front(), reordered(nodes[id].numbers, permutation));
   return add({.name = nodes[id].name,
               .op = Op::permute,
               .shape = reordered(nodes[id].shape, permutation),

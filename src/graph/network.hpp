@@ -19,6 +19,7 @@ enum class Op : std::uint8_t {
   reshape,
   permute,
   slice,
+  expand,
   concat,
   // Each of these is a kernel.
   elementwise,
@@ -35,7 +36,6 @@ enum class Op : std::uint8_t {
 
 struct Node {
   bool is_product() const { return op == Op::conv2d || op == Op::linear || op == Op::matmul; }
-  bool is_view() const { return op == Op::reshape || op == Op::permute || op == Op::slice; }
   /// Whether its kernel can go on to an expression of its result.
   bool takes_epilogue() const;
   std::size_t rank() const { return shape.size(); }
@@ -59,9 +59,9 @@ struct Node {
   Extents numbers{};
   /// Whether it is known before any call, and the CPU can work it out.
   bool is_constant = false;
-  /// A slice with `?` in its bounds. It stays a view even of a constant, which would otherwise be
-  /// copied for each extent.
-  bool follows_extent = false;
+  /// It is no constant, even if its input is one: an expansion, or a slice with `?` in its bounds,
+  /// which would be copied for each extent.
+  bool stays_view = false;
   /// Its statement asks for its type, so no later node may be fused past the rounding.
   bool is_cast = false;
 };
@@ -71,7 +71,7 @@ struct Network {
   Id size() const { return static_cast<Id>(nodes.size()); }
 
   Id add(Node node);
-  /// These give the value itself where they would change nothing.
+  /// These give the value itself where they would change nothing, and join two of a kind.
   Id reshaped(Id id, const Extents& shape);
   Id permuted(Id id, const Extents& permutation);
   Id sliced(Id id, int64_t axis, int64_t start, int64_t count, int64_t step = 1);

@@ -67,10 +67,30 @@ class Maker {
     const Id part =
         net_.sliced(x, axis, start, ceil_div(stop - start, step), std::min(step, extent));
     if (part != x && f_.line_of("start stop").find('?') != std::string::npos) {
-      net_.nodes[part].follows_extent = true;
+      net_.nodes[part].stays_view = true;
       net_.nodes[part].is_constant = false;
     }
     return part;
+  }
+
+  Id expand() {
+    const Extents shape = f_.extents("shape");
+    check_extents(shape);
+    const Id given = f_.value("x");
+    Extents own = net_[given].shape;
+    own.insert(own.begin(), shape.size() - std::min(own.size(), shape.size()), 1);
+    require(std::ranges::equal(own, shape,
+                               [](int64_t from, int64_t to) { return from == to || from == 1; }),
+            "shape", "{} is {}, which does not broadcast to it", net_[given].name,
+            shape_text(net_[given].shape));
+    const Id x = net_.reshaped(given, own);
+    if (own == shape) return x;
+    return net_.add({.name = net_[x].name,
+                     .op = Op::expand,
+                     .shape = shape,
+                     .dtype = net_[x].dtype,
+                     .inputs = {x},
+                     .stays_view = true});
   }
 
   Id concat() {
@@ -309,6 +329,7 @@ constexpr Meaning kMeanings[] = {
     {"reshape", "x shape", &Maker::reshape},
     {"permute", "x perm", &Maker::permute},
     {"slice", "x axis start stop step", &Maker::slice},
+    {"expand", "x shape", &Maker::expand},
     {"concat", "x axis", &Maker::concat},
     {"elementwise", "epilogue out_dtype", &Maker::elementwise},
     {"batch_norm", "x mean variance weight bias eps", &Maker::batch_norm},

@@ -5,6 +5,9 @@
 
 namespace shapejit::graph {
 
+/// Makes one node of an RMS normalization that is written out in its steps.
+Network with_normalizations_joined(Network network);
+
 /// Moves elementwise work into constant weights, into epilogues, and into other elementwise work.
 Network with_elementwise_fused(const Network& network, bool is_for_cuda);
 

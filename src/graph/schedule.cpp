@@ -156,6 +156,7 @@ class Scheduler final : public Scheduling {
   void pass_wants_back(Id id) {
     const Node& node = net_[id];
     if (node.op == Op::concat && !is_known(id)) {
+      want(id, around_parts_of(node));
       if (!wanted_[id]) wanted_[id] = temporary_for(id);
       for_each_part(id, [&](Id part, const Place& place) { want(part, place); });
     }
@@ -164,6 +165,20 @@ class Scheduler final : public Scheduling {
       want(node.inputs[0], wanted->permuted(inverse_of(node.numbers)));
     if (wanted && node.op == Op::reshape)
       want(node.inputs[0], wanted->reshaped(net_[node.inputs[0]].shape));
+  }
+
+  /// Where a concatenation already is, if a later one has its parts side by side.
+  std::optional<Place> around_parts_of(const Node& concat) const {
+    std::optional<Place> whole = wanted_[concat.inputs.front()];
+    if (!whole) return std::nullopt;
+    whole->shape = concat.shape;
+    const int64_t axis = concat.numbers[0];
+    for (int64_t start = 0; const Id part : concat.inputs) {
+      const int64_t count = net_[part].shape[axis];
+      const Place own = whole->sliced(axis, std::exchange(start, start + count), count);
+      if (!wanted_[part] || !wanted_[part]->is_same_as(own)) return std::nullopt;
+    }
+    return whole;
   }
 
   void for_each_part(Id concat, const std::function<void(Id, const Place&)>& visit) {
@@ -203,6 +218,8 @@ class Scheduler final : public Scheduling {
       place = place_of(node.inputs[0])
                   .sliced(node.numbers[0], node.numbers[1], node.shape[node.numbers[0]],
                           node.numbers[2]);
+    } else if (node.op == Op::expand) {
+      place = place_of(node.inputs[0]).broadcast_to(node.shape);
     } else if (node.op == Op::reshape) {
       place = place_of(node.inputs[0]).reshaped(node.shape);
       if (!place) place = copy_of(place_of(node.inputs[0])).reshaped(node.shape);

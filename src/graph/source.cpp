@@ -14,6 +14,17 @@ void GraphSource::add(const graph::Statement& statement) {
   statements.push_back(statement);
 }
 
+std::shared_ptr<WeightsState> GraphSource::weights_to_compile() const {
+  if (weights) return weights;
+  return std::make_shared<WeightsState>([given = values](const graph::Node& constant) {
+    const auto found = given.find(constant.name);
+    if (found == given.end())
+      throw InvalidProblem("", "the constant has no values; give them with constant()",
+                           "node " + constant.name);
+    return found->second;
+  });
+}
+
 Planned GraphSource::plan(const Target& target, const GraphOptions& options,
                           std::optional<int64_t> extent) const {
   graph::Elaboration resized{.extent = extent};
@@ -22,8 +33,10 @@ Planned GraphSource::plan(const Target& target, const GraphOptions& options,
   require(!given.outputs.empty(), "output",
           "the graph has none; add a statement such as: output y");
   Network network = given.needed_for(given.outputs, true);
-  if (options.fuse)
+  if (options.fuse) {
+    network = with_normalizations_joined(std::move(network));
     network = with_products_merged(with_elementwise_fused(network, target.is_cuda()));
+  }
   graph::Schedule schedule(network, {target.is_cuda(), typical.varies});
   Planned planned{std::move(network), std::move(schedule), {}, {}};
   for (const graph::Node& node : given.nodes) {

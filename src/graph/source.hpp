@@ -2,14 +2,13 @@
 #pragma once
 
 #include "shapejit/graph.hpp"
+#include "src/graph/constants.hpp"
 #include "src/graph/schedule.hpp"
 #include "src/graph/statement.hpp"
 
 namespace shapejit {
 
 namespace graph {
-
-using HostValues = std::map<std::string, Buffer, std::less<>>;
 
 struct Planned {
   Network network;
@@ -29,9 +28,13 @@ struct GraphSource {
   std::vector<Problem> problems_of(const graph::Planned& typical_plan, const Target& target,
                                    const GraphOptions& options) const;
 
+  /// Those that it was made with, or else new ones with the values that it has been given.
+  std::shared_ptr<WeightsState> weights_to_compile() const;
+
   std::vector<graph::Statement> statements;
   graph::Elaboration typical;
-  graph::HostValues values;  ///< Of the constants that have been given theirs.
+  std::map<std::string, Buffer> values;  ///< Of the constants that have been given theirs.
+  std::shared_ptr<WeightsState> weights;
 };
 
 namespace graph {

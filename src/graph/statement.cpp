@@ -103,14 +103,35 @@ const Token& Fields::required(std::string_view field) const {
   return *token;
 }
 
+int64_t Fields::extent_of(const std::string& field, std::string_view text) const {
+  const auto number = [&](std::string_view digits) {
+    int64_t value = 0;
+    read_value({field, std::string(digits)}, value);
+    return value;
+  };
+  const std::size_t mark = text.find('?');
+  if (mark == std::string_view::npos) return number(text);
+  require(scope_.varies, field, "? needs an earlier statement such as: vary 128");
+  const std::string_view before = text.substr(0, mark);
+  const std::string_view after = text.substr(mark + 1);
+  require((before.empty() || before.ends_with('*')) &&
+              (after.empty() || after.starts_with('+') || after.starts_with('-')),
+          field, "expected a number, ?, or a form such as 2*?+1; got {}", in_quotes(text));
+  const int64_t factor = before.empty() ? 1 : number(before.substr(0, mark - 1));
+  const int64_t offset = after.empty() ? 0 : number(after.substr(after.starts_with('+') ? 1 : 0));
+  check_range(field, {factor}, 1);
+  check_range(field, {offset}, -kMaxExtent);
+  require(real(factor) * real(scope_.extent.value()) <= real(kMaxElements), field,
+          "{} is too large", in_quotes(text));
+  return factor * scope_.extent.value() + offset;
+}
+
 Extents Fields::extents(std::string_view field) const {
   const Token& token = required(field);
   Extents list;
   if (token.value.empty()) return list;
   for (const std::string_view part : split(token.value, "xX,")) {
-    require(part != "?" || scope_.varies, field, "? needs an earlier statement such as: vary 128");
-    list.push_back(scope_.extent.value_or(0));
-    if (part != "?") read_value({token.name, std::string(part)}, list.back());
+    list.push_back(extent_of(token.name, part));
   }
   return list;
 }

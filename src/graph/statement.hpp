@@ -51,7 +51,7 @@ class Fields {
     if (const Token* token = find(field)) read_value(*token, fallback);
     return fallback;
   }
-  /// `?` is the run-time extent.
+  /// `?` is the run-time extent, and may have a factor and an offset, as in 2*?+1.
   Extents extents(std::string_view field) const;
   Id value(std::string_view field) const;
   std::vector<Id> values(std::string_view field) const;
@@ -59,6 +59,8 @@ class Fields {
   std::string line_of(std::string_view some) const;
 
  private:
+  int64_t extent_of(const std::string& field, std::string_view text) const;
+
   const Statement& statement_;
   const Elaboration& scope_;
 };

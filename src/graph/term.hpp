@@ -22,6 +22,7 @@ struct Term {
   static Term call(std::string_view name, const Term& left, const Term& right);
 
   bool is_acc() const { return value == kAcc; }
+  bool is_number() const { return function == nullptr && value == kNone; }
   /// Those that it reads, without acc and without repeats.
   std::vector<Id> values() const;
   int count_of(Id id) const;

@@ -13,6 +13,16 @@ def cache(tmp_path):
 
 
 @pytest.fixture
+def inference():
+    """For a test of the backend: no earlier test's graphs, no gradients, and strict f32."""
+    torch = importlib.import_module("torch")
+    torch.compiler.reset()
+    torch.manual_seed(5)
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.fixture
 def random():
     generator = np.random.default_rng(7)
 

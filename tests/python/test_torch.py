@@ -1,4 +1,5 @@
 import copy
+import inspect
 import pickle
 
 import pytest
@@ -7,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils import prune
 
-from shapejit.torch import LocallyConnected2d, optimize
+from shapejit.torch import LocallyConnected2d, optimize, report
 
 
 @pytest.fixture(autouse=True)
@@ -79,8 +80,10 @@ def checked(model, *shapes, device="cpu"):
     return fast
 
 
-def calls(fast):
-    return sum(node.op.startswith("call") for node in fast.graph.nodes)
+def kernels(fast, device):
+    made = report(fast, torch.randn(2, 4, 5, 6, device=device))
+    assert made.left == []
+    return len(made.kernels)
 
 
 def residual_block(m, x):
@@ -113,26 +116,23 @@ def used_twice(m, x):
 
 
 @pytest.mark.parametrize(
-    "function, remaining",
+    "function, count",
     [
         (residual_block, 2),
         (lambda m, x: functional.gelu(x + m.fc(x)), 1),
-        (lambda m, x: functional.gelu(m.fc(x), approximate="tanh"), 2),
+        (lambda m, x: functional.gelu(m.fc(x), approximate="tanh"), 1),
         (lambda m, x: m.a(m.a(x).sigmoid()), 2),
         (lambda m, x: functional.hardswish(m.a(x) + x.mean((2, 3), True)), 2),
-        (lambda m, x: torch.add(m.a(x), x, alpha=2), 2),
-        (lambda m, x: m.a(x) + x.size(1), 2),
-        (lambda m, x: m.a(x).view(-1, 6), 2),
-        (input_changes_before_the_addition, 3),
-        (addition_changes_an_alias, 4),
-        (write_through_a_view, 3),
-        (used_twice, 4),
+        (lambda m, x: torch.add(m.a(x), x, alpha=2), 1),
+        (lambda m, x: m.a(x) + x.size(1), 1),
+        (lambda m, x: m.a(x).view(-1, 6), 1),
+        (input_changes_before_the_addition, 2),
+        (addition_changes_an_alias, 2),
+        (used_twice, 1),
     ],
 )
-def test_fusion_keeps_the_models_meaning(function, remaining, device):
-    fast = checked(Model(function), device=device)
-    assert (calls(fast), "" in fast.skipped) == (remaining, False)
-    assert not any(isinstance(module, nn.Conv2d | nn.Linear) for module in fast.modules())
+def test_fusion_keeps_the_models_meaning(function, count, device):
+    assert kernels(checked(Model(function), device=device), device) == count
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -150,21 +150,52 @@ def test_says_what_stays_in_pytorch():
         lambda m, x: functional.linear(m.up(m.b(m.a(x))), m.fc.weight),
         a=nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
         up=nn.ConvTranspose2d(4, 4, 1),
+        spare=nn.Linear(2, 2),
     )
     model.b.register_forward_hook(lambda module, x, y: -y)
-    assert checked(model, (2, 4, 5, 6)).skipped == {
-        "a": "its padding is reflect",
-        "b": "it has hooks",
-        "up": "it is a ConvTranspose2d",
-        "fc": "it is not called as a torch.nn layer",
-        "linear": "it is a function, whose weights may change",
+    assert copy.deepcopy(checked(model, (2, 4, 5, 6))).skipped == {
+        "up": "it is a transposed convolution",
+        "spare": "the example does not reach it, or torch.compile cannot capture it",
     }
 
 
-def test_a_model_that_cannot_be_traced_still_gets_the_kernels():
+def test_a_model_may_branch_on_its_input():
     fast = checked(Model(lambda m, x: m.a(x).view(-1) if len(x) > 1 else m.fc(m.norm(m.b(x)))))
-    assert "nothing is fused" in fast.skipped[""]
-    assert not any(isinstance(module, nn.Conv2d | nn.Linear) for module in fast.modules())
+    assert fast.skipped.keys() == {"b", "fc"}
+
+
+def test_a_model_with_no_kernels_is_warned_of():
+    x = torch.ones(2, 8, dtype=torch.bfloat16)
+    with pytest.warns(UserWarning, match="took nothing.*no kernel for torch.bfloat16 on cpu"):
+        fast = optimize(nn.Linear(8, 4, dtype=x.dtype).eval(), x)
+    assert list(fast.skipped) == [""]
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(6, 6)
+
+    def forward(self, x, mask=None):
+        return self.fc(x) if mask is None else self.fc(x) * mask
+
+    def twice(self, x):
+        return self(self(x))
+
+
+def test_takes_keywords_and_keeps_the_models_methods():
+    model, x, mask = Masked().eval(), torch.randn(3, 6), torch.randn(3, 1)
+    fast = optimize(model, x=x, mask=mask)
+    torch.testing.assert_close(fast(x, mask=mask), model(x, mask))
+    assert len(report(fast.twice, x).kernels) == 2
+    assert list(inspect.signature(fast.forward).parameters) == ["x", "mask"]
+
+
+def test_takes_a_module_from_export():
+    model, x = Model(residual_block), torch.randn(2, 4, 5, 6)
+    fast = copy.deepcopy(optimize(torch.export.export(model, (x,)).module(), x))
+    torch.testing.assert_close(fast(x), model(x))
+    assert kernels(fast, "cpu") == 2
 
 
 def accumulates_in_a_constant(m, x):
@@ -191,21 +222,24 @@ def writes_through_an_attribute(m, x):
         accumulates_in_a_constant,
         remembers,
         writes_through_an_attribute,
+        write_through_a_view,
         lambda m, x: m.a(input=x) * (2 if isinstance(x, torch.Tensor) else 1),
         lambda m, x: torch.view_as_complex(m.a(x).view(-1, 2)).real,
     ],
 )
-def test_a_model_that_fx_misreads_keeps_its_meaning(function):
+def test_a_model_with_state_or_aliases_keeps_its_meaning(function):
     model, x = Model(function), torch.randn(2, 4, 5, 6)
     fast = optimize(model, x)
     for _ in range(3):
         torch.testing.assert_close(fast(x), model(x), atol=1e-4, rtol=0)
 
 
-def test_a_pruned_layer_stays():
+def test_a_pruned_layer_is_taken():
     model, x = Model(lambda m, x: m.b(m.a(x))), torch.randn(2, 4, 5, 6)
     prune.l1_unstructured(model.a, "weight", 0.5)
-    assert optimize(model, x).skipped["a"] == "it has hooks"
+    fast = optimize(model, x)
+    torch.testing.assert_close(fast(x), model(x))
+    assert "a" not in fast.skipped
 
 
 def test_the_copy_is_independent_and_follows_its_own_state():

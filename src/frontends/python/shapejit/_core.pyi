@@ -1,6 +1,6 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 from ._quantization import Quantization
 
@@ -126,7 +126,16 @@ def operands_of(line: str) -> list[tuple[str, str, tuple[int, ...], tuple[int, .
 def with_epilogue(line: str, expression: str, operands: str) -> str: ...
 
 class CompiledGraph:
-    def run(self, inputs: Sequence[View], outputs: Sequence[View], workspace: View) -> None: ...
+    def run(
+        self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, stream: int
+    ) -> None:
+        """Takes addresses, and cannot check what lies there."""
+
+    def profile(
+        self, inputs: Sequence[int], outputs: Sequence[int]
+    ) -> list[tuple[str, str, str, float]]:
+        """Each kernel's nodes, problem, plan and seconds."""
+
     def at(self, extent: int) -> CompiledGraph: ...
     @property
     def inputs(self) -> list[tuple[str, str, tuple[int, ...], tuple[int, ...]]]: ...
@@ -137,7 +146,15 @@ class CompiledGraph:
     @property
     def target(self) -> str: ...
 
+class Weights:
+    def __init__(self, read: Callable[[str, memoryview], None]) -> None: ...
+    def refresh(self, names: Sequence[str]) -> None: ...
+
 class Graph:
+    @overload
+    def __init__(self) -> None: ...
+    @overload
+    def __init__(self, statements: str, weights: Weights) -> None: ...
     def add(self, statements: str) -> None: ...
     def constant(self, name: str, dense: View, dtype: str) -> None: ...
     def text(self) -> str: ...

@@ -1,7 +1,8 @@
 """Many operations as one handle. docs/graphs.md defines the statements."""
 
+import re
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 from ._arrays import Fresh
@@ -16,12 +17,30 @@ def _stored_dtype(view: _core.View) -> str:
     return "uint8" if view.dtype == "bool" else view.dtype
 
 
+class _Extent(NamedTuple):
+    """An axis of an input, whose extent is `factor` times the run-time extent plus `offset`."""
+
+    input: int
+    axis: int
+    factor: int
+    offset: int
+
+
+def _extent_in(statements: str) -> _Extent | None:
+    shapes = re.findall(r"(?im)^\S+ = input\b.*?\bshape=(\S*)", statements)
+    for index, shape in enumerate(shapes):
+        for axis, extent in enumerate(re.split("[xX,]", shape.strip("\"'"))):
+            if form := re.fullmatch(r"(?:(\d+)\*)?\?([+-]\d+)?", extent):
+                return _Extent(index, axis, int(form[1] or 1), int(form[2] or 0))
+    return None
+
+
 class CompiledGraph:
     """From Graph.compile. It is immutable, and any thread may call it."""
 
-    def __init__(self, handle: _core.CompiledGraph, varies: bool) -> None:
+    def __init__(self, handle: _core.CompiledGraph, extent: _Extent | None = None) -> None:
         self._handle = handle
-        self._varies = varies
+        self._extent = extent
         self._inputs = handle.inputs
         self._outputs = handle.outputs
         self.target = handle.target
@@ -41,12 +60,13 @@ class CompiledGraph:
         return self._sized_for(views)._run(call, views)
 
     def _sized_for(self, views: list[_core.View]) -> "CompiledGraph":
-        """The first extent that is not the typical one must be the run-time extent."""
-        for view, (_, _, shape, _) in zip(views, self._inputs, strict=True):
-            for extent, typical in zip(view.shape, shape, strict=False):
-                if self._varies and extent != typical:
-                    return CompiledGraph(self._handle.at(extent), varies=False)
-        return self
+        if self._extent is None:
+            return self
+        index, axis, factor, offset = self._extent
+        given = views[index].shape[axis : axis + 1]
+        if given in ((), self._inputs[index][2][axis : axis + 1]):
+            return self
+        return CompiledGraph(self._handle.at((given[0] - offset) // factor))
 
     def _run(self, call: Call, views: list[_core.View]) -> Any:
         inputs = [_fitted(call, view, *row) for view, row in zip(views, self._inputs, strict=True)]
@@ -55,7 +75,12 @@ class CompiledGraph:
             for _, dtype, shape, strides in self._outputs
         ]
         workspace = Fresh(call.like, call.first, (max(self.workspace_size, 1),), (1,), "uint8")
-        self._handle.run(inputs, [output.view for output in outputs], workspace.view)
+        self._handle.run(
+            [view.address for view in inputs],
+            [output.view.address for output in outputs],
+            workspace.view.address,
+            call.first.stream,
+        )
         results = tuple(output.result() for output in outputs)
         return results if len(results) > 1 else results[0]
 
@@ -110,5 +135,5 @@ class Graph:
 
     def compile(self, target: str = "cpu", *, fuse: bool = True) -> CompiledGraph:
         with self._lock:
-            varies = any(line.lower().split()[0] == "vary" for line in self.text().splitlines())
-            return CompiledGraph(self._graph.compile(_current(), target, fuse), varies)
+            handle = self._graph.compile(_current(), target, fuse)
+            return CompiledGraph(handle, _extent_in(self.text()))

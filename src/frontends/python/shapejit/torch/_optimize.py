@@ -1,47 +1,87 @@
-"""Rewrites a model in the fastest way that still gives its results."""
+"""A copy of a model whose forward goes through the backend."""
 
 import copy
-from collections.abc import Callable
-from functools import partial
+import functools
+import inspect
+import types
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 from torch.utils import _pytree
 
-from .._errors import Error
-from ._fusion import fused
-from ._layers import Conv2d, Layer, Linear
-from ._support import HEAVY_MODULES, obstacle_in
+from .._tracing import is_traced, may_be_watched, refuse_tangents
+from ._backend import compile_graph
+from ._capturing import new_compiled_call
+from ._report import Observer, observing
+from ._weights import refresh
+
+_NOT_GIVEN: Any = object()
 
 
-def _swap_layers(module: nn.Module, prefix: str, skipped: dict[str, str]) -> None:
-    """With no graph nothing is fused, and every result keeps PyTorch's layout."""
-    for name, child in list(module._modules.items()):
-        if child is None:
-            continue
-        is_container = isinstance(child, nn.Sequential | nn.ModuleList | nn.ModuleDict)
-        if not (obstacle := obstacle_in(child)):
-            is_conv = isinstance(child, nn.Conv2d)
-            setattr(module, name, Conv2d(child, contiguous=True) if is_conv else Linear(child))
-        elif is_container or not (
-            isinstance(child, HEAVY_MODULES)
-            or type(child).__module__.startswith(("torch.nn", "torch.jit"))
-        ):
-            _swap_layers(child, f"{prefix}{name}.", skipped)
-        elif isinstance(child, torch.jit.ScriptModule) or any(
-            isinstance(part, HEAVY_MODULES) for part in child.modules()
-        ):
-            skipped[prefix + name] = obstacle
+def _new_compiled_call(math: str) -> Any:
+    return new_compiled_call(
+        backend=functools.partial(compile_graph, uses_inductor=False, math=math)
+    )
 
 
-def _swapped(model: nn.Module, why_not_fused: str) -> nn.Module:
-    model.skipped = {"": f"nothing is fused: {why_not_fused}"}
-    _swap_layers(model, "", model.skipped)
-    return model
+class _Forward:
+    """Stands in for a model's forward. It can be copied and pickled with the model."""
+
+    def __init__(self, model: nn.Module, math: str, compiled: Any = None) -> None:
+        self._model = model
+        self._own_forward = vars(model).get("forward")
+        self._math = math
+        self._compiled = compiled
+
+    def _forward(self) -> Any:
+        return self._own_forward or types.MethodType(type(self._model).forward, self._model)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._forward())
+
+    @property
+    def __code__(self) -> Any:
+        """torch.export reads it."""
+        return self._forward().__code__
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": None}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return self._forward()(*args, **kwargs)
+        inputs = [x for x in _pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
+            raise RuntimeError("an optimized model has no gradients; call it under torch.no_grad()")
+        if may_be_watched():
+            refuse_tangents("a model optimized by shapejit", [*inputs, *self._model.parameters()])
+            if is_traced():
+                return self._forward()(*args, **kwargs)
+        self._compiled = self._compiled or _new_compiled_call(self._math)
+        with torch.no_grad():
+            return self._compiled(self._forward(), args, kwargs)
 
 
-def _copy_of(model: nn.Module) -> nn.Module:
+class _Holder(nn.Module):
+    """A GraphModule loses its attributes when it is copied."""
+
+    def __init__(self, model: fx.GraphModule) -> None:
+        super().__init__()
+        self.model = model
+        self.training = False
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.model(*args, **kwargs)
+
+
+def _repack(model: nn.Module, _: Any) -> None:
+    """At once, since a captured CUDA graph replays with no call that could notice."""
+    refresh([*model.parameters(), *model.buffers()])
+
+
+def _copy_of(model: nn.Module, math: str, compiled: Any) -> nn.Module:
     # Pruning and weight_norm keep computed weights, which deepcopy refuses.
     kept = (value for module in model.modules() for value in vars(module).values())
     detached = {id(t): t.detach().clone() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
@@ -49,72 +89,55 @@ def _copy_of(model: nn.Module) -> nn.Module:
     for parameter in own.parameters():
         if parameter.is_leaf:  # Those of a copied TorchScript module are not.
             parameter.requires_grad_(False)
-    return nn.Sequential(own).eval() if type(own) in (nn.Conv2d, nn.Linear) else own
+    own = _Holder(own) if isinstance(own, fx.GraphModule) else own
+    own.forward = _Forward(own, math, compiled)
+    own.register_load_state_dict_post_hook(_repack)
+    return own
 
 
-def _results(model: nn.Module, example: tuple[Any, ...]) -> Any:
-    """Of two calls, since one does not show what state the model keeps."""
-
-    def cloned(tensors: Any) -> Any:
-        return _pytree.tree_map_only(Tensor, Tensor.clone, tensors)
-
-    # Calling a GraphModule prints each error that it meets.
-    run = (
-        model.forward if hasattr(model, "skipped") and isinstance(model, fx.GraphModule) else model
-    )
-    gpus = {tensor.device for tensor in (*model.parameters(), *model.buffers()) if tensor.is_cuda}
-    with torch.no_grad(), torch.random.fork_rng(gpus):
-        return _pytree.tree_flatten([cloned(run(*cloned(example))) for _ in range(2)])
+def _skipped_in(model: nn.Module, seen: Observer) -> dict[str, str]:
+    skipped = {}
+    for name, module in model.named_modules():
+        for weight in (w for w in module.parameters(recurse=False) if w.dim() > 1):
+            storage = torch._C._storage_id(weight)
+            if storage in seen.weights_left:
+                skipped[name] = seen.weights_left[storage]
+            elif storage not in seen.weights_taken:
+                skipped[name] = "the example does not reach it, or torch.compile cannot capture it"
+    return skipped
 
 
-def _check(got: Any, expected: Any) -> None:
-    """Loose enough for rounding, as it is there to catch a change of meaning."""
-    if got[1] != expected[1]:
-        raise ValueError("the results have another structure")
-    for ours, theirs in zip(got[0], expected[0], strict=True):
-        if isinstance(theirs, Tensor):
-            is_float = theirs.is_floating_point() and theirs.numel() > 0
-            largest = theirs.nan_to_num(0, 0, 0).abs().max().item() if is_float else 0
-            bound = largest * (0.1 if theirs.element_size() == 2 else 0.01)
-            torch.testing.assert_close(ours, theirs, rtol=0, atol=bound, equal_nan=True)
+def optimize(
+    model: nn.Module,
+    example: Any = _NOT_GIVEN,
+    *more: Any,
+    math: str | None = None,
+    **keywords: Any,
+) -> nn.Module:
+    """A copy of the model for inference, compiled for model(example, *more, **keywords).
 
-
-def optimize(model: nn.Module, example: Any, *more: Any, math: str | None = None) -> nn.Module:
-    """A copy of the model for inference, whose Conv2d and Linear layers are shapejit's.
-
-    Batch norm is folded, and activations and residual additions are fused. torch.fx can misread a
-    model, so the copy is checked on model(example, *more), and fuses less if it must. Its `skipped`
-    maps the name of each such layer that stays in PyTorch to the reason. With math="tf32", a GPU
-    may round the factors of f32 layers to 11 bits.
+    It is torch.compile with shapejit's backend, and leaves to eager PyTorch what shapejit lacks. Its
+    `skipped` maps the name of each layer with weights that stays in PyTorch to the reason. With
+    math="tf32", a GPU may round the factors of f32 layers to 11 bits.
     """
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise TypeError(f"model: expected an eager torch.nn.Module, got {type(model).__name__}")
-    if any(module.training for module in model.modules()):
+    # What torch.export gives has no eval(), and its graph has the mode that it was exported in.
+    if not isinstance(model, fx.GraphModule) and any(part.training for part in model.modules()):
         raise ValueError("model: is in training mode; call its eval() first")
     if math not in (None, "strict", "tf32"):
         raise ValueError(f"math: expected 'strict' or 'tf32', got {math!r}")
-    inputs = (example, *more)
-    expected = _results(_copy_of(model), inputs)
+    if example is _NOT_GIVEN and not keywords:
+        raise TypeError("example: is missing; pass the inputs of one call of the model")
+    given = (() if example is _NOT_GIVEN else (example, *more), keywords)
+    args, kwargs = _pytree.tree_map_only(Tensor, lambda x: x.detach().clone(), given)
 
-    def rewritten(rewrite: Callable[[nn.Module], nn.Module]) -> nn.Module:
-        own = rewrite(_copy_of(model)).eval()
-        for layer in own.modules():
-            if isinstance(layer, Layer) and layer.weight.dtype == torch.float32:
-                layer.math = math
-        return own
-
-    def checked(rewrite: Callable[[nn.Module], nn.Module]) -> nn.Module:
-        _check(_results(rewritten(rewrite), inputs), expected)
-        return rewritten(rewrite)  # Anew, as the check may have changed its state.
-
-    for contiguous in (False, True):
-        try:
-            return checked(partial(fused, contiguous=contiguous))
-        except Error:
-            raise
-        except Exception as error:  # Tracing runs the model's code on proxies.
-            cause = " ".join(str(error).split())
-    try:
-        return checked(partial(_swapped, why_not_fused=cause))
-    except AssertionError as error:
-        raise ValueError("model: its results change when its layers are replaced") from error
+    # On a copy of its own, as the call may change the model's state.
+    compiled = _new_compiled_call(math or "strict")
+    trial = _copy_of(model, math or "strict", compiled)
+    gpus = {tensor.device for tensor in (*model.parameters(), *model.buffers()) if tensor.is_cuda}
+    with torch.random.fork_rng(gpus), observing() as seen:
+        trial(*args, **kwargs)
+    own = _copy_of(model, math or "strict", compiled)
+    own.skipped = _skipped_in(trial, seen)
+    return own

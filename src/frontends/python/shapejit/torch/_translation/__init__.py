@@ -1,0 +1,15 @@
+"""From ATen's operators to the statements of a Graph, which does all the fusing."""
+
+from . import layers, pointwise, products, views
+from .writer import TRANSLATIONS, Constant, Unsupported, Writer
+
+__all__ = [
+    "TRANSLATIONS",
+    "Constant",
+    "Unsupported",
+    "Writer",
+    "layers",
+    "pointwise",
+    "products",
+    "views",
+]

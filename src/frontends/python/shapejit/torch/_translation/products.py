@@ -1,0 +1,146 @@
+"""Convolutions, matrix products and attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from .._nodes import arguments_of, shape_of, symbols_in
+from .pointwise import number_in
+from .views import RESHAPES
+from .writer import Writer, require, translates
+
+aten = torch.ops.aten
+
+_WIDEST_HEADS = {"cpu": 1024, "cuda": 128}
+
+
+def as_images(w: Writer, x: fx.Node, sides: int) -> str:
+    """NxCxHxW, of a tensor whose last `sides` axes are those of an image."""
+    w.float_type_of(x)
+    shape = shape_of(x)
+    w.fixed_symbols |= symbols_in(shape[-2:] if sides == 2 else ())
+    outer = (1,) * (2 + sides - len(shape)) + shape[:-sides]
+    return w.reshape(x, (*outer, *(1,) * (2 - sides), *shape[-sides:]))
+
+
+def pair_of(numbers: Sequence[Any], first: int | None = None) -> list[int]:
+    """For the height and the width. One number stands for both, unless `first` is the height's."""
+    require(all(isinstance(n, int) for n in numbers), "its window changes between calls")
+    return [numbers[0] if first is None else first, numbers[-1]]
+
+
+def _zero_padding(w: Writer, x: fx.Node, sides: int) -> tuple[fx.Node, list[int]]:
+    """What was padded to give x, and by how much on the top, left, bottom and right."""
+    if w.is_inside(x, aten.constant_pad_nd.default):
+        source, pads, number = arguments_of(x).values()
+        if number == 0 and len(pads) <= 2 * sides and all(isinstance(n, int) for n in pads):
+            left, right, top, bottom = [*pads, 0, 0, 0, 0][:4]
+            return source, [top, left, bottom, right]
+    return x, [0] * 4
+
+
+@translates(aten.convolution.default, is_layer=True)
+def _convolution(
+    w: Writer,
+    node: fx.Node,
+    x: fx.Node,
+    filters: fx.Node,
+    bias: fx.Node | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    _: Any,
+    groups: int,
+) -> str:
+    sides = len(shape_of(x)) - 2
+    require(not is_transposed, "it is a transposed convolution")
+    require(sides <= 2, "it is a convolution in three dimensions")
+    require(w.is_known(filters), "its filters change between calls")
+    no_height = (1, 0) if sides == 1 else (None, None)
+    x, zeros = _zero_padding(w, x, sides)
+    y = w.add(
+        "conv2d",
+        x=as_images(w, x, sides),
+        w=as_images(w, filters, sides),
+        bias=bias,
+        stride=pair_of(stride, no_height[0]),
+        dilation=pair_of(dilation, no_height[0]),
+        pad=[a + b for a, b in zip(2 * pair_of(padding, no_height[1]), zeros, strict=True)],
+        groups=groups,
+        math=w.math(x, "conv_math"),
+    )
+    return w.reshape(y, shape_of(node))
+
+
+def _linear(w: Writer, a: fx.Node, b: fx.Node, bias: fx.Node | None = None) -> str:
+    """On the tensor that PyTorch flattened to give a, so that its axes reach the next layer."""
+    rows = a
+    while w.is_inside(rows, *RESHAPES) and shape_of(rows.args[0])[-1:] == shape_of(a)[-1:]:
+        rows = rows.args[0]
+    w.float_type_of(a)
+    weights = w.permute(b, (1, 0))
+    y = w.add("linear", x=rows, w=weights, bias=bias, math=w.math(a, "product_math"))
+    return w.reshape(y, (shape_of(a)[0], shape_of(b)[1]))
+
+
+@translates(aten.mm.default, aten.bmm.default, is_layer=True)
+def _product(w: Writer, node: fx.Node, a: fx.Node, b: fx.Node) -> str:
+    require(shape_of(a)[-1] != 1 or w.is_known(b), "it is an outer product")
+    if len(shape_of(a)) == 2:
+        return _linear(w, a, b)
+    w.float_type_of(a)
+    return w.add("matmul", a=a, b=b, math=w.math(a, "product_math"))
+
+
+@translates(aten.addmm.default, aten.baddbmm.default, is_layer=True)
+def _product_and_sum(
+    w: Writer, node: fx.Node, addend: fx.Node, a: fx.Node, b: fx.Node, beta: Any, alpha: Any
+) -> str:
+    if alpha == beta == 1 and len(shape_of(a)) == 2 and shape_of(addend) == shape_of(b)[1:]:
+        return _linear(w, a, b, addend)
+    require(
+        isinstance(alpha, int | float) and isinstance(beta, int | float) and alpha != 0,
+        "its factors change between calls, or hide the product",
+    )
+    scaled = f"{_product(w, node, a, b)} * {alpha}"
+    return w.compute(scaled if beta == 0 else f"{scaled} + {w.name(addend)} * {beta}")
+
+
+def _plainest_mask(w: Writer, mask: fx.Node) -> fx.Node:
+    """Without what PyTorch does for its own kernels: it expands a mask, and makes floats of it."""
+    while True:
+        is_of_bools = w.is_inside(mask, aten.where.self) and (
+            [number_in(side) for side in mask.args[1:]] == [0, -math.inf]
+        )
+        if not is_of_bools and not w.is_inside(mask, aten.expand.default):
+            return mask
+        mask = mask.args[0]
+
+
+@translates(
+    aten._scaled_dot_product_flash_attention_for_cpu.default,
+    aten._scaled_dot_product_flash_attention.default,
+    aten._scaled_dot_product_efficient_attention.default,
+    aten._scaled_dot_product_cudnn_attention.default,
+    is_layer=True,
+)
+def _attention(w: Writer, node: fx.Node, q: fx.Node, k: fx.Node, v: fx.Node, *_: Any) -> str:
+    given = arguments_of(node)
+    width, widest = shape_of(q)[-1], _WIDEST_HEADS[w.device.type]
+    require(given["dropout_p"] == 0, "it has dropout")
+    require(isinstance(width, int) and width <= widest, f"its heads are wider than {widest}")
+    # This one aligns its triangle with the last key, and the others with the first.
+    is_flash = node.target is aten._scaled_dot_product_flash_attention.default
+    is_square = shape_of(q)[2] == shape_of(k)[2]
+    require(
+        is_square or not (is_flash and given["is_causal"]), "its causal mask ends at the last key"
+    )
+    mask = given.get("attn_mask", given.get("attn_bias"))
+    mask = mask and _plainest_mask(w, mask)
+    return w.add(
+        "attention", q=q, k=k, v=v, mask=mask, causal=given["is_causal"], scale=given["scale"]
+    )
