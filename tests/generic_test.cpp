@@ -15,10 +15,6 @@ Problem compiled_problem(int number, const Target& target, Random& random) {
   return number % 4 == 2 ? random_gemm(target, random) : random_conv2d(target, random);
 }
 
-std::string failure_of(const Kernel& kernel) {
-  return verify::Trial(kernel.problem(), kernel.target()).check(kernel).failure;
-}
-
 /// Asks until the background has done its work.
 Kernel once_specialized(const Runtime& runtime, const Problem& problem, const Target& target = {}) {
   Kernel kernel = runtime.compile_nowait(problem, target);

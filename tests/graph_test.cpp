@@ -46,6 +46,53 @@ TEST(GraphCall, ThreadsUseOneHandleAtSeveralExtents) {
   sweep();
 }
 
+TEST(Weights, GraphsShareThemAndSeeARefresh) {
+  float value = 1;
+  std::vector<std::string> read;
+  const Weights weights([&](std::string_view name, void* values, std::size_t bytes) {
+    read.emplace_back(name);
+    std::fill_n(static_cast<float*>(values), bytes / sizeof(float), value);
+  });
+  const auto compile = [&](const char* activation) {
+    const std::string statements = fmt::format(R"(
+        x = input shape=1x8
+        W = constant shape=1x8
+        sum = linear x=x w=w
+        y = elementwise epilogue={}(sum)
+        output y)", activation);
+    return Graph(statements, weights).compile(diskless_runtime());
+  };
+  const auto result_of = [](const CompiledGraph& graph) {
+    const std::vector<float> x(8, 1);
+    float y = 0;
+    const Buffer workspace = graph.make_workspace();
+    graph({x.data()}, {&y}, {.workspace = workspace});
+    return y;
+  };
+  const CompiledGraph first = compile("relu");
+  const CompiledGraph second = compile("relu6");
+  EXPECT_THAT(read, testing::ElementsAre("w"));
+  value = 0.5;
+  weights.refresh({"other"});
+  EXPECT_EQ(result_of(first), 8);
+  weights.refresh({"W"});
+  EXPECT_EQ(result_of(first), 4);
+  EXPECT_EQ(result_of(second), 4);
+  expect_error<InvalidProblem>("", "from its Weights",
+                               [&] { Graph("", weights).constant("w", {1}, DType::f32, &value); });
+}
+
+TEST(GraphCall, AProfileTimesEachKernelAndLeavesTheResult) {
+  const std::vector<float> x = {1, 3, 0, 0, 0, 0, 0, 0};
+  std::vector<float> y(8);
+  const auto times = Graph(kCentred).compile(diskless_runtime()).profile({x.data()}, {y.data()});
+  ASSERT_EQ(times.size(), 2);
+  EXPECT_EQ(times[0].name, "mean");
+  EXPECT_NE(times[0].kernel.problem().as<Reduce>(), nullptr);
+  EXPECT_GT(times[1].seconds, 0);
+  EXPECT_EQ(y[1], 1);
+}
+
 TEST(Graph, ItsTextMakesTheSameKernels) {
   const Graph graph(kCentred);
   const std::vector<ManifestRow> again = Graph(graph.text()).kernels();

@@ -48,4 +48,9 @@ std::string name_of_target(const testing::TestParamInfo<const char*>& info);
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu:avx2", "cpu:avx512", "cuda"), \
                            name_of_target)
 
+/// Empty if its results are right.
+inline std::string failure_of(const Kernel& kernel) {
+  return verify::Trial(kernel.problem(), kernel.target()).check(kernel).failure;
+}
+
 }  // namespace shapejit::test

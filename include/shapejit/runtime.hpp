@@ -85,6 +85,7 @@ class SHAPEJIT_API Runtime {
 
   /// A slower kernel for the problem, whose code takes extents at run time. On CUDA that code is
   /// compiled once for all problems of one operation, type and layout; on the CPU it is built in.
+  /// That of a layer between products also depends on its expression and on which axes adjoin.
   /// CPU convolutions and products need no compiler, and so get their specialized kernel.
   Kernel compile_generic(const Problem& problem, const Target& target = {}) const;
 

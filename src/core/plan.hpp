@@ -88,6 +88,9 @@ class Plan {
   /// Tells apart the plans of a layer that cannot share their packed weights.
   virtual std::string packed_format() const { return {}; }
 
+  /// Of a generic plan whose operation names no exemplars: equal for those that share their code.
+  virtual std::string generic_source() const { return {}; }
+
   /// False if load() emits the code itself.
   virtual bool needs_compiler() const { return false; }
   /// `symbol` is to name a GPU's kernel. `listings`, here and in load(), may be null.

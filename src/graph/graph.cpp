@@ -8,7 +8,7 @@ namespace shapejit {
 struct GraphProgram {
   static constexpr std::size_t kMostBytes = 32 << 20;
 
-  /// The kernel of an exact problem, from code with a run-time extent if any serves it.
+  /// The kernel of an exact problem, from code that is there already if any serves it.
   Kernel kernel_of(const Problem& problem) const {
     for (const auto& [layer, form] : graph::varying_forms_of(problem, target)) {
       const auto found = varying.find(layer);
@@ -16,7 +16,28 @@ struct GraphProgram {
       if (auto sized = LoadedKernel::of(found->second)->at(form.typical_extent()))
         return LoadedKernel::handle(std::move(sized), Origin::memory);
     }
-    return runtime.compile(problem, target);
+    if (typical_lines.contains(problem.line())) return runtime.compile(problem, target);
+    return runtime.compile_generic(problem, target);
+  }
+
+  /// So that the first calls with other extents find the generic code that they need.
+  void compile_generic_code(const graph::Planned& typical_plan) {
+    for (const graph::Step& step : typical_plan.schedule.steps)
+      typical_lines.insert(step.problem.line());
+    const int64_t typical = source.typical.extent.value();
+    // Odd and even extents have accesses of different widths.
+    for (const int64_t extent : {typical + 1, typical - 1, round_up(typical + 1, 8)}) {
+      try {
+        if (extent > 1 && target.is_cuda()) kernels_of(source.plan(target, options, extent));
+      } catch (const InvalidProblem&) {
+        continue;
+      }
+    }
+  }
+
+  std::vector<Kernel> kernels_of(const graph::Planned& planned) const {
+    const std::vector<graph::Step>& steps = planned.schedule.steps;
+    return graph::compile_all(steps, [&](std::size_t i) { return kernel_of(steps[i].problem); });
   }
 
   std::shared_ptr<const LoadedGraph> at(int64_t extent) {
@@ -24,10 +45,7 @@ struct GraphProgram {
     if (auto known = extents.follow(key)) return known;
     auto loaded = extents.get_or_build(key, [&] {
       const graph::Planned planned = source.plan(target, options, extent);
-      const std::vector<graph::Step>& steps = planned.schedule.steps;
-      const auto kernels =
-          graph::compile_all(steps, [&](std::size_t i) { return kernel_of(steps[i].problem); });
-      return std::make_shared<const LoadedGraph>(load(planned, kernels, target, constants));
+      return std::make_shared<const LoadedGraph>(load(planned, kernels_of(planned), target, constants));
     });
     extents.add_shortcut(key, key);
     return loaded;
@@ -39,6 +57,7 @@ struct GraphProgram {
   GraphOptions options;
   graph::Constants constants;
   std::map<std::string, Kernel> varying{};  ///< By their layers.
+  std::set<std::string> typical_lines{};
   cache::MemoryCache<LoadedGraph> extents{kMostBytes};
 };
 
@@ -162,6 +181,7 @@ CompiledGraph Graph::compile(const Runtime& runtime, const Target& target,
     if (const Request& request = LoadedKernel::of(kernel)->request; request.varies())
       program->varying.emplace(request.layer().line, kernel);
   }
+  program->compile_generic_code(planned);
   return {program, program->at(source_->typical.extent.value())};
 }
 

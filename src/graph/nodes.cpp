@@ -83,14 +83,7 @@ class Maker {
                                [](int64_t from, int64_t to) { return from == to || from == 1; }),
             "shape", "{} is {}, which does not broadcast to it", net_[given].name,
             shape_text(net_[given].shape));
-    const Id x = net_.reshaped(given, own);
-    if (own == shape) return x;
-    return net_.add({.name = net_[x].name,
-                     .op = Op::expand,
-                     .shape = shape,
-                     .dtype = net_[x].dtype,
-                     .inputs = {x},
-                     .stays_view = true});
+    return net_.expanded(net_.reshaped(given, own), shape);
   }
 
   Id concat() {

@@ -80,6 +80,8 @@ class Scheduler final : public Scheduling {
     }
   }
 
+  bool varies() const override { return rules_.varies; }
+
   const Place& place_of(Id id) override {
     std::optional<Place>& place = places_[id];
     if (!place) place = new_place(Storage::Kind::constant, id, net_[id].shape, net_[id].dtype);

@@ -49,6 +49,8 @@ class Scheduling {
  public:
   virtual ~Scheduling() = default;
 
+  /// Whether the graph has a run-time extent.
+  virtual bool varies() const = 0;
   virtual const Place& place_of(Id id) = 0;
   /// A dense copy.
   virtual Place copy_of(const Place& place) = 0;

@@ -37,6 +37,11 @@ Planned GraphSource::plan(const Target& target, const GraphOptions& options,
     network = with_normalizations_joined(std::move(network));
     network = with_products_merged(with_elementwise_fused(network, target.is_cuda()));
   }
+  // These depend on the sizes, and a run-time extent needs the same kernels at all of them.
+  if (options.fuse && !typical.varies) {
+    network = with_gates_fused(network, target.is_cuda());
+    if (!target.is_cuda()) network = with_bands(network);
+  }
   graph::Schedule schedule(network, {target.is_cuda(), typical.varies});
   Planned planned{std::move(network), std::move(schedule), {}, {}};
   for (const graph::Node& node : given.nodes) {

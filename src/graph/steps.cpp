@@ -51,7 +51,7 @@ void add_convolution(const Node& node, Scheduling& scheduling) {
   Conv2d conv = *node.problem.value().as<Conv2d>();
   conv.k = node.shape[1];
   conv.bias = node.has_bias();
-  std::vector<Place> later = {scheduling.place_of(node.inputs[1])};
+  std::vector<Place> later = {dense(node.inputs[1], scheduling)};
   if (conv.bias) later.push_back(dense(node.inputs[2], scheduling));
   add_on_images(conv, node, later, scheduling);
 }
@@ -174,7 +174,10 @@ void add_attention(const Node& node, Scheduling& scheduling) {
     }
     if (op.mask_axes.empty()) op.mask_strides = mask.strides;
   }
-  own.push_back(scheduling.result(&Place::has_dense_rows));
+  // Its strides in a larger tensor would not follow a run-time extent.
+  own.push_back(scheduling.result([&](const Place& y) {
+    return y.has_dense_rows() && (!scheduling.varies() || y.permuted(y.order()).is_dense());
+  }));
   op.q_strides = strides_of_heads(own[0]);
   op.k_strides = strides_of_heads(own[1]);
   op.v_strides = strides_of_heads(own[2]);

@@ -19,6 +19,11 @@ Plans plan_nest(const NestProblem& problem, const Machine& machine) {
                            : cpu::plan_nest(problem, machine.isa());
 }
 
+std::unique_ptr<Plan> plan_generic_nest(const NestProblem& problem, const Machine& machine) {
+  check_operand_types(problem);
+  return machine.is_cuda() ? gpu::plan_generic_nest(problem, machine) : nullptr;
+}
+
 std::unique_ptr<Plan> plan_varying_nest(const RunTimeExtent& extent,
                                         const std::function<NestProblem(int64_t)>& problem_at,
                                         const Machine& machine) {

@@ -9,6 +9,8 @@
 namespace shapejit {
 
 Plans plan_nest(const NestProblem& problem, const Machine& machine);
+/// Null if it has none.
+std::unique_ptr<Plan> plan_generic_nest(const NestProblem& problem, const Machine& machine);
 std::unique_ptr<Plan> plan_varying_nest(const RunTimeExtent& extent,
                                         const std::function<NestProblem(int64_t)>& problem_at,
                                         const Machine& machine);
@@ -33,11 +35,11 @@ struct NestOperation {
     return plan_nest(Operation<Op>::nest(op, formula, alignment_of(op, machine)), machine);
   }
 
-  /// It has no generic kernel.
+  /// Its generic code has the expression and the loops in it, so no exemplar can be named before.
   static std::vector<Op> exemplars(const Op& /*op*/, const Machine& /*machine*/) { return {}; }
-  static std::unique_ptr<Plan> plan_generic(const Op& /*op*/, const SharedFormula& /*formula*/,
-                                            const Op& /*exemplar*/, const Machine& /*machine*/) {
-    return nullptr;
+  static std::unique_ptr<Plan> plan_generic(const Op& op, const SharedFormula& formula,
+                                            const Op& /*exemplar*/, const Machine& machine) {
+    return plan_generic_nest(Operation<Op>::nest(op, formula, alignment_of(op, machine)), machine);
   }
 
   /// Any axis of its shape, or else its batch.

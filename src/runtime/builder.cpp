@@ -101,6 +101,7 @@ Origin Builder::prewarm(const Request& request) const {
 }
 
 Origin Builder::prewarm_generic(const Request& request) const {
+  if (const auto plan = request.own_generic_plan()) return prewarm(request, {*plan, Kind::generic});
   Origin origin = Origin::emitted;
   for (const Request& exemplar : request.exemplars()) {
     const auto plan = exemplar.generic_plan(exemplar);

@@ -82,6 +82,13 @@ std::unique_ptr<Plan> Request::generic_plan(const Request& exemplar) const {
   });
 }
 
+std::unique_ptr<Plan> Request::own_generic_plan() const {
+  const bool is_nest = ProblemAccess::visit(problem, []<class Op>(const Op&) {
+    return requires { &Operation<Op>::nest; };
+  });
+  return is_nest && has_output() && !varies() ? generic_plan(*this) : nullptr;
+}
+
 std::string Request::symbol(bool generic) const {
   std::string name = (generic ? "shapejit_generic_" : "shapejit_") + line;
   // An expression is long, and its user's text.

@@ -24,6 +24,8 @@ struct Request : Subject {
   Plans ranked_plans() const;
   /// As Operation::exemplars and Operation::plan_generic.
   std::vector<Request> exemplars() const;
+  /// If its operation names no exemplars: the generic plan for which it would be one, or null.
+  std::unique_ptr<Plan> own_generic_plan() const;
   std::unique_ptr<Plan> generic_plan(const Request& exemplar) const;
 
   /// The line as an identifier, which is a kernel's name in profilers.

@@ -66,6 +66,7 @@ Kernel Runtime::compile_nowait(ProblemRef problem, const Target& target) const {
 Kernel Runtime::compile_generic(const Problem& problem, const Target& target) const {
   const Request request = located(problem, target);
   auto kernel = state_->generic(request);
+  if (!kernel) kernel = state_->generic_like_first(request);
   return kernel ? std::move(*kernel) : state_->specialized(request);
 }
 

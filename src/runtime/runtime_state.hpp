@@ -129,6 +129,8 @@ struct RuntimeState {
   std::optional<Kernel> stand_in(const Request& request);
   /// Empty if the problem has no generic kernel.
   std::optional<Kernel> generic(const Request& request);
+  /// For an operation that names no exemplars, the first problem with the same code is one.
+  std::optional<Kernel> generic_like_first(const Request& request);
   Kernel generic_code(const Request& request, const Request& exemplar);
   /// Tries once for as long as the stand-in is cached, so that a failure is not repeated.
   void specialize_later(const Request& request, const Kernel& standing_in);

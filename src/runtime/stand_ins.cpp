@@ -1,4 +1,5 @@
 // The kernels that serve a problem until its specialized one is ready.
+#include "jit/cache/hash.hpp"
 #include "src/runtime/runtime_state.hpp"
 
 namespace shapejit {
@@ -56,6 +57,20 @@ std::optional<Kernel> RuntimeState::generic(const Request& request) {
     }));
   }
   return std::nullopt;
+}
+
+std::optional<Kernel> RuntimeState::generic_like_first(const Request& request) {
+  const auto plan = request.own_generic_plan();
+  if (!plan) return std::nullopt;
+  const Subject source{request.machine, std::to_string(cache::hash64(plan->generic_source()))};
+  const auto link = memory.get_or_build(memory_key(source, Slot::link),
+                                        [&] { return std::make_shared<Link>(request.line); });
+  const Request first(static_cast<const Link&>(*link).line, request.machine);
+  if (first.own_generic_plan()->generic_source() != plan->generic_source()) return std::nullopt;
+  return shared(request, Slot::generic, [&] {
+    const Kernel code = generic_code(request, first);
+    return builder.generic(request, *plan, &code);
+  });
 }
 
 Kernel RuntimeState::generic_code(const Request& request, const Request& exemplar) {

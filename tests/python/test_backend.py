@@ -374,7 +374,8 @@ def test_follows_pytorchs_tf32_settings(device):
     fast, x = compiled(Model().to(device)), images(device=device)
 
     def rounded():
-        return ["math=tf32" in line for _, line, *_ in report(fast, x).kernels]
+        lines = [line for _, line, *_ in report(fast, x).kernels]
+        return ["math=tf32" in line for line in lines if line.startswith(("conv2d", "gemm"))]
 
     assert rounded() == [False, False]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):

@@ -1,5 +1,6 @@
 """Graphs against PyTorch, on the CPU and on cuda."""
 
+import itertools
 import re
 import subprocess
 from pathlib import Path
@@ -121,6 +122,101 @@ def test_fusing_keeps_casts():
     assert is_largest.tolist() == [1, 0]
 
 
+def test_the_workspace_is_near_the_most_that_is_alive():
+    """As in a U-Net, each level's value waits for the way back up."""
+    sizes = [4096, 1024, 3072, 512, 2048]
+    graph = shapejit.Graph("u5 = input shape=1x8x8x256\nd0 = resize2d x=u5 size=8x4096")
+    for i, size in enumerate(sizes[1:]):
+        graph.add(f"d{i + 1} = resize2d x=d{i} size=8x{size}")
+    graph.add("u4 = normalize x=d4")
+    for i, size in reversed(list(enumerate(sizes[:-1]))):
+        graph.add(f"p{i} = resize2d x=u{i + 1} size=8x{size}")
+        graph.add(f"u{i} = elementwise epilogue=p{i}+d{i}")
+    alive = 64 * 4 * (sum(sizes) + sizes[-1])
+    assert alive <= graph.add("output u0").compile().workspace_size <= 1.3 * alive
+
+
+def test_concatenations_that_grow_share_their_memory(random):
+    graph = shapejit.Graph("x = input shape=4x8\nn0 = normalize x=x")
+    for i in range(1, 5):
+        parts = ",".join(f"n{earlier}" for earlier in range(i))
+        graph.add(f"c{i} = concat x={parts} axis=1\ns{i} = slice x=c{i} axis=1 step={i}")
+        graph.add(f"n{i} = normalize x=s{i} kind=softmax")
+    assert len(graph.add("output n4").kernels()) == 5
+    values = [functional.layer_norm(torch.from_numpy(x := random(4, 8)), (8,))]
+    for i in range(1, 5):
+        values.append(torch.cat(values, 1)[:, ::i].softmax(1))
+    np.testing.assert_allclose(graph.compile()(x), values[-1], atol=1e-6)
+
+
+def test_an_extent_may_have_a_factor_and_an_offset(device):
+    compiled = shapejit.Graph("""
+        vary 3
+        x = input shape=4x2*?+1
+        row = input shape=?
+        wide = expand x=row shape=4x?
+        part = slice x=x axis=1 start=?+1
+        square = expand x=row shape=?x?
+        weights = normalize x=square kind=softmax
+        y = concat x=part,wide axis=1
+        output y weights""").compile(device)
+    before = shapejit.counters()["compiled"]
+    for count in (3, 2, 8, 21):
+        x, row = torch.randn(4, 2 * count + 1, device=device), torch.randn(count, device=device)
+        y = torch.cat([x[:, count + 1 :], row.expand(4, count)], 1)
+        torch.testing.assert_close(compiled(x, row), (y, row.expand(count, count).softmax(1)))
+    assert shapejit.counters()["compiled"] <= before + 2
+
+
+def fused_and_not(graph, device, *inputs):
+    return [graph.compile(device, fuse=fuse)(*inputs) for fuse in (True, False)]
+
+
+@pytest.mark.parametrize(("batch", "side"), [(1, 20), (3, 20), (2, 5)])
+def test_squeeze_and_excite_has_no_pass_for_its_gate(batch, side, device):
+    graph = shapejit.Graph(f"x = input shape={batch}x24x{side}x{side}")
+    for name, shape in {"squeeze": (6, 24), "excite": (24, 6), "project": (8, 24)}.items():
+        graph.constant(name, torch.randn(*shape, 1, 1)).constant(f"{name}_bias", torch.randn(shape[0]))
+    graph.add("""
+        mean = reduce x=x axes=2,3 kind=mean
+        few = conv2d x=mean w=squeeze bias=squeeze_bias
+        many = conv2d x=few w=excite bias=excite_bias
+        gate = elementwise epilogue=sigmoid(many)
+        gated = elementwise epilogue=x*gate
+        y = conv2d x=gated w=project bias=project_bias
+        output y""")
+    assert len(graph.kernels("cuda:sm_90")) == 4
+    assert ("per_sample=1" in graph.kernels()[-1][1]) == (side == 20)
+    x = torch.randn(batch, 24, side, side, device=device)
+    torch.testing.assert_close(*fused_and_not(graph, device, x), rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_large_images_go_through_light_layers_in_bands(seed):
+    torch.manual_seed(seed)
+    batch, height = [(1, 1501), (2, 777), (9, 170)][seed % 3]
+    size, stride, dilation = (int(torch.randint(1, most, ())) for most in (6, 3, 3))
+    pads = ",".join(str(int(torch.randint(size, ()))) for _ in range(4))
+    window = f"kernel={size} stride={stride} pad={pads}"
+    middle = [
+        f"conv2d x=wide w=each groups=32 dilation={dilation} {window.partition(' ')[2]}",
+        f"pool2d x=wide kind=mean count_pad={seed // 6} {window}",
+    ][seed % 2]
+    graph = shapejit.Graph(f"x = input shape={batch}x4x{height}x50")
+    for name, shape in {"up": (32, 4, 3, 3), "each": (32, 1, size, size), "down": (4, 32, 1, 1)}.items():
+        graph.constant(name, torch.randn(shape) / 4)
+    graph.constant("by_row", torch.randn(height, 1)).add(f"""
+        first = conv2d x=x w=up pad=1 algo=direct
+        wide = elementwise epilogue=relu(first)+by_row
+        middle = {middle}
+        y = conv2d x=middle w=down
+        output y""")
+    assert len(graph.kernels()) > 6
+    assert graph.compile().workspace_size < graph.compile(fuse=False).workspace_size / 2
+    x = torch.randn(batch, 4, height, 50)
+    torch.testing.assert_close(*fused_and_not(graph, "cpu", x), rtol=0, atol=2e-5)
+
+
 def test_memory_is_reused():
     graph = shapejit.Graph("n0 = input shape=256x1024")
     for i in range(20):
@@ -149,6 +245,8 @@ def test_a_captured_graph_sees_new_inputs(device):
         ("X = normalize x=x", "node x.*earlier node has this name"),
         ("y = reshape x=x shape=5x-1", "node y.*does not have the elements"),
         ("y = reshape x=x shape=?x2", "node y.*vary"),
+        ("vary 2\ny = reshape x=x shape=?*2x6", "node y.*a form such as"),
+        ("y = expand x=x shape=2x4x3", "node y.*does not broadcast"),
         ("y = permute x=x perm=0,0", "node y.*each of the 2 axes"),
         ("y = slice x=x axis=1 start=4 stop=2", "node y.*empty"),
         ("y = matmul a=x b=x", "node y.*rows of 4"),

@@ -37,14 +37,15 @@ struct Costs {
     double realigned_line, l1_filled;
     double bounds_check, windows;  ///< Factors for a line of A.
     double multicast;              ///< The factor for a line that a pair of blocks shares.
+    double pair_ramp;  ///< A kernel that multiplies for this long has half of that gain.
     double pair_window, pair_start, pair_step, pair_latency;
     double cluster_latency, cluster_block, partial_sum;
     double shuffled_output, exchanged_output, sectors_output, total_in_memory;
     double narrow_store;                                         ///< A latency.
     double epilogue_latency, quantized_latency, gather_latency;  ///< Factors.
     double sectors_latency, block, run_start;
-    /// For gathering blocks that share an SM, for one that has it alone, and for TMA.
-    double overlap, lone_overlap, streamed_overlap;
+    /// For gathering blocks that share an SM, and for one that has it alone; likewise with TMA.
+    double overlap, lone_overlap, streamed_overlap, lone_streamed_overlap;
   } tiled;
 
   struct {

@@ -1,6 +1,7 @@
 #include "src/targets/gpu/recipe.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "jit/nvrtc/borrowed_memory.hpp"
 #include "jit/nvrtc/compiler.hpp"
@@ -58,11 +59,12 @@ struct LoadedRecipe final : Executable {
 
 class RecipePlan final : public Plan {
  public:
-  RecipePlan(Recipe recipe, const Machine& machine, GivenNames given = {})
+  RecipePlan(Recipe recipe, const Machine& machine, GivenNames given = {}, bool is_generic = false)
       : recipe_(std::move(recipe)),
         gpu_(machine),
         device_(machine.device),
-        given_(std::move(given)) {}
+        given_(std::move(given)),
+        is_generic_(is_generic) {}
 
   std::string algorithm() const override { return recipe_.algorithm; }
   std::string parameters() const override { return recipe_.parameters; }
@@ -73,6 +75,13 @@ class RecipePlan final : public Plan {
                        steps());
   }
   bool needs_compiler() const override { return true; }
+  bool is_generic() const override { return is_generic_; }
+  std::string generic_source() const override {
+    std::string all;
+    for (std::size_t i = 0; i < steps(); ++i)
+      all += prelude_of(i).including(recipe_.steps[i].template_name, {});
+    return all;
+  }
   std::size_t steps() const { return recipe_.steps.size(); }
 
   /// The listings are the first launch's.
@@ -144,6 +153,7 @@ class RecipePlan final : public Plan {
   Architecture gpu_;
   int device_;
   GivenNames given_;  // For each step; empty for an exact problem.
+  bool is_generic_;
 };
 
 struct Variant : RecipeVariant {
@@ -248,6 +258,13 @@ class VariantsPlan final : public Plan {
 
 std::unique_ptr<Plan> plan_of(Recipe recipe, const Machine& machine) {
   return std::make_unique<RecipePlan>(std::move(recipe), machine);
+}
+
+std::unique_ptr<Plan> generic_plan_of(Recipe recipe, const Machine& machine) {
+  GivenNames given;
+  for (const RecipeStep& step : recipe.steps)
+    std::ranges::copy(step.numbers | std::views::keys, std::back_inserter(given.emplace_back()));
+  return std::make_unique<RecipePlan>(std::move(recipe), machine, std::move(given), true);
 }
 
 std::unique_ptr<Plan> plan_of(std::vector<RecipeVariant> variants, int64_t typical,

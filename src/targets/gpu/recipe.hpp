@@ -48,6 +48,9 @@ struct Recipe {
 
 std::unique_ptr<Plan> plan_of(Recipe recipe, const Machine& machine);
 
+/// With all of its numbers given.
+std::unique_ptr<Plan> generic_plan_of(Recipe recipe, const Machine& machine);
+
 /// One way to serve the values of a run-time extent up to `most`.
 struct RecipeVariant {
   int64_t most;

@@ -1,5 +1,6 @@
 // What a tile of a product asks of an SM.
 #include <algorithm>
+#include <cmath>
 
 #include "src/targets/gpu/tiling.hpp"
 
@@ -44,9 +45,13 @@ double gather_cycles(const View& view, const Loading& loading, int64_t lines) {
          (view.overhangs() ? costs().tiled.bounds_check : 1);
 }
 
-/// What counts of an operand's loads, if so many blocks share them.
-double share_of_loads(int64_t loaders) {
-  return loaders > 1 ? costs().tiled.multicast : 1;
+/// What counts of an operand's loads, if so many blocks share them. Short kernels have been measured
+/// to gain little.
+double share_of_loads(const Product& product, const Tiling& tiling, int64_t loaders) {
+  if (loaders == 1) return 1;
+  const double cycles = real(ceil_div(tiling.shares(), product.gpu.multiprocessors)) *
+                        real(tiling.block_steps()) * product_cycles(product, tiling);
+  return std::lerp(1.0, costs().tiled.multicast, cycles / (cycles + costs().tiled.pair_ramp));
 }
 
 double load_cycles(const Product& product, const Tiling& tiling) {
@@ -57,8 +62,8 @@ double load_cycles(const Product& product, const Tiling& tiling) {
     const double filled = 1 - depth / real(tiling.steps * product.arithmetic.step_depth());
     const int64_t rows = std::min(tiling.tile_m, product.a.rows());
     return in_bulk(rows) * (tiling.windowed ? costs().tiled.windows : 1) *
-               share_of_loads(tiling.loaders_of_a()) +
-           in_bulk(tiling.tile_n) * share_of_loads(tiling.loaders_of_b()) +
+               share_of_loads(product, tiling, tiling.loaders_of_a()) +
+           in_bulk(tiling.tile_n) * share_of_loads(product, tiling, tiling.loaders_of_b()) +
            costs().tiled.filled_line * filled *
                real(rows + (product.packed_b.empty() ? tiling.tile_n : 0));
   }
@@ -73,9 +78,9 @@ double requests_of_step(const Product& product, const Tiling& tiling) {
     return real(loading.transposed ? lines : std::min(lines, view.rows())) *
            (1 + costs().tiled.split_line * view.share_of_split_runs(kLineBytes));
   };
-  return of(product.a, tiling.a, tiling.tile_m) * share_of_loads(tiling.loaders_of_a()) +
+  return of(product.a, tiling.a, tiling.tile_m) * share_of_loads(product, tiling, tiling.loaders_of_a()) +
          (product.packed_b.empty() ? of(product.b, tiling.b, tiling.tile_n) : real(tiling.tile_n)) *
-             share_of_loads(tiling.loaders_of_b());
+             share_of_loads(product, tiling, tiling.loaders_of_b());
 }
 
 /// What a step loses because the blocks of a pair wait for each other.
@@ -178,7 +183,7 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
           .l2_bytes = steps * real(lines * kLineBytes),
           .memory_factor =
               own.memory * (1 + costs().tiled.run_start / shortest_run_bytes(product, tiling)),
-          .overlap = tiling.method == Method::streamed ? costs().tiled.streamed_overlap
+          .overlap = tiling.method == Method::streamed ? (tiling.resident > 1 ? costs().tiled.streamed_overlap : costs().tiled.lone_streamed_overlap)
                      : tiling.resident > 1             ? costs().tiled.overlap
                                                        : costs().tiled.lone_overlap,
           .split_sectors =

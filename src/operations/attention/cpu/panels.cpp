@@ -1,7 +1,7 @@
 // Attention with lanes along the queries. An item is one panel of a head's queries.
 //
 // Everything in scratch is transposed, with a row for each key or column and a lane for each query.
-// So the keys and values are the first factors of their products, and are read in place, and
+// So the keys and values are the first factors of their products, and need no packing, and
 // softmax needs no sums across lanes.
 #include <algorithm>
 #include <cfloat>
@@ -24,7 +24,13 @@ struct PanelBlocking {
   }
 
   static std::string algorithm() { return "panels"; }
-  std::string parameters() const { return fmt::format("queries={} keys={}", panel(), keys.part); }
+  std::string parameters() const {
+    return fmt::format("queries={} keys={}{}", panel(), keys.part, copies ? " copied" : "");
+  }
+  /// From one key or value to the next, as the products read them.
+  int64_t key_stride() const { return copies ? geometry.op.width : geometry.k.token(); }
+  int64_t value_stride() const { return copies ? geometry.op.width : geometry.v.token(); }
+  int64_t floats_of_copy() const { return copies ? keys.total * geometry.op.width : 0; }
   int64_t items() const { return geometry.op.batch * geometry.op.heads * queries().count(); }
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
@@ -33,6 +39,9 @@ struct PanelBlocking {
   x86::VectorType vectors;
   int panel_vectors;
   cpu::Partition keys;
+  /// Whether a head's keys and values go to scratch first. Rows that lie far apart use few of the
+  /// caches' sets.
+  bool copies = false;
 };
 
 class LoadedPanels final : public Executable {
@@ -49,28 +58,36 @@ class LoadedPanels final : public Executable {
   }
 
   Footprint footprint() const override {
-    const int64_t rows = 2 * b_.geometry.op.width + b_.keys.part + 2;
     return {.code_bytes = code_.size(),
-            .scratch_bytes = rows * b_.panel() * x86::kFloatBytes,
+            .scratch_bytes = (floats_of_panel() + 2 * b_.floats_of_copy()) * x86::kFloatBytes,
             .useful_threads = threads_};
   }
 
   void run(const Call& call) const override {
     call.team.share(b_.items(), [&](int64_t begin, int64_t end, std::byte* scratch) {
       const int64_t panels = b_.queries().count();
+      const Geometry& g = b_.geometry;
+      auto* const floats = reinterpret_cast<float*>(scratch);
+      Head head{};
       for (int64_t item = begin; item < end; ++item) {
+        if (item == begin || item % panels == 0)
+          head = head_at(call, item / panels / g.op.heads, item / panels % g.op.heads,
+                         floats + floats_of_panel());
         // Causal panels alternate between few keys and many, which evens out the threads' shares.
         const int64_t turn = item % panels;
         const int64_t panel = !b_.geometry.op.causal ? turn
                               : turn % 2 == 0        ? turn / 2
                                                      : panels - 1 - turn / 2;
-        attend(call, item / panels / b_.geometry.op.heads, item / panels % b_.geometry.op.heads,
-               panel, reinterpret_cast<float*>(scratch));
+        attend(call, head, panel, floats);
       }
     });
   }
 
  private:
+  struct Head {
+    int64_t sample, index;
+    const float *keys, *values;
+  };
   struct KeyFunctions {
     std::size_t score, mask, hide_later, weigh, add_values;
   };
@@ -78,6 +95,22 @@ class LoadedPanels final : public Executable {
     std::size_t pack, store;
     std::array<KeyFunctions, 2> by_block;  ///< For any block of keys, and the last.
   };
+
+  int64_t floats_of_panel() const {
+    return (2 * b_.geometry.op.width + b_.keys.part + 2) * b_.panel();
+  }
+
+  Head head_at(const Call& call, int64_t sample, int64_t index, float* copies) const {
+    const Geometry& g = b_.geometry;
+    const auto rows_of = [&](std::size_t input, const auto& view, float* copy) -> const float* {
+      const float* first = floats_of(call.input(input)) + view.offset(sample, index / g.group(), 0);
+      for (int64_t key = 0; b_.copies && key < b_.keys.total; ++key)
+        std::copy_n(first + key * view.token(), g.op.width, copy + key * g.op.width);
+      return b_.copies ? copy : first;
+    };
+    return {sample, index, rows_of(kKeys, g.k, copies),
+            rows_of(kValues, g.v, copies + b_.floats_of_copy())};
+  }
 
   KeyFunctions emit_keys(x86::Assembler& a, int64_t queries, int64_t keys) const {
     const Geometry& g = b_.geometry;
@@ -98,11 +131,11 @@ class LoadedPanels final : public Executable {
       return std::vector{loop_of(keys, key_stride, panel, panel),
                          loop_of(queries, query_stride, 1, 1)};
     };
-    return {product(keys, g.op.width, {g.k.token(), 1}, 0),
+    return {product(keys, g.op.width, {b_.key_stride(), 1}, 0),
             g.has_mask() ? emit_masking(a, g, over_scores(g.mask.column(), g.mask.token())) : 0,
             g.op.causal ? emit_step(a, over_scores(-1, 1), "where(acc, score, -inf)") : 0,
             emit_running_softmax(a, {keys, g.op.width, vectors, panel}),
-            product(g.op.width, keys, {1, g.v.token()}, 1)};
+            product(g.op.width, keys, {1, b_.value_stride()}, 1)};
   }
 
   PanelFunctions emit_panel(x86::Assembler& a, int64_t queries) const {
@@ -121,7 +154,8 @@ class LoadedPanels final : public Executable {
     code_.function_at<x86::MicroKernelFunction>(function)(a, b, c, nullptr, nullptr, nullptr);
   }
 
-  void attend(const Call& call, int64_t sample, int64_t head, int64_t panel, float* scratch) const {
+  void attend(const Call& call, const Head& of, int64_t panel, float* scratch) const {
+    const auto [sample, head, keys, values] = of;
     const Geometry& g = b_.geometry;
     const int64_t lanes = b_.panel();
     const int64_t first_query = panel * lanes;
@@ -141,7 +175,7 @@ class LoadedPanels final : public Executable {
       const KeyFunctions& own = functions.by_block[block == b_.keys.count() - 1 ? 1 : 0];
       const int64_t first_key = block * b_.keys.part;
       multiply(own.score,
-               floats_of(call.input(kKeys)) + g.k.offset(sample, head / g.group(), first_key),
+               keys + first_key * b_.key_stride(),
                queries, scores);
       if (g.has_mask()) {
         const int64_t corner =
@@ -156,7 +190,7 @@ class LoadedPanels final : public Executable {
       }
       code_.function_at<x86::RunningSoftmaxFunction>(own.weigh)(scores, largest, totals, outputs);
       multiply(own.add_values,
-               floats_of(call.input(kValues)) + g.v.offset(sample, head / g.group(), first_key),
+               values + first_key * b_.value_stride(),
                scores, outputs);
     }
     invert_totals({totals, largest});
@@ -176,6 +210,7 @@ cpu::Cycles PanelBlocking::estimate() const {
   // Estimates, for each vector.
   constexpr double kWeight = 6;
   constexpr double kTransposed = 8;
+  constexpr double kCopied = 4;
   const int64_t width = geometry.op.width;
   const auto of_panel = [&](int64_t count, int64_t blocks) {
     const int64_t columns = round_up(count, vectors.lanes());
@@ -195,8 +230,12 @@ cpu::Cycles PanelBlocking::estimate() const {
   const int64_t last = queries().count() - 1;
   const double heads = real(geometry.op.batch * geometry.op.heads);
   const double of_a_head = 2 * real(keys.total * width * x86::kFloatBytes);
-  return {.arithmetic = heads * (real(last) * of_panel(panel(), key_blocks(last / 2)) +
-                                 of_panel(queries().size(last), key_blocks(last))),
+  // On Zen 3, rows with gaps between them made the products 15 to 25% slower.
+  const double scattering = std::max(key_stride(), value_stride()) > width ? 1.15 : 1;
+  const double copying = 2 * real(floats_of_copy()) / vectors.lanes() * kCopied;
+  return {.arithmetic = heads * (scattering * (real(last) * of_panel(panel(), key_blocks(last / 2)) +
+                                               of_panel(queries().size(last), key_blocks(last))) +
+                                 copying),
           .fetching = heads * (real(last) * cpu::fetch_cycles(of_a_head, of_a_head) +
                                cpu::fetch_cycles(of_a_head, heads * of_a_head))};
 }
@@ -208,6 +247,7 @@ std::unique_ptr<Executable> PanelBlocking::emit(int threads, Listings* listings)
 }  // namespace
 
 void add_panel_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
+  constexpr int64_t kMostCopiedFloats = 1 << 20;
   const x86::VectorType vectors(isa);
   const auto widest = static_cast<int>(std::min<int64_t>(
       ceil_div(geometry.op.queries, vectors.lanes()), isa == x86::Isa::avx2 ? 3 : 4));
@@ -215,9 +255,12 @@ void add_panel_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
     int64_t previous = 0;
     for (const int64_t most : {48, 64, 128}) {
       const int64_t part = even_part(geometry.keys, most);
-      if (part != std::exchange(previous, part))
-        plans.push_back(
-            cpu::plan_of(PanelBlocking{geometry, vectors, panel_vectors, {geometry.keys, part}}));
+      if (part == std::exchange(previous, part)) continue;
+      PanelBlocking blocking{geometry, vectors, panel_vectors, {geometry.keys, part}};
+      plans.push_back(cpu::plan_of(blocking));
+      blocking.copies = std::max(geometry.k.token(), geometry.v.token()) > geometry.op.width &&
+                        geometry.keys * geometry.op.width <= kMostCopiedFloats;
+      if (blocking.copies) plans.push_back(cpu::plan_of(blocking));
     }
   }
 }

@@ -20,8 +20,13 @@ bool may_stream(const Nest& nest, const Loop& lanes, int vector_lanes);
 
 class Blocks {
  public:
-  /// A block has up to `parts` turns of each loop.
-  Blocks(x86::Assembler& a, const x86::NestBlock& whole, const std::vector<int64_t>& parts);
+  /// One core gets more from memory in several streams than in one.
+  static constexpr int64_t kStreams = 4;
+
+  /// A block has up to `parts` turns of each loop. If it `interleaves`, it goes through that many
+  /// stretches of itself at once, where they come out even.
+  Blocks(x86::Assembler& a, const x86::NestBlock& whole, const std::vector<int64_t>& parts,
+         bool interleaves);
 
   int64_t count() const { return count_; }
   /// `code` is what the assembler finished.

@@ -10,6 +10,7 @@ namespace {
 
 /// Enough to hide the cost of a call.
 constexpr int64_t kElementsOfABlock = 8192;
+constexpr double kBeyondL3Bytes = 32 << 20;
 /// A transposing block reads a line of x for each of its lanes, and all stay in L1.
 constexpr int64_t kTransposedLanes = 64;
 
@@ -66,8 +67,9 @@ Cycles memory_cycles(const NestProblem& problem, bool streams) {
   const double all = problem.nest.bytes();
   const double written = problem.nest.bytes_of(kViewOfY);
   const double reading = fetch_cycles(all - written, streams ? all - written : all);
+  // A plain store reads its line from memory first.
   return {.fetching = reading + (streams ? streaming_cycles(written, written)
-                                         : store_cycles(written, all, written))};
+                                         : 2 * fetch_cycles(written, all))};
 }
 
 double access_cycles(int64_t stride, int64_t lanes) {
@@ -84,6 +86,7 @@ LoopsBlocking::LoopsBlocking(const NestProblem& its_problem, Nest nest, std::siz
   block.lanes_are_reduced = block.nest.loops[lanes].is_reduced();
   if (block.nest.gathers()) block.lookup = {block.nest.table_stride, block.nest.table_rows};
   order_loops();
+  interleaves = block.nest.bytes() > kBeyondL3Bytes && !is_transposed(block.nest);
   choose_parts();
   choose_lookahead();
   if (block.nest.kind == Nest::Kind::softmax && block.lanes_are_reduced) keep_exponentials();
@@ -112,9 +115,10 @@ void LoopsBlocking::choose_parts() {
         : block.nest.kind == Nest::Kind::copy
             ? (is_transposed(block.nest) ? kTransposedLanes : int64_t{8} * vectors.lanes())
             : int64_t{vectors.lanes()} * vectors_side_by_side(vectors.isa, block.nest.kind);
+    const int64_t streams = interleaves && elements < 4 * kElementsOfABlock ? Blocks::kStreams : 1;
     const int64_t most = is_lanes && is_transposed(block.nest)
                              ? kTransposedLanes
-                             : round_up(ceil_div(kElementsOfABlock, elements), grain);
+                             : streams * round_up(ceil_div(kElementsOfABlock, elements), grain);
     parts[i] = loops[i].is_reduced() ? loops[i].extent : std::min(most, loops[i].extent);
   }
 }
@@ -202,8 +206,8 @@ std::unique_ptr<Executable> LoopsBlocking::emit(int threads, Listings* listings)
   x86::Assembler a(vectors);
   x86::NestBlock plain = block;
   plain.streams = false;
-  loaded->plain.emplace(a, plain, parts);
-  if (block.streams) loaded->streamed.emplace(a, block, parts);
+  loaded->plain.emplace(a, plain, parts, interleaves);
+  if (block.streams) loaded->streamed.emplace(a, block, parts, interleaves);
   loaded->code = a.finish(listings);
   loaded->scratch_bytes = scratch_bytes;
   loaded->threads = threads;

@@ -22,6 +22,7 @@ struct LoopsBlocking {
   std::shared_ptr<const expression::Program> program;
   x86::NestBlock block;  ///< With the kept loops first.
   std::vector<int64_t> parts;
+  bool interleaves = false;
   int64_t scratch_bytes = 0;
 
  private:

@@ -1,4 +1,4 @@
-// Plans of templates/cuda/nest/map.cu.
+// Plans of templates/cuda/nest/map.cu and sliding.cu.
 #include <algorithm>
 
 #include "src/targets/gpu/nest/stage.hpp"
@@ -129,6 +129,47 @@ void add_map(NestStage stage, const Mapping& mapping, Recipe& recipe) {
   recipe.steps.push_back(std::move(step));
 }
 
+/// Whether neighbouring scanlines share rows of x, and a window of those fits in registers.
+bool may_slide(const Nest& nest) {
+  constexpr int64_t kMostTaps = 5;
+  if (!nest.samples() || nest.loops.back().role == Loop::Role::height) return false;
+  const auto& down = nest.sampled[0];
+  return down.dilation == 1 && std::max(down.most_taps, nest.sampled[1].most_taps) <= kMostTaps &&
+         down.inputs < down.outputs * down.most_taps;
+}
+
+void add_sliding(const NestStage& stage, int64_t width, int64_t run, Recipe& recipe) {
+  constexpr int64_t kSlidingThreads = 128;
+  const Nest& nest = stage.own();
+  const Loop& last = nest.loops.back();
+  const auto& down = nest.sampled[0];
+  const int64_t threads = turns_of(nest.loops) / last.extent / down.outputs *
+                          ceil_div(last.extent, width) * ceil_div(down.outputs, run);
+  RecipeStep step = stage.step("nest/sliding", nest.loops.size() - 1, width);
+  step.numbers["kVectors"] = threads;
+  step.prelude.fixed_int("kThreads", kSlidingThreads).fixed_int("kRun", run);
+  declare_sampling(nest, step.prelude);
+  step.shape = {ceil_div(threads, kSlidingThreads), kSlidingThreads, 0};
+
+  // As instructions_of() counts them.
+  const double lanes = real(width);
+  const auto& across = nest.sampled[1];
+  const double lines =
+      lanes * real(across.inputs * size_of(nest.types[kViewOfX])) / real(4 * across.outputs);
+  const double tap = last.is_sampled() ? lanes * (3 + 3 * lines) : 2 * lanes + 2;
+  const double rows = real(run * down.inputs) / real(down.outputs) + real(down.most_taps - 1);
+  const double instructions =
+      40 + 30 * (last.is_sampled() ? lanes : 1) +
+      rows * (real(across.most_taps) * tap + lanes * real(down.most_taps - 1) + 6) +
+      real(run) * (20 + lanes * (stage.formula_operations() + 1 + real(down.most_taps)));
+  const int64_t registers = 32 + width * (down.most_taps + (last.is_sampled() ? 6 : 2));
+  recipe.seconds += seconds_of(
+      {step.shape.blocks, kSlidingThreads, registers, instructions, nest.bytes()}, stage.gpu);
+  recipe.algorithm = "sliding";
+  recipe.parameters = fmt::format("width={} run={}", width, run);
+  recipe.steps.push_back(std::move(step));
+}
+
 }  // namespace
 
 std::vector<NestChoice> map_choices(const NestStage& stage) {
@@ -140,10 +181,23 @@ std::vector<NestChoice> map_choices(const NestStage& stage) {
       add_map(arranged(own), mapping, recipe);
     });
   };
+  if (stage.is_generic) {
+    const std::size_t last = simple.own().loops.size() - 1;
+    const bool is_wide = simple.is_multiple(last, stage.widest()) &&
+                         simple.access(kViewOfY, last, stage.widest()) > 1;
+    add({is_wide ? stage.widest() : 1, 2, false});
+    return choices;
+  }
   for (int64_t width = 1; width <= stage.widest() && width < 2 * longest; width *= 2) {
     for (int64_t turns = 1; turns <= 8 && turns * width <= 32; turns *= 2) {
       if (turns * width <= 8 || !stage.own().samples()) add({width, turns, false});
       if (turns > 1 && shared_loop(simple, turns) >= 0) add({width, turns, true});
+    }
+    for (const int64_t run : {4, 8, 16}) {
+      if (!may_slide(simple.own()) || run >= 2 * simple.own().sampled[0].outputs) break;
+      choices.emplace_back([width, run](const NestStage& own, Recipe& recipe) {
+        add_sliding(arranged(own), width, run, recipe);
+      });
     }
   }
   return choices;

@@ -44,6 +44,14 @@ Plans plan_nest(const NestProblem& problem, const Machine& machine) {
   return plans;
 }
 
+std::unique_ptr<Plan> plan_generic_nest(const NestProblem& problem, const Machine& machine) {
+  if (problem.nest.samples()) return nullptr;
+  NestStage stage(problem, {}, Architecture(machine));
+  stage.is_generic = true;
+  auto recipe = recipe_of(choices_of(stage).front(), stage);
+  return recipe ? generic_plan_of(std::move(*recipe), machine) : nullptr;
+}
+
 std::unique_ptr<Plan> plan_varying_nest(const RunTimeExtent& extent,
                                         const std::function<NestProblem(int64_t)>& problem_at,
                                         const Machine& machine) {

@@ -8,6 +8,8 @@
 namespace shapejit::gpu {
 
 Plans plan_nest(const NestProblem& problem, const Machine& machine);
+/// Null for pooling and resizing, whose taps are constants.
+std::unique_ptr<Plan> plan_generic_nest(const NestProblem& problem, const Machine& machine);
 std::unique_ptr<Plan> plan_varying_nest(const RunTimeExtent& extent,
                                         const std::function<NestProblem(int64_t)>& problem_at,
                                         const Machine& machine);

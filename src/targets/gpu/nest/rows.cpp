@@ -29,7 +29,7 @@ struct Arranged : NestStage {
     vector_loop = (is_along ? loops.size() : kept_loops) - 1;
     while (!is_multiple(vector_loop, width) ||
            std::max<int64_t>(access(kViewOfX, vector_loop, width), 1) < width)
-      width /= 2;
+      width = is_generic ? 1 : width / 2;
   }
 
   int64_t term_vectors(const Nest& nest) const { return nest.terms() / (is_along ? width : 1); }
@@ -58,7 +58,7 @@ int64_t threads_of(const Arranged& stage, const Teams& teams) {
   const int64_t all = turns_of(stage.alike.back().loops_that(false)) /
                       (stage.is_along ? 1 : stage.width) * teams.members;
   int64_t threads = std::max(teams.lanes * teams.members, kLeastThreads);
-  while (teams.split == 1 && threads < (stage.is_along ? 512 : 256) && all / threads > kManyBlocks)
+  while (!stage.is_generic && teams.split == 1 && threads < (stage.is_along ? 512 : 256) && all / threads > kManyBlocks)
     threads *= 2;
   return threads;
 }
@@ -250,6 +250,12 @@ std::vector<Teams> teams_of(const Arranged& stage) {
       stage.is_along ? 1 : largest.loops[stage.vector_loop].extent / stage.width;
   const auto most_lanes =
       static_cast<int64_t>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(side_by_side, 32)));
+  if (stage.is_generic) {
+    constexpr int64_t kHeld = 4;
+    const int64_t lanes = stage.is_along ? 1 : 8;
+    const int64_t members = stage.is_along && terms <= 32 * kHeld ? 32 : 256 / lanes;
+    return {{lanes, members, kHeld, terms > members * kHeld}};
+  }
   std::vector<Teams> all;
   for (int64_t lanes = most_lanes; lanes >= std::min<int64_t>(most_lanes, 2); lanes /= 4) {
     // The warps of a team meet in shared memory, which has room for 8 wide ones.

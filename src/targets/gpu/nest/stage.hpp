@@ -37,6 +37,8 @@ struct NestStage {
   int64_t alignment;
   std::array<Address, kMostViews> views;
   Architecture gpu;
+  /// It has one choice, whose code suits as many other extents as it can.
+  bool is_generic = false;
 };
 
 /// The work of one launch.

@@ -14,6 +14,7 @@ from .._errors import InvalidProblem
 from ._nodes import (
     ancestors_of,
     extent_of,
+    hint_of,
     is_item,
     is_operator,
     is_random,
@@ -53,6 +54,7 @@ class Partition:
             if isinstance(node.meta.get("val"), torch.SymInt)
             and getattr(extent_of(node), "is_Symbol", False)
         }
+        self._hints = {symbol: hint_of(node) for symbol, node in self.symbols.items()}
         self.sizes: set[fx.Node] = set()
         self.known = set(weights)
         self.views: set[fx.Node] = set()
@@ -105,7 +107,7 @@ class Partition:
         if not is_view(node) and any(is_item(user) and user.args[1] for user in node.users):
             return "more than its first result is used"
         try:
-            check_alone(node, self.known, self.views)
+            check_alone(node, self.known, self.views, self._hints)
         except Unsupported as error:
             return str(error)
         except InvalidProblem as error:

@@ -87,13 +87,12 @@ def _is_dense(node: fx.Node) -> bool:
     return True
 
 
-def check_alone(node: fx.Node, known: Container[fx.Node], views: Container[fx.Node]) -> None:
+def check_alone(node: fx.Node, known: Container[fx.Node], views: Container[fx.Node], symbols: dict[Any, int]) -> None:
     """Raises Unsupported or InvalidProblem unless a graph takes the node."""
     writer = Writer(tensor_of(node).device, _Inside(node, known, views), known)
     writer.name(node)
     require(is_view(node) or _is_dense(node), "its result has gaps")
-    shape_env = tensor_of(node).fake_mode.shape_env
-    hints = (shape_env.size_hint(extent) for extent in writer.extents)
+    hints = (value_of(extent, symbols) for extent in writer.extents)
     names = {f"c{index}": f"c{index}" for index in range(len(writer.constants))}
     template = "\n".join(writer.statements)
     Graph().add(template.format(*hints, **names, conv_math="strict", product_math="strict"))
