@@ -4,6 +4,7 @@ import copy
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,44 +30,50 @@ def inductor(model: nn.Module, inputs: Sequence[Tensor], _: int) -> Run:
     return lambda: compiled(*inputs)
 
 
-def exported(model: nn.Module, inputs: Sequence[Tensor]) -> tuple[bytes, dict[str, Any]]:
-    """The model in ONNX, and its inputs by name."""
-    file, dense = io.BytesIO(), tuple(x.contiguous() for x in inputs)
-    named = {f"input{index}": x.numpy() for index, x in enumerate(dense)}
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, dense, file, input_names=list(named), dynamo=False)
-    return file.getvalue(), named
-
-
-def onnx_runtime(model: nn.Module, inputs: Sequence[Tensor], threads: int) -> Run:
+def onnx_runtime_of(file: bytes, threads: int) -> Callable[..., Tensor]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Its threads would otherwise go on spinning while the next contender is timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    file, named = exported(model, inputs)
     session = onnxruntime.InferenceSession(file, options)
-    return lambda: torch.from_numpy(session.run(None, named)[0])
+    return lambda *inputs: torch.from_numpy(session.run(None, _named(inputs))[0])
 
 
-def openvino(model: nn.Module, inputs: Sequence[Tensor], threads: int) -> Run:
+def openvino_of(file: bytes, threads: int) -> Callable[..., Tensor]:
     import openvino
 
     core = openvino.Core()
     # It would otherwise compute in bf16 where the CPU can.
     options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    file, named = exported(model, inputs)
     request = core.compile_model(core.read_model(file), "CPU", options).create_infer_request()
-    return lambda: torch.from_numpy(request.infer(named, share_inputs=True, share_outputs=True)[0])
+    sharing = {"share_inputs": True, "share_outputs": True}
+    return lambda *inputs: torch.from_numpy(request.infer(_named(inputs), **sharing)[0])
 
 
-CONTENDERS = {
+def _named(inputs: Sequence[Tensor]) -> dict[str, Any]:
+    return {f"input{index}": x.numpy() for index, x in enumerate(inputs)}
+
+
+def through_onnx(
+    load: Callable[[bytes, int], Callable[..., Tensor]],
+    model: nn.Module,
+    inputs: Sequence[Tensor],
+    threads: int,
+) -> Run:
+    file, dense = io.BytesIO(), tuple(x.contiguous() for x in inputs)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, dense, file, input_names=list(_named(dense)), dynamo=False)
+    return partial(load(file.getvalue(), threads), *dense)
+
+
+CONTENDERS: dict[str, Callable[[nn.Module, Sequence[Tensor], int], Run]] = {
     "shapejit": with_shapejit,
     "eager": eager,
     "inductor": inductor,
-    "onnxruntime": onnx_runtime,
-    "openvino": openvino,
+    "onnxruntime": partial(through_onnx, onnx_runtime_of),
+    "openvino": partial(through_onnx, openvino_of),
 }
 
 

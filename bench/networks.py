@@ -83,19 +83,19 @@ TRANSFORMERS = {
     "wav2vec2": FromTransformers("Wav2Vec2Model", floats("input_values", 32000), SMALL),
 }
 
-GPU_HEADLINE = "resnet50 mobilenetv3_large_100 efficientnet_b0 convnext_tiny vit_base_patch16_224 bert whisper_encoder".split()
+GPU_HEADLINE = """resnet50 mobilenetv3_large_100 efficientnet_b0 convnext_tiny vit_base_patch16_224
+    bert whisper_encoder""".split()
+OTHERS_FROM_TIMM = """beit_base_patch16_224 coatnet_nano_rw_224 convnextv2_atto cspdarknet53
+    deit_tiny_patch16_224 densenet121 dla34 edgenext_xx_small efficientformerv2_s0 ghostnet_100
+    inception_v3 levit_128s mixer_s16_224 mobilenetv4_conv_small mobilevit_xs nf_resnet26
+    poolformer_s12 pvt_v2_b0 regnety_008 repvgg_a0 resnest14d swin_tiny_patch4_window7_224
+    tf_efficientnetv2_b0 xcit_nano_12_p16_224""".split()
+CPU_HEADLINE = [*GPU_HEADLINE, "resnet18", "minilm_8", "minilm_32", "detr"]
 LISTS = {
     "gpu": GPU_HEADLINE,
     "gpu_batched": GPU_HEADLINE[:6],
-    "cpu": [*GPU_HEADLINE, "resnet18", "minilm_8", "minilm_32", "detr"],
-    "others": [
-        *list(TRANSFORMERS)[5:],
-        *"""beit_base_patch16_224 coatnet_nano_rw_224 convnextv2_atto cspdarknet53 deit_tiny_patch16_224
-        densenet121 dla34 edgenext_xx_small efficientformerv2_s0 ghostnet_100 inception_v3 levit_128s
-        mixer_s16_224 mobilenetv4_conv_small mobilevit_xs nf_resnet26 poolformer_s12 pvt_v2_b0
-        regnety_008 repvgg_a0 resnest14d swin_tiny_patch4_window7_224 tf_efficientnetv2_b0
-        xcit_nano_12_p16_224""".split(),
-    ],
+    "cpu": CPU_HEADLINE,
+    "others": [*(name for name in TRANSFORMERS if name not in CPU_HEADLINE), *OTHERS_FROM_TIMM],
 }
 
 

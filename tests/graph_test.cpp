@@ -59,7 +59,8 @@ TEST(Weights, GraphsShareThemAndSeeARefresh) {
         W = constant shape=1x8
         sum = linear x=x w=w
         y = elementwise epilogue={}(sum)
-        output y)", activation);
+        output y)",
+                                               activation);
     return Graph(statements, weights).compile(diskless_runtime());
   };
   const auto result_of = [](const CompiledGraph& graph) {

@@ -59,14 +59,15 @@ TEST_P(Nests, RandomNormalizations) {
 TEST_P(Nests, GenericKernelsAreRightAndShareTheirCode) {
   const Runtime runtime({.cache_dir = ""});
   for (int i = 0; i < 10; ++i) {
-    for (const Problem& problem : {drawer_of<Elementwise>().draw(target(), random),
-                                   drawer_of<Reduce>().draw(target(), random),
-                                   drawer_of<Normalize>().draw(target(), random),
-                                   drawer_of<Gather>().draw(target(), random)})
+    for (const Problem& problem :
+         {drawer_of<Elementwise>().draw(target(), random),
+          drawer_of<Reduce>().draw(target(), random), drawer_of<Normalize>().draw(target(), random),
+          drawer_of<Gather>().draw(target(), random)})
       EXPECT_EQ(failure_of(runtime.compile_generic(problem, target())), "") << problem.line();
   }
   const auto softmax = [&](int64_t side) {
-    return runtime.compile_generic(fmt::format("normalize shape=3x{0}x{0} kind=softmax", side), target());
+    return runtime.compile_generic(fmt::format("normalize shape=3x{0}x{0} kind=softmax", side),
+                                   target());
   };
   EXPECT_EQ(softmax(9).is_generic(), target().is_cuda());
   const auto compiled = runtime.counters().compiled;

@@ -1,5 +1,5 @@
-// A large image between two light layers would go to memory and back. So such a chain of layers runs
-// on one band of its result at a time, with the rows that two bands need computed for both.
+// A large image between two light layers would go to memory and back. So such a chain of layers
+// runs on one band of its result at a time, with the rows that two bands need computed for both.
 #include <algorithm>
 #include <ranges>
 
@@ -8,11 +8,18 @@
 namespace shapejit::graph {
 namespace {
 
-// From times on Zen 3. Bands gain nothing where an image stays in L3, or where the two layers have
-// more multiplications for each of its elements.
-constexpr int64_t kLeastImageBytes = 8 << 20;
-constexpr int64_t kBandBytes = 2 << 20;
-constexpr double kMostMultiplications = 128;
+/// Bands gain nothing where the images stay in cache, or where the two layers have many
+/// multiplications for each of their elements.
+struct BandRules {
+  int64_t least_image_bytes, band_bytes;
+  double most_multiplications;
+  bool cuts_rows;  ///< If not, a band is some whole images of the batch.
+};
+
+// From times on Zen 3, and on an H200.
+constexpr BandRules kOnCpu{2 << 20, 1 << 20, 128, true};
+constexpr BandRules kOnGpu{27 << 20, 20 << 20, 160, false};
+
 constexpr int64_t kMostBands = 256;
 
 constexpr int64_t kImageAxis = 0;
@@ -31,7 +38,8 @@ struct RowWindow {
     if (const auto* conv = node.op == Op::conv2d ? node.problem.value().as<Conv2d>() : nullptr) {
       if (!conv->per_sample)
         window = {(conv->kernel.h - 1) * conv->dilation.h + 1, conv->stride.h, conv->pad.top};
-    } else if (const auto* pool = node.op == Op::pool2d ? node.problem.value().as<Pool2d>() : nullptr) {
+    } else if (const auto* pool =
+                   node.op == Op::pool2d ? node.problem.value().as<Pool2d>() : nullptr) {
       if (pool->kernel && !pool->ceil && pool->dilation.h == 1)
         window = {pool->kernel->h, pool->stride.value_or(*pool->kernel).h, pool->pad.top};
     }
@@ -52,7 +60,8 @@ int64_t bytes_of(const Node& node) {
 
 class Bander {
  public:
-  explicit Bander(const Network& old) : old_(old), readers_(old.readers()) {}
+  Bander(const Network& old, const BandRules& rules)
+      : old_(old), rules_(rules), readers_(old.readers()) {}
 
   Network run() {
     for (const Node& node : old_.nodes) new_ids_.push_back(add(node));
@@ -71,9 +80,9 @@ class Bander {
     int64_t largest = 0;
     for (const Node* layer : std::span(chain).first(chain.size() - 1))
       largest = std::max(largest, bytes_of(*layer));
-    const int64_t wanted = std::min(ceil_div(largest, kBandBytes), kMostBands);
+    const int64_t wanted = std::min(ceil_div(largest, rules_.band_bytes), kMostBands);
     const int64_t groups = std::min(wanted, node.shape[kImageAxis]);
-    const int64_t bands = std::min(wanted / groups, most_bands_of(chain));
+    const int64_t bands = rules_.cuts_rows ? std::min(wanted / groups, most_bands_of(chain)) : 1;
     if (groups * bands == 1) return net_.add(renumbered(node));
     return joined(node, kImageAxis, groups, [&](const Range& images) {
       return joined(node, kRowAxis, bands,
@@ -87,7 +96,8 @@ class Bander {
 
   double multiplications_of(const Node& node) const {
     if (node.op != Op::conv2d) return 0;
-    return real(count_of(node.shape)) * real(count_of(old_[node.inputs[1]].shape)) / real(node.shape[1]);
+    return real(count_of(node.shape)) * real(count_of(old_[node.inputs[1]].shape)) /
+           real(node.shape[1]);
   }
 
   /// Whether each of its rows reads some of the image.
@@ -105,9 +115,9 @@ class Bander {
     const Id id = node.inputs[0];
     const Node& source = old_[id];
     return readers_[id] == 1 && node.epilogue.count_of(id) == 0 && has_bands(source) &&
-           bytes_of(source) >= kLeastImageBytes &&
+           bytes_of(source) >= rules_.least_image_bytes &&
            multiplications_of(source) + multiplications_of(node) <=
-               kMostMultiplications * real(count_of(source.shape));
+               rules_.most_multiplications * real(count_of(source.shape));
   }
 
   bool is_continued(const Node& node) const {
@@ -168,11 +178,13 @@ class Bander {
       return Problem(op);
     };
     const Problem& whole = layer.problem.value();
-    band.problem = layer.op == Op::conv2d ? on_band(*whole.as<Conv2d>()) : on_band(*whole.as<Pool2d>());
+    band.problem =
+        layer.op == Op::conv2d ? on_band(*whole.as<Conv2d>()) : on_band(*whole.as<Pool2d>());
     return net_.add(band);
   }
 
   const Network& old_;
+  BandRules rules_;
   std::vector<int> readers_;
   std::vector<Id> new_ids_;
   Network net_;
@@ -180,8 +192,8 @@ class Bander {
 
 }  // namespace
 
-Network with_bands(const Network& network) {
-  return Bander(network).run();
+Network with_bands(const Network& network, bool is_for_cuda) {
+  return Bander(network, is_for_cuda ? kOnGpu : kOnCpu).run();
 }
 
 }  // namespace shapejit::graph

@@ -45,7 +45,8 @@ struct GraphProgram {
     if (auto known = extents.follow(key)) return known;
     auto loaded = extents.get_or_build(key, [&] {
       const graph::Planned planned = source.plan(target, options, extent);
-      return std::make_shared<const LoadedGraph>(load(planned, kernels_of(planned), target, constants));
+      return std::make_shared<const LoadedGraph>(
+          load(planned, kernels_of(planned), target, constants));
     });
     extents.add_shortcut(key, key);
     return loaded;

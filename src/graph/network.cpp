@@ -65,8 +65,12 @@ Id Network::sliced(Id id, int64_t axis, int64_t start, int64_t count, int64_t st
 
 Id Network::expanded(Id id, const Extents& shape) {
   if (shape == nodes[id].shape) return id;
-  return add({.name = nodes[id].name, .op = Op::expand, .shape = shape, .dtype = nodes[id].dtype,
-              .inputs = {id}, .stays_view = true});
+  return add({.name = nodes[id].name,
+              .op = Op::expand,
+              .shape = shape,
+              .dtype = nodes[id].dtype,
+              .inputs = {id},
+              .stays_view = true});
 }
 
 Id Network::concatenated(const std::vector<Id>& parts, int64_t axis) {

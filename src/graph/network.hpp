@@ -75,7 +75,7 @@ struct Network {
   Id reshaped(Id id, const Extents& shape);
   Id permuted(Id id, const Extents& permutation);
   Id sliced(Id id, int64_t axis, int64_t start, int64_t count, int64_t step = 1);
-  /// The value has as many axes.
+  /// The value must have as many axes.
   Id expanded(Id id, const Extents& shape);
   Id concatenated(const std::vector<Id>& parts, int64_t axis);
   /// Its operands broadcast. Throws InvalidProblem.

@@ -11,11 +11,11 @@ Network with_normalizations_joined(Network network);
 /// Moves elementwise work into constant weights, into epilogues, and into other elementwise work.
 Network with_elementwise_fused(const Network& network, bool is_for_cuda);
 
-/// Leaves no kernel that only multiplies an image by a gate, where that pays.
-Network with_gates_fused(const Network& network, bool is_for_cuda);
+/// Moves the gate of squeeze-and-excite from a large image to the filters that read it.
+Network with_gates_in_filters(const Network& network);
 
-/// Cuts chains of light layers on large images into bands that stay in the CPU's caches.
-Network with_bands(const Network& network);
+/// Cuts chains of light layers on large images into bands that stay in cache.
+Network with_bands(const Network& network, bool is_for_cuda);
 
 /// Makes one product of several that share an input, and slices its result.
 Network with_products_merged(const Network& network);

@@ -38,10 +38,8 @@ Planned GraphSource::plan(const Target& target, const GraphOptions& options,
     network = with_products_merged(with_elementwise_fused(network, target.is_cuda()));
   }
   // These depend on the sizes, and a run-time extent needs the same kernels at all of them.
-  if (options.fuse && !typical.varies) {
-    network = with_gates_fused(network, target.is_cuda());
-    if (!target.is_cuda()) network = with_bands(network);
-  }
+  if (options.fuse && !typical.varies)
+    network = with_bands(with_gates_in_filters(network), target.is_cuda());
   graph::Schedule schedule(network, {target.is_cuda(), typical.varies});
   Planned planned{std::move(network), std::move(schedule), {}, {}};
   for (const graph::Node& node : given.nodes) {

@@ -83,9 +83,8 @@ std::unique_ptr<Plan> Request::generic_plan(const Request& exemplar) const {
 }
 
 std::unique_ptr<Plan> Request::own_generic_plan() const {
-  const bool is_nest = ProblemAccess::visit(problem, []<class Op>(const Op&) {
-    return requires { &Operation<Op>::nest; };
-  });
+  const bool is_nest = ProblemAccess::visit(
+      problem, []<class Op>(const Op&) { return requires { &Operation<Op>::nest; }; });
   return is_nest && has_output() && !varies() ? generic_plan(*this) : nullptr;
 }
 

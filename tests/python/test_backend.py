@@ -356,6 +356,47 @@ def test_gradients_are_right_and_warned_of_once():
     assert_all_taken(fast, x)
 
 
+@torch.library.custom_op("test_backend::double_in_place", mutates_args=["x"])
+def double_in_place(x: torch.Tensor) -> None:
+    x.mul_(2)
+
+
+def with_a_custom_operator(m, x):
+    y = m.fc(x)
+    double_in_place(y)
+    return m.fc(y.sin())
+
+
+def with_a_branch(m, x):
+    y = m.fc(x.sin().cos())
+    return m.fc(torch.cond(y.sum() > 0, torch.sin, torch.cos, (y,)))
+
+
+def with_a_number_from_the_data(m, x):
+    y = m.fc(x)
+    return m.fc(y * (y > 0).sum().item()) / 100
+
+
+@pytest.mark.parametrize("fallback", ["eager", "inductor"])
+@pytest.mark.parametrize(
+    "function",
+    [with_a_custom_operator, with_a_branch, with_a_number_from_the_data, selects_by_value],
+)
+def test_what_is_no_plain_operator_stays_right(function, fallback):
+    model = Model(function)
+    fast = torch.compile(model, backend="shapejit", options={"fallback": fallback}, fullgraph=True)
+    for x in (images(), -images()):
+        assert_close(fast(x), model(x))
+    assert report(fast, x).kernels
+
+
+def test_a_terminal_gets_a_progress_bar(capsys, monkeypatch):
+    monkeypatch.setattr("shapejit.torch._progress._SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    compiled(nn.Sequential(*(nn.Linear(n, n + 1) for n in range(8, 40))))(images())
+    assert "/32 kernels" in capsys.readouterr().err
+
+
 def test_a_wrong_option_is_refused():
     with pytest.raises(Exception, match="fallback: expected 'inductor' or 'eager', got 'none'"):
         torch.compile(Model(), backend="shapejit", options={"fallback": "none"})(images())

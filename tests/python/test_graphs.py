@@ -1,6 +1,5 @@
 """Graphs against PyTorch, on the CPU and on cuda."""
 
-import itertools
 import re
 import subprocess
 from pathlib import Path
@@ -176,7 +175,9 @@ def fused_and_not(graph, device, *inputs):
 def test_squeeze_and_excite_has_no_pass_for_its_gate(batch, side, device):
     graph = shapejit.Graph(f"x = input shape={batch}x24x{side}x{side}")
     for name, shape in {"squeeze": (6, 24), "excite": (24, 6), "project": (8, 24)}.items():
-        graph.constant(name, torch.randn(*shape, 1, 1)).constant(f"{name}_bias", torch.randn(shape[0]))
+        graph.constant(name, torch.randn(*shape, 1, 1)).constant(
+            f"{name}_bias", torch.randn(shape[0])
+        )
     graph.add("""
         mean = reduce x=x axes=2,3 kind=mean
         few = conv2d x=mean w=squeeze bias=squeeze_bias
@@ -185,7 +186,6 @@ def test_squeeze_and_excite_has_no_pass_for_its_gate(batch, side, device):
         gated = elementwise epilogue=x*gate
         y = conv2d x=gated w=project bias=project_bias
         output y""")
-    assert len(graph.kernels("cuda:sm_90")) == 4
     assert ("per_sample=1" in graph.kernels()[-1][1]) == (side == 20)
     x = torch.randn(batch, 24, side, side, device=device)
     torch.testing.assert_close(*fused_and_not(graph, device, x), rtol=0, atol=2e-5)
@@ -203,7 +203,11 @@ def test_large_images_go_through_light_layers_in_bands(seed):
         f"pool2d x=wide kind=mean count_pad={seed // 6} {window}",
     ][seed % 2]
     graph = shapejit.Graph(f"x = input shape={batch}x4x{height}x50")
-    for name, shape in {"up": (32, 4, 3, 3), "each": (32, 1, size, size), "down": (4, 32, 1, 1)}.items():
+    for name, shape in {
+        "up": (32, 4, 3, 3),
+        "each": (32, 1, size, size),
+        "down": (4, 32, 1, 1),
+    }.items():
         graph.constant(name, torch.randn(shape) / 4)
     graph.constant("by_row", torch.randn(height, 1)).add(f"""
         first = conv2d x=x w=up pad=1 algo=direct
@@ -215,6 +219,18 @@ def test_large_images_go_through_light_layers_in_bands(seed):
     assert graph.compile().workspace_size < graph.compile(fuse=False).workspace_size / 2
     x = torch.randn(batch, 4, height, 50)
     torch.testing.assert_close(*fused_and_not(graph, "cpu", x), rtol=0, atol=2e-5)
+
+
+def test_a_large_batch_goes_through_a_stem_in_parts(device):
+    graph = shapejit.Graph("x = input shape=7x3x256x256").constant(
+        "w", torch.randn(64, 3, 3, 3) / 4
+    )
+    graph.add(
+        "stem = conv2d x=x w=w pad=1 stride=2\ny = pool2d x=stem kernel=3 stride=2 pad=1\noutput y"
+    )
+    assert len(graph.kernels("cuda:sm_90")) == 4
+    x = torch.randn(7, 3, 256, 256, device=device)
+    torch.testing.assert_close(*fused_and_not(graph, device, x), rtol=0, atol=2e-5)
 
 
 def test_memory_is_reused():

@@ -45,8 +45,8 @@ double gather_cycles(const View& view, const Loading& loading, int64_t lines) {
          (view.overhangs() ? costs().tiled.bounds_check : 1);
 }
 
-/// What counts of an operand's loads, if so many blocks share them. Short kernels have been measured
-/// to gain little.
+/// What counts of an operand's loads, if so many blocks share them. Short kernels have been
+/// measured to gain little.
 double share_of_loads(const Product& product, const Tiling& tiling, int64_t loaders) {
   if (loaders == 1) return 1;
   const double cycles = real(ceil_div(tiling.shares(), product.gpu.multiprocessors)) *
@@ -78,7 +78,8 @@ double requests_of_step(const Product& product, const Tiling& tiling) {
     return real(loading.transposed ? lines : std::min(lines, view.rows())) *
            (1 + costs().tiled.split_line * view.share_of_split_runs(kLineBytes));
   };
-  return of(product.a, tiling.a, tiling.tile_m) * share_of_loads(product, tiling, tiling.loaders_of_a()) +
+  return of(product.a, tiling.a, tiling.tile_m) *
+             share_of_loads(product, tiling, tiling.loaders_of_a()) +
          (product.packed_b.empty() ? of(product.b, tiling.b, tiling.tile_n) : real(tiling.tile_n)) *
              share_of_loads(product, tiling, tiling.loaders_of_b());
 }
@@ -183,9 +184,11 @@ Demand demand_of(const Product& product, const Tiling& tiling) {
           .l2_bytes = steps * real(lines * kLineBytes),
           .memory_factor =
               own.memory * (1 + costs().tiled.run_start / shortest_run_bytes(product, tiling)),
-          .overlap = tiling.method == Method::streamed ? (tiling.resident > 1 ? costs().tiled.streamed_overlap : costs().tiled.lone_streamed_overlap)
-                     : tiling.resident > 1             ? costs().tiled.overlap
-                                                       : costs().tiled.lone_overlap,
+          .overlap = tiling.method == Method::streamed
+                         ? (tiling.resident > 1 ? costs().tiled.streamed_overlap
+                                                : costs().tiled.lone_streamed_overlap)
+                     : tiling.resident > 1 ? costs().tiled.overlap
+                                           : costs().tiled.lone_overlap,
           .split_sectors =
               tiling.stores_sectors
                   ? 0

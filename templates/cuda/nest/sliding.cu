@@ -71,10 +71,12 @@ class Window {
       Loaded<X> terms[kTapSets];
 #pragma unroll
       for (int set = 0; set < kTapSets; ++set)
-        terms[set].load(op, offset_of(row, columns_[set], tap), kHasLanesAcross ? 1 : place_.count());
+        terms[set].load(op, offset_of(row, columns_[set], tap),
+                        kHasLanesAcross ? 1 : place_.count());
 #pragma unroll
       for (int i = 0; i < kWidth; ++i)
-        combine(values[i], columns_[i % kTapSets], tap, terms[i % kTapSets][kHasLanesAcross ? 0 : i]);
+        combine(values[i], columns_[i % kTapSets], tap,
+                terms[i % kTapSets][kHasLanesAcross ? 0 : i]);
     }
   }
 

@@ -174,9 +174,7 @@ class LoadedPanels final : public Executable {
     for (int64_t block = 0; block < b_.key_blocks(panel); ++block) {
       const KeyFunctions& own = functions.by_block[block == b_.keys.count() - 1 ? 1 : 0];
       const int64_t first_key = block * b_.keys.part;
-      multiply(own.score,
-               keys + first_key * b_.key_stride(),
-               queries, scores);
+      multiply(own.score, keys + first_key * b_.key_stride(), queries, scores);
       if (g.has_mask()) {
         const int64_t corner =
             g.mask.offset(sample, head, first_query) + first_key * g.mask.column();
@@ -189,9 +187,7 @@ class LoadedPanels final : public Executable {
             {&is_seen_[is_seen_.size() / 2 + first_query - first_key], scores, nullptr, scores});
       }
       code_.function_at<x86::RunningSoftmaxFunction>(own.weigh)(scores, largest, totals, outputs);
-      multiply(own.add_values,
-               values + first_key * b_.value_stride(),
-               scores, outputs);
+      multiply(own.add_values, values + first_key * b_.value_stride(), scores, outputs);
     }
     invert_totals({totals, largest});
     run_step(
@@ -233,11 +229,12 @@ cpu::Cycles PanelBlocking::estimate() const {
   // On Zen 3, rows with gaps between them made the products 15 to 25% slower.
   const double scattering = std::max(key_stride(), value_stride()) > width ? 1.15 : 1;
   const double copying = 2 * real(floats_of_copy()) / vectors.lanes() * kCopied;
-  return {.arithmetic = heads * (scattering * (real(last) * of_panel(panel(), key_blocks(last / 2)) +
-                                               of_panel(queries().size(last), key_blocks(last))) +
-                                 copying),
-          .fetching = heads * (real(last) * cpu::fetch_cycles(of_a_head, of_a_head) +
-                               cpu::fetch_cycles(of_a_head, heads * of_a_head))};
+  return {
+      .arithmetic = heads * (scattering * (real(last) * of_panel(panel(), key_blocks(last / 2)) +
+                                           of_panel(queries().size(last), key_blocks(last))) +
+                             copying),
+      .fetching = heads * (real(last) * cpu::fetch_cycles(of_a_head, of_a_head) +
+                           cpu::fetch_cycles(of_a_head, heads * of_a_head))};
 }
 
 std::unique_ptr<Executable> PanelBlocking::emit(int threads, Listings* listings) const {

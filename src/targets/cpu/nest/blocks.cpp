@@ -12,7 +12,9 @@ void interleave(x86::NestBlock& block) {
   const auto outer = std::ranges::find_if(loops, [](const Loop& loop) { return loop.extent > 1; });
   if (outer == loops.end()) return;
   const int64_t run = &*outer == &block.lanes() ? kLanesOfATurn : 1;
-  if (outer->extent % (Blocks::kStreams * run) != 0 || (run > 1 && block.nest.kind != Nest::Kind::copy) || outer->is_reduced()) return;
+  if (outer->extent % (Blocks::kStreams * run) != 0 ||
+      (run > 1 && block.nest.kind != Nest::Kind::copy) || outer->is_reduced())
+    return;
   const auto in_steps_of = [whole = *outer](int64_t step, int64_t turns) {
     Loop loop{turns, whole.strides};
     for (int64_t& stride : loop.strides) stride *= step;

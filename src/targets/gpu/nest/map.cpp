@@ -1,5 +1,6 @@
 // Plans of templates/cuda/nest/map.cu and sliding.cu.
 #include <algorithm>
+#include <cmath>
 
 #include "src/targets/gpu/nest/stage.hpp"
 
@@ -93,7 +94,10 @@ double instructions_of(const NestStage& stage, const Mapping& mapping) {
     const double lines =
         width * real(across.inputs * size_of(nest.types[kViewOfX])) / real(4 * across.outputs);
     shared += width * (30 + 2 * taps);
-    own = width * (stage.formula_operations() + taps * (3 + 3 * lines));
+    // A thread that has more loads than this in flight leaves too little room for others.
+    constexpr double kLoadsInFlight = 18;
+    own = width * (stage.formula_operations() + taps * (3 + 3 * lines)) *
+          std::sqrt(std::max(real(mapping.turns) * taps / kLoadsInFlight, 1.0));
   }
   if (nest.normalizes())
     shared += nest.loops[last].strides[kSideView] != 0 ? 12 * width * width : 4;
@@ -140,6 +144,7 @@ bool may_slide(const Nest& nest) {
 
 void add_sliding(const NestStage& stage, int64_t width, int64_t run, Recipe& recipe) {
   constexpr int64_t kSlidingThreads = 128;
+  constexpr double kWaitForARow = 0.35e-6;
   const Nest& nest = stage.own();
   const Loop& last = nest.loops.back();
   const auto& down = nest.sampled[0];
@@ -165,6 +170,7 @@ void add_sliding(const NestStage& stage, int64_t width, int64_t run, Recipe& rec
   const int64_t registers = 32 + width * (down.most_taps + (last.is_sampled() ? 6 : 2));
   recipe.seconds += seconds_of(
       {step.shape.blocks, kSlidingThreads, registers, instructions, nest.bytes()}, stage.gpu);
+  recipe.seconds += rows * kWaitForARow;
   recipe.algorithm = "sliding";
   recipe.parameters = fmt::format("width={} run={}", width, run);
   recipe.steps.push_back(std::move(step));

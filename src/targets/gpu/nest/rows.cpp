@@ -1,6 +1,7 @@
 // Plans of templates/cuda/nest/rows.cu, and the launches that follow a sliced one.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <ranges>
 
@@ -58,7 +59,8 @@ int64_t threads_of(const Arranged& stage, const Teams& teams) {
   const int64_t all = turns_of(stage.alike.back().loops_that(false)) /
                       (stage.is_along ? 1 : stage.width) * teams.members;
   int64_t threads = std::max(teams.lanes * teams.members, kLeastThreads);
-  while (!stage.is_generic && teams.split == 1 && threads < (stage.is_along ? 512 : 256) && all / threads > kManyBlocks)
+  while (!stage.is_generic && teams.split == 1 && threads < (stage.is_along ? 512 : 256) &&
+         all / threads > kManyBlocks)
     threads *= 2;
   return threads;
 }
@@ -83,12 +85,14 @@ NestDemand demand_of(const Arranged& stage, const Teams& teams, const cuda::Laun
   // A block that holds much has long spells with no loads in flight.
   const double idling =
       real(elements * std::max<int64_t>(teams.lanes * teams.members / 256, 1)) / 640;
+  // A normalization keeps the place of each vector, which beyond 8 takes it many registers.
+  const double crowding = nest.normalizes() ? std::pow(std::max(real(teams.held) / 8, 1.0), 2) : 1;
   return {
       .blocks = shape.blocks,
       .threads = shape.threads,
       .registers = 24 + elements * (nest.normalizes() ? 3 : 2) / 2,
       .instructions = 30 + statistics * real(exchanges) + real(elements) * each +
-                      real(teams.held * (4 + 4 * std::ssize(nest.loops))),
+                      real(teams.held * (4 + 4 * std::ssize(nest.loops))) * crowding,
       .bytes = nest.bytes() *
                (1 + idling + (stage.has_short_runs ? 48 : 8) / real(run_bytes_of(stage, teams))),
       .cluster_barriers = teams.split == 1    ? 0

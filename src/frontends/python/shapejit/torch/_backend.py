@@ -1,7 +1,7 @@
 """torch.compile(model, backend="shapejit")."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -75,7 +75,7 @@ def backend(
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
-) -> Callable[..., Any]:
+) -> Any:
     """What torch.compile calls for backend="shapejit".
 
     With options={"fallback": "eager"}, what shapejit lacks is left to eager PyTorch, and not to

@@ -85,7 +85,7 @@ def _copy_of(model: nn.Module, math: str, compiled: Any) -> nn.Module:
     # Pruning and weight_norm keep computed weights, which deepcopy refuses.
     kept = (value for module in model.modules() for value in vars(module).values())
     detached = {id(t): t.detach().clone() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
-    own = copy.deepcopy(model, detached)
+    own: Any = copy.deepcopy(model, detached)
     for parameter in own.parameters():
         if parameter.is_leaf:  # Those of a copied TorchScript module are not.
             parameter.requires_grad_(False)
@@ -116,8 +116,8 @@ def optimize(
 ) -> nn.Module:
     """A copy of the model for inference, compiled for model(example, *more, **keywords).
 
-    It is torch.compile with shapejit's backend, and leaves to eager PyTorch what shapejit lacks. Its
-    `skipped` maps the name of each layer with weights that stays in PyTorch to the reason. With
+    It is torch.compile with shapejit's backend, and leaves to eager PyTorch what shapejit lacks.
+    Its `skipped` maps the name of each layer with weights that stays in PyTorch to the reason. With
     math="tf32", a GPU may round the factors of f32 layers to 11 bits.
     """
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):

@@ -5,7 +5,7 @@ the first that it can. Views and constants belong to no stage: each side makes t
 """
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import fx
@@ -28,7 +28,8 @@ from ._translation.writer import translation_of
 
 
 class Stage(NamedTuple):
-    is_ours: bool
+    # The last is for what PyTorch needs, and can compute from nothing.
+    runner: Literal["shapejit", "pytorch", "pytorch, once"]
     nodes: list[fx.Node]
 
 
@@ -126,7 +127,7 @@ class Partition:
         self.left |= dict.fromkeys(before_theirs - after_layers, reason)
         self.taken -= self.left.keys()
         for stage in self.stages() if self.left else ():
-            if stage.is_ours and not any(map(_is_layer, stage.nodes)):
+            if stage.runner == "shapejit" and not any(map(_is_layer, stage.nodes)):
                 self.left |= dict.fromkeys(stage.nodes, reason)
         self.taken -= self.left.keys()
 
@@ -138,23 +139,36 @@ class Partition:
 
         roots = {*self.left, self._graph.output_node()}
         needed = ancestors_of(roots, lambda node: node in roots or is_shared(node))
+        # Each call must give results of its own.
+        returned = ancestors_of(
+            [self._graph.output_node()], lambda n: n.op == "output" or is_view(n)
+        )
+        fixed: set[fx.Node] = set()
         ready: dict[fx.Node, int] = {}
         last_draw = 0
         stages: dict[tuple[int, str], Stage] = {}
+
+        def is_fixed(node: fx.Node) -> bool:
+            is_computed = node.op == "call_function" and node in self.known
+            return is_computed and node not in returned and fixed.issuperset(node.all_input_nodes)
+
         for node in self._graph.nodes:
             reads = [] if node in self.sizes else node.all_input_nodes
             number = max((ready[source] for source in reads), default=0)
             if node in self.taken:
                 number |= 1
                 place = (number, str(tensor_of(node).device))
-                stages.setdefault(place, Stage(True, [])).nodes.append(node)
+                stages.setdefault(place, Stage("shapejit", [])).nodes.append(node)
+            elif node in needed and is_fixed(node):
+                fixed.add(node)
+                stages.setdefault((-1, ""), Stage("pytorch, once", [])).nodes.append(node)
             elif node in self.left or (
                 node in needed and node.op == "call_function" and is_shared(node)
             ):
                 own = number + number % 2
                 if is_random(node):  # They draw their numbers in the model's order.
                     own = last_draw = max(own, last_draw)
-                stages.setdefault((own, ""), Stage(False, [])).nodes.append(node)
+                stages.setdefault((own, ""), Stage("pytorch", [])).nodes.append(node)
                 number = own if node in self.left else number
             ready[node] = number
         return [stages[place] for place in sorted(stages)]

@@ -27,7 +27,7 @@ def _interpolate(
 
 
 define(
-    "interpolate(Tensor x, SymInt[] size, float[]? scales, str mode, bool? align_corners) -> Tensor",
+    "interpolate(Tensor x, SymInt[] size, float[]? scales, str mode, bool? corners) -> Tensor",
     _interpolate,
     _interpolate,
 )

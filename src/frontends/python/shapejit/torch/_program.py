@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import fx
 
 from ._capturing import new_compiled_call
@@ -39,6 +40,10 @@ class _Step(NamedTuple):
     frees: list[int]
 
 
+def _is_plain_tensor(node: fx.Node) -> bool:
+    return tensor_of(node) is not None and tensor_of(node).layout == torch.strided
+
+
 def is_work(node: fx.Node) -> bool:
     return (
         node.op == "call_function"
@@ -48,7 +53,7 @@ def is_work(node: fx.Node) -> bool:
 
 
 def _is_worth_inductor(nodes: Collection[fx.Node]) -> bool:
-    """It has nothing to fuse in one operator, and on the CPU saves too little on masks and indices."""
+    """It has nothing to fuse in one operator, and on the CPU saves little on masks and indices."""
     work = [node for node in nodes if is_work(node)]
     tensors = [tensor_of(node) for node in work if node.all_input_nodes]
     has_branches = not all(map(is_operator, work))
@@ -99,17 +104,20 @@ class Program:
             node for node in graph.find_nodes(op="get_attr") if tensor_of(node) is not None
         ]
         self._attributes = [operator.attrgetter(node.target)(module) for node in attributes]
-        weights = [arguments[index] for index in static if tensor_of(arguments[index]) is not None]
+        weights = [arguments[index] for index in static if _is_plain_tensor(arguments[index])]
         partition = Partition(graph, [*weights, *attributes])
 
         # From the last stage to the first, since each gives only what later ones read.
         results = graph.output_node()
         wanted = set(results.all_input_nodes)
         calls: list[tuple[Run, Sequence[fx.Node], Sequence[fx.Node]]] = []
-        for is_ours, nodes in reversed(partition.stages()):
+        for runner, nodes in reversed(partition.stages()):
             outputs = [node for node in nodes if node in wanted]
             run: Run
-            if not is_ours:
+            inputs: list[fx.Node]
+            if runner == "pytorch, once":
+                run, inputs = functools.cache(module_with([], nodes, outputs).forward), []
+            elif runner == "pytorch":
                 run, inputs = _in_pytorch(partition, nodes, outputs, options)
             elif outputs:
                 run = Region(partition, nodes, outputs, options.math, options.replays)

@@ -12,7 +12,7 @@ _WIDTH = 30
 
 def _kernels_ready() -> int:
     counters = _current().counters()
-    return sum(counters[kind] for kind in ("memory_hits", "disk_hits", "compiled"))
+    return sum(counters[kind] for kind in ("memory_hits", "disk_hits", "emitted", "compiled"))
 
 
 def _draw_until(finished: threading.Event, graph: Graph, target: str, ready_before: int) -> None:
@@ -32,8 +32,7 @@ def _draw_until(finished: threading.Event, graph: Graph, target: str, ready_befo
 
 
 def compiled_with_progress(graph: Graph, target: str) -> CompiledGraph:
-    """The CPU's kernels are emitted too quickly to need a bar."""
-    if target == "cpu" or not sys.stderr.isatty():
+    if not sys.stderr.isatty():
         return graph.compile(_current(), target, True)
     finished = threading.Event()
     drawer = threading.Thread(target=_draw_until, args=(finished, graph, target, _kernels_ready()))

@@ -75,7 +75,7 @@ def observing() -> Iterator[Observer]:
 def observed_call(
     nodes_taken: int, left: Sequence[Left], values: Sequence[Any]
 ) -> Callable[["Region", Sequence[Any]], Sequence[Any]] | None:
-    """A captured graph is about to run. If anyone listens, this gives the way to call its regions."""
+    """Before a captured graph runs. If anyone listens, this gives the way to call its regions."""
     observer = _observer.get()
     if observer is None:
         return None

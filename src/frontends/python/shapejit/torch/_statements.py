@@ -65,7 +65,7 @@ class Statements:
         """`names` are those of the constants."""
         forms = None if extent is None else self._forms(values, self._varying)
         head = f"vary {extent}\n" if forms else ""
-        numbers = forms or [value_of(own, dict(values)) for own in self._extents]
+        numbers = forms or [str(value_of(own, dict(values))) for own in self._extents]
         constants = {f"c{index}": name for index, name in enumerate(names)}
         return head + self._template.format(*numbers, **constants, **maths)
 
@@ -87,7 +87,9 @@ def _is_dense(node: fx.Node) -> bool:
     return True
 
 
-def check_alone(node: fx.Node, known: Container[fx.Node], views: Container[fx.Node], symbols: dict[Any, int]) -> None:
+def check_alone(
+    node: fx.Node, known: Container[fx.Node], views: Container[fx.Node], symbols: dict[Any, int]
+) -> None:
     """Raises Unsupported or InvalidProblem unless a graph takes the node."""
     writer = Writer(tensor_of(node).device, _Inside(node, known, views), known)
     writer.name(node)

@@ -1,9 +1,9 @@
-"""The constants of all compiled models: how each follows from PyTorch's tensors, and when it changes.
+"""The constants of all compiled models: what each follows from, and when it changes.
 
 A tensor's version misses a write through `.data`, and an inference tensor has none. So each storage
 is marked copy-on-write, with no other owner. PyTorch then drops the mark, and copies nothing, when
-anything asks to write there. Memory that is not PyTorch's own, such as a mapped file, takes no mark,
-and is judged by its version and a few of its values.
+anything asks to write there. Memory that is not PyTorch's own, such as a mapped file, takes no
+mark, and is judged by its version and a few of its values.
 """
 
 import contextlib
@@ -115,7 +115,7 @@ def _watch_of(tensor: Tensor) -> _Watch:
     key = torch._C._storage_id(tensor)
     if key not in _watches:
         _watches[key] = _Watch(tensor)
-        weakref.finalize(tensor.untyped_storage(), _forget, key).atexit = False
+        weakref.finalize(tensor.untyped_storage(), _forget, key)
     return _watches[key]
 
 

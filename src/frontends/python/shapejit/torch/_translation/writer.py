@@ -55,7 +55,7 @@ def translation_of(node: fx.Node) -> Translation | None:
 
 
 def _stem_of(node: fx.Node, is_layer: bool) -> str:
-    """Of its statements' names, which a report shows: the end of its module's, or its operator's."""
+    """Of its statements' names, for a report: the end of its module's name, or its operator's."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()] if is_layer else []
     words = re.findall("[a-zA-Z0-9]+", paths[-1].partition(".")[2]) if paths else []
     words = [word for word in words if word != "modules"]
