@@ -127,6 +127,9 @@ def writes_a_weight_between_graphs(m, x):
         writes_a_weight_between_graphs,
         lambda m, x: m.fc(x.to(next(m.parameters()).device)),
         lambda m, x: m.fc(x.mul_(2)) + x,
+        lambda m, x: m.fc(torch.randn_like(x) - torch.randn_like(x)),
+        lambda m, x: m.fc(x) * torch.scalar_tensor(2.7, dtype=torch.int64),
+        lambda m, x: functional.interpolate(m.conv(x), scale_factor=(1.15, 2.05)),
         lambda m, x: m.fc(x + torch.rand_like(x)) * torch.rand_like(x)
         + torch.rand(8, device=x.device),
         lambda m, x: functional.dropout(m.fc(x), 0.5, training=x.is_cpu),
@@ -148,7 +151,7 @@ def test_every_call_gives_the_models_result(function, capture, device):
 def test_results_alias_each_other_only_as_the_models_do():
     def function(m, x):
         y = m.fc(x)
-        return y, y[0], m.fc(x), y.clone(), x.clone(), m.state + 1
+        return y, y[0], m.fc(x), y.clone(), x.clone(), m.state + 1, torch.ones(4).unsafe_chunk(2)[0]
 
     fast, x = compiled(Model(function)), images()
     first = fast(x)
@@ -250,12 +253,16 @@ def test_changed_weights_are_noticed(change, capture, device):
 
 def test_weights_of_inference_mode_and_of_a_mapped_file(tmp_path):
     torch.save(Model().state_dict(), tmp_path / "weights")
-    mapped, x = Model(), images()
+    mapped, shared, x = (
+        Model(),
+        Model().to(memory_format=torch.channels_last).share_memory(),
+        images(),
+    )
     mapped.load_state_dict(torch.load(tmp_path / "weights", mmap=True), assign=True)
     with torch.inference_mode():
-        for model in (mapped, Model()):
+        for model in (mapped, Model(), shared):
             fast = compiled(model)
-            for change in (in_place, lambda own: own.fc.weight.data.add_(1), by_loading):
+            for change in (in_place, lambda own: own.conv.weight.data.add_(1), by_loading):
                 fast(x), fast(x)
                 change(model)
                 assert_close(fast(x), model(x))
@@ -298,6 +305,30 @@ def test_new_lengths_need_no_compiler(device):
             assert_close(fast(x), model(x))
         assert shapejit.counters()["compiled"] == before
         assert_close(fast(x := images(3, 7, device)), model(x))
+
+
+def test_an_attribute_may_be_any_view_of_one_table():
+    model, table, x = Model(lambda m, x: x @ m.rows.T), torch.randn(90), images()
+    fast = compiled(model, dynamic=True)
+    for count, stride in ((3, 8), (5, 8), (5, 9), (5, 10)):
+        model.rows = table.as_strided((count, 8), (stride, 1))
+        assert_close(fast(x), model(x))
+
+
+@pytest.mark.filterwarnings("ignore:shapejit took nothing")
+def test_an_extent_with_no_typical_value_is_left():
+    model, x = Model(lambda m, x: m.fc(x)), torch.randn(3, 8)
+    torch._dynamo.decorators.mark_unbacked(x, 0)
+    assert_close(compiled(model)(x), model(x))
+
+
+def test_a_sparse_buffer_can_be_loaded():
+    model, x = Model(lambda m, x: torch.sparse.mm(m.links, m.fc(x))), torch.randn(4, 8)
+    model.register_buffer("links", torch.eye(4).to_sparse())
+    fast = optimize(model, x)
+    in_place(model), through_data(model)
+    fast.load_state_dict(model.state_dict())
+    assert_close(fast(x), model(x))
 
 
 def test_images_of_any_size(device):
@@ -372,6 +403,11 @@ def with_a_branch(m, x):
     return m.fc(torch.cond(y.sum() > 0, torch.sin, torch.cos, (y,)))
 
 
+def with_a_loop(m, x):
+    start = (torch.tensor(0), m.fc(x))
+    return m.fc(torch.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y.sin()), start)[1])
+
+
 def with_a_number_from_the_data(m, x):
     y = m.fc(x)
     return m.fc(y * (y > 0).sum().item()) / 100
@@ -380,7 +416,13 @@ def with_a_number_from_the_data(m, x):
 @pytest.mark.parametrize("fallback", ["eager", "inductor"])
 @pytest.mark.parametrize(
     "function",
-    [with_a_custom_operator, with_a_branch, with_a_number_from_the_data, selects_by_value],
+    [
+        with_a_custom_operator,
+        with_a_branch,
+        with_a_loop,
+        with_a_number_from_the_data,
+        selects_by_value,
+    ],
 )
 def test_what_is_no_plain_operator_stays_right(function, fallback):
     model = Model(function)

@@ -47,7 +47,7 @@ def compile_graph(module: fx.GraphModule, inputs: Sequence[Any], **settings: Any
     # These take seconds to import, which a user of LocallyConnected2d need not wait for.
     from torch._dynamo.backends.common import aot_autograd
 
-    from ._preparing import prepare, simplified
+    from ._preparing import prepare, simplify
     from ._program import Options, Program
 
     options = Options(**settings)
@@ -58,7 +58,8 @@ def compile_graph(module: fx.GraphModule, inputs: Sequence[Any], **settings: Any
         metadata = torch._guards.TracingContext.get().fw_metadata
         written = {index for index, info in enumerate(metadata.input_info) if info.mutates_data}
         unchanged = sorted(set(metadata.static_input_indices) - written)
-        program = Program(simplified(functional), unchanged, options)
+        simplify(functional.graph)
+        program = Program(functional, unchanged, options)
         if not program.nodes_taken and program.left:
             first = max(program.left, key=lambda node: bool(node.weights))
             _warn_once(f"{first.operator}: {first.reason}")

@@ -83,6 +83,24 @@ def is_random(node: fx.Node) -> bool:
     return is_seeded and arguments_of(node).get("dropout_p") != 0
 
 
+def is_pure(node: fx.Node) -> bool:
+    """Whether it gives the same tensors whenever it has the same arguments."""
+    is_known = is_operator(node) and node.target.namespace in ("aten", "prims", "shapejit")
+    return tensor_of(node) is not None and (is_item(node) or is_known and not is_random(node))
+
+
+def returned_in(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes whose memory the caller gets, and may write to."""
+
+    def storages_of(node: fx.Node) -> set[int]:
+        values = filter(torch.is_tensor, torch.utils._pytree.tree_leaves(node.meta.get("val")))
+        return {torch._C._storage_id(value) for value in values if torch._C._has_storage(value)}
+
+    results = graph.output_node().all_input_nodes
+    storages = set().union(*map(storages_of, results))
+    return {*results, *(node for node in graph.nodes if storages_of(node) & storages)}
+
+
 def arguments_of(node: fx.Node) -> dict[str, Any]:
     """In the order of its operator's schema, with the defaults."""
     parameters = node.target._schema.arguments

@@ -98,7 +98,9 @@ def _copy_of(model: nn.Module, math: str, compiled: Any) -> nn.Module:
 def _skipped_in(model: nn.Module, seen: Observer) -> dict[str, str]:
     skipped = {}
     for name, module in model.named_modules():
-        for weight in (w for w in module.parameters(recurse=False) if w.dim() > 1):
+        for weight in (
+            w for w in module.parameters(recurse=False) if w.dim() > 1 and not w.is_sparse
+        ):
             storage = torch._C._storage_id(weight)
             if storage in seen.weights_left:
                 skipped[name] = seen.weights_left[storage]

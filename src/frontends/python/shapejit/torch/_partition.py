@@ -17,8 +17,10 @@ from ._nodes import (
     hint_of,
     is_item,
     is_operator,
+    is_pure,
     is_random,
     is_view,
+    returned_in,
     symbols_in,
     tensor_of,
 )
@@ -54,6 +56,7 @@ class Partition:
             for node in graph.find_nodes(op="placeholder")
             if isinstance(node.meta.get("val"), torch.SymInt)
             and getattr(extent_of(node), "is_Symbol", False)
+            and node.meta["val"].node.hint is not None
         }
         self._hints = {symbol: hint_of(node) for symbol, node in self.symbols.items()}
         self.sizes: set[fx.Node] = set()
@@ -72,7 +75,7 @@ class Partition:
             if symbols <= self.symbols.keys() and not isinstance(node.meta["val"], bool):
                 self.sizes.add(node)
                 return
-        if not symbols and self._follows_from_weights(node):
+        if not symbols and is_pure(node) and self.known.issuperset(node.all_input_nodes):
             self.known.add(node)
             if not is_view(node):
                 return
@@ -81,16 +84,6 @@ class Partition:
             (self.views if is_view(node) else self.taken).add(node)
         elif node not in self.known:
             self.left[node] = obstacle
-
-    def _follows_from_weights(self, node: fx.Node) -> bool:
-        is_pure = is_item(node) or (
-            is_operator(node)
-            and node.target.namespace in ("aten", "prims", "shapejit")
-            and not is_random(node)
-        )
-        return (
-            is_pure and tensor_of(node) is not None and self.known.issuperset(node.all_input_nodes)
-        )
 
     def _obstacle_to(self, node: fx.Node) -> str | None:
         if is_item(node) and (not is_view(node) or node.args[0] not in self.views):
@@ -139,10 +132,7 @@ class Partition:
 
         roots = {*self.left, self._graph.output_node()}
         needed = ancestors_of(roots, lambda node: node in roots or is_shared(node))
-        # Each call must give results of its own.
-        returned = ancestors_of(
-            [self._graph.output_node()], lambda n: n.op == "output" or is_view(n)
-        )
+        returned = returned_in(self._graph)
         fixed: set[fx.Node] = set()
         ready: dict[fx.Node, int] = {}
         last_draw = 0

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._dynamo.source import AttrSource
-from torch._functorch.compile_utils import fx_graph_cse
 from torch.nn import functional
 
-from ._nodes import is_operator, order_of, shape_of, symbols_in, tensor_of
+from ._nodes import is_operator, is_pure, order_of, returned_in, shape_of, symbols_in, tensor_of
 from ._operators import define
 
 _RESIZE_MODES = ("nearest", "nearest-exact", "bilinear")
@@ -51,7 +50,15 @@ def _resized(
     has_kernel = input.dim() == 4 and mode in _RESIZE_MODES and not antialias
     # Autocast computes it in f32 on a GPU.
     is_cast = torch.is_autocast_enabled(input.device.type) and input.dtype != torch.float32
-    if not (is_plain and has_kernel) or recompute_scale_factor or is_cast:
+    has_tangent = torch.autograd.forward_ad._current_level >= 0
+    is_mapped = torch._C._are_functorch_transforms_active()
+    if (
+        not (is_plain and has_kernel)
+        or recompute_scale_factor
+        or is_cast
+        or has_tangent
+        or is_mapped
+    ):
         options = (mode, align_corners, recompute_scale_factor, antialias)
         return functional.interpolate(input, size, scale_factor, *options)
     if size is None:
@@ -126,9 +133,19 @@ def prepare(module: fx.GraphModule) -> None:
     module.recompile()
 
 
-def simplified(module: fx.GraphModule) -> fx.GraphModule:
+def _merge_repeats(graph: fx.Graph) -> None:
+    """Each layer converts its mask anew. PyTorch's own pass would merge random numbers too."""
+    returned = returned_in(graph)
+    firsts: dict[tuple[Any, str], fx.Node] = {}
+    for node in graph.nodes:
+        if is_pure(node) and node not in returned:
+            first = firsts.setdefault((node.target, repr((node.args, node.kwargs))), node)
+            if first is not node:
+                node.replace_all_uses_with(first)
+
+
+def simplify(graph: fx.Graph) -> None:
     """Of the functional graph. A call such as zeros_like(x) no longer waits for x."""
-    graph = module.graph
     for node in graph.nodes:
         name = node.target.overloadpacket.__name__ if is_operator(node) else ""
         if name in _TAKE_ONLY_A_SHAPE and not symbols_in(shape_of(like := node.args[0])):
@@ -138,5 +155,5 @@ def simplified(module: fx.GraphModule) -> fx.GraphModule:
                 blank = graph.call_function(torch.ops.aten.empty_permuted.default, layout, where)
             blank.meta["val"] = like.meta["val"]
             node.update_arg(0, blank)
+    _merge_repeats(graph)
     graph.eliminate_dead_code()
-    return fx.GraphModule(module, fx_graph_cse(graph))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from ._capturing import new_compiled_call
 from ._nodes import (
@@ -16,6 +17,9 @@ from ._nodes import (
     is_operator,
     is_view,
     module_with,
+    shape_of,
+    strides_of,
+    symbols_in,
     tensor_of,
     value_of,
 )
@@ -40,8 +44,12 @@ class _Step(NamedTuple):
     frees: list[int]
 
 
-def _is_plain_tensor(node: fx.Node) -> bool:
-    return tensor_of(node) is not None and tensor_of(node).layout == torch.strided
+def _may_be_constant(node: fx.Node) -> bool:
+    """Whether its storage and its offset tell it from any other tensor that Dynamo lets through."""
+    tensor = tensor_of(node)
+    if tensor is None or tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+        return False
+    return not symbols_in((*shape_of(node), *strides_of(node)))
 
 
 def is_work(node: fx.Node) -> bool:
@@ -55,13 +63,10 @@ def is_work(node: fx.Node) -> bool:
 def _is_worth_inductor(nodes: Collection[fx.Node]) -> bool:
     """It has nothing to fuse in one operator, and on the CPU saves little on masks and indices."""
     work = [node for node in nodes if is_work(node)]
+    if not all(map(is_operator, work)):
+        return True
     tensors = [tensor_of(node) for node in work if node.all_input_nodes]
-    has_branches = not all(map(is_operator, work))
-    return (
-        has_branches
-        or len(work) > 1
-        and any(t.is_floating_point() or not t.is_cpu for t in tensors)
-    )
+    return len(work) > 1 and any(t.is_floating_point() or not t.is_cpu for t in tensors)
 
 
 def _in_pytorch(
@@ -70,6 +75,8 @@ def _in_pytorch(
     inputs = sorted({source for node in nodes for source in node.all_input_nodes} - set(nodes))
     module = module_with(inputs, nodes, outputs)
     is_compiled = options.uses_inductor and _is_worth_inductor(nodes)
+    for branch in module.modules():
+        _LazyGraphModule.force_recompile(branch)  # Dynamo cannot read one that has no source yet
     call = new_compiled_call(dynamic=bool(partition.symbols)) if is_compiled else None
     weights = [
         i for i, node in enumerate(inputs) if node in partition.known and node.op != "call_function"
@@ -104,7 +111,7 @@ class Program:
             node for node in graph.find_nodes(op="get_attr") if tensor_of(node) is not None
         ]
         self._attributes = [operator.attrgetter(node.target)(module) for node in attributes]
-        weights = [arguments[index] for index in static if _is_plain_tensor(arguments[index])]
+        weights = [arguments[index] for index in static if _may_be_constant(arguments[index])]
         partition = Partition(graph, [*weights, *attributes])
 
         # From the last stage to the first, since each gives only what later ones read.

@@ -41,7 +41,9 @@ class _Recipe:
         self.compute: Callable[..., Tensor]
         if not isinstance(source, fx.Node):
             self.key = repr(constant)
-            self.compute = functools.partial(torch.full, (), source, dtype=constant.dtype)
+            self.compute = functools.partial(
+                torch.full, (), source, dtype=constant.dtype, device="cpu"
+            )
         elif source.op != "call_function":
             self.weights, self.key, self.compute = [source], "", lambda weight: weight
         else:

@@ -80,9 +80,15 @@ class _Watch:
 
 def _stamp_of(tensor: Tensor) -> tuple[int, bytes]:
     version = 0 if tensor.is_inference() else tensor._version
-    if not tensor.is_cpu or not tensor.is_contiguous():
+    if not tensor.is_cpu:
         return version, b""
-    words = tensor.nbytes // 4
+    words = (
+        min(
+            tensor.nbytes,
+            tensor.untyped_storage().nbytes() - tensor.storage_offset() * tensor.itemsize,
+        )
+        // 4
+    )
     memory = memoryview((ctypes.c_int32 * words).from_address(address_of(tensor)))
     # An odd step does not stay in one column.
     return version, memory[:: words // _SAMPLED_WORDS | 1].tobytes()
@@ -206,7 +212,8 @@ def _refresh(watches: Sequence[_Watch]) -> None:
 def refresh(tensors: Sequence[Tensor]) -> None:
     """Brings what was made of these up to date now, and not at the next call."""
     with _lock:
-        watched = [tensor for tensor in tensors if torch._C._storage_id(tensor) in _watches]
+        plain = filter(torch._C._has_storage, tensors)
+        watched = [tensor for tensor in plain if torch._C._storage_id(tensor) in _watches]
         watches = [*map(_watch_of, watched)]
         _look_at(watched, watches)
         _refresh(watches)

@@ -176,6 +176,15 @@ def _resize(
     w: Writer, node: fx.Node, x: fx.Node, _: Any, scales: Any, mode: str, align_corners: Any
 ) -> str:
     scale_h, scale_w = scales if scales and not align_corners else (None, None)
+    for scale, before, after in zip(
+        scales or (), shape_of(x)[2:], shape_of(node)[2:], strict=False
+    ):
+        # Some of PyTorch's kernels then ignore the scale.
+        may_round = not isinstance(before, int) or after in (before, 2 * before)
+        require(
+            scale in (1, 2) or scale >= 3 or not may_round,
+            "its size may round to once or twice the input's",
+        )
     return w.add(
         "resize2d",
         x=as_images(w, x, 2),

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from .._nodes import shape_of
+from .._nodes import shape_of, tensor_of
 from .views import axis_of, part_of
 from .writer import Writer, require, translates
 
@@ -97,8 +97,11 @@ _COMPARISONS = {
 
 def number_in(argument: Any) -> Any:
     """The number itself, if a node only wraps one."""
-    is_wrapped = isinstance(argument, fx.Node) and argument.target is aten.scalar_tensor.default
-    return argument.args[0] if is_wrapped else argument
+    if not isinstance(argument, fx.Node) or argument.target is not aten.scalar_tensor.default:
+        return argument
+    number = argument.args[0]
+    is_exact = tensor_of(argument).dtype == torch.float32 or number in (0, 1, math.inf, -math.inf)
+    return number if is_exact else argument
 
 
 def _term(w: Writer, argument: Any) -> Any:
