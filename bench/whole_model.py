@@ -25,9 +25,12 @@ from network_peers import CONTENDERS, Run, graphed
 Row = dict[str, Any]
 
 
-def seconds(run: Run, on_gpu: bool) -> float:
+def seconds(run: Run, options: argparse.Namespace) -> float:
     """After a call that is not timed, which leaves the caches as a steady service has them."""
+    on_gpu = options.device != "cpu"
     calls = 20 if on_gpu else 1
+    if options.threads > 1:
+        time.sleep(0.25)  # The last contender's OpenMP threads spin for up to 0.2 s.
     run().sum().item()
     start = time.perf_counter()
     for _ in range(calls):
@@ -74,8 +77,7 @@ def measure(name: str, options: argparse.Namespace, all_prepared: Any) -> Row:
     finally:
         all_prepared.wait()
     with turn():
-        on_gpu = options.device != "cpu"
-        rounds = [[seconds(run, on_gpu) for run in runs.values()] for _ in range(options.rounds)]
+        rounds = [[seconds(run, options) for run in runs.values()] for _ in range(options.rounds)]
     times = dict(zip(runs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     best = min(time for contender, time in times.items() if contender != "shapejit")
     return row | {"seconds": times, "ratio": best / times["shapejit"]}
