@@ -90,6 +90,8 @@ OTHERS_FROM_TIMM = """beit_base_patch16_224 coatnet_nano_rw_224 convnextv2_atto 
     inception_v3 levit_128s mixer_s16_224 mobilenetv4_conv_small mobilevit_xs nf_resnet26
     poolformer_s12 pvt_v2_b0 regnety_008 repvgg_a0 resnest14d swin_tiny_patch4_window7_224
     tf_efficientnetv2_b0 xcit_nano_12_p16_224""".split()
+# These copy between the host and the GPU as they run, so no CUDA graph can hold them.
+UNCAPTURABLE = {"bart", "mpnet", "edgenext_xx_small"}
 CPU_HEADLINE = [*GPU_HEADLINE, "resnet18", "minilm_8", "minilm_32", "detr"]
 LISTS = {
     "gpu": GPU_HEADLINE,

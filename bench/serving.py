@@ -29,6 +29,7 @@ def resident_megabytes() -> float:
 
 def contenders(model: Any, example: tuple[Any, ...], on_gpu: bool) -> dict[str, Serve]:
     torch._inductor.config.freezing = True
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would build a plan for each length.
     serves = {
         "shapejit": torch.compile(model, backend="shapejit", dynamic=True),
         "eager": model,

@@ -5,6 +5,7 @@ over that of shapejit, and each result is first checked against eager PyTorch in
 """
 
 import argparse
+import copy
 import json
 import multiprocessing
 import statistics
@@ -45,7 +46,7 @@ def prepared(name: str, options: argparse.Namespace) -> tuple[Row, dict[str, Run
     model = networks.Network(name).to(options.device)
     inputs = [x.to(options.device) for x in model.draw(options.batch).values()]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        expected = model(*inputs)
+        expected = copy.deepcopy(model)(*inputs)  # Some models would keep tables in f32.
     dtype = getattr(torch, options.dtype)
     model.to(dtype, memory_format=torch.channels_last)
     inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
@@ -59,7 +60,7 @@ def prepared(name: str, options: argparse.Namespace) -> tuple[Row, dict[str, Run
         error = (run().float() - expected).abs().max() / expected.abs().max()
         row["errors"][contender] = error.item()
         row["first_result"][contender] = time.perf_counter() - start
-        runs[contender] = graphed(run) if on_gpu else run
+        runs[contender] = graphed(run) if on_gpu and name not in networks.UNCAPTURABLE else run
     row["is_right"] = row["errors"]["shapejit"] <= (2e-2 if on_gpu else 1e-4)
     return row, runs
 

@@ -15,8 +15,8 @@ class Matcher {
       if (!is_call(scale, "rsqrt")) continue;
       for (const auto& [mean, eps] : sides_of(opened(scale).arguments[0], "+")) {
         const Reduce* reduce = mean_of_squares(mean, unwidened(x.value));
-        if (reduce == nullptr || !eps.is_number() || !(eps.number >= 0 && eps.number <= 1))
-          continue;
+        const bool is_small = eps.is_number() && eps.number >= 0 && eps.number <= 1;
+        if (reduce == nullptr || !is_small) continue;
         Node whole = node;
         whole.op = Op::normalize;
         whole.inputs = {unwidened(x.value)};
@@ -36,7 +36,7 @@ class Matcher {
   bool is_open(Id id) const {
     return id >= 0 && net_[id].op == Op::elementwise && !net_[id].is_cast;
   }
-  const Term& opened(const Term& term) const {
+  Term opened(const Term& term) const {
     return is_open(term.value) ? opened(net_[term.value].epilogue) : term;
   }
   bool is_call(const Term& term, std::string_view name) const {
@@ -45,7 +45,7 @@ class Matcher {
   /// In both orders; none if it is not that operator.
   std::vector<std::pair<Term, Term>> sides_of(const Term& term, std::string_view symbol) const {
     if (!is_call(term, symbol)) return {};
-    const std::vector<Term>& sides = opened(term).arguments;
+    const std::vector<Term> sides = opened(term).arguments;
     return {{sides[0], sides[1]}, {sides[1], sides[0]}};
   }
 

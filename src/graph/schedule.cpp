@@ -178,7 +178,8 @@ class Scheduler final : public Scheduling {
     for (int64_t start = 0; const Id part : concat.inputs) {
       const int64_t count = net_[part].shape[axis];
       const Place own = whole->sliced(axis, std::exchange(start, start + count), count);
-      if (!wanted_[part] || !wanted_[part]->is_same_as(own)) return std::nullopt;
+      const std::optional<Place>& wanted = wanted_[part];
+      if (!wanted || !wanted->is_same_as(own)) return std::nullopt;
     }
     return whole;
   }

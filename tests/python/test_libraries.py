@@ -168,7 +168,8 @@ def test_the_command_and_an_import_of_nothing_else():
 
 
 def test_the_manuals_examples_run():
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "python.md").read_text() + (docs / "pytorch.md").read_text()
     names = {}
     exec("".join(re.findall(r"```python\n(.*?)```", manual, re.S)), names)
     assert names["y"].shape == (1, 8, 30, 30) and names["fast"].skipped == {}
