@@ -10,27 +10,12 @@ namespace shapejit {
 namespace graph {
 namespace {
 
-/// The ids of a constant's nodes differ from one graph or extent to another, and so its key is how
-/// it is made.
-std::string key_of(const Network& recipe, const Target& target) {
-  std::string key = target.name();
-  for (const Node& node : recipe.nodes) {
-    key += fmt::format("\n{} {} {} {} {} {} {} {}", node.op == Op::constant ? node.name : "",
-                       static_cast<int>(node.op), shape_text(node.shape), to_text(node.dtype),
-                       fmt::join(node.inputs, ","), to_text(node.numbers),
-                       node.epilogue.text([](Id id) { return fmt::format("v{}", id); }),
-                       node.problem ? node.problem->line() : "");
-  }
-  return key;
-}
-
 /// By the CPU's own kernels, which need no compiler.
 Buffer host_values_of(const ConstantForm& form, const ReadConstant& read) {
-  const Node& node = form.recipe[form.recipe.outputs.front()];
+  const Node& node = form.recipe->result();
   if (node.op == Op::constant) return read(node);
   const Buffer values(Target(), count_of(node.shape) * size_of(node.dtype));
-  const Planned planned{form.recipe,
-                        Schedule(form.recipe, {.is_for_cuda = false, .folds_constants = false}),
+  const Planned planned{Schedule(form.recipe->network, {.is_for_cuda = false, .folds_constants = false}),
                         {},
                         {output(node.name, node.dtype, dense_axes(node.shape))}};
   std::vector<Kernel> kernels;
@@ -45,9 +30,8 @@ Buffer host_values_of(const ConstantForm& form, const ReadConstant& read) {
 
 }  // namespace
 
-SharedForm Constants::form_of(const Network& network, Id id, const Kernel* packer) {
-  Network recipe = network.needed_for({id}, false);
-  const std::string key = key_of(recipe, target_);
+SharedForm Constants::form_of(const SharedRecipe& recipe, const Kernel* packer) {
+  const std::string key = target_.name() + recipe->key;
   const std::scoped_lock lock(weights_->mutex);
   auto& forms = weights_->forms;
   for (auto [entry, end] = forms.equal_range(key); entry != end; ++entry) {
@@ -57,13 +41,13 @@ SharedForm Constants::form_of(const Network& network, Id id, const Kernel* packe
   // Whenever the count reaches a power of 2, so that the time stays proportional to it.
   if (std::has_single_bit(forms.size()))
     std::erase_if(forms, [](const auto& entry) { return entry.second.expired(); });
-  const SharedForm form = made(std::move(recipe), packer);
+  const SharedForm form = made(recipe, packer);
   forms.emplace(key, form);
   return *used_.insert(form).first;
 }
 
-SharedForm Constants::made(Network recipe, const Kernel* packer) const {
-  ConstantForm form{std::move(recipe), runtime_};
+SharedForm Constants::made(const SharedRecipe& recipe, const Kernel* packer) const {
+  ConstantForm form{recipe, runtime_};
   const Buffer host = host_values_of(form, weights_->read);
   if (packer != nullptr) {
     form.packer = *packer;
@@ -88,7 +72,7 @@ void WeightsState::refresh(const std::vector<std::string>& names) {
   const std::scoped_lock lock(mutex);
   for (const auto& weak : forms | std::views::values) {
     const graph::SharedForm form = weak.lock();
-    if (!form || std::ranges::none_of(form->recipe.nodes, has_changed)) continue;
+    if (!form || std::ranges::none_of(form->recipe->network.nodes, has_changed)) continue;
     const Buffer host = graph::host_values_of(*form, read);
     form->packer ? form->packer->repack(form->packed, host.data())
                  : form->plain.upload(host.data());

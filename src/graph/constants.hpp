@@ -6,7 +6,7 @@
 #include <set>
 
 #include "shapejit/runtime.hpp"
-#include "src/graph/network.hpp"
+#include "src/graph/recipe.hpp"
 
 namespace shapejit {
 
@@ -22,7 +22,7 @@ struct ConstantForm {
     return kernel != nullptr ? kernel->accepts(packed) : !packer;
   }
 
-  Network recipe;  ///< Its one output is the constant.
+  SharedRecipe recipe;
   Runtime runtime;
   std::optional<Kernel> packer{};
   Buffer plain{};
@@ -56,10 +56,10 @@ class Constants {
       : runtime_(std::move(runtime)), target_(target), weights_(std::move(weights)) {}
 
   /// Packed for the kernel, or plain if that is null.
-  SharedForm form_of(const Network& network, Id id, const Kernel* packer);
+  SharedForm form_of(const SharedRecipe& recipe, const Kernel* packer);
 
  private:
-  SharedForm made(Network recipe, const Kernel* packer) const;
+  SharedForm made(const SharedRecipe& recipe, const Kernel* packer) const;
 
   Runtime runtime_;
   Target target_;

@@ -1,5 +1,6 @@
 #include "shapejit/graph.hpp"
 
+#include "src/graph/interpolation.hpp"
 #include "src/graph/loaded.hpp"
 
 namespace shapejit {
@@ -40,14 +41,26 @@ struct GraphProgram {
     return graph::compile_all(steps, [&](std::size_t i) { return kernel_of(steps[i].problem); });
   }
 
+  LoadedGraph load_at(int64_t extent) {
+    if (!interpolation || !interpolation->covers(extent)) {
+      const graph::Planned planned = source.plan(target, options, extent);
+      return load(planned, kernels_of(planned), target, constants);
+    }
+    // Starting threads would take longer than finding these kernels.
+    const graph::Planned planned = interpolation->at(extent);
+    std::vector<Kernel> kernels;
+    for (const graph::Step& step : planned.schedule.steps) {
+      const std::size_t first = interpolation->first_like(kernels.size());
+      kernels.push_back(first < kernels.size() ? kernels[first] : kernel_of(step.problem));
+    }
+    return load(planned, kernels, target, constants);
+  }
+
   std::shared_ptr<const LoadedGraph> at(int64_t extent) {
     const std::string key = std::to_string(extent);
     if (auto known = extents.follow(key)) return known;
-    auto loaded = extents.get_or_build(key, [&] {
-      const graph::Planned planned = source.plan(target, options, extent);
-      return std::make_shared<const LoadedGraph>(
-          load(planned, kernels_of(planned), target, constants));
-    });
+    auto loaded = extents.get_or_build(
+        key, [&] { return std::make_shared<const LoadedGraph>(load_at(extent)); });
     extents.add_shortcut(key, key);
     return loaded;
   }
@@ -59,6 +72,7 @@ struct GraphProgram {
   graph::Constants constants;
   std::map<std::string, Kernel> varying{};  ///< By their layers.
   std::set<std::string> typical_lines{};
+  std::optional<graph::Interpolation> interpolation{};
   cache::MemoryCache<LoadedGraph> extents{kMostBytes};
 };
 
@@ -183,7 +197,10 @@ CompiledGraph Graph::compile(const Runtime& runtime, const Target& target,
       program->varying.emplace(request.layer().line, kernel);
   }
   program->compile_generic_code(planned);
-  return {program, program->at(source_->typical.extent.value())};
+  const int64_t typical = source_->typical.extent.value();
+  program->interpolation = graph::Interpolation::around(
+      typical, [&](int64_t extent) { return source_->plan(located, options, extent); });
+  return {program, program->at(typical)};
 }
 
 }  // namespace shapejit

@@ -133,7 +133,7 @@ LoadedGraph load(const Planned& planned, const std::vector<Kernel>& kernels, con
       own.operands.push_back({storage.kind, storage.index, storage.offset + operand.bytes});
       if (storage.kind != Kind::constant) continue;
       const ConstantForm& form = *loaded.constants.emplace_back(
-          constants.form_of(planned.network, storage.index, is_packed ? &kernel : nullptr));
+          constants.form_of(storage.recipe, is_packed ? &kernel : nullptr));
       own.operands.back().constant =
           is_packed ? Operand(form.packed)
                     : static_cast<const std::byte*>(form.plain.data()) + operand.bytes;

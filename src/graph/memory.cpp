@@ -49,6 +49,7 @@ int64_t tightest_gap(std::vector<Range> taken, int64_t bytes) {
 }  // namespace
 
 void plan_memory(Schedule& schedule) {
+  schedule.workspace_bytes = 0;
   std::vector<Life> lives = lives_of(schedule);
   std::ranges::stable_sort(lives, std::greater(),
                            [&](const Life& life) { return schedule.storages[life.storage].bytes; });

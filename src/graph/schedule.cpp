@@ -84,7 +84,10 @@ class Scheduler final : public Scheduling {
 
   const Place& place_of(Id id) override {
     std::optional<Place>& place = places_[id];
-    if (!place) place = new_place(Storage::Kind::constant, id, net_[id].shape, net_[id].dtype);
+    if (!place) {
+      place = new_place(Storage::Kind::constant, 0, net_[id].shape, net_[id].dtype);
+      schedule_.storages.back().recipe = std::make_shared<const Recipe>(net_, id);
+    }
     return *place;
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/graph/places.hpp"
+#include "src/graph/recipe.hpp"
 
 namespace shapejit::graph {
 
@@ -10,9 +11,10 @@ struct Storage {
   enum class Kind : std::uint8_t { input, output, constant, temporary };
 
   Kind kind;
-  int index;  ///< Among the inputs or the outputs, or a constant's Id.
+  int index;  ///< Among the inputs or the outputs.
   int64_t bytes;
   int64_t offset = 0;  ///< Of a temporary, in the workspace.
+  SharedRecipe recipe{};  ///< Of a constant.
 };
 
 struct Step {

@@ -40,11 +40,12 @@ Planned GraphSource::plan(const Target& target, const GraphOptions& options,
   // These depend on the sizes, and a run-time extent needs the same kernels at all of them.
   if (options.fuse && !typical.varies)
     network = with_bands(with_gates_in_filters(network), target.is_cuda());
-  graph::Schedule schedule(network, {target.is_cuda(), typical.varies});
-  Planned planned{std::move(network), std::move(schedule), {}, {}};
+  Planned planned{graph::Schedule(network, {target.is_cuda(), typical.varies})};
   for (const graph::Node& node : given.nodes) {
     if (node.op == graph::Op::input)
       planned.inputs.push_back({node.name, Role::input, node.dtype, node.shape, node.numbers});
+    planned.node_extents.push_back(node.shape);
+    if (node.op == graph::Op::slice) planned.node_extents.push_back({node.numbers[1]});
   }
   for (const graph::Id id : given.outputs) {
     planned.outputs.push_back(output(typical.output_names[planned.outputs.size()], given[id].dtype,

@@ -11,9 +11,10 @@ namespace shapejit {
 namespace graph {
 
 struct Planned {
-  Network network;
   Schedule schedule;
-  std::vector<OperandInfo> inputs, outputs;
+  std::vector<OperandInfo> inputs{}, outputs{};
+  /// The shape of each node that the statements make, and apart from it each slice's start.
+  std::vector<Extents> node_extents{};
 };
 
 }  // namespace graph

@@ -25,14 +25,19 @@ def text_of(numbers):
 
 
 class RandomGraph:
-    def __init__(self, seed):
+    def __init__(self, seed, length=None):
+        """`length` is the extent of one of the first input's axes."""
         self.random = random.Random(seed)
         torch.manual_seed(seed)
         self.graph = shapejit.Graph()
         self.values = {}
         self.computed = []
         self.inputs = []
-        self.new_input([self.pick(1, 2), self.pick(3, 4, 8), self.pick(4, 6), self.pick(4, 8)])
+        self.constants = {}
+        shape = [self.pick(1, 2), self.pick(3, 4, 8), self.pick(4, 6), self.pick(4, 8)]
+        if length:
+            shape[self.pick(0, 0, 2, 3)] = length
+        self.new_input(shape)
         makers = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
         for _ in range(self.random.randint(1, 16)):
             x = self.pick(*self.computed[-self.pick(1, 1, 2, 6) :])
@@ -64,6 +69,7 @@ class RandomGraph:
         name = f"c{len(self.values)}"
         values = torch.randn(shape) * scale if least is None else torch.rand(shape) + least
         self.graph.constant(name, values)
+        self.constants[name] = values
         self.values[name] = values.double()
         return name, self.values[name]
 

@@ -3,6 +3,7 @@
 Extents are SymPy expressions, as any question to a SymInt would add a guard to the model.
 """
 
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -33,7 +34,16 @@ def symbols_in(extents: Iterable[Extent]) -> set[sympy.Symbol]:
 
 
 def value_of(extent: Extent, values: dict[sympy.Symbol, int]) -> int:
-    return extent if isinstance(extent, int) else int(sympy.sympify(extent.xreplace(values)))
+    if isinstance(extent, int):
+        return extent
+    # SymPy takes 0.1 ms to put numbers into a product, and each new length needs several.
+    if extent.is_Symbol:
+        return values[extent]
+    if extent.is_Add or extent.is_Mul:
+        parts = [value_of(part, values) for part in extent.args if part.is_integer]
+        if len(parts) == len(extent.args):
+            return sum(parts) if extent.is_Add else math.prod(parts)
+    return int(extent.xreplace(values))
 
 
 def tensor_of(node: fx.Node) -> Any:
