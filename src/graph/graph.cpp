@@ -1,80 +1,8 @@
 #include "shapejit/graph.hpp"
 
-#include "src/graph/interpolation.hpp"
-#include "src/graph/loaded.hpp"
+#include "src/graph/program.hpp"
 
 namespace shapejit {
-
-/// What the handles of a graph with a run-time extent share.
-struct GraphProgram {
-  static constexpr std::size_t kMostBytes = 32 << 20;
-
-  /// The kernel of an exact problem, from code that is there already if any serves it.
-  Kernel kernel_of(const Problem& problem) const {
-    for (const auto& [layer, form] : graph::varying_forms_of(problem, target)) {
-      const auto found = varying.find(layer);
-      if (found == varying.end()) continue;
-      if (auto sized = LoadedKernel::of(found->second)->at(form.typical_extent()))
-        return LoadedKernel::handle(std::move(sized), Origin::memory);
-    }
-    if (typical_lines.contains(problem.line())) return runtime.compile(problem, target);
-    return runtime.compile_generic(problem, target);
-  }
-
-  /// So that the first calls with other extents find the generic code that they need.
-  void compile_generic_code(const graph::Planned& typical_plan) {
-    for (const graph::Step& step : typical_plan.schedule.steps)
-      typical_lines.insert(step.problem.line());
-    const int64_t typical = source.typical.extent.value();
-    // Odd and even extents have accesses of different widths.
-    for (const int64_t extent : {typical + 1, typical - 1, round_up(typical + 1, 8)}) {
-      try {
-        if (extent > 1 && target.is_cuda()) kernels_of(source.plan(target, options, extent));
-      } catch (const InvalidProblem&) {
-        continue;
-      }
-    }
-  }
-
-  std::vector<Kernel> kernels_of(const graph::Planned& planned) const {
-    const std::vector<graph::Step>& steps = planned.schedule.steps;
-    return graph::compile_all(steps, [&](std::size_t i) { return kernel_of(steps[i].problem); });
-  }
-
-  LoadedGraph load_at(int64_t extent) {
-    if (!interpolation || !interpolation->covers(extent)) {
-      const graph::Planned planned = source.plan(target, options, extent);
-      return load(planned, kernels_of(planned), target, constants);
-    }
-    // Starting threads would take longer than finding these kernels.
-    const graph::Planned planned = interpolation->at(extent);
-    std::vector<Kernel> kernels;
-    for (const graph::Step& step : planned.schedule.steps) {
-      const std::size_t first = interpolation->first_like(kernels.size());
-      kernels.push_back(first < kernels.size() ? kernels[first] : kernel_of(step.problem));
-    }
-    return load(planned, kernels, target, constants);
-  }
-
-  std::shared_ptr<const LoadedGraph> at(int64_t extent) {
-    const std::string key = std::to_string(extent);
-    if (auto known = extents.follow(key)) return known;
-    auto loaded = extents.get_or_build(
-        key, [&] { return std::make_shared<const LoadedGraph>(load_at(extent)); });
-    extents.add_shortcut(key, key);
-    return loaded;
-  }
-
-  GraphSource source;
-  Runtime runtime;
-  Target target;
-  GraphOptions options;
-  graph::Constants constants;
-  std::map<std::string, Kernel> varying{};  ///< By their layers.
-  std::set<std::string> typical_lines{};
-  std::optional<graph::Interpolation> interpolation{};
-  cache::MemoryCache<LoadedGraph> extents{kMostBytes};
-};
 
 void CompiledGraph::operator()(PointerList<const void*> inputs, PointerList<void*> outputs,
                                const CallOptions& options) const {
@@ -190,17 +118,9 @@ CompiledGraph Graph::compile(const Runtime& runtime, const Target& target,
     return {nullptr,
             std::make_shared<const LoadedGraph>(load(planned, kernels, located, constants))};
 
-  const auto program =
-      std::make_shared<GraphProgram>(*source_, runtime, located, options, std::move(constants));
-  for (const Kernel& kernel : kernels) {
-    if (const Request& request = LoadedKernel::of(kernel)->request; request.varies())
-      program->varying.emplace(request.layer().line, kernel);
-  }
-  program->compile_generic_code(planned);
-  const int64_t typical = source_->typical.extent.value();
-  program->interpolation = graph::Interpolation::around(
-      typical, [&](int64_t extent) { return source_->plan(located, options, extent); });
-  return {program, program->at(typical)};
+  const auto program = std::make_shared<GraphProgram>(*source_, runtime, located, options,
+                                                      std::move(constants), planned, kernels);
+  return {program, program->at(source_->typical.extent.value())};
 }
 
 }  // namespace shapejit

@@ -181,14 +181,11 @@ void Interpolation::widen(const PlanAt& plan_at) {
   most_ = furthest(most_, kLargestExtent, holds);
 }
 
-Planned Interpolation::at(int64_t extent) const {
+Planned Interpolation::places_at(int64_t extent) const {
   Planned planned = at_origin_;
   const Extents sizes = values_at(sizes_, extent);
   auto next = sizes.begin();
   for_each_size(planned, [&](int64_t& size) { size = *next++; });
-  std::vector<Step>& steps = planned.schedule.steps;
-  for (std::size_t i = 0; i < steps.size(); ++i)
-    steps[i].problem = first_like(i) == i ? line_at(i, extent) : steps[first_like(i)].problem;
   plan_memory(planned.schedule);
   return planned;
 }

@@ -21,7 +21,13 @@ class Interpolation {
   static std::optional<Interpolation> around(int64_t typical, const PlanAt& plan_at);
 
   bool covers(int64_t extent) const { return extent >= least_ && extent <= most_; }
-  Planned at(int64_t extent) const;
+  /// The values whose plans it was checked against. The second follows the first.
+  Extents witnesses() const { return {origin_, origin_ + 1, origin_ + 2, least_, most_}; }
+
+  /// The plan, except that its steps keep the problems of another extent, as they are slow to make.
+  Planned places_at(int64_t extent) const;
+  Problem problem_at(std::size_t step, int64_t extent) const { return line_at(step, extent); }
+  std::size_t steps() const { return problems_.size(); }
   /// The first step that has the same problem at every extent.
   std::size_t first_like(std::size_t step) const { return problems_[step].first_like; }
 
