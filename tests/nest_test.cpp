@@ -88,9 +88,9 @@ TEST_P(Nests, RandomGathers) {
 }
 
 TEST_P(Nests, LongRowsAndLargeOutputs) {
-  check({"reduce shape=9000001 kind=mean", "reduce shape=200000x24 axes=0",
-         "normalize shape=2x1500000", "normalize shape=3x400001 kind=softmax",
-         "normalize shape=40000x32 axes=0 kind=rms",
+  check({"reduce shape=9000001 kind=mean", "reduce shape=900x10007 kind=max",
+         "reduce shape=200000x24 axes=0", "normalize shape=2x1500000",
+         "normalize shape=3x400001 kind=softmax", "normalize shape=40000x32 axes=0 kind=rms",
          "normalize shape=2x60x96x96 axes=1,2,3 groups=6 x_strides=552960,1,5760,60",
          "elementwise shape=1100003 epilogue=acc*s operands=s:tensor",
          "elementwise shape=1100x1024 x_strides=1,1100",
@@ -98,6 +98,22 @@ TEST_P(Nests, LongRowsAndLargeOutputs) {
          "pool2d x=2x48x112x112 kernel=3 stride=1 pad=1 layout=nhwc",
          "resize2d x=1x17x128x128 size=256 mode=bilinear"},
         3);
+}
+
+class CpuNests : public Sweep {};
+RUN_ON_CPUS(CpuNests);
+
+TEST_P(CpuNests, ColumnsInSeveralBlocksAndParts) {
+  const std::string groups =
+      "normalize shape=2x350x401 axes=1,2 groups=50 x_strides=140350,1,350 y_strides=140350,1,350";
+  EXPECT_EQ(
+      check_plans_with(
+          "columns", {"reduce shape=2x379x1043 axes=1 kind=mean epilogue=acc*g operands=g:tensor",
+                      "reduce shape=3x1100 axes=0 kind=max dtype=bf16",
+                      "normalize shape=2x190x531 axes=1 kind=rms dtype=f16",
+                      "normalize shape=2x21x26000 axes=1 kind=softmax",
+                      groups + " epilogue=silu(acc*g) operands=g:0x1x0", groups + " kind=softmax"}),
+      7);
 }
 
 class GpuNests : public Sweep {};
@@ -142,6 +158,14 @@ TEST_P(Nests, AMaximumKeepsANan) {
       for_each_result(line, x,
                       [](const std::vector<float>& y) { EXPECT_TRUE(std::isnan(y.at(0))); });
   }
+}
+
+TEST_P(Nests, AMaximumDownColumnsKeepsANan) {
+  std::vector<float> x(99, -2);
+  x[40] = NAN;
+  for_each_result("reduce shape=33x3 axes=0 kind=max", x, [](const std::vector<float>& y) {
+    EXPECT_THAT(y, testing::ElementsAre(-2, testing::IsNan(), -2));
+  });
 }
 
 TEST_P(Nests, SoftmaxTakesInfinitelySmallAndHugeTerms) {

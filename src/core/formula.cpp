@@ -40,8 +40,9 @@ std::vector<int64_t> strides_in(std::string_view shape, const EpilogueOutput& ou
   if (shape == "row") return dense_along(output, [&](auto axis) { return axis != channel; });
   if (shape == "tensor") return strides_of(output.axes);
   if (shape.find_first_of("-0123456789") != 0) {
-    throw InvalidProblem(kField, fmt::format("expected one of {}, or strides, got {}{}", fmt::join(kShapes, " "), in_quotes(shape),
-          suggestion(shape, kShapes)));
+    throw InvalidProblem(
+        kField, fmt::format("expected one of {}, or strides, got {}{}", fmt::join(kShapes, " "),
+                            in_quotes(shape), suggestion(shape, kShapes)));
   }
   std::vector<int64_t> listed;
   read_value({std::string(kField), std::string(shape)}, listed);
@@ -112,8 +113,9 @@ Formula::Formula(std::string_view expression_text, std::string_view operands_tex
     if (declarations.empty()) break;
     const Broadcast operand = declared(declaration, output, usual);
     if (std::ranges::count(names, operand.name) == 0) {
-      throw InvalidProblem(kField, fmt::format("{} is not an operand of the epilogue{}", in_quotes(operand.name),
-            suggestion(operand.name, names)));
+      throw InvalidProblem(
+          kField, fmt::format("{} is not an operand of the epilogue{}", in_quotes(operand.name),
+                              suggestion(operand.name, names)));
     }
     require(std::ranges::count(operands, operand.name, &Broadcast::name) == 0, kField,
             "{} is declared twice; letter case makes no difference", operand.name);

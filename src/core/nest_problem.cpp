@@ -4,7 +4,6 @@
 #include <numeric>
 
 namespace shapejit {
-namespace {
 
 bool may_join(const Loop& outer, const Loop& inner) {
   return outer.role == inner.role && !inner.is_sampled() &&
@@ -12,8 +11,6 @@ bool may_join(const Loop& outer, const Loop& inner) {
            return big == small * inner.extent;
          });
 }
-
-}  // namespace
 
 NestProblem::NestProblem(Nest::Kind kind, DType x_type, const OperandInfo& y,
                          SharedFormula its_formula, int64_t its_alignment)

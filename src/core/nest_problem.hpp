@@ -32,4 +32,7 @@ inline Nest simplified(Nest nest, NestView leading) {
 /// A pooling whose windows are all inside the image, as a reduction over overlapping views.
 std::optional<Nest> as_reduction(const Nest& pooling);
 
+/// Whether one loop can make the turns of both.
+bool may_join(const Loop& outer, const Loop& inner);
+
 }  // namespace shapejit

@@ -15,9 +15,10 @@ Buffer host_values_of(const ConstantForm& form, const ReadConstant& read) {
   const Node& node = form.recipe->result();
   if (node.op == Op::constant) return read(node);
   const Buffer values(Target(), count_of(node.shape) * size_of(node.dtype));
-  const Planned planned{Schedule(form.recipe->network, {.is_for_cuda = false, .folds_constants = false}),
-                        {},
-                        {output(node.name, node.dtype, dense_axes(node.shape))}};
+  const Planned planned{
+      Schedule(form.recipe->network, {.is_for_cuda = false, .folds_constants = false}),
+      {},
+      {output(node.name, node.dtype, dense_axes(node.shape))}};
   std::vector<Kernel> kernels;
   for (const Step& step : planned.schedule.steps)
     kernels.push_back(form.runtime.compile(step.problem));

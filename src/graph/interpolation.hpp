@@ -2,10 +2,10 @@
 //
 // Suppose that each node's extents are linear in the run-time one, and that at most two of them
 // change. A schedule is then right if some polynomials of degree three or less are equal, which
-// holds everywhere if it holds at four values. So plans are made at three neighbouring values, and a
-// parabola is laid through each of their numbers. Wherever that foretells a fourth plan, it serves
-// every value on the way there. Bounds and rounded quotients are monotonic, so they cannot stray
-// in between.
+// holds everywhere if it holds at four values. So plans are made at three neighbouring values, and
+// a parabola is laid through each of their numbers. Wherever that foretells a fourth plan, it
+// serves every value on the way there. Bounds and rounded quotients are monotonic, so they cannot
+// stray in between.
 #pragma once
 
 #include "src/graph/source.hpp"
@@ -33,8 +33,6 @@ class Interpolation {
 
  private:
   struct Parabola {
-
-
     int64_t value, slope, bend;  ///< At the origin, with its first and second differences.
   };
   struct VaryingLine {

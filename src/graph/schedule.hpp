@@ -13,7 +13,7 @@ struct Storage {
   Kind kind;
   int index;  ///< Among the inputs or the outputs.
   int64_t bytes;
-  int64_t offset = 0;  ///< Of a temporary, in the workspace.
+  int64_t offset = 0;     ///< Of a temporary, in the workspace.
   SharedRecipe recipe{};  ///< Of a constant.
 };
 

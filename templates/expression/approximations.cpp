@@ -131,6 +131,39 @@ Value erf_in_f32(Value x) {
   return clamp(above * reciprocal(below), -1, 1);
 }
 
+/// Its polynomial is the logarithm of the normal tail, and minimizes the result's absolute error.
+Value gelu_without_division(Value x) {
+  // There the exponential becomes 0.
+  const Value below = max(x | -0.0, -13.5);
+  // Two short chains of dependent steps are quicker than one long one.
+  const Value squared = below * below;
+  const Value even = polynomial(squared, {-1, -0.459001827, 0.0078856768, 2.6573506e-05});
+  const Value odd = polynomial(squared, {1.15112768, 0.0531052176, 0.000711012907});
+  const Value tail = exp2_in_range(multiply_add(odd, below, even));
+  return multiply_add(below, tail, max(x, 0));
+}
+
+/// The chance that a standard normal variable exceeds x, which must not be negative. It is
+/// exp(-x^2 / 2) t P(t), with t = 1 / (1 + slope x).
+Value normal_tail(Value x) {
+  // Formula 7.1.26 of Abramowitz and Stegun, which is within 1e-7.
+  static constexpr double kF32[] = {0.254829592 / 2, -0.284496736 / 2, 1.421413741 / 2,
+                                    -1.453152027 / 2, 1.061405429 / 2};
+  // Least squares at 200 Chebyshev points of [0, 9], within 1e-16.
+  static constexpr double kF64[] = {0.07474150670503624, 0.07561081736314197, 0.06791243737632269,
+                                    0.07490814914551237, 0.0834852876879165,  -0.15370391888235418,
+                                    0.7110133138893017,  -1.3607147016589036, 1.9978956679811368,
+                                    -1.9658116328641402, 1.3646873558238126,  -0.6032500400246431,
+                                    0.1488851184658383,  -0.01565936100797814};
+  const bool is_f64 = x.builder().is_f64();
+  const auto fit = is_f64 ? std::span<const double>(kF64) : kF32;
+  const double slope = is_f64 ? 0.1875 : 0.3275911 / std::numbers::sqrt2;
+  const Value density = exp2(x * x * (-log2e / 2));
+  const Value t = reciprocal(multiply_add(x, slope, 1));
+  const Value scaled = density * t;
+  return scaled * polynomial(t, static_cast<int>(fit.size()) - 1, [&](int i) { return fit[i]; });
+}
+
 }  // namespace
 
 Value exp2(Value x) {
@@ -198,24 +231,12 @@ Value tanh(Value x) {
   return with_sign_of(x, min(grown / (grown + 2), 1));
 }
 
-/// exp(-x^2 / 2) t P(t), with t = 1 / (1 + slope x).
-Value normal_tail(Value x) {
-  // Formula 7.1.26 of Abramowitz and Stegun, which is within 1e-7.
-  static constexpr double kF32[] = {0.254829592 / 2, -0.284496736 / 2, 1.421413741 / 2,
-                                    -1.453152027 / 2, 1.061405429 / 2};
-  // Least squares at 200 Chebyshev points of [0, 9], within 1e-16.
-  static constexpr double kF64[] = {0.07474150670503624, 0.07561081736314197, 0.06791243737632269,
-                                    0.07490814914551237, 0.0834852876879165,  -0.15370391888235418,
-                                    0.7110133138893017,  -1.3607147016589036, 1.9978956679811368,
-                                    -1.9658116328641402, 1.3646873558238126,  -0.6032500400246431,
-                                    0.1488851184658383,  -0.01565936100797814};
-  const bool is_f64 = x.builder().is_f64();
-  const auto fit = is_f64 ? std::span<const double>(kF64) : kF32;
-  const double slope = is_f64 ? 0.1875 : 0.3275911 / std::numbers::sqrt2;
-  const Value density = exp2(x * x * (-log2e / 2));
-  const Value t = reciprocal(multiply_add(x, slope, 1));
-  const Value scaled = density * t;
-  return scaled * polynomial(t, static_cast<int>(fit.size()) - 1, [&](int i) { return fit[i]; });
+Value gelu(Value x) {
+  if (!x.builder().is_f64() && !x.builder().is_cuda()) return gelu_without_division(x);
+  // The bound keeps infinity from meeting the zero of the tail.
+  const Value distance = min(abs(x), 40);
+  const Value tail = normal_tail(distance);
+  return multiply_add(-distance, tail, max(x, 0));
 }
 
 Value erf(Value x) {

@@ -17,8 +17,7 @@ Value log(Value x);
 Value log1p(Value x);
 Value tanh(Value x);
 Value erf(Value x);
-/// The chance that a standard normal variable exceeds x, which must not be negative.
-Value normal_tail(Value x);
+Value gelu(Value x);
 /// These two are NaN where neighbouring values of x are half a radian apart or more.
 Value sin(Value x);
 Value cos(Value x);

@@ -21,13 +21,6 @@ Value hsigmoid(Value x) {
   return clamp(multiply_add(x, 1.0 / 6, 0.5), 0, 1);
 }
 
-Value gelu(Value x) {
-  // The bound keeps infinity from meeting the zero of the tail.
-  const Value distance = min(abs(x), 40);
-  const Value tail = normal_tail(distance);
-  return multiply_add(-distance, tail, max(x, 0));
-}
-
 Value gelu_tanh(Value x) {
   constexpr double kTwiceRootOf2OverPi = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return x * sigmoid(x * multiply_add(x * x, 0.044715, 1), kTwiceRootOf2OverPi);

@@ -67,9 +67,7 @@ def test_every_extent_gives_what_its_exact_graph_does(statements, taken):
 def with_run_time_extent(text):
     def shape(match):
         extents = (int(n) for n in match[1].split("x"))
-        return "shape=" + "x".join(
-            str(n) if n % TYPICAL else f"{n // TYPICAL}*?" for n in extents
-        )
+        return "shape=" + "x".join(str(n) if n % TYPICAL else f"{n // TYPICAL}*?" for n in extents)
 
     lines = re.sub(r" strides=\S*", "", text).splitlines()
     return "\n".join(

@@ -44,6 +44,8 @@ struct NestBlock {
   std::array<int64_t, kMostViews> lookahead{};
   /// For softmax: the side view is scratch memory, which spares computing each exponential twice.
   bool keeps_exponentials = false;
+  /// For a reduction along one long loop: each set of sums reads its own stretch of the row.
+  bool spreads_sets = false;
 };
 
 using NestFunction = void(const std::byte* const* views);

@@ -25,7 +25,11 @@ class RowsEmitter {
         nest_(block.nest),
         walker_(a, block),
         kept_(nest_.loops_that(false)),
-        reduced_(nest_.loops_that(true)) {}
+        reduced_(nest_.loops_that(true)) {
+    if (!block.spreads_sets) return;
+    stretch_ = block.lanes().extent / (sets() * a.lanes()) * a.lanes();
+    reduced_.back().extent = stretch_;
+  }
 
   std::size_t emit() {
     return walker_.function([&] {
@@ -47,7 +51,7 @@ class RowsEmitter {
   std::size_t index_of(std::size_t set) const { return is_along() ? 0 : set; }
   int sets() const {
     if (!is_along()) return static_cast<int>(tile_.size());
-    const int most = registers_of(a_.isa()) / (nest_.kind == Kind::softmax ? 4 : 8);
+    const int most = nest_.kind == Kind::softmax ? registers_of(a_.isa()) / 4 : kMostSums / 2;
     return static_cast<int>(std::min<int64_t>(ceil_div(block_.lanes().extent, a_.lanes()), most));
   }
 
@@ -70,7 +74,13 @@ class RowsEmitter {
       walker_.look_up(spots.front());
       visit(spots);
     };
-    if (is_along()) {
+    if (block_.spreads_sets) {
+      walker_.for_vectors(loops.back(), 1, [&](Spots spots) {
+        while (std::ssize(spots) < sets())
+          spots.push_back(spots.back().moved(loops.back(), stretch_));
+        visit(spots);
+      });
+    } else if (is_along()) {
       walker_.walk(loops.first(loops.size() - 1),
                    [&] { walker_.for_vectors(loops.back(), sets(), visit_all); });
     } else {
@@ -78,8 +88,19 @@ class RowsEmitter {
     }
   }
 
+  void visit_after_stretches(const Visit& visit) {
+    Loop rest = block_.lanes();
+    rest.extent -= sets() * stretch_;
+    walker_.for_vectors(rest, sets(), [&](Spots spots) {
+      for (Spot& spot : spots) spot = spot.moved(rest, sets() * stretch_);
+      visit(spots);
+    });
+  }
+
   /// What the last reduced loop moves by for each addition to a sum.
-  int64_t grain() const { return is_along() ? int64_t{sets()} * a_.lanes() : 1; }
+  int64_t grain() const {
+    return !is_along() ? 1 : int64_t{block_.spreads_sets ? 1 : sets()} * a_.lanes();
+  }
   int64_t additions_in(std::span<const Loop> loops) const {
     if (loops.empty()) return 1;
     return turns_of(loops.first(loops.size() - 1)) * ceil_div(loops.back().extent, grain());
@@ -148,6 +169,7 @@ class RowsEmitter {
       visit_in_chains(reduced_, visit, sums);
       read_totals(sums);
     }
+    if (block_.spreads_sets) visit_after_stretches(visit);
     if (!is_along()) return sums;
     for (; sums.size() > each; sums.pop_back())
       combine(a_, how, sums[(sums.size() - 1) % each], sums.back());
@@ -278,7 +300,8 @@ class RowsEmitter {
   const Nest& nest_;
   NestWalker walker_;
   std::vector<Loop> kept_, reduced_;
-  Spots tile_;  // If the lanes are kept.
+  Spots tile_;           // If the lanes are kept.
+  int64_t stretch_ = 0;  // If the sets are spread.
   Xbyak::Reg64 totals_;
 };
 

@@ -4,29 +4,6 @@
 
 namespace shapejit::cpu {
 
-namespace {
-
-void interleave(x86::NestBlock& block) {
-  constexpr int64_t kLanesOfATurn = 64;
-  std::vector<Loop>& loops = block.nest.loops;
-  const auto outer = std::ranges::find_if(loops, [](const Loop& loop) { return loop.extent > 1; });
-  if (outer == loops.end()) return;
-  const int64_t run = &*outer == &block.lanes() ? kLanesOfATurn : 1;
-  if (outer->extent % (Blocks::kStreams * run) != 0 ||
-      (run > 1 && block.nest.kind != Nest::Kind::copy) || outer->is_reduced())
-    return;
-  const auto in_steps_of = [whole = *outer](int64_t step, int64_t turns) {
-    Loop loop{turns, whole.strides};
-    for (int64_t& stride : loop.strides) stride *= step;
-    return loop;
-  };
-  const int64_t stretch = outer->extent / Blocks::kStreams;
-  outer->extent = run;
-  loops.insert(outer, {in_steps_of(run, stretch / run), in_steps_of(stretch, Blocks::kStreams)});
-}
-
-}  // namespace
-
 Views views_of(const Call& call) {
   Views views = {call.x(), call.y(), call.input(1)};
   for (int i = 0; i < layout::kMostFormulaOperands; ++i)
@@ -47,8 +24,7 @@ bool may_stream(const Nest& nest, const Loop& lanes, int vector_lanes) {
          });
 }
 
-Blocks::Blocks(x86::Assembler& a, const x86::NestBlock& whole, const std::vector<int64_t>& parts,
-               bool interleaves)
+Blocks::Blocks(const x86::NestBlock& whole, const std::vector<int64_t>& parts, const Emit& emit)
     : views_(whole.nest.views()) {
   std::vector<x86::NestBlock> shapes = {whole};
   for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -66,11 +42,7 @@ Blocks::Blocks(x86::Assembler& a, const x86::NestBlock& whole, const std::vector
       shapes.back().nest.loops[i].extent = tail;
     }
   }
-  for (x86::NestBlock& shape : shapes) {
-    if (interleaves) interleave(shape);
-    functions_.push_back(
-        (shape.nest.kind == Nest::Kind::copy ? x86::emit_map : x86::emit_rows)(a, shape));
-  }
+  std::ranges::transform(shapes, std::back_inserter(functions_), emit);
 }
 
 void Blocks::run(const x86::CodeBlock& code, const Views& views, int64_t begin, int64_t end) const {

@@ -20,13 +20,11 @@ bool may_stream(const Nest& nest, const Loop& lanes, int vector_lanes);
 
 class Blocks {
  public:
-  /// One core gets more from memory in several streams than in one.
-  static constexpr int64_t kStreams = 4;
+  /// Emits a NestFunction for one shape of block, and returns its offset.
+  using Emit = std::function<std::size_t(x86::NestBlock shape)>;
 
-  /// A block has up to `parts` turns of each loop. If it `interleaves`, it goes through that many
-  /// stretches of itself at once, where they come out even.
-  Blocks(x86::Assembler& a, const x86::NestBlock& whole, const std::vector<int64_t>& parts,
-         bool interleaves);
+  /// A block has up to `parts` turns of each loop.
+  Blocks(const x86::NestBlock& whole, const std::vector<int64_t>& parts, const Emit& emit);
 
   int64_t count() const { return count_; }
   /// `code` is what the assembler finished.

@@ -8,9 +8,13 @@
 namespace shapejit::cpu {
 namespace {
 
+/// Estimates are for a core that does two vector operations a cycle.
+constexpr double kOperation = 0.5;
 /// Enough to hide the cost of a call.
 constexpr int64_t kElementsOfABlock = 8192;
 constexpr double kBeyondL3Bytes = 32 << 20;
+/// One core gets more from memory in several streams than in one.
+constexpr int64_t kStreams = 4;
 /// A transposing block reads a line of x for each of its lanes, and all stay in L1.
 constexpr int64_t kTransposedLanes = 64;
 
@@ -51,6 +55,26 @@ struct LoadedLoops final : Executable {
   int64_t indices = 0, table_rows = 0;
 };
 
+/// Makes a block go through several stretches of itself at once, if they come out even.
+void interleave(x86::NestBlock& block) {
+  constexpr int64_t kLanesOfATurn = 64;
+  std::vector<Loop>& loops = block.nest.loops;
+  const auto outer = std::ranges::find_if(loops, [](const Loop& loop) { return loop.extent > 1; });
+  if (outer == loops.end()) return;
+  const int64_t run = &*outer == &block.lanes() ? kLanesOfATurn : 1;
+  if (outer->extent % (kStreams * run) != 0 || (run > 1 && block.nest.kind != Nest::Kind::copy) ||
+      outer->is_reduced())
+    return;
+  const auto in_steps_of = [whole = *outer](int64_t step, int64_t turns) {
+    Loop loop{turns, whole.strides};
+    for (int64_t& stride : loop.strides) stride *= step;
+    return loop;
+  };
+  const int64_t stretch = outer->extent / kStreams;
+  outer->extent = run;
+  loops.insert(outer, {in_steps_of(run, stretch / run), in_steps_of(stretch, kStreams)});
+}
+
 bool is_transposed(const Nest& nest) {
   return nest.kind == Nest::Kind::copy && nest.loops.size() > 1 &&
          std::abs(nest.loops.back().strides[kViewOfX]) > 1 &&
@@ -76,6 +100,20 @@ double access_cycles(int64_t stride, int64_t lanes) {
   return stride == 0 || stride == 1 ? 0.5 : real(lanes);
 }
 
+double passes_cycles(const Nest& nest, double loading, int exponentials) {
+  constexpr double kExponential = 6;
+  return (nest.normalizes() ? 3 : 1) * (loading + kOperation) +
+         (nest.kind == Nest::Kind::softmax ? exponentials * kExponential : 0);
+}
+
+double finishing_cycles(const Nest& nest, const Loop& lanes, const expression::Program* formula,
+                        int64_t vector_lanes) {
+  double cycles = formula != nullptr ? kOperation * formula->operations() : 0;
+  for (int view = kViewOfY; view < nest.views(); ++view)
+    cycles += access_cycles(lanes.strides[view], std::min(lanes.extent, vector_lanes));
+  return cycles;
+}
+
 LoopsBlocking::LoopsBlocking(const NestProblem& its_problem, Nest nest, std::size_t lanes,
                              x86::Isa isa)
     : problem(its_problem),
@@ -86,9 +124,9 @@ LoopsBlocking::LoopsBlocking(const NestProblem& its_problem, Nest nest, std::siz
   block.lanes_are_reduced = block.nest.loops[lanes].is_reduced();
   if (block.nest.gathers()) block.lookup = {block.nest.table_stride, block.nest.table_rows};
   order_loops();
-  interleaves = block.nest.bytes() > kBeyondL3Bytes && !is_transposed(block.nest);
+  choose_streams();
   choose_parts();
-  choose_lookahead();
+  if (!interleaves && !block.spreads_sets) choose_lookahead();
   if (block.nest.kind == Nest::Kind::softmax && block.lanes_are_reduced) keep_exponentials();
 }
 
@@ -104,6 +142,18 @@ void LoopsBlocking::order_loops() {
   std::ranges::stable_partition(loops, [](const Loop& loop) { return !loop.is_reduced(); });
 }
 
+/// The hardware's prefetchers keep up best with several streams, unless arithmetic holds them up.
+void LoopsBlocking::choose_streams() {
+  constexpr int kMostOperations = 6;
+  const Nest& nest = block.nest;
+  if (nest.bytes() <= kBeyondL3Bytes || nest.normalizes() || is_transposed(nest)) return;
+  block.spreads_sets = block.lanes_are_reduced && block.lanes().extent == nest.terms() &&
+                       nest.terms() >= kElementsOfABlock;
+  const bool is_light =
+      nest.kind != Nest::Kind::copy || !program || program->operations() <= kMostOperations;
+  interleaves = is_light && !block.spreads_sets;
+}
+
 void LoopsBlocking::choose_parts() {
   const std::vector<Loop>& loops = block.nest.loops;
   parts.resize(loops.size());
@@ -115,7 +165,7 @@ void LoopsBlocking::choose_parts() {
         : block.nest.kind == Nest::Kind::copy
             ? (is_transposed(block.nest) ? kTransposedLanes : int64_t{8} * vectors.lanes())
             : int64_t{vectors.lanes()} * vectors_side_by_side(vectors.isa, block.nest.kind);
-    const int64_t streams = interleaves && elements < 4 * kElementsOfABlock ? Blocks::kStreams : 1;
+    const int64_t streams = interleaves && elements < 4 * kElementsOfABlock ? kStreams : 1;
     const int64_t most = is_lanes && is_transposed(block.nest)
                              ? kTransposedLanes
                              : streams * round_up(ceil_div(kElementsOfABlock, elements), grain);
@@ -175,29 +225,49 @@ int64_t LoopsBlocking::items() const {
   return count;
 }
 
+/// What reading x in narrow strips costs besides, if they are too many for the prefetchers.
+double LoopsBlocking::scattered_cycles() const {
+  constexpr int64_t kFollowedStreams = 32;
+  constexpr int64_t kWayBytes = 4096;
+  const Nest& nest = block.nest;
+  const int64_t element = size_of(nest.types[kViewOfX]);
+  const int64_t run = block.lanes_are_reduced ? block.lanes().extent : 1;
+  const int64_t strips = nest.terms() / run;
+  if (strips == 1) return 0;
+  const int64_t width = block.lanes_are_reduced
+                            ? run
+                            : vectors.lanes() * vectors_side_by_side(vectors.isa, nest.kind);
+  const bool is_fetched_ahead =
+      nest.normalizes() && !block.lanes_are_reduced && strips * width * element <= l2_bytes() / 16;
+  const bool shares_sets =
+      nest.loops_that(true).front().strides[kViewOfX] * element % kWayBytes == 0;
+  const bool is_scattered = (strips > kFollowedStreams && !is_fetched_ahead) ||
+                            (shares_sets && strips > l1_bytes() / kWayBytes);
+  if (!is_scattered || (!block.lanes_are_reduced && block.lanes().extent <= width)) return 0;
+  const double bytes = nest.bytes_of(kViewOfX);
+  return fetch_cycles(bytes, bytes) * std::min(2.0 * x86::kCacheLine / real(width * element), 4.0);
+}
+
 Cycles LoopsBlocking::estimate() const {
-  // Estimates for a core that does two vector operations a cycle.
-  constexpr double kOperation = 0.5;
   constexpr double kAcrossLanes = 8;
-  constexpr double kExponential = 6;
+  constexpr double kAdditionLatency = 3;
   const Nest& nest = block.nest;
   const Loop& lanes = block.lanes();
   const int64_t filled = std::min<int64_t>(lanes.extent, vectors.lanes());
   const double terms = real(nest.terms());
-  const double read =
-      real(turns_of(nest.loops) / lanes.extent) * real(ceil_div(lanes.extent, filled));
+  const double side_by_side = real(ceil_div(lanes.extent, filled));
+  const double read = real(turns_of(nest.loops) / lanes.extent) * side_by_side;
   const double rows = real(turns_of(nest.loops)) / terms;
-  const double passes = nest.normalizes() ? 3 : 1;
-  const double loading = access_cycles(lanes.strides[kViewOfX], is_transposed(nest) ? 4 : filled);
-  double finishing = program ? kOperation * program->operations() : 0;
-  for (int view = kViewOfY; view < nest.views(); ++view)
-    finishing += access_cycles(lanes.strides[view], filled);
+  double loading = access_cycles(lanes.strides[kViewOfX], is_transposed(nest) ? 4 : filled);
+  if (block.lanes_are_reduced && nest.terms() > lanes.extent)
+    loading = std::max(loading, kAdditionLatency / side_by_side - kOperation);
   const double written = nest.normalizes() ? read : block.lanes_are_reduced ? rows : read / terms;
   Cycles cycles = memory_cycles(problem, block.streams);
-  cycles.arithmetic = read * (passes * (loading + kOperation) +
-                              (nest.kind == Nest::Kind::softmax ? kExponential : 0)) +
-                      written * finishing +
-                      (block.lanes_are_reduced ? rows * passes * kAcrossLanes : 0);
+  cycles.moving = scattered_cycles();
+  cycles.arithmetic =
+      read * passes_cycles(nest, loading, block.keeps_exponentials ? 1 : 2) +
+      written * finishing_cycles(nest, lanes, program.get(), vectors.lanes()) +
+      (block.lanes_are_reduced ? rows * (nest.normalizes() ? 3 : 1) * kAcrossLanes : 0);
   return cycles;
 }
 
@@ -206,8 +276,12 @@ std::unique_ptr<Executable> LoopsBlocking::emit(int threads, Listings* listings)
   x86::Assembler a(vectors);
   x86::NestBlock plain = block;
   plain.streams = false;
-  loaded->plain.emplace(a, plain, parts, interleaves);
-  if (block.streams) loaded->streamed.emplace(a, block, parts, interleaves);
+  const auto emit_shape = [&](x86::NestBlock shape) {
+    if (interleaves) interleave(shape);
+    return (shape.nest.kind == Nest::Kind::copy ? x86::emit_map : x86::emit_rows)(a, shape);
+  };
+  loaded->plain.emplace(plain, parts, emit_shape);
+  if (block.streams) loaded->streamed.emplace(block, parts, emit_shape);
   loaded->code = a.finish(listings);
   loaded->scratch_bytes = scratch_bytes;
   loaded->threads = threads;

@@ -27,9 +27,11 @@ struct LoopsBlocking {
 
  private:
   void order_loops();
+  void choose_streams();
   void choose_parts();
   void choose_lookahead();
   void keep_exponentials();
+  double scattered_cycles() const;
 };
 
 /// The cycles that a plan waits for its operands, and for streaming stores, in the same form.
@@ -37,5 +39,10 @@ Cycles memory_cycles(const NestProblem& problem, bool streams);
 
 /// To load or store a vector whose lanes are so many elements apart.
 double access_cycles(int64_t stride, int64_t lanes);
+/// For one vector of x in all the passes, each of which loads it in so many cycles.
+double passes_cycles(const Nest& nest, double loading, int exponentials);
+/// To take a vector of values through the formula, which may be null, and to y.
+double finishing_cycles(const Nest& nest, const Loop& lanes, const expression::Program* formula,
+                        int64_t vector_lanes);
 
 }  // namespace shapejit::cpu

@@ -1,5 +1,6 @@
 #include "src/targets/cpu/nest/planner.hpp"
 
+#include "src/targets/cpu/nest/columns.hpp"
 #include "src/targets/cpu/nest/sampling.hpp"
 #include "src/targets/cpu/streaming.hpp"
 
@@ -12,6 +13,11 @@ bool has_large_output(const NestProblem& problem) {
 
 void add_loops_plans(const NestProblem& problem, Nest nest, x86::Isa isa, Plans& plans) {
   nest = simplified(nest, nest.kind == Nest::Kind::copy ? kViewOfY : kViewOfX);
+  if (auto b = ColumnsBlocking::of(problem, nest, isa)) {
+    plans.push_back(plan_of(*b));
+    b->streams = has_large_output(problem) && b->may_stream();
+    if (b->streams) plans.push_back(plan_of(*b));
+  }
   // The lanes of a gather share one index.
   const auto may_have_lanes = [](const Loop& loop) { return loop.strides[kSideView] == 0; };
   if (std::ranges::none_of(nest.loops, may_have_lanes)) nest.loops.emplace_back();
