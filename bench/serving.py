@@ -4,6 +4,7 @@ A stall is what a sentence takes in the first pass, less what it takes in later 
 """
 
 import argparse
+import copy
 import io
 import random
 import time
@@ -31,7 +32,8 @@ def contenders(model: Any, example: tuple[Any, ...], on_gpu: bool) -> dict[str, 
     torch._inductor.config.freezing = True
     torch.backends.cuda.enable_cudnn_sdp(False)  # It would build a plan for each length.
     serves = {
-        "shapejit": torch.compile(model, backend="shapejit", dynamic=True),
+        # Inductor asks to write to weights that it only reads, and we would pack ours again.
+        "shapejit": torch.compile(copy.deepcopy(model), backend="shapejit", dynamic=True),
         "eager": model,
         "inductor": torch.compile(model, dynamic=True),
     }

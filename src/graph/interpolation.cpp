@@ -119,8 +119,8 @@ Interpolation::Interpolation(int64_t origin, std::array<Planned, 3> plans)
       lines += plan.schedule.steps[i].problem.line();
       return SplitLine(plan.schedule.steps[i].problem).numbers;
     });
-    problems_.push_back({SplitLine(step.problem).format, std::move(numbers),
-                         first_with_lines.emplace(lines, i).first->second});
+    problems_.push_back({SplitLine(step.problem).format, std::move(numbers)});
+    firsts_.push_back(first_with_lines.emplace(lines, i).first->second);
     ++i;
   }
 }

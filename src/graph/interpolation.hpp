@@ -27,9 +27,8 @@ class Interpolation {
   /// The plan, except that its steps keep the problems of another extent, as they are slow to make.
   Planned places_at(int64_t extent) const;
   Problem problem_at(std::size_t step, int64_t extent) const { return line_at(step, extent); }
-  std::size_t steps() const { return problems_.size(); }
-  /// The first step that has the same problem at every extent.
-  std::size_t first_like(std::size_t step) const { return problems_[step].first_like; }
+  /// For each step, the first one that has the same problem at every extent.
+  const std::vector<std::size_t>& firsts() const { return firsts_; }
 
  private:
   struct Parabola {
@@ -38,7 +37,6 @@ class Interpolation {
   struct VaryingLine {
     std::string format;
     std::vector<Parabola> numbers;
-    std::size_t first_like;
   };
 
   Interpolation(int64_t origin, std::array<Planned, 3> plans);
@@ -56,6 +54,7 @@ class Interpolation {
   std::vector<Parabola> sizes_;
   std::vector<std::vector<Parabola>> nodes_;
   std::vector<VaryingLine> problems_;
+  std::vector<std::size_t> firsts_;
 };
 
 }  // namespace shapejit::graph

@@ -146,13 +146,18 @@ LoadedGraph load(const Planned& planned, const std::vector<Kernel>& kernels, con
   return loaded;
 }
 
-std::vector<Kernel> compile_all(const std::vector<Step>& steps,
-                                const std::function<Kernel(std::size_t step)>& kernel_of) {
+std::vector<Kernel> compile_all(const std::vector<Step>& steps, const KernelOfStep& kernel_of) {
   // Layers repeat, and threads that asked for the same kernel would only wait for each other.
   std::map<std::string, std::size_t> first_with_line;
   std::vector<std::size_t> firsts;
   for (const Step& step : steps)
     firsts.push_back(first_with_line.emplace(step.problem.line(), firsts.size()).first->second);
+  return compile_all(steps, firsts, static_cast<int>(first_with_line.size()), kernel_of);
+}
+
+std::vector<Kernel> compile_all(const std::vector<Step>& steps,
+                                const std::vector<std::size_t>& firsts, int most_threads,
+                                const KernelOfStep& kernel_of) {
   std::vector<std::optional<Kernel>> compiled(steps.size());
   std::vector<std::exception_ptr> failures(steps.size());
   std::atomic<std::size_t> next = 0;
@@ -170,7 +175,7 @@ std::vector<Kernel> compile_all(const std::vector<Step>& steps,
   };
   {
     std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min<std::size_t>(omp_get_num_procs(), first_with_line.size()))
+    while (std::ssize(helpers) + 1 < std::min(omp_get_num_procs(), most_threads))
       helpers.emplace_back(work);
     work();
   }

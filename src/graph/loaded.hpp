@@ -39,9 +39,14 @@ namespace graph {
 LoadedGraph load(const Planned& planned, const std::vector<Kernel>& kernels, const Target& target,
                  Constants& constants);
 
+using KernelOfStep = std::function<Kernel(std::size_t step)>;
+
 /// In parallel. An error names its step.
+std::vector<Kernel> compile_all(const std::vector<Step>& steps, const KernelOfStep& kernel_of);
+/// Likewise, where `firsts` has for each step the first one with the same problem.
 std::vector<Kernel> compile_all(const std::vector<Step>& steps,
-                                const std::function<Kernel(std::size_t step)>& kernel_of);
+                                const std::vector<std::size_t>& firsts, int most_threads,
+                                const KernelOfStep& kernel_of);
 
 }  // namespace graph
 }  // namespace shapejit

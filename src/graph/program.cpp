@@ -21,8 +21,9 @@ GraphProgram::GraphProgram(GraphSource source, Runtime runtime, const Target& ta
   const int64_t typical = source_.typical.extent.value();
   if (target.is_cuda()) compile_generic_code(typical);
   interpolation_ = graph::Interpolation::around(typical, [&](int64_t own) { return plan(own); });
-  for (std::size_t step = 0; interpolation_ && step < interpolation_->steps(); ++step) {
-    if (interpolation_->first_like(step) != step) continue;
+  if (!interpolation_) return;
+  for (const std::size_t step :
+       std::set(interpolation_->firsts().begin(), interpolation_->firsts().end())) {
     if (auto follower = follower_of(*interpolation_, step))
       followers_.emplace(step, std::move(*follower));
   }
@@ -108,13 +109,13 @@ LoadedGraph GraphProgram::load_at(int64_t extent) {
     }
     return kernel_of(plans.problem_at(step, extent));
   };
-  // Starting threads would take longer than finding these kernels.
-  std::vector<Kernel> kernels;
-  for (std::size_t step = 0; step < plans.steps(); ++step) {
-    const std::size_t first = plans.first_like(step);
-    kernels.push_back(first < step ? kernels[first] : kernel_at(step));
-  }
-  return load(plans.places_at(extent), kernels, target_, constants_);
+  // Each takes a fraction of a millisecond to emit. On a GPU none takes much longer than a thread
+  // takes to start.
+  const int threads = target_.is_cuda() ? 1 : 3;
+  const graph::Planned planned = plans.places_at(extent);
+  return load(planned,
+              graph::compile_all(planned.schedule.steps, plans.firsts(), threads, kernel_at),
+              target_, constants_);
 }
 
 }  // namespace shapejit
