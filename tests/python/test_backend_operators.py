@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as f
 
 from shapejit.torch import report
+from shapejit.torch._report import observing
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -224,3 +225,21 @@ def test_what_is_left_is_right_and_has_a_reason(function, reason):
     compiled = torch.compile(model, backend="shapejit", options={"fallback": "eager"})
     torch.testing.assert_close(compiled(x), model(x), equal_nan=True)
     assert any(reason in row[1] for row in report(compiled, x).left)
+
+
+def test_pooling_to_one_pixel_in_channels_last_stays_in_its_region():
+    model = nn.Sequential(nn.Conv2d(4, 6, 3), nn.AdaptiveAvgPool2d(1), nn.Conv2d(6, 2, 1))
+    model = model.eval().to(memory_format=torch.channels_last)
+    x = torch.randn(2, 4, 6, 8).contiguous(memory_format=torch.channels_last)
+    compiled = torch.compile(model, backend="shapejit")
+    with observing() as seen:
+        torch.testing.assert_close(compiled(x), model(x))
+    assert len(seen.regions) == 1
+
+
+def test_a_view_with_other_strides_is_right():
+    def model(x):
+        return x.softmax(-1).as_strided((4, 4), (1, 4)).softmax(-1)
+
+    x = torch.randn(4, 4)
+    torch.testing.assert_close(torch.compile(model, backend="shapejit")(x), model(x))

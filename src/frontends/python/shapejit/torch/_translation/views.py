@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from .._nodes import Extent, extent_of, hint_of, is_item, shape_of, tensor_of
+from .._nodes import Extent, extent_of, hint_of, is_item, shape_of, strides_of, tensor_of
 from .writer import Writer, require, translates
 
 aten = torch.ops.aten
@@ -46,6 +46,15 @@ def part_of(w: Writer, x: Any, axis: int, start: Extent, count: Extent, step: in
 
 @translates(aten.alias.default, aten.detach.default)
 def _alias(w: Writer, node: fx.Node, x: fx.Node) -> str:
+    return w.name(x)
+
+
+@translates(aten.as_strided.default)
+def _restride(w: Writer, node: fx.Node, x: fx.Node, _: Any, __: Any, offset: Any) -> str:
+    """Pooling to one pixel marks its result as channels-last this way."""
+    axes = zip(shape_of(x), strides_of(x), strides_of(node), strict=False)
+    moves_nothing = all(extent == 1 or old == new for extent, old, new in axes)
+    require(offset is None and shape_of(x) == shape_of(node) and moves_nothing, "it moves elements")
     return w.name(x)
 
 
