@@ -169,7 +169,14 @@ Result race(const Runtime& runtime, const Problem& problem,
   }
   const Turn turn;
   const verify::Timer roofline = make_roofline(trial);
-  if (roofline) timers.push_back(roofline);
+  if (roofline) {
+    // After a burst of FMAs a core is slower for a while. That would fall on the first contender.
+    timers.emplace_back([roofline, first = timers.front(), on_cpu = !rules.target.is_cuda()] {
+      const double own = roofline();
+      if (on_cpu) first();
+      return own;
+    });
+  }
   const std::vector<double> seconds = verify::median_seconds(timers, rules.rounds);
   for (std::size_t i = 0; i < finishes.size(); ++i) finishes[i].seconds = seconds[i];
   if (tuned) tuned->seconds = seconds[finishes.size()];

@@ -68,7 +68,8 @@ class DotsEmitter {
           load_contiguous(a_, {vectors_ptr_, v * d_.vector_bytes + step * lane_bytes_}, count));
     for (int64_t row = 0; row < std::ssize(sums) / vectors; ++row) {
       const Pointer from{matrix_ptr_, row * d_.row_bytes + step * lane_bytes_};
-      if (d_.lookahead_bytes != 0) a_.prefetcht0(a_.at(from + d_.lookahead_bytes));
+      const bool starts_line = d_.splits_rows || step * lane_bytes_ % kCacheLine == 0;
+      if (d_.lookahead_bytes != 0 && starts_line) a_.prefetcht0(a_.at(from + d_.lookahead_bytes));
       if (vectors == 1 && count == a_.lanes()) {
         a_.vfmadd231(sums[row], factors[0], a_.at(from));
         continue;
