@@ -79,6 +79,10 @@ TEST_P(CpuGemmSweep, AMatrixByAFewVectorsInEveryOrientation) {
   EXPECT_GT(check_plans_with("narrow", problems), 120);
 }
 
+TEST_P(CpuGemmSweep, ShortRowsBeyondL3AreReadInSeveralStreams) {
+  EXPECT_GE(check_plans_with("narrow columns", {"gemm m=1 n=150 k=30003", "gemm m=300 n=2 k=8000 ta=1 dtype=f64"}), 2);
+}
+
 TEST_P(CpuGemmSweep, AMatrixByAVectorNeedsNoWorkspace) {
   for (const char* line :
        {"gemm m=4096 n=1 k=4096 ta=1", "gemm m=1 n=3072 k=768 tb=1", "gemm m=1 n=1 k=1000000"}) {

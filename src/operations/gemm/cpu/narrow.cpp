@@ -62,6 +62,17 @@ struct NarrowBlocking {
   bool is_fetched_unaided() const {
     return !cpu::core().is_intel && run_bytes() > kPageBytes * (takes_dots() ? 3 : 2) / 4;
   }
+  double matrix_bytes() const {
+    return real(geometry.gemm.batch) * real(matrix.extent) * real(depth.total * vectors.lane_bytes);
+  }
+  /// How many steps apart the rows of a whole block are. Short ones that adjoin would be one
+  /// stream, and memory gives a core more in several.
+  int64_t spread() const {
+    constexpr double kBeyondL3Bytes = 16 << 20;
+    const bool is_one_stream = matrix.depth_stride * vectors.lane_bytes <= 4 * kPageBytes;
+    return !takes_dots() && depth.part == kStreams && is_one_stream && matrix_bytes() > kBeyondL3Bytes && !cpu::core().is_intel
+               ? depth.total / kStreams : 1;
+  }
   int panel_vectors() const {
     const int64_t across = ceil_div(stretch.size(0), vectors.lanes());
     if (vectors.isa == x86::Isa::avx512) {
@@ -174,9 +185,8 @@ class NarrowGemm final : public Executable {
   int64_t lookahead_bytes() const {
     constexpr int64_t kAlongARow = 512;
     constexpr double kBytesInL3 = 10 << 20;
-    const Gemm& gemm = b_.geometry.gemm;
-    const double bytes = real(gemm.batch) * real(b_.matrix.extent) * real(gemm.k * bytes_);
-    if (bytes <= real(cpu::l2_bytes())) return 0;
+    const double bytes = b_.matrix_bytes();
+    if (bytes <= real(cpu::l2_bytes()) || spread_ > 1) return 0;
     const bool dots = b_.takes_dots();
     const int64_t run_bytes = b_.run_bytes();
     const bool is_one_row_in_l3 = dots && b_.matrix.extent == 1 && bytes < kBytesInL3 / 2;
@@ -198,13 +208,14 @@ class NarrowGemm final : public Executable {
                            b_.matrix.stride * bytes_, sums_pitch_ * bytes_, lookahead_bytes(),
                            cpu::core().is_intel && lookahead_bytes() != 0});
     }
+    const int64_t spread = steps == b_.depth.part ? spread_ : 1;
     return emit_micro_kernel(a, {.rows = b_.few.extent,
                                  .columns = length,
                                  .steps = steps,
                                  .sum_sets = b_.sum_sets(),
-                                 .a = view(b_.few.stride, b_.few.depth_stride),
-                                 .panel_vectors = b_.panel_vectors(),
-                                 .b = view(b_.matrix.depth_stride, 1),
+                                 .a = view(b_.few.stride, spread * b_.few.depth_stride),
+ .panel_vectors = b_.panel_vectors(),
+                                 .b = view(spread * b_.matrix.depth_stride, 1),
                                  .b_panel_bytes = int64_t{b_.panel_vectors()} * b_.vectors.bytes,
                                  .b_packed = false,
                                  .b_lookahead_bytes = lookahead_bytes(),
@@ -224,8 +235,8 @@ class NarrowGemm final : public Executable {
     std::fill_n(sums.begin(), count, 0);
     if (carries) std::fill_n(totals.begin(), count, 0);
     for (int64_t block = 0; block < blocks; ++block) {
-      const int64_t step = b_.depth.begin(block);
       const int kind = b_.depth.kind(block);
+      const int64_t step = spread_ > 1 && kind == 0 ? block : b_.depth.begin(block);
       const std::byte* few = call.input(b_.few.input) + b_.few.offset(matrix, 0, step) * bytes_;
       if (b_.copies_vectors()) {
         code_.function_at<x86::CopyFunction>(copies_[kind])(few, copied.data());
@@ -245,6 +256,7 @@ class NarrowGemm final : public Executable {
   NarrowBlocking b_;
   int threads_;
   int64_t bytes_ = b_.vectors.lane_bytes;
+  int64_t spread_ = b_.spread();
   int64_t sums_pitch_ = round_up(b_.stretch.size(0), b_.vectors.lanes());
   int64_t copied_pitch_ = round_up(b_.depth.size(0), b_.vectors.lanes());
   cpu::Finisher finisher_;
