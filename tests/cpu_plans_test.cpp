@@ -80,6 +80,12 @@ TEST_P(CpuPlans, ClippedWindowsLeaveOutThePadding) {
        "conv2d x=1x3000x3x3 k=8 kernel=3 pad=1 layout=nhwc epilogue=acc*s operands=s:tensor"});
 }
 
+TEST_P(CpuPlans, TinyImagesAreNotStagedInManyPhases) {
+  EXPECT_THAT(
+      plans("conv2d x=64x1x19x10 k=3 kernel=3 stride=4 pad=1 layout=nhwc", target()).front().name,
+      testing::Not(testing::StartsWith("planar")));
+}
+
 TEST_P(CpuPlans, AStencilHasEveryBorderAndStride) {
   std::vector<Problem> problems;
   while (problems.size() < 250) {

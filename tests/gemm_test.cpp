@@ -80,7 +80,9 @@ TEST_P(CpuGemmSweep, AMatrixByAFewVectorsInEveryOrientation) {
 }
 
 TEST_P(CpuGemmSweep, ShortRowsBeyondL3AreReadInSeveralStreams) {
-  EXPECT_GE(check_plans_with("narrow columns", {"gemm m=1 n=150 k=30003", "gemm m=300 n=2 k=8000 ta=1 dtype=f64"}), 2);
+  EXPECT_GE(check_plans_with("narrow columns",
+                             {"gemm m=1 n=150 k=30003", "gemm m=300 n=2 k=8000 ta=1 dtype=f64"}),
+            2);
 }
 
 TEST_P(CpuGemmSweep, AMatrixByAVectorNeedsNoWorkspace) {

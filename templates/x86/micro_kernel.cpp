@@ -320,19 +320,23 @@ class MicroKernelEmitter {
   }
 
   /// A panel with few tiles waits for memory, which gives one core more in several streams.
-  int64_t next_panel_streams() const { return p_.taps.empty() ? std::max<int64_t>(4 / tiles_per_panel_, 1) : 1; }
+  int64_t next_panel_streams() const {
+    return p_.taps.empty() ? std::max<int64_t>(4 / tiles_per_panel_, 1) : 1;
+  }
 
   /// For the tile's first `vectors` vectors.
   void multiply_steps(const Tile& tile, const Pointer& a, const Pointer& b, int64_t steps,
                       int vectors) {
     // The panel's tiles share the work of fetching the next one.
     const int64_t streams = next_panel_streams();
-    const int64_t ahead = prefetches_b() ? ceil_div(p_.b.bytes_to(steps, 0), tiles_per_panel_ * streams) : 0;
+    const int64_t ahead =
+        prefetches_b() ? ceil_div(p_.b.bytes_to(steps, 0), tiles_per_panel_ * streams) : 0;
     const int64_t lines = ceil_div(ahead, kCacheLine) * streams;
     const int64_t stream_bytes = p_.b.bytes_to(p_.steps, 0) / streams;
     for (int64_t step = 0, line = 0; step < steps; ++step) {
       for (; line * steps < lines * (step + 1); ++line) {
-        a_.prefetcht1(a_.at({next_panel_ptr_, line % streams * stream_bytes + line / streams * kCacheLine}));
+        a_.prefetcht1(
+            a_.at({next_panel_ptr_, line % streams * stream_bytes + line / streams * kCacheLine}));
       }
       std::vector<Vector> b_row;
       for (int64_t byte = 0;

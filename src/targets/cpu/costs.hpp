@@ -63,7 +63,7 @@ struct Costs {
   double lanewise_call, lanewise_multiply, lanewise_l2_vector, lanewise_planar_vector;
   double lanewise_gaps;                   ///< The factor for reading only a part of each pixel.
   double planar_product, planar_waiting;  ///< Factors.
-  double planar_call, planar_scanline, planar_output_vector;
+  double planar_call, planar_phase, planar_scanline, planar_output_vector;
   double planar_spilled_byte;  ///< Of scratch memory that is larger than L1.
   double plane_float, plane_strided_float, plane_transposed_float;
   double stencil_call, stencil_multiply, stencil_load, stencil_output_vector;

@@ -79,7 +79,9 @@ cpu::Cycles PlanarBlocking::estimate() const {
   const double staged_channels = groups * real(stagings * channels.total);
   const double staging =
       staged_channels * (per_input * real(staged.staged()) +
-                         (is_planar ? costs.planar_scanline : 2) * real(staged.scanlines()));
+                         (is_planar ? costs.planar_scanline : 2) * real(staged.scanlines())) +
+      real(patches() * bundles.count() * stagings * channels.count() * (staged.phases() - 1)) *
+          costs.planar_phase;
   const double outputs_in_rows = real(patches() * scanlines.part);
   const double finishing =
       outputs_in_rows * (real(bundles.count() * filters.count()) * costs.planar_call +

@@ -24,7 +24,8 @@ class Planes {
   int64_t channel_stride() const { return channel_stride_; }
   /// The floats of a channel that staging writes, and in how many pieces.
   int64_t staged() const { return scanlines() * pitch(); }
-  int64_t scanlines() const { return rows_.phases * columns_.phases * rows_.extent; }
+  int64_t phases() const { return rows_.phases * columns_.phases; }
+  int64_t scanlines() const { return phases() * rows_.extent; }
   int64_t offset_of_tap(int64_t r, int64_t s) const;
 
   /// `corner` has the image, the first input channel, and the patch's first output.

@@ -70,8 +70,10 @@ struct NarrowBlocking {
   int64_t spread() const {
     constexpr double kBeyondL3Bytes = 16 << 20;
     const bool is_one_stream = matrix.depth_stride * vectors.lane_bytes <= 4 * kPageBytes;
-    return !takes_dots() && depth.part == kStreams && is_one_stream && matrix_bytes() > kBeyondL3Bytes && !cpu::core().is_intel
-               ? depth.total / kStreams : 1;
+    return !takes_dots() && depth.part == kStreams && is_one_stream &&
+                   matrix_bytes() > kBeyondL3Bytes && !cpu::core().is_intel
+               ? depth.total / kStreams
+               : 1;
   }
   int panel_vectors() const {
     const int64_t across = ceil_div(stretch.size(0), vectors.lanes());
@@ -214,7 +216,7 @@ class NarrowGemm final : public Executable {
                                  .steps = steps,
                                  .sum_sets = b_.sum_sets(),
                                  .a = view(b_.few.stride, spread * b_.few.depth_stride),
- .panel_vectors = b_.panel_vectors(),
+                                 .panel_vectors = b_.panel_vectors(),
                                  .b = view(spread * b_.matrix.depth_stride, 1),
                                  .b_panel_bytes = int64_t{b_.panel_vectors()} * b_.vectors.bytes,
                                  .b_packed = false,

@@ -71,6 +71,7 @@
 .planar_product = 1.11,                 // +- 3%
 .planar_waiting = 0.647,                // +- 4%
 .planar_call = 64.5,                    // +- 12%
+.planar_phase = 81.5,                   // +- 22%
 .planar_scanline = 9.64,                // +- 14%
 .planar_output_vector = 3.48,           // +- 14%
 .planar_spilled_byte = 0.00633,         // +- 23%

@@ -71,6 +71,7 @@
 .planar_product = 1.06,                 // +- 2%
 .planar_waiting = 0.963,                // +- 5%
 .planar_call = 17.7,                    // +- 13%
+.planar_phase = 80,                     // +- 17%
 .planar_scanline = 3.25,                // +- 13%
 .planar_output_vector = 1.87,           // +- 10%
 .planar_spilled_byte = 0.00712,         // +- 16%

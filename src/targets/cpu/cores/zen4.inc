@@ -71,6 +71,7 @@
 .planar_product = 1.29,                 // +- 3%
 .planar_waiting = 0.573,                // +- 8%
 .planar_call = 55,                      // +- 13%
+.planar_phase = 82.9,                   // +- 23%
 .planar_scanline = 6.88,                // +- 15%
 .planar_output_vector = 3.14,           // +- 15%
 .planar_spilled_byte = 0.0111,          // +- 22%

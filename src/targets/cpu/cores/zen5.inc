@@ -71,6 +71,7 @@
 .planar_product = 1.18,                 // +- 2%
 .planar_waiting = 0.563,                // +- 6%
 .planar_call = 19.6,                    // +- 14%
+.planar_phase = 78.8,                   // +- 19%
 .planar_scanline = 2.93,                // +- 14%
 .planar_output_vector = 2.06,           // +- 12%
 .planar_spilled_byte = 0.00295,         // +- 19%
