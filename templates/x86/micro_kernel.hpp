@@ -112,6 +112,8 @@ struct MicroKernel {
   bool b_packed = true;
   /// Fetch each next panel into L2 while this one is in use. For a packed B that comes from afar.
   bool prefetch_b = false;
+  /// It may be fetched in several streams. That pays only if each is pages long, and has no taps.
+  bool may_split_next_b = false;
   /// If not 0, each load of B also fetches what lies this far ahead. For a B that streams in place.
   int64_t b_lookahead_bytes = 0;
   /// If not 0, `extra` is where the caller's B has the next panel, in rows this far apart. The

@@ -101,6 +101,7 @@ class BlockedGemm final : public Executable {
     const bool strips = b_.a != Source::in_place && b_.numerics.is_float();
     const bool b_packed = b_.b != Source::in_place;
     const int64_t half_l2 = cpu::l2_bytes() / 2;
+    constexpr int64_t kLeastSplitBytes = 16 << 10;
     for (int rows = 0; rows < b_.rows.kinds(); ++rows) {
       for (int columns = 0; columns < b_.columns.kinds(); ++columns) {
         products_[depth_blocks_.kind(block)][rows][columns] = emit_micro_kernel(
@@ -119,6 +120,7 @@ class BlockedGemm final : public Executable {
                 .prefetch_b = b_.b == Source::prepacked &&
                               panels_.bytes_for(geometry.gemm.n) > half_l2 &&
                               (b_.columns.count() > 1 || geometry.gemm.m <= 3),
+                .may_split_next_b = b_.depth.size(block) / b_.numerics.depth() * panels_.row_bytes() >= kLeastSplitBytes,
                 .next_b_row_bytes = b_.fetches_next_b() ? view_of(geometry.b).bytes_to(1, 0) : 0,
                 .c = output_.view(),
                 .prefetch_c = (!output_.has_finisher() || depth_blocks_.count() > 1) &&
