@@ -122,8 +122,8 @@ CallRules::CallRules(const Request& request, const Footprint& footprint)
     if (member != std::end(kMembers) && operand.role != Role::expression)
       row_of_member[member - kMembers] = static_cast<std::int8_t>(index);
     if (!operand.is_optional) needed |= 1U << index;
-    if (operand.role == Role::output) outputs |= 1U << index;
-    if (must_be_apart(operand, first_output(table))) apart_from_outputs |= 1U << index;
+    if (operand.role == Role::output) outputs |= 1U << rows.back().slot;
+    if (must_be_apart(operand, first_output(table))) apart_from_outputs |= 1U << rows.back().slot;
     is_quantized = is_quantized || operand.role == Role::w_scale;
   }
 }
@@ -184,17 +184,20 @@ void Binder::bind(std::string_view name, std::size_t position, const Operand& op
   bind_row(table.rend() - found - 1, operand);
 }
 
-void Binder::check_outputs_are_apart() const {
+void Binder::refuse_as_output(int slot) const {
+  const auto& rows = kernel_.rules.rows;
+  const auto row = std::ranges::find(rows, slot, &CallRules::Row::slot) - rows.begin();
+  throw InvalidArgument(kernel_.request.operands[row].name,
+                        "is also an input; only the residual, or an expression's operand that "
+                        "is laid out like it, may be the output");
+}
+
+[[gnu::always_inline]] inline void Binder::check_outputs_are_apart() const {
   const CallRules& rules = kernel_.rules;
-  const auto pointer = [&](std::uint32_t rows) {
-    return call_.pointers[rules.rows[std::countr_zero(rows)].slot];
-  };
   for (std::uint32_t outputs = rules.outputs; outputs != 0; outputs &= outputs - 1) {
+    const int slot = std::countr_zero(outputs);
     for (std::uint32_t others = rules.apart_from_outputs; others != 0; others &= others - 1) {
-      if (pointer(outputs) != pointer(others)) continue;
-      throw InvalidArgument(kernel_.request.operands[std::countr_zero(outputs)].name,
-                            "is also an input; only the residual, or an expression's operand that "
-                            "is laid out like it, may be the output");
+      if (call_.pointers[slot] == call_.pointers[std::countr_zero(others)]) refuse_as_output(slot);
     }
   }
 }

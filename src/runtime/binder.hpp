@@ -24,8 +24,8 @@ struct CallRules {
   std::vector<Row> rows;
   /// For each member of Operands that is an operand.
   std::array<std::int8_t, 12> row_of_member{};
-  // Sets of rows, as bits.
-  std::uint32_t needed = 0, outputs = 0, apart_from_outputs = 0;
+  std::uint32_t needed = 0;                           ///< Rows, as bits.
+  std::uint32_t outputs = 0, apart_from_outputs = 0;  ///< Slots, as bits.
   bool has_output, is_quantized = false;
 };
 
@@ -50,6 +50,7 @@ class Binder {
   void bind_member(std::size_t member, const Operand& operand);
   void bind_row(std::size_t row, const Operand& operand);
   [[noreturn]] void refuse(std::size_t row, const Operand& operand) const;
+  [[noreturn]] void refuse_as_output(int slot) const;
   void check_outputs_are_apart() const;
 
   const LoadedKernel& kernel_;

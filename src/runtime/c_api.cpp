@@ -76,8 +76,11 @@ Quantization quantization_of(const shapejit_quantization* q) {
   return {q->x_scale, q->x_zero, q->w_scale, q->r_scale, q->r_zero, q->y_scale, q->y_zero};
 }
 
-void call(const shapejit_kernel* kernel, std::optional<int64_t> extent,
-          const shapejit_named_operand* operands, size_t count, const shapejit_operands* others) {
+/// Inlined, since passing the extent would stall on its flag for as long as a small product takes.
+[[gnu::always_inline]] inline void call(const shapejit_kernel* kernel,
+                                        std::optional<int64_t> extent,
+                                        const shapejit_named_operand* operands, size_t count,
+                                        const shapejit_operands* others) {
   static constexpr shapejit_operands kNone{};
   const shapejit_operands& op = others != nullptr ? *others : kNone;
   const LoadedKernel& loaded = *LoadedKernel::of(*given(kernel, "kernel"));

@@ -105,27 +105,29 @@ class BlockedGemm final : public Executable {
     for (int rows = 0; rows < b_.rows.kinds(); ++rows) {
       for (int columns = 0; columns < b_.columns.kinds(); ++columns) {
         products_[depth_blocks_.kind(block)][rows][columns] = emit_micro_kernel(
-            a, {.multiply = b_.numerics.multiply,
-                .rows = b_.rows.size_of_kind(rows),
-                .columns = b_.columns.size_of_kind(columns),
-                .steps = ceil_div(b_.depth.size(block), b_.numerics.depth()),
-                .a = b_.a == Source::in_place ? view_of(geometry.a) : packed_a_view(),
-                .a_strip_rows = strips ? GemmBlocking::kStripRows : 0,
-                .a_strip_bytes = b_.a_bytes(1),
-                .panel_vectors = b_.panel_vectors,
-                .b = b_packed ? panels_.view() : view_of(geometry.b),
-                .b_panel_bytes = b_packed ? panels_.panel_bytes()
-                                          : view_of(geometry.b).bytes_to(0, panels_.width),
-                .b_packed = b_packed,
-                .prefetch_b = b_.b == Source::prepacked &&
-                              panels_.bytes_for(geometry.gemm.n) > half_l2 &&
-                              (b_.columns.count() > 1 || geometry.gemm.m <= 3),
-                .may_split_next_b = b_.depth.size(block) / b_.numerics.depth() * panels_.row_bytes() >= kLeastSplitBytes,
-                .next_b_row_bytes = b_.fetches_next_b() ? view_of(geometry.b).bytes_to(1, 0) : 0,
-                .c = output_.view(),
-                .prefetch_c = (!output_.has_finisher() || depth_blocks_.count() > 1) &&
-                              geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2,
-                .epilogue = depth_blocks_.epilogue(block, output_.epilogue())});
+            a,
+            {.multiply = b_.numerics.multiply,
+             .rows = b_.rows.size_of_kind(rows),
+             .columns = b_.columns.size_of_kind(columns),
+             .steps = ceil_div(b_.depth.size(block), b_.numerics.depth()),
+             .a = b_.a == Source::in_place ? view_of(geometry.a) : packed_a_view(),
+             .a_strip_rows = strips ? GemmBlocking::kStripRows : 0,
+             .a_strip_bytes = b_.a_bytes(1),
+             .panel_vectors = b_.panel_vectors,
+             .b = b_packed ? panels_.view() : view_of(geometry.b),
+             .b_panel_bytes =
+                 b_packed ? panels_.panel_bytes() : view_of(geometry.b).bytes_to(0, panels_.width),
+             .b_packed = b_packed,
+             .prefetch_b = b_.b == Source::prepacked &&
+                           panels_.bytes_for(geometry.gemm.n) > half_l2 &&
+                           (b_.columns.count() > 1 || geometry.gemm.m <= 3),
+             .may_split_next_b = b_.depth.size(block) / b_.numerics.depth() * panels_.row_bytes() >=
+                                 kLeastSplitBytes,
+             .next_b_row_bytes = b_.fetches_next_b() ? view_of(geometry.b).bytes_to(1, 0) : 0,
+             .c = output_.view(),
+             .prefetch_c = (!output_.has_finisher() || depth_blocks_.count() > 1) &&
+                           geometry.gemm.m * geometry.gemm.n * out_bytes_ > half_l2,
+             .epilogue = depth_blocks_.epilogue(block, output_.epilogue())});
         output_.emit_finisher(a, b_.rows.size_of_kind(rows), b_.columns.size_of_kind(columns));
       }
     }

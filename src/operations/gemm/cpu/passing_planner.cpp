@@ -101,7 +101,12 @@ cpu::Cycles PassingBlocking::estimate() const {
   } else {
     fetching += cpu::store_cycles(c_bytes, all_bytes, c_run);
   }
-  return {calls * products * costs.passing_product, moving, fetching};
+  // Measured on Zen 3, for rows of A that all lie in the same sets of L1.
+  constexpr double kSharingSets = 1.04;
+  const bool shares_sets =
+      geometry.a.row_stride * vectors.lane_bytes % 4096 == 0 && a_bytes > real(cpu::l2_bytes());
+  return {calls * products * costs.passing_product * (shares_sets ? kSharingSets : 1), moving,
+          fetching};
 }
 
 void add_passing_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
