@@ -3,7 +3,6 @@
 #include <fmt/args.h>
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 namespace shapejit::graph {
@@ -105,23 +104,19 @@ Interpolation::Interpolation(int64_t origin, std::array<Planned, 3> plans)
       most_(origin + 2),
       at_origin_(plans[0]),
       frame_(frame_of(at_origin_)),
-      sizes_(through({sizes_of(plans[0]), sizes_of(plans[1]), sizes_of(plans[2])})) {
+      sizes_(through({sizes_of(plans[0]), sizes_of(plans[1]), sizes_of(plans[2])})),
+      firsts_(firsts_alike(
+          {&plans[0].schedule.steps, &plans[1].schedule.steps, &plans[2].schedule.steps})) {
   const auto through_each = [&](const auto& values_of) {
     return through({values_of(plans[0]), values_of(plans[1]), values_of(plans[2])});
   };
   for (std::size_t i = 0; i < at_origin_.node_extents.size(); ++i)
     nodes_.push_back(through_each([&](const Planned& plan) { return plan.node_extents[i]; }));
   at_origin_.node_extents.clear();
-  std::map<std::string, std::size_t> first_with_lines;
-  for (std::size_t i = 0; const Step& step : at_origin_.schedule.steps) {
-    std::string lines;
-    auto numbers = through_each([&](const Planned& plan) {
-      lines += plan.schedule.steps[i].problem.line();
-      return SplitLine(plan.schedule.steps[i].problem).numbers;
-    });
-    problems_.push_back({SplitLine(step.problem).format, std::move(numbers)});
-    firsts_.push_back(first_with_lines.emplace(lines, i).first->second);
-    ++i;
+  for (const Step& step : at_origin_.schedule.steps) {
+    problems_.push_back({SplitLine(step.problem).format, through_each([&](const Planned& plan) {
+                           return SplitLine(plan.schedule.steps[problems_.size()].problem).numbers;
+                         })});
   }
 }
 

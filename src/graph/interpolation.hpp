@@ -1,11 +1,11 @@
 // A graph's plans over a range of its run-time extent, at a small part of the cost of planning.
 //
-// Suppose that each node's extents are linear in the run-time one, and that at most two of them
-// change. A schedule is then right if some polynomials of degree three or less are equal, which
-// holds everywhere if it holds at four values. So plans are made at three neighbouring values, and
-// a parabola is laid through each of their numbers. Wherever that foretells a fourth plan, it
-// serves every value on the way there. Bounds and rounded quotients are monotonic, so they cannot
-// stray in between.
+// Suppose that each node's extents and each slice's bounds are linear in the run-time one, and that
+// at most two of a node's change. A schedule is then right if some polynomials of degree three or
+// less are equal, which holds everywhere if it holds at four values. So plans are made at three
+// neighbouring values, and a parabola is laid through each of their numbers. Wherever that
+// foretells a fourth plan, it serves every value on the way there. Limits and rounded quotients are
+// monotonic, so they cannot stray in between.
 #pragma once
 
 #include "src/graph/source.hpp"

@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <atomic>
+#include <climits>
 #include <thread>
 
 #include "jit/stopwatch.hpp"
@@ -148,11 +149,7 @@ LoadedGraph load(const Planned& planned, const std::vector<Kernel>& kernels, con
 
 std::vector<Kernel> compile_all(const std::vector<Step>& steps, const KernelOfStep& kernel_of) {
   // Layers repeat, and threads that asked for the same kernel would only wait for each other.
-  std::map<std::string, std::size_t> first_with_line;
-  std::vector<std::size_t> firsts;
-  for (const Step& step : steps)
-    firsts.push_back(first_with_line.emplace(step.problem.line(), firsts.size()).first->second);
-  return compile_all(steps, firsts, static_cast<int>(first_with_line.size()), kernel_of);
+  return compile_all(steps, firsts_alike({&steps}), INT_MAX, kernel_of);
 }
 
 std::vector<Kernel> compile_all(const std::vector<Step>& steps,
@@ -174,8 +171,9 @@ std::vector<Kernel> compile_all(const std::vector<Step>& steps,
     }
   };
   {
+    const auto distinct = static_cast<int>(std::set(firsts.begin(), firsts.end()).size());
     std::vector<std::jthread> helpers;
-    while (std::ssize(helpers) + 1 < std::min(omp_get_num_procs(), most_threads))
+    while (std::ssize(helpers) + 1 < std::min({omp_get_num_procs(), most_threads, distinct}))
       helpers.emplace_back(work);
     work();
   }

@@ -55,7 +55,8 @@ struct Node {
   Term epilogue = Term::acc();
   /// A kernel's problem on dense operands. That of a product has the options, and not the extents.
   std::optional<Problem> problem{};
-  /// An input's strides, a permutation, a slice's axis, start and step, or the axis of a concat.
+  /// An input's strides, a permutation, the axis of a concat, or a slice's axis, start and step,
+  /// and then its stop if a bound has `?`.
   Extents numbers{};
   /// Whether it is known before any call, and the CPU can work it out.
   bool is_constant = false;

@@ -67,6 +67,7 @@ class Maker {
     const Id part =
         net_.sliced(x, axis, start, ceil_div(stop - start, step), std::min(step, extent));
     if (part != x && f_.line_of("start stop").find('?') != std::string::npos) {
+      net_.nodes[part].numbers.push_back(stop);
       net_.nodes[part].stays_view = true;
       net_.nodes[part].is_constant = false;
     }

@@ -96,7 +96,8 @@ std::optional<GraphProgram::Follower> GraphProgram::follower_of(const graph::Int
 }
 
 LoadedGraph GraphProgram::load_at(int64_t extent) {
-  if (!interpolation_ || !interpolation_->covers(extent)) {
+  // The typical extent has exact kernels, whatever is special about its plan.
+  if (!interpolation_ || !interpolation_->covers(extent) || extent == source_.typical.extent) {
     const graph::Planned planned = plan(extent);
     return load(planned, kernels_of(planned), target_, constants_);
   }

@@ -16,7 +16,7 @@ struct GraphProgram {
   std::shared_ptr<const LoadedGraph> at(int64_t extent);
 
  private:
-  static constexpr std::size_t kMostBytes = 8 << 20;
+  static constexpr std::size_t kMostBytes = 32 << 20;
 
   /// A kernel with a run-time extent, and the value at which it computes some problem.
   struct Serving {

@@ -2,7 +2,8 @@
 
 namespace shapejit::graph {
 
-Recipe::Recipe(const Network& whole, Id constant) : network(whole.needed_for({constant}, false)) {
+ConstantRecipe::ConstantRecipe(const Network& whole, Id constant)
+    : network(whole.needed_for({constant}, false)) {
   for (const Node& node : network.nodes) {
     key += fmt::format("\n{} {} {} {} {} {} {} {}", node.op == Op::constant ? node.name : "",
                        static_cast<int>(node.op), shape_text(node.shape), to_text(node.dtype),

@@ -7,8 +7,8 @@
 namespace shapejit::graph {
 
 /// How a constant follows from those that were given.
-struct Recipe {
-  Recipe(const Network& whole, Id constant);
+struct ConstantRecipe {
+  ConstantRecipe(const Network& whole, Id constant);
 
   const Node& result() const { return network[network.outputs.front()]; }
 
@@ -17,6 +17,6 @@ struct Recipe {
   std::string key;
 };
 
-using SharedRecipe = std::shared_ptr<const Recipe>;
+using SharedRecipe = std::shared_ptr<const ConstantRecipe>;
 
 }  // namespace shapejit::graph

@@ -5,6 +5,7 @@
 #include "src/graph/schedule.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "src/runtime/problem_access.hpp"
@@ -86,7 +87,7 @@ class Scheduler final : public Scheduling {
     std::optional<Place>& place = places_[id];
     if (!place) {
       place = new_place(Storage::Kind::constant, 0, net_[id].shape, net_[id].dtype);
-      schedule_.storages.back().recipe = std::make_shared<const Recipe>(net_, id);
+      schedule_.storages.back().recipe = std::make_shared<const ConstantRecipe>(net_, id);
     }
     return *place;
   }
@@ -255,6 +256,17 @@ class Scheduler final : public Scheduling {
 };
 
 }  // namespace
+
+std::vector<std::size_t> firsts_alike(std::initializer_list<const std::vector<Step>*> schedules) {
+  std::map<std::string, std::size_t> first_with_lines;
+  std::vector<std::size_t> firsts;
+  for (std::size_t i = 0; i < (*schedules.begin())->size(); ++i) {
+    std::string lines;
+    for (const std::vector<Step>* steps : schedules) lines += (*steps)[i].problem.line();
+    firsts.push_back(first_with_lines.emplace(lines, i).first->second);
+  }
+  return firsts;
+}
 
 Schedule::Schedule(const Network& network, const ScheduleRules& rules) {
   Scheduler(network, rules, *this).run();

@@ -43,6 +43,9 @@ struct Schedule {
   int64_t workspace_bytes = 0;
 };
 
+/// For each step, the first one that has the same problem in every one of these schedules.
+std::vector<std::size_t> firsts_alike(std::initializer_list<const std::vector<Step>*> schedules);
+
 /// Gives each temporary its offset, so that those which live at the same time lie apart.
 void plan_memory(Schedule& schedule);
 

@@ -45,7 +45,7 @@ Planned GraphSource::plan(const Target& target, const GraphOptions& options,
     if (node.op == graph::Op::input)
       planned.inputs.push_back({node.name, Role::input, node.dtype, node.shape, node.numbers});
     planned.node_extents.push_back(node.shape);
-    if (node.op == graph::Op::slice) planned.node_extents.push_back({node.numbers[1]});
+    if (node.op == graph::Op::slice) planned.node_extents.push_back(node.numbers);
   }
   for (const graph::Id id : given.outputs) {
     planned.outputs.push_back(output(typical.output_names[planned.outputs.size()], given[id].dtype,

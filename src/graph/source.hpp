@@ -13,7 +13,7 @@ namespace graph {
 struct Planned {
   Schedule schedule;
   std::vector<OperandInfo> inputs{}, outputs{};
-  /// The shape of each node that the statements make, and apart from it each slice's start.
+  /// The shape of each node that the statements make, and apart from it each slice's numbers.
   std::vector<Extents> node_extents{};
 };
 

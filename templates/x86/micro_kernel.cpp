@@ -321,7 +321,8 @@ class MicroKernelEmitter {
 
   /// A panel with few tiles waits for memory, which gives one core more in several streams.
   int64_t next_panel_streams() const {
-    return p_.may_split_next_b ? std::max<int64_t>(4 / tiles_per_panel_, 1) : 1;
+    constexpr int64_t kMostStreams = 4;
+    return p_.may_split_next_b ? std::max<int64_t>(kMostStreams / tiles_per_panel_, 1) : 1;
   }
 
   /// For the tile's first `vectors` vectors.

@@ -50,6 +50,7 @@ def count_agreeing(text, constants, extents, device="cpu"):
     [
         ("y = slice x=x axis=1 step=16", 69),
         ("y = slice x=x axis=1 start=?-20", 69 - 9),
+        ("y = slice x=x axis=1 stop=?-20 step=16", 58),
         ("y = slice x=x axis=1 start=10 stop=?", 59),
         ("y = reshape x=x shape=-1x26", 5),
         ("p = slice x=table axis=1 stop=?\ny = elementwise epilogue=x+p", 40),

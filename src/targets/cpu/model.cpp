@@ -53,7 +53,6 @@ double sum_over(const Partition& partition, const Cost& cost) {
 
 /// The factor for rows of A that lie in one or two sets of L1.
 double crowding(double rows, int64_t row_bytes) {
-  constexpr int64_t kWayBytes = 4096;
   // Measured on Zen 5, with 14 rows in a set of 12 lines. Drawn problems are too seldom so to fit
   // it.
   constexpr double kEvictingEachOther = 1.6;

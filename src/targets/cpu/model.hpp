@@ -14,6 +14,9 @@ constexpr double kHertz = 3.1e9;
 /// For each thread. A plan that needs more is not offered, as some other needs less.
 constexpr int64_t kMostScratchBytes = 8 << 20;
 
+/// Addresses that are a multiple of this apart lie in the same set of L1.
+constexpr int64_t kWayBytes = 4096;
+
 struct Core {
   int64_t l1_bytes, l2_bytes;
   bool has_vnni;

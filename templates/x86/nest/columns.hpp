@@ -15,9 +15,9 @@ enum class ColumnPass : std::uint8_t {
   maxima,
   moments,       ///< The terms' distances from the pivots, and the squares of those.
   exponentials,  ///< Of the distances.
-  /// Takes values through the formula, and to y. A reduction's are the first sums. A
-  /// normalization's
-  /// are the distances less the first sums, or their exponentials, times the second sums.
+  /// Takes values through the formula, and to y. For a reduction they are the first sums. For a
+  /// normalization they are the second sums times the exponentials, or times the distances less
+  /// the first sums.
   results,
 };
 

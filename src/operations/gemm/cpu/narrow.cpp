@@ -68,10 +68,10 @@ struct NarrowBlocking {
   /// How many steps apart the rows of a whole block are. Short ones that adjoin would be one
   /// stream, and memory gives a core more in several.
   int64_t spread() const {
-    constexpr double kBeyondL3Bytes = 16 << 20;
+    constexpr double kLeastSpreadBytes = 16 << 20;
     const bool is_one_stream = matrix.depth_stride * vectors.lane_bytes <= 4 * kPageBytes;
     return !takes_dots() && depth.part == kStreams && is_one_stream &&
-                   matrix_bytes() > kBeyondL3Bytes && !cpu::core().is_intel
+                   matrix_bytes() > kLeastSpreadBytes && !cpu::core().is_intel
                ? depth.total / kStreams
                : 1;
   }

@@ -113,9 +113,8 @@ class PassingGemm final : public Executable {
       kernel.a_lookahead_bytes =
           next_rows_fit || geometry.a.column_stride != 1 ? ahead_of(kernel.a) : kLeastAhead / 2;
       // If all rows lie in the same sets of L1, the next ones would evict those in use.
-      constexpr int64_t kWayBytes = 4096;
-      if (kernel.a_lookahead_bytes % kWayBytes == 0)
-        kernel.a_lookahead_bytes += std::min(kWayBytes / 8, kernel.steps * bytes_ / 2);
+      if (kernel.a_lookahead_bytes % cpu::kWayBytes == 0)
+        kernel.a_lookahead_bytes += std::min(cpu::kWayBytes / 8, kernel.steps * bytes_ / 2);
     }
     kernel.prefetch_c = !b_.is_streamed && !output_.has_finisher() &&
                         b_.bytes_of(geometry.c) > real(cpu::l1_bytes());

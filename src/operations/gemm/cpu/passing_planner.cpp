@@ -103,8 +103,8 @@ cpu::Cycles PassingBlocking::estimate() const {
   }
   // Measured on Zen 3, for rows of A that all lie in the same sets of L1.
   constexpr double kSharingSets = 1.04;
-  const bool shares_sets =
-      geometry.a.row_stride * vectors.lane_bytes % 4096 == 0 && a_bytes > real(cpu::l2_bytes());
+  const bool shares_sets = geometry.a.row_stride * vectors.lane_bytes % cpu::kWayBytes == 0 &&
+                           a_bytes > real(cpu::l2_bytes());
   return {calls * products * costs.passing_product * (shares_sets ? kSharingSets : 1), moving,
           fetching};
 }

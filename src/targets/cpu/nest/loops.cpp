@@ -228,7 +228,6 @@ int64_t LoopsBlocking::items() const {
 /// What reading x in narrow strips costs besides, if they are too many for the prefetchers.
 double LoopsBlocking::scattered_cycles() const {
   constexpr int64_t kFollowedStreams = 32;
-  constexpr int64_t kWayBytes = 4096;
   const Nest& nest = block.nest;
   const int64_t element = size_of(nest.types[kViewOfX]);
   const int64_t run = block.lanes_are_reduced ? block.lanes().extent : 1;
