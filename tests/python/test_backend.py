@@ -374,6 +374,22 @@ def test_what_is_left_goes_to_inductor(device):
     assert "1 x aten.sin.default at test_backend.py:" in str(made)
 
 
+def test_a_short_stretch_with_no_floats_needs_no_inductor(device):
+    from torch._inductor import metrics
+
+    model, x = Model().to(device), images(device=device)
+
+    def with_indices(x, indices):
+        return model(x), (indices + 1) % 3
+
+    arguments = (x, torch.arange(5, device=device))
+    metrics.reset()
+    with torch._inductor.config.patch(force_disable_caches=True):
+        results = torch.compile(with_indices, backend="shapejit")(*arguments)
+    assert_close(results, with_indices(*arguments))
+    assert metrics.generated_kernel_count == 0
+
+
 def test_gradients_are_right_and_warned_of_once():
     model = Model()
     fast = compiled(model)

@@ -30,6 +30,8 @@ from ._weights import only_read
 
 Run = Callable[..., Sequence[Any]]
 
+_MOST_EAGER_LAUNCHES = 4
+
 
 class Options(NamedTuple):
     uses_inductor: bool = True
@@ -61,12 +63,14 @@ def is_work(node: fx.Node) -> bool:
 
 
 def _is_worth_inductor(nodes: Collection[fx.Node]) -> bool:
-    """It has nothing to fuse in one operator, and on the CPU saves little on masks and indices."""
+    """It takes seconds to start, has nothing to fuse in one operator, and saves little on masks."""
     work = [node for node in nodes if is_work(node)]
     if not all(map(is_operator, work)):
         return True
     tensors = [tensor_of(node) for node in work if node.all_input_nodes]
-    return len(work) > 1 and any(t.is_floating_point() or not t.is_cpu for t in tensors)
+    has_floats = any(tensor.is_floating_point() for tensor in tensors)
+    launches = sum(not tensor.is_cpu for tensor in tensors)
+    return len(work) > 1 and (has_floats or launches > _MOST_EAGER_LAUNCHES)
 
 
 def _in_pytorch(
