@@ -8,6 +8,7 @@ import sys
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from torch import nn
 from torch.nn import functional
 
 import shapejit
-from shapejit.torch import optimize, report
+from shapejit.torch import _region, optimize, report
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -305,6 +306,26 @@ def test_new_lengths_need_no_compiler(device):
             assert_close(fast(x), model(x))
         assert shapejit.counters()["compiled"] == before
         assert_close(fast(x := images(3, 7, device)), model(x))
+
+
+@pytest.mark.parametrize("is_boolean", [False, True])
+def test_a_padded_mask_leaves_the_length_to_run_time(device, is_boolean):
+    """PyTorch pads a mask in this way for its memory-efficient attention."""
+
+    def function(m, x, mask):
+        y, length = m.fc(x), x.shape[2]
+        additive = torch.where(mask > 0, 0.0, -torch.inf) if is_boolean else mask
+        padded = functional.pad(additive, (0, 8 - length % 8))
+        return functional.scaled_dot_product_attention(y, y, y, padded[..., :length])
+
+    model = Model(function).to(device)
+    fast = compiled(model, dynamic=True)
+    with mock.patch.object(_region, "Graph", wraps=_region.Graph) as new_graph:
+        for length in (5, 3, 16, 37):
+            mask = torch.randn(2, 1, length, length, device=device)
+            mask[..., 0] = 1
+            assert_close(fast(x := images(2, length, device), mask), model(x, mask))
+    assert new_graph.call_count == 1
 
 
 def test_an_attribute_may_be_any_view_of_one_table():

@@ -1,5 +1,6 @@
 """The text of a region's graph, for any values of its symbols."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any
@@ -27,10 +28,24 @@ def _linear_form(extent: Extent) -> str | None:
     return f"{factor}*?{int(offset):+}" if is_linear else None
 
 
+def _live(statements: Sequence[str]) -> list[str]:
+    """A translation may have read past a node, whose extents then need not be linear."""
+    read, live = {"output"}, []
+    for statement in reversed(statements):
+        name, operation, *fields = re.findall(r"\w+", statement)
+        if name in read or operation in ("input", "constant"):
+            read.update([operation, *fields])
+            live.append(statement)
+    return live[::-1]
+
+
 class Statements:
     def __init__(self, writer: Writer, symbols: Mapping[sympy.Symbol, fx.Node]) -> None:
-        self._template = "\n".join(writer.statements)
-        self._extents = list(writer.extents)
+        self._template = "\n".join(_live(writer.statements))
+        self._extents = [
+            extent if blank in self._template else sympy.Integer(1)
+            for extent, blank in writer.extents.items()
+        ]
         used = symbols_in(self._extents)
         self.hints = {symbol: hint_of(node) for symbol, node in symbols.items() if symbol in used}
         self.has_math = "_math}" in self._template

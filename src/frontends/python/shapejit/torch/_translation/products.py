@@ -110,15 +110,33 @@ def _product_and_sum(
     return w.compute(scaled if beta == 0 else f"{scaled} + {w.name(addend)} * {beta}")
 
 
+def _before_padding(w: Writer, part: fx.Node) -> fx.Node | None:
+    """If it is a slice that takes off just what was padded on."""
+    if not w.is_inside(part, aten.slice.Tensor):
+        return None
+    padded, _, start, _, step = arguments_of(part).values()
+    if not w.is_inside(padded, aten.constant_pad_nd.default):
+        return None
+    source, pads, _ = arguments_of(padded).values()
+    is_aligned = not any([start, *pads[::2]]) and step == 1
+    return source if is_aligned and shape_of(part) == shape_of(source) else None
+
+
 def _plainest_mask(w: Writer, mask: fx.Node) -> fx.Node:
-    """Without what PyTorch does for its own kernels: it expands a mask, and makes floats of it."""
+    """Without what PyTorch does for its own kernels: it makes floats of a mask, pads and expands it.
+
+    The padded length is no linear form of a run-time one, so each length would compile.
+    """
     while True:
         is_of_bools = w.is_inside(mask, aten.where.self) and (
             [number_in(side) for side in mask.args[1:]] == [0, -math.inf]
         )
-        if not is_of_bools and not w.is_inside(mask, aten.expand.default):
+        if is_of_bools or w.is_inside(mask, aten.expand.default):
+            mask = mask.args[0]
+        elif source := _before_padding(w, mask):
+            mask = source
+        else:
             return mask
-        mask = mask.args[0]
 
 
 @translates(
