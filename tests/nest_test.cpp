@@ -116,6 +116,20 @@ TEST_P(CpuNests, ColumnsInSeveralBlocksAndParts) {
       7);
 }
 
+TEST_P(CpuNests, AFunctionOfASmallOperandIsTabulated) {
+  const std::string gated = "elementwise shape=2x70x37 epilogue=acc*sigmoid(g) operands=g:";
+  const auto has_table = [](const std::string& line) {
+    return diskless_runtime().compile(line, target()).workspace_size() > 0;
+  };
+  EXPECT_TRUE(has_table(gated + "image_channel"));
+  EXPECT_FALSE(has_table(gated + "tensor"));
+  check({gated + "image_channel", gated + "channel dtype=f16", gated + "0x0x2",
+         "elementwise shape=9000x37 epilogue=acc*exp(g)+tanh(h) operands=g:channel,h:scalar",
+         "elementwise shape=90x37 epilogue=(acc+g)*exp(g) operands=g:channel",
+         "normalize shape=90x37 kind=softmax epilogue=where(erf(g)>0,acc,1) operands=g:channel"},
+        3);
+}
+
 class GpuNests : public Sweep {};
 RUN_ON_GPU(GpuNests);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <span>
 
 namespace shapejit::expression {
@@ -33,6 +34,42 @@ void fuse_products(std::vector<Instruction>& instructions) {
   }
 }
 
+Program without_unused(const std::vector<Instruction>& all) {
+  const std::vector<int> uses = uses_in(all);
+  std::vector<int> new_index(all.size());
+  Program program;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (uses[i] == 0 && i > 0) continue;
+    new_index[i] = static_cast<int>(program.instructions.size());
+    program.last_use.push_back(new_index[i]);
+    for (int& argument : program.instructions.emplace_back(all[i]).arguments) {
+      if (argument == kNone) continue;
+      argument = new_index[argument];
+      program.last_use[argument] = new_index[i];
+    }
+  }
+  return program;
+}
+
+/// The values that follow from this input alone, and are read by ones that do not.
+std::set<int> exits_from(const Instruction& input, const std::vector<Instruction>& instructions) {
+  constexpr unsigned kThisInput = 1;
+  constexpr unsigned kOtherInputs = 2;
+  std::vector<unsigned> sources;
+  std::set<int> exits;
+  for (const Instruction& one : instructions) {
+    unsigned own = one.primitive == Primitive::input ? kOtherInputs : 0;
+    if (one == input) own = kThisInput;
+    for (const int argument : one.arguments) own |= argument != kNone ? sources[argument] : 0;
+    for (const int argument : one.arguments) {
+      if (argument != kNone && sources[argument] == kThisInput && own != kThisInput)
+        exits.insert(argument);
+    }
+    sources.push_back(own);
+  }
+  return exits;
+}
+
 /// The primitives keep only their second argument's NaN on x86, and either's on a GPU.
 Value extreme(Primitive which, Value x, Value y) {
   if (Builder::is_constant(y)) std::swap(x, y);
@@ -45,6 +82,22 @@ Value extreme(Primitive which, Value x, Value y) {
 int Program::operations() const {
   return static_cast<int>(std::ranges::count_if(
       instructions, [](const Instruction& one) { return one.arguments[0] != kNone; }));
+}
+
+std::optional<std::pair<Program, Program>> Program::split_at(int input) const {
+  const Instruction load{.primitive = Primitive::input,
+                         .immediate = static_cast<std::uint64_t>(input)};
+  const std::set<int> exits = exits_from(load, instructions);
+  if (exits.size() != 1 || instructions[*exits.begin()] == load) return std::nullopt;
+  const int exit = *exits.begin();
+  std::vector<Instruction> first(instructions.begin(), instructions.begin() + exit + 1);
+  for (Instruction& one : first) {
+    std::ranges::replace_if(
+        one.arguments, [&](int value) { return value != kNone && instructions[value] == load; }, 0);
+  }
+  std::vector<Instruction> rest = instructions;
+  rest[exit] = load;
+  return std::pair(without_unused(first), without_unused(rest));
 }
 
 Value Builder::append(const Instruction& instruction) {
@@ -93,20 +146,7 @@ Value Builder::is_true(const Value& condition) {
 Program Builder::finish(const Value& result) const {
   std::vector<Instruction> all(instructions_.begin(), instructions_.begin() + result.index_ + 1);
   fuse_products(all);
-  const std::vector<int> uses = uses_in(all);
-  std::vector<int> new_index(all.size());
-  Program program;
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    if (uses[i] == 0 && i > 0) continue;
-    new_index[i] = static_cast<int>(program.instructions.size());
-    program.last_use.push_back(new_index[i]);
-    for (int& argument : program.instructions.emplace_back(all[i]).arguments) {
-      if (argument == kNone) continue;
-      argument = new_index[argument];
-      program.last_use[argument] = new_index[i];
-    }
-  }
-  return program;
+  return without_unused(all);
 }
 
 Value operator+(Value x, Value y) {

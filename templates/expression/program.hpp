@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 namespace shapejit::expression {
@@ -63,6 +64,9 @@ struct Instruction {
 struct Program {
   /// The instructions that compute something.
   int operations() const;
+  /// If the rest reads just one value that follows from this input alone: a program for that value,
+  /// which takes the input as its sum, and the rest, which takes the value as this input.
+  std::optional<std::pair<Program, Program>> split_at(int input) const;
 
   /// The first is the input of the sum, and the last gives the result.
   std::vector<Instruction> instructions;

@@ -83,6 +83,10 @@ double tile_cycles(double rows, const x86::RowLayout& layout, int vector_bytes,
 
 }  // namespace
 
+bool favours_streams() {
+  return &host_costs() == &kZen3;
+}
+
 Core& core() {
   static Core host = host_core();
   return host;

@@ -28,6 +28,8 @@ struct Core {
 
 /// This machine's. Only the fitter changes it, to plan for the core that it has measurements of.
 Core& core();
+/// Zen 3 gets most from memory in several streams, and Zen 5 in one that the code fetches ahead.
+bool favours_streams();
 inline int64_t l1_bytes() {
   return core().l1_bytes;
 }

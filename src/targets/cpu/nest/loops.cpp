@@ -40,13 +40,26 @@ struct LoadedLoops final : Executable {
     const Blocks& chosen = streams ? *streamed : plain.value();
     call.team.share(chosen.count(), [&](int64_t begin, int64_t end, std::byte* scratch) {
       Views views = views_of(call);
-      if (scratch_bytes > 0) views[kSideView] = scratch;
+      if (keeps_exponentials) views[kSideView] = scratch;
+      for (const auto& [view, function, offset] : tabulated) {
+        const Views to_values = {views[view], scratch + offset};
+        code.function_at<x86::NestFunction>(function)(to_values.data());
+        views[view] = scratch + offset;
+      }
       chosen.run(code, views, begin, end);
       if (streams) StreamedBlock::finish();
     });
   }
 
+  struct Tabulated {
+    int view;
+    std::size_t function;
+    int64_t offset;  ///< In scratch memory.
+  };
+
   std::optional<Blocks> plain, streamed;
+  std::vector<Tabulated> tabulated;
+  bool keeps_exponentials = false;
   x86::CodeBlock code;
   int64_t scratch_bytes = 0;
   int threads = 1;
@@ -123,11 +136,19 @@ LoopsBlocking::LoopsBlocking(const NestProblem& its_problem, Nest nest, std::siz
       block{.nest = std::move(nest), .formula = program.get()} {
   block.lanes_are_reduced = block.nest.loops[lanes].is_reduced();
   if (block.nest.gathers()) block.lookup = {block.nest.table_stride, block.nest.table_rows};
+  if (program) tabulate();
   order_loops();
   choose_streams();
   choose_parts();
   if (!interleaves && !block.spreads_sets) choose_lookahead();
   if (block.nest.kind == Nest::Kind::softmax && block.lanes_are_reduced) keep_exponentials();
+}
+
+void LoopsBlocking::tabulate() {
+  const auto rest = std::make_shared<expression::Program>(*program);
+  tabulations = Tabulation::take_from(*rest, block.nest);
+  program = rest;
+  block.formula = rest.get();
 }
 
 void LoopsBlocking::order_loops() {
@@ -151,7 +172,7 @@ void LoopsBlocking::choose_streams() {
                        nest.terms() >= kElementsOfABlock;
   const bool is_light =
       nest.kind != Nest::Kind::copy || !program || program->operations() <= kMostOperations;
-  interleaves = is_light && !block.spreads_sets;
+  interleaves = favours_streams() && is_light && !block.spreads_sets;
 }
 
 void LoopsBlocking::choose_parts() {
@@ -211,7 +232,7 @@ void LoopsBlocking::keep_exponentials() {
   if (floats * x86::kFloatBytes > l2_bytes() / 4) return;
   block.nest.loops = loops;
   block.keeps_exponentials = true;
-  scratch_bytes = floats * x86::kFloatBytes;
+  exponentials_bytes = round_up(floats * x86::kFloatBytes, x86::kCacheLine);
 }
 
 std::string LoopsBlocking::parameters() const {
@@ -281,8 +302,13 @@ std::unique_ptr<Executable> LoopsBlocking::emit(int threads, Listings* listings)
   };
   loaded->plain.emplace(plain, parts, emit_shape);
   if (block.streams) loaded->streamed.emplace(block, parts, emit_shape);
+  loaded->keeps_exponentials = block.keeps_exponentials;
+  loaded->scratch_bytes = exponentials_bytes;
+  for (const Tabulation& one : tabulations) {
+    loaded->tabulated.push_back({one.view, one.emit(a), loaded->scratch_bytes});
+    loaded->scratch_bytes += one.bytes();
+  }
   loaded->code = a.finish(listings);
-  loaded->scratch_bytes = scratch_bytes;
   loaded->threads = threads;
   if (block.nest.gathers()) {
     const DType index = block.nest.types[kSideView];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "src/targets/cpu/model.hpp"
-#include "src/targets/cpu/nest/blocks.hpp"
+#include "src/targets/cpu/nest/tabulation.hpp"
 
 namespace shapejit::cpu {
 
@@ -23,9 +23,11 @@ struct LoopsBlocking {
   x86::NestBlock block;  ///< With the kept loops first.
   std::vector<int64_t> parts;
   bool interleaves = false;
-  int64_t scratch_bytes = 0;
+  int64_t exponentials_bytes = 0;
+  std::vector<Tabulation> tabulations;
 
  private:
+  void tabulate();
   void order_loops();
   void choose_streams();
   void choose_parts();

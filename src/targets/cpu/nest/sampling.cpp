@@ -212,11 +212,15 @@ SamplingBlocking::SamplingBlocking(const NestProblem& its_problem, bool with_lan
       segment(pixels().extent),
       channel_block(lanes_across ? 1 : std::min<int64_t>(channels().extent, 512)) {
   const int64_t grain = lanes_across ? vectors.lanes() : 1;
+  // Nothing is fetched during the step across, so memory idles unless the steps alternate quickly.
+  const bool mostly_reads = !lanes_across && across().inputs >= 2 * across().outputs &&
+                            problem.nest.bytes_of(kViewOfX) > real(l2_bytes());
+  const int64_t most_floats = mostly_reads ? kStripFloats / 4 : kStripFloats;
   const auto is_too_long = [&] {
     // The strips of short segments would mostly overlap.
     const bool may_shrink = spread_of(segment) > 4 * (across().most_taps - 1) * across().dilation;
     return segment * across().most_taps > kMostTableEntries ||
-           (may_shrink && strip_pixels() * channel_block > kStripFloats);
+           (may_shrink && strip_pixels() * channel_block > most_floats);
   };
   while (segment > grain && is_too_long()) segment = round_up(ceil_div(segment, 2), grain);
   // Short scanlines share the cost of an item.
