@@ -336,8 +336,10 @@ class MicroKernelEmitter {
     const int64_t stream_bytes = p_.b.bytes_to(p_.steps, 0) / streams;
     for (int64_t step = 0, line = 0; step < steps; ++step) {
       for (; line * steps < lines * (step + 1); ++line) {
-        a_.prefetcht1(
-            a_.at({next_panel_ptr_, line % streams * stream_bytes + line / streams * kCacheLine}));
+        const Xbyak::Address next =
+            a_.at({next_panel_ptr_, line % streams * stream_bytes + line / streams * kCacheLine});
+        // Zen 5 draws more from memory with the first.
+        host_family() == Family::zen5 ? a_.prefetcht0(next) : a_.prefetcht1(next);
       }
       std::vector<Vector> b_row;
       for (int64_t byte = 0;

@@ -110,7 +110,7 @@ struct MicroKernel {
   /// Whole vectors can be read from the last panel. With integers, each panel must also be preceded
   /// by a row that holds the sums of its columns.
   bool b_packed = true;
-  /// Fetch each next panel into L2 while this one is in use. For a packed B that comes from afar.
+  /// Fetch each next panel while this one is in use. For a packed B that comes from afar.
   bool prefetch_b = false;
   /// It may be fetched in several streams. That pays only if each is pages long, and has no taps.
   bool may_split_next_b = false;

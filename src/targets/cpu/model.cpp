@@ -31,10 +31,9 @@ bool host_is_intel() {
 }
 
 const Costs& host_costs() {
-  if (!x86::host_has(x86::Isa::avx512)) return kZen3;
-  // What sets Intel's servers apart is the slow mesh that joins their cores.
-  if (host_is_intel()) return kIceLake;
-  return __builtin_cpu_is("amdfam19h") ? kZen4 : kZen5;
+  using enum x86::Family;
+  const x86::Family family = x86::host_family();
+  return family == zen3 ? kZen3 : family == zen4 ? kZen4 : family == zen5 ? kZen5 : kIceLake;
 }
 
 Core host_core() {
@@ -84,7 +83,7 @@ double tile_cycles(double rows, const x86::RowLayout& layout, int vector_bytes,
 }  // namespace
 
 bool favours_streams() {
-  return &host_costs() == &kZen3;
+  return x86::host_family() == x86::Family::zen3 && !host_is_intel();
 }
 
 Core& core() {

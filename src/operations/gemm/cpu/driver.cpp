@@ -121,8 +121,9 @@ class BlockedGemm final : public Executable {
              .prefetch_b = b_.b == Source::prepacked &&
                            panels_.bytes_for(geometry.gemm.n) > half_l2 &&
                            (b_.columns.count() > 1 || geometry.gemm.m <= 3),
-             .may_split_next_b = b_.depth.size(block) / b_.numerics.depth() * panels_.row_bytes() >=
-                                 kLeastSplitBytes,
+             .may_split_next_b = cpu::favours_streams() &&
+                                 b_.depth.size(block) / b_.numerics.depth() * panels_.row_bytes() >=
+                                     kLeastSplitBytes,
              .next_b_row_bytes = b_.fetches_next_b() ? view_of(geometry.b).bytes_to(1, 0) : 0,
              .c = output_.view(),
              .prefetch_c = (!output_.has_finisher() || depth_blocks_.count() > 1) &&

@@ -66,12 +66,12 @@ struct NarrowBlocking {
     return real(geometry.gemm.batch) * real(matrix.extent) * real(depth.total * vectors.lane_bytes);
   }
   /// How many steps apart the rows of a whole block are. Short ones that adjoin would be one
-  /// stream, and memory gives a core more in several.
+  /// stream.
   int64_t spread() const {
     constexpr double kLeastSpreadBytes = 16 << 20;
     const bool is_one_stream = matrix.depth_stride * vectors.lane_bytes <= 4 * kPageBytes;
     return !takes_dots() && depth.part == kStreams && is_one_stream &&
-                   matrix_bytes() > kLeastSpreadBytes && !cpu::core().is_intel
+                   matrix_bytes() > kLeastSpreadBytes && cpu::favours_streams()
                ? depth.total / kStreams
                : 1;
   }
