@@ -188,8 +188,10 @@ class NarrowGemm final : public Executable {
     constexpr int64_t kAlongARow = 512;
     constexpr double kBytesInL3 = 10 << 20;
     const double bytes = b_.matrix_bytes();
-    if (bytes <= real(cpu::l2_bytes()) || spread_ > 1) return 0;
     const bool dots = b_.takes_dots();
+    // Zen 5 is slow to follow short rows even in L2.
+    const bool fetches_from_l2 = !dots && x86::host_family() == x86::Family::zen5;
+    if (bytes <= real(fetches_from_l2 ? cpu::l1_bytes() : cpu::l2_bytes()) || spread_ > 1) return 0;
     const int64_t run_bytes = b_.run_bytes();
     const bool is_one_row_in_l3 = dots && b_.matrix.extent == 1 && bytes < kBytesInL3 / 2;
     if (b_.is_fetched_unaided() && !is_one_row_in_l3) return 0;
