@@ -138,6 +138,7 @@ void NestWalker::fetch_ahead(int view, const Spots& spots) {
 
 void NestWalker::finish(Vectors values, const Spots& spots) {
   for (int view = kFirstOperandView; view < block_.nest.views(); ++view) fetch_ahead(view, spots);
+  if (!block_.streams) fetch_ahead(kViewOfY, spots);
   if (block_.formula != nullptr) {
     evaluate_each(a_, *block_.formula, values, [&](std::size_t index, int number) {
       return load(kFirstOperandView + number, spots[index]);

@@ -202,7 +202,8 @@ void LoopsBlocking::choose_lookahead() {
   constexpr int64_t kRowsAhead = 8;
   const Nest& nest = block.nest;
   for (int view = 0; view < nest.views(); ++view) {
-    if (view != kViewOfY && nest.bytes_of(view) > real(l2_bytes()))
+    const bool gains = view != kViewOfY || (nest.normalizes() && nest.bytes() > kBeyondL3Bytes);
+    if (gains && nest.bytes_of(view) > real(l2_bytes()))
       block.lookahead[view] = kBytesAhead / size_of(nest.types[view]);
   }
   int64_t& of_x = block.lookahead[kViewOfX];
