@@ -4,6 +4,13 @@
 
 namespace shapejit {
 
+void check_shape(const std::vector<int64_t>& shape, int64_t least_extent) {
+  require(shape.size() <= kMostTensorAxes, "shape", "has {} axes, past the limit of {}",
+          shape.size(), kMostTensorAxes);
+  for (const int64_t extent : shape) check_range("shape", {extent}, least_extent, kMaxElements);
+  check_size("shape", shape);
+}
+
 std::vector<Axis> dense_axes(const std::vector<int64_t>& extents) {
   std::vector<Axis> axes(extents.size());
   int64_t stride = 1;

@@ -9,6 +9,15 @@
 
 namespace shapejit {
 
+constexpr std::size_t kMostTensorAxes = 8;
+
+/// Throws InvalidProblem.
+void check_shape(const std::vector<int64_t>& shape, int64_t least_extent = 0);
+
+inline Nchw as_nchw(const std::vector<int64_t>& four) {
+  return {four[0], four[1], four[2], four[3]};
+}
+
 std::vector<Axis> dense_axes(const std::vector<int64_t>& extents);
 
 /// Dense if there are no strides. Throws InvalidProblem if there are too few or too many.
@@ -27,9 +36,13 @@ std::vector<bool> listed_axes(std::string_view field, const std::vector<int64_t>
 /// The reverse, in order.
 std::vector<int64_t> list_of_axes(const std::vector<bool>& are_listed);
 
+inline std::string shape_text(const std::vector<int64_t>& shape) {
+  return fmt::format("{}", fmt::join(shape, "x"));
+}
+
 template <class Op>
 std::string write_shape(const Op& op) {
-  return fmt::format("{}", fmt::join(op.shape, "x"));
+  return shape_text(op.shape);
 }
 
 }  // namespace shapejit

@@ -74,15 +74,13 @@ Graph& Graph::constant(std::string_view name, const std::vector<std::int64_t>& s
   refuse_unless(!source_->weights, "the graph takes its constants' values from its Weights");
   refuse_unless(values != nullptr, "its values are missing");
   if (!source_->typical.ids.contains(own))
-    add(fmt::format("{} = constant shape={} dtype={}", own, graph::shape_text(shape),
-                    to_text(dtype)));
+    add(fmt::format("{} = constant shape={} dtype={}", own, shape_text(shape), to_text(dtype)));
   const graph::Node& node = source_->typical.network[source_->typical.find("", own)];
   refuse_unless(node.op == graph::Op::constant && node.name == own,
                 "an earlier node that is no constant has this name");
-  refuse_unless(
-      node.shape == shape && node.dtype == dtype,
-      fmt::format("it is {} of {}, and its values are {} of {}", graph::shape_text(node.shape),
-                  to_text(node.dtype), graph::shape_text(shape), to_text(dtype)));
+  refuse_unless(node.shape == shape && node.dtype == dtype,
+                fmt::format("it is {} of {}, and its values are {} of {}", shape_text(node.shape),
+                            to_text(node.dtype), shape_text(shape), to_text(dtype)));
   const Buffer copy(Target(), graph::count_of(shape) * size_of(dtype));
   copy.upload(values);
   source_->values.insert_or_assign(own, copy);

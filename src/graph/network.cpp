@@ -160,8 +160,4 @@ Extents axes_in_order(std::size_t rank) {
   return axes;
 }
 
-std::string shape_text(const Extents& shape) {
-  return fmt::format("{}", fmt::join(shape, "x"));
-}
-
 }  // namespace shapejit::graph

@@ -97,6 +97,5 @@ int64_t count_of(const Extents& shape);
 Extents reordered(const Extents& list, const Extents& permutation);
 Extents inverse_of(const Extents& permutation);
 Extents axes_in_order(std::size_t rank);
-std::string shape_text(const Extents& shape);
 
 }  // namespace shapejit::graph

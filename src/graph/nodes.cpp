@@ -6,8 +6,6 @@
 namespace shapejit::graph {
 namespace {
 
-constexpr std::size_t kMostAxes = 8;
-
 /// The makers of nodes. A reference to a node does not outlive the adding of another.
 class Maker {
  public:
@@ -179,7 +177,7 @@ class Maker {
   Id gather() {
     const Id table = of_rank("x", 2);
     const Id indices = f_.value("indices");
-    require(net_[indices].rank() < kMostAxes, "indices", "has too many axes");
+    require(net_[indices].rank() < kMostTensorAxes, "indices", "has too many axes");
     return kernel(Op::gather, {table, indices},
                   Gather{.shape = net_[indices].shape,
                          .rows = net_[table].shape[0],
@@ -218,12 +216,7 @@ class Maker {
   }
 
  private:
-  static void check_extents(const Extents& shape) {
-    require(shape.size() <= kMostAxes, "shape", "has {} axes, past the limit of {}", shape.size(),
-            kMostAxes);
-    for (const int64_t extent : shape) check_range("shape", {extent}, 1, kMaxElements);
-    check_size("shape", shape);
-  }
+  static void check_extents(const Extents& shape) { check_shape(shape, 1); }
 
   Node declared(Op op) const {
     const Node node{f_.name(), op, f_.extents("shape"), f_.get("dtype", DType::f32)};

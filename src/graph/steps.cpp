@@ -11,10 +11,6 @@ bool anywhere(const Place& /*place*/) {
   return true;
 }
 
-Nchw as_nchw(const Extents& four) {
-  return {four[0], four[1], four[2], four[3]};
-}
-
 std::vector<Place> operands_of(const Node& node, Scheduling& scheduling) {
   std::vector<Place> operands;
   for (const Id id : node.epilogue.values())

@@ -31,14 +31,6 @@ std::unique_ptr<Plan> plan_varying_nest(const RunTimeExtent& extent,
   return gpu::plan_varying_nest(extent, problem_at, machine);
 }
 
-void check_shape(const std::vector<int64_t>& shape) {
-  constexpr std::size_t kMostAxes = 8;
-  require(shape.size() <= kMostAxes, "shape", "has {} axes, past the limit of {}", shape.size(),
-          kMostAxes);
-  for (const int64_t extent : shape) check_range("shape", {extent}, 0, kMaxElements);
-  check_size("shape", shape);
-}
-
 std::vector<bool> reduced_axes(const std::vector<int64_t>& shape,
                                const std::vector<int64_t>& axes) {
   return listed_axes("axes", axes.empty() ? std::vector<int64_t>{-1} : axes, shape.size());

@@ -23,9 +23,6 @@ struct NestOperation {
   static EpilogueOutput epilogue_output(const Op& op) {
     const OperandInfo y = y_of(op);
     if constexpr (requires { op.layout; }) {
-      const auto as_nchw = [](const std::vector<int64_t>& four) {
-        return Nchw{four[0], four[1], four[2], four[3]};
-      };
       return Images(as_nchw(y.shape), op.layout, as_nchw(y.strides));
     }
     return EpilogueOutput(view_axes("", y.shape, y.strides));
@@ -69,7 +66,6 @@ struct NestOperation {
   }
 };
 
-void check_shape(const std::vector<int64_t>& shape);
 /// Whether each axis is reduced. Throws InvalidProblem.
 std::vector<bool> reduced_axes(const std::vector<int64_t>& shape, const std::vector<int64_t>& axes);
 /// The normal form of those axes.
