@@ -123,7 +123,7 @@ def _before_padding(w: Writer, part: fx.Node) -> fx.Node | None:
 
 
 def _plainest_mask(w: Writer, mask: fx.Node) -> fx.Node:
-    """Without what PyTorch does for its own kernels: it makes floats of a mask, pads and expands it.
+    """Without what PyTorch does for its kernels: it makes floats of a mask, pads and expands it.
 
     The padded length is no linear form of a run-time one, so each length would compile.
     """
