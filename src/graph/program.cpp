@@ -82,7 +82,7 @@ std::optional<GraphProgram::Follower> GraphProgram::follower_of(const graph::Int
   for (const Serving& first : servings_at(witnesses[0])) {
     for (const Serving& second : servings_at(witnesses[1])) {
       const int64_t slope = second.extent - first.extent;
-      const Follower follower{first.varying, slope, first.extent - slope * witnesses[0]};
+      Follower follower{first.varying, slope, first.extent - slope * witnesses[0]};
       const auto follows = [&](int64_t extent) {
         return std::ranges::any_of(servings_at(extent), [&](const Serving& serving) {
           return serving.varying == follower.varying &&

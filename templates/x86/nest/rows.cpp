@@ -27,7 +27,7 @@ class RowsEmitter {
         kept_(nest_.loops_that(false)),
         reduced_(nest_.loops_that(true)) {
     if (!block.spreads_sets) return;
-    stretch_ = block.lanes().extent / (sets() * a.lanes()) * a.lanes();
+    stretch_ = block.lanes().extent / sets() / a.lanes() * a.lanes();
     reduced_.back().extent = stretch_;
   }
 

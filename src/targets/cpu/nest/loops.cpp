@@ -255,9 +255,9 @@ double LoopsBlocking::scattered_cycles() const {
   const int64_t run = block.lanes_are_reduced ? block.lanes().extent : 1;
   const int64_t strips = nest.terms() / run;
   if (strips == 1) return 0;
-  const int64_t width = block.lanes_are_reduced
-                            ? run
-                            : vectors.lanes() * vectors_side_by_side(vectors.isa, nest.kind);
+  const int64_t width = block.lanes_are_reduced ? run
+                                                : int64_t{vectors.lanes()} *
+                                                      vectors_side_by_side(vectors.isa, nest.kind);
   const bool is_fetched_ahead =
       nest.normalizes() && !block.lanes_are_reduced && strips * width * element <= l2_bytes() / 16;
   const bool shares_sets =
