@@ -28,13 +28,17 @@ inline bool host_has_vnni() {
   return host_has(Isa::avx512) && __builtin_cpu_supports("avx512vnni");
 }
 
+inline bool host_is_intel() {
+  return __builtin_cpu_is("intel");
+}
+
 /// The measured core that the host's is most like.
 enum class Family : std::uint8_t { zen3, zen4, zen5, ice_lake };
 
 inline Family host_family() {
   if (!host_has(Isa::avx512)) return Family::zen3;
   // What sets Intel's servers apart is the slow mesh that joins their cores.
-  if (__builtin_cpu_is("intel")) return Family::ice_lake;
+  if (host_is_intel()) return Family::ice_lake;
   return __builtin_cpu_is("amdfam19h") ? Family::zen4 : Family::zen5;
 }
 

@@ -113,10 +113,12 @@ Interpolation::Interpolation(int64_t origin, std::array<Planned, 3> plans)
   for (std::size_t i = 0; i < at_origin_.node_extents.size(); ++i)
     nodes_.push_back(through_each([&](const Planned& plan) { return plan.node_extents[i]; }));
   at_origin_.node_extents.clear();
-  for (const Step& step : at_origin_.schedule.steps) {
-    problems_.push_back({SplitLine(step.problem).format, through_each([&](const Planned& plan) {
-                           return SplitLine(plan.schedule.steps[problems_.size()].problem).numbers;
-                         })});
+  for (std::size_t i = 0; i < at_origin_.schedule.steps.size(); ++i) {
+    const auto line_of = [&](const Planned& plan) {
+      return SplitLine(plan.schedule.steps[i].problem);
+    };
+    problems_.push_back({line_of(at_origin_).format,
+                         through_each([&](const Planned& plan) { return line_of(plan).numbers; })});
   }
 }
 

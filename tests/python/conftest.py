@@ -1,3 +1,4 @@
+import copy
 import importlib
 
 import numpy as np
@@ -40,3 +41,12 @@ def device(request):
     if request.param == "cuda" and not importlib.import_module("torch").cuda.is_available():
         pytest.skip("PyTorch has no GPU here")
     return request.param
+
+
+@pytest.fixture(params=["backend", "optimize"])
+def capture(request):
+    """Each gives a fast copy of a model."""
+    if request.param == "optimize":
+        return importlib.import_module("shapejit.torch").optimize
+    compiled = importlib.import_module("backend_support").compiled
+    return lambda model, *example: compiled(copy.deepcopy(model))

@@ -1,66 +1,20 @@
 """torch.compile(backend="shapejit") and optimize give what the model gives, call after call."""
 
-import copy
 import dataclasses
-import gc
 import subprocess
 import sys
 import warnings
-import weakref
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 import torch
+from backend_support import Model, assert_all_taken, assert_close, compiled, images, through_data
 from torch import nn
 from torch.nn import functional
 
-import shapejit
-from shapejit.torch import _region, optimize, report
+from shapejit.torch import report
 
 pytestmark = pytest.mark.usefixtures("inference")
-
-
-class Model(nn.Module):
-    def __init__(self, function=lambda m, x: m.fc(m.norm(m.conv(x)).relu())):
-        super().__init__()
-        self.function = function
-        self.conv, self.norm, self.fc = (
-            nn.Conv2d(4, 4, 3, padding=1),
-            nn.BatchNorm2d(4),
-            nn.Linear(8, 8),
-        )
-        self.register_buffer("state", torch.zeros(8))
-        self.scale = 1.5
-        self.eval()
-
-    def forward(self, *args, **kwargs):
-        return self.function(self, *args, **kwargs)
-
-
-def images(batch=2, height=5, device="cpu"):
-    return torch.randn(batch, 4, height, 8, device=device)
-
-
-def compiled(model, **options):
-    return torch.compile(model, backend="shapejit", options={"fallback": "eager"}, **options)
-
-
-def assert_close(got, expected, **options):
-    torch.testing.assert_close(got, expected, **{"rtol": 1e-4, "atol": 1e-4} | options)
-
-
-def assert_all_taken(fast, *inputs):
-    made = report(fast, *inputs)
-    assert made.kernels and not made.left
-
-
-@pytest.fixture(params=["backend", "optimize"])
-def capture(request):
-    """Each gives a fast copy of a model."""
-    if request.param == "optimize":
-        return optimize
-    return lambda model, *example: compiled(copy.deepcopy(model))
 
 
 @dataclasses.dataclass
@@ -202,167 +156,6 @@ def test_inputs_of_any_strides_and_alignment(device):
     last = x.to(memory_format=torch.channels_last)
     for view in (x, shifted, last, images(2, 10, device)[:, :, ::2], x[:1].expand_as(x)):
         assert_close(fast(view), model(view), check_stride=True)
-
-
-def in_place(model):
-    model.conv.weight.mul_(2)
-
-
-def through_data(model):
-    model.fc.weight.data[3, 1] += 1
-    model.norm.running_var.data.fill_(3)
-
-
-def by_swapping_data(model):
-    model.norm.weight.data, model.conv.bias.data = model.conv.bias.data, model.norm.weight.data
-
-
-def by_loading(model, assign=False):
-    state = {name: 0.5 * values for name, values in model.state_dict().items() if values.dim()}
-    model.load_state_dict(state, strict=False, assign=assign)
-
-
-def by_replacing(model):
-    model.fc = nn.Linear(8, 8, device=model.state.device).requires_grad_(False)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        in_place,
-        through_data,
-        by_swapping_data,
-        by_loading,
-        lambda model: by_loading(model, assign=True),
-        by_replacing,
-        lambda model: model.half().float(),
-    ],
-)
-def test_changed_weights_are_noticed(change, capture, device):
-    model, x, other = Model().to(device), images(device=device), images(1, 3, device)
-    fast = capture(model, x)
-    own = getattr(fast, "_orig_mod", fast)
-    for _ in range(2):
-        assert_close([fast(x), fast(other)], [own.function(own, x), own.function(own, other)])
-        change(own)
-    for _ in range(3):  # At each call, and then no more.
-        assert_close(fast(x), own.function(own, x))
-        change(own)
-    assert_close(fast(other), own.function(own, other))
-    assert_all_taken(fast, x)
-
-
-def test_weights_of_inference_mode_and_of_a_mapped_file(tmp_path):
-    torch.save(Model().state_dict(), tmp_path / "weights")
-    mapped, shared, x = (
-        Model(),
-        Model().to(memory_format=torch.channels_last).share_memory(),
-        images(),
-    )
-    mapped.load_state_dict(torch.load(tmp_path / "weights", mmap=True), assign=True)
-    with torch.inference_mode():
-        for model in (mapped, Model(), shared):
-            fast = compiled(model)
-            for change in (in_place, lambda own: own.conv.weight.data.add_(1), by_loading):
-                fast(x), fast(x)
-                change(model)
-                assert_close(fast(x), model(x))
-
-
-def test_functional_call_and_models_that_share_a_graph(capture):
-    model, other, x = Model(), Model(), images()
-    fast = capture(model, x)
-    prefix = "_orig_mod." if hasattr(fast, "_orig_mod") else ""
-    state = {prefix + name: values for name, values in other.state_dict().items()}
-    for _ in range(2):
-        assert_close(torch.func.functional_call(fast, state, x), other(x))
-        assert_close(fast(x), model(x))
-        assert_close(compiled(other)(x), other(x))
-
-
-def test_a_compiled_graph_does_not_keep_old_weights_alive():
-    model = Model()
-    fast = compiled(model)
-    fast(images())
-    model.double().float()
-    fast(images())
-    storage = weakref.ref(model.fc.weight.untyped_storage())
-    model.double().float()
-    gc.collect()
-    assert storage() is None
-
-
-def test_new_lengths_need_no_compiler(device):
-    def function(m, x):
-        y = functional.layer_norm(m.fc(x), (8,), eps=m.norm.eps) * m.scale
-        return torch.cat([y[:, :, -1:], functional.scaled_dot_product_attention(y, y, y)], 2)
-
-    model = Model(function).to(device)
-    fast = compiled(model, dynamic=True)
-    assert_all_taken(fast, images(2, 5, device))
-    before = shapejit.counters()["compiled"]
-    with torch.compiler.set_stance("fail_on_recompile"):
-        for x in (images(2, length, device) for length in (2, 3, 16, 37, 200)):
-            assert_close(fast(x), model(x))
-        assert shapejit.counters()["compiled"] == before
-        assert_close(fast(x := images(3, 7, device)), model(x))
-
-
-@pytest.mark.parametrize("is_boolean", [False, True])
-def test_a_padded_mask_leaves_the_length_to_run_time(device, is_boolean):
-    """PyTorch pads a mask in this way for its memory-efficient attention."""
-
-    def function(m, x, mask):
-        y, length = m.fc(x), x.shape[2]
-        additive = torch.where(mask > 0, 0.0, -torch.inf) if is_boolean else mask
-        padded = functional.pad(additive, (0, 8 - length % 8))
-        return functional.scaled_dot_product_attention(y, y, y, padded[..., :length])
-
-    model = Model(function).to(device)
-    fast = compiled(model, dynamic=True)
-    with mock.patch.object(_region, "Graph", wraps=_region.Graph) as new_graph:
-        for length in (5, 3, 16, 37):
-            mask = torch.randn(2, 1, length, length, device=device)
-            mask[..., 0] = 1
-            assert_close(fast(x := images(2, length, device), mask), model(x, mask))
-    assert new_graph.call_count == 1
-
-
-def test_an_attribute_may_be_any_view_of_one_table():
-    model, table, x = Model(lambda m, x: x @ m.rows.T), torch.randn(90), images()
-    fast = compiled(model, dynamic=True)
-    for count, stride in ((3, 8), (5, 8), (5, 9), (5, 10)):
-        model.rows = table.as_strided((count, 8), (stride, 1))
-        assert_close(fast(x), model(x))
-
-
-@pytest.mark.filterwarnings("ignore:shapejit took nothing")
-def test_an_extent_with_no_typical_value_is_left():
-    model, x = Model(lambda m, x: m.fc(x)), torch.randn(3, 8)
-    torch._dynamo.decorators.mark_unbacked(x, 0)
-    assert_close(compiled(model)(x), model(x))
-
-
-def test_a_sparse_buffer_can_be_loaded():
-    model, x = Model(lambda m, x: torch.sparse.mm(m.links, m.fc(x))), torch.randn(4, 8)
-    model.register_buffer("links", torch.eye(4).to_sparse())
-    fast = optimize(model, x)
-    in_place(model), through_data(model)
-    fast.load_state_dict(model.state_dict())
-    assert_close(fast(x), model(x))
-
-
-def test_images_of_any_size(device):
-    def function(m, x):
-        y = functional.max_pool2d(m.conv(x), 2)
-        return functional.interpolate(y, x.shape[2:], mode="bilinear").flatten(1), x.shape[2] // 2
-
-    model = Model(function).to(device)
-    fast = compiled(model, dynamic=True)
-    for shape in ((2, 4, 5, 7), (3, 4, 9, 6), (3, 4, 2, 2)):
-        x = torch.randn(shape, device=device)
-        assert_close(fast(x), model(x))
-        assert_all_taken(fast, x)
 
 
 def test_threads_share_a_model(device):

@@ -26,10 +26,6 @@ constexpr Costs kIceLake{
 #include "src/targets/cpu/cores/ice_lake.inc"
 };
 
-bool host_is_intel() {
-  return __builtin_cpu_is("intel");
-}
-
 const Costs& host_costs() {
   using enum x86::Family;
   const x86::Family family = x86::host_family();
@@ -39,7 +35,7 @@ const Costs& host_costs() {
 Core host_core() {
   const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return {std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10), l2 > 0 ? l2 : 512 << 10,
-          x86::host_has_vnni(), host_is_intel(), host_costs()};
+          x86::host_has_vnni(), x86::host_is_intel(), host_costs()};
 }
 
 /// The sum over a partition's parts of cost(size).
@@ -83,7 +79,7 @@ double tile_cycles(double rows, const x86::RowLayout& layout, int vector_bytes,
 }  // namespace
 
 bool favours_streams() {
-  return x86::host_family() == x86::Family::zen3 && !host_is_intel();
+  return x86::host_family() == x86::Family::zen3 && !x86::host_is_intel();
 }
 
 Core& core() {

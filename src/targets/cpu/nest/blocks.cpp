@@ -11,7 +11,7 @@ Views views_of(const Call& call) {
   return views;
 }
 
-std::shared_ptr<const expression::Program> program_of(const SharedFormula& formula) {
+std::shared_ptr<expression::Program> program_of(const SharedFormula& formula) {
   if (!formula) return nullptr;
   return std::make_shared<expression::Program>(
       formula->expression.program(expression::Dialect::x86_f32));

@@ -13,7 +13,7 @@ using Views = std::array<const std::byte*, kMostViews>;
 Views views_of(const Call& call);
 
 /// Null if there is no formula.
-std::shared_ptr<const expression::Program> program_of(const SharedFormula& formula);
+std::shared_ptr<expression::Program> program_of(const SharedFormula& formula);
 
 /// Whether the lanes of a loop fill aligned vectors of y, if y itself is aligned.
 bool may_stream(const Nest& nest, const Loop& lanes, int vector_lanes);

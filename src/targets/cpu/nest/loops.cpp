@@ -136,19 +136,12 @@ LoopsBlocking::LoopsBlocking(const NestProblem& its_problem, Nest nest, std::siz
       block{.nest = std::move(nest), .formula = program.get()} {
   block.lanes_are_reduced = block.nest.loops[lanes].is_reduced();
   if (block.nest.gathers()) block.lookup = {block.nest.table_stride, block.nest.table_rows};
-  if (program) tabulate();
+  if (program) tabulations = Tabulation::take_from(*program, block.nest);
   order_loops();
   choose_streams();
   choose_parts();
   if (!interleaves && !block.spreads_sets) choose_lookahead();
   if (block.nest.kind == Nest::Kind::softmax && block.lanes_are_reduced) keep_exponentials();
-}
-
-void LoopsBlocking::tabulate() {
-  const auto rest = std::make_shared<expression::Program>(*program);
-  tabulations = Tabulation::take_from(*rest, block.nest);
-  program = rest;
-  block.formula = rest.get();
 }
 
 void LoopsBlocking::order_loops() {

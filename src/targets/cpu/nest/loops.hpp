@@ -19,7 +19,7 @@ struct LoopsBlocking {
   NestProblem problem;
   x86::VectorType vectors;
   std::size_t lanes_index;
-  std::shared_ptr<const expression::Program> program;
+  std::shared_ptr<expression::Program> program;
   x86::NestBlock block;  ///< With the kept loops first.
   std::vector<int64_t> parts;
   bool interleaves = false;
@@ -27,7 +27,6 @@ struct LoopsBlocking {
   std::vector<Tabulation> tabulations;
 
  private:
-  void tabulate();
   void order_loops();
   void choose_streams();
   void choose_parts();
