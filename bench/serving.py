@@ -74,23 +74,25 @@ def main() -> None:
         return time.perf_counter() - start
 
     with turn():
-        firsts: dict[str, list[float]] = {name: [] for name in serves}
         growth = dict.fromkeys(serves, 0.0)
-        for sentence in sentences:
-            for name, serve in serves.items():
-                before = resident_megabytes()
-                firsts[name].append(seconds(serve, sentence))
-                growth[name] += resident_megabytes() - before
-        ours = serves["shapejit"]
-        later = [min(seconds(ours, sentence) for _ in range(2)) for sentence in sentences]
+        # In each pass the contenders take turns, so that each finds the caches alike.
+        passes: list[dict[str, list[float]]] = [{name: [] for name in serves} for _ in range(3)]
+        for times in passes:
+            for sentence in sentences:
+                for name, serve in serves.items():
+                    before = resident_megabytes()
+                    times[name].append(seconds(serve, sentence))
+                    growth[name] += resident_megabytes() - before
+    firsts, ours = passes[0], serves["shapejit"]
+    later = [*map(min, *(times["shapejit"] for times in passes[1:]))]
     for sentence in sentences[::10]:
         torch.testing.assert_close(
             ours(*sentence), model(*sentence), rtol=0, atol=3e-2 if on_gpu else 1e-4
         )
 
-    for name, times in firsts.items():
-        ratio = sum(times) / sum(firsts["shapejit"])
-        print(f"{name:<14}{sum(times) * 1e3:>10.1f} ms{ratio:>7.2f}{growth[name]:>8.0f} MB more")
+    for name, own in firsts.items():
+        ratio = sum(own) / sum(firsts["shapejit"])
+        print(f"{name:<14}{sum(own) * 1e3:>10.1f} ms{ratio:>7.2f}{growth[name]:>8.0f} MB more")
     stalls = sorted(first - best for first, best in zip(firsts["shapejit"], later, strict=True))
     print(f"shapejit's later passes take {sum(later) * 1e3:.1f} ms.", end=" ")
     print(

@@ -25,6 +25,24 @@ TEST_P(GpuPlans, AThinProductTakesAnyOrientationAndAlignment) {
       4);
 }
 
+TEST_P(GpuPlans, AnOuterProductIsElementwise) {
+  check_some_plans_with(
+      "outer",
+      {"gemm m=37 n=40 k=1 ta=1 batch=5 dtype=f16 bias=1 act=relu",
+       "gemm m=37 n=43 k=1 tb=1 ldb=3 batch=5 stride_a=0 residual=1 act=gelu ldc=50",
+       "gemm m=1 n=430 k=1 dtype=bf16 residual=1 bias=1 align=2"},
+      2);
+}
+
+TEST_P(GpuPlans, AThreadTransposesABlockOfX) {
+  check_some_plans_with(
+      "crossed",
+      {"elementwise shape=3x8x6x96 x_strides=4608,6,1,48 epilogue=acc+s operands=s:tensor",
+       "elementwise shape=24x37 x_strides=1,24 dtype=f16 out_dtype=f32",
+       "elementwise shape=2x16x64 x_strides=1024,1,16 dtype=u8 out_dtype=f16"},
+      3);
+}
+
 TEST_P(GpuPlans, ALongReductionIsCutIntoSlices) {
   check_some_plans_with("slices=",
                         {"gemm m=70 n=41 k=5003 dtype=f16 bias=1 act=relu residual=1",

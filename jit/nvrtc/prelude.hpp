@@ -1,10 +1,12 @@
 #pragma once
 
+#include <fmt/compile.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <iterator>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -56,7 +58,10 @@ class Prelude {
   Prelude& fixed_bool(std::string_view name, bool value) { return fixed("bool", name, value); }
   template <class Value>
   Prelude& fixed(std::string_view type, std::string_view name, const Value& value) {
-    return write("{}constexpr {} {} = {};\n", prefix(), type, name, value);
+    // Each new run-time extent writes hundreds of these.
+    fmt::format_to(std::back_inserter(text_), FMT_COMPILE("{}constexpr {} {} = {};\n"), prefix(),
+                   type, name, value);
+    return *this;
   }
 
   /// Constants that a template takes as a parameter pack, and reads with entry(). They are given
@@ -121,7 +126,8 @@ class Prelude {
   Prelude& variable(std::string_view type, std::string_view name, const Value& value,
                     std::int64_t word) {
     const auto is_this = [&](const std::string& given) {
-      return given == scope_ + std::string(name);
+      return given.size() == scope_.size() + name.size() && given.starts_with(scope_) &&
+             given.ends_with(name);
     };
     if (!given_.all && std::ranges::none_of(given_.names, is_this)) return fixed(type, name, value);
     return write("{}constexpr Given<{}, {}> {}{{}};\n", prefix(), type, give(word), name);

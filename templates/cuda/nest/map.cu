@@ -3,7 +3,8 @@
 //
 // Neighbouring threads take neighbouring vectors of y, and each takes kTurns of them. All of a
 // thread's loads come before its first store. If kTurnLoop is not -1 its turns are neighbours along
-// that loop, and share the work that does not depend on it, such as finding taps.
+// that loop, and share the work that does not depend on it, such as finding taps. With kCrosses
+// x is contiguous along that loop, so the thread transposes a small block of it in its registers.
 //
 // The constants come from src/targets/gpu/nest/map.cpp.
 #include "templates/cuda/nest/statistics.cuh"
@@ -29,10 +30,25 @@ class Source {
 #endif
   }
 
+  // Gives each turn its elements of the vectors that lie across them.
+  static DEVICE void load_crossed(const Arguments& op, const Place& first,
+                                  Source (&sources)[kTurns]) {
+    const auto* x = static_cast<const Bits<X::kType>*>(op.views[X::kIndex]) + first.offset<X>();
+    Vector<X::kType, kCrosses ? kTurns : 1> across[kWidth];
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i)
+      across[i].load(x + smaller(i, first.count() - 1) * X::stride(kVectorLoop));
+#pragma unroll
+    for (int i = 0; i < kWidth * kTurns; ++i)
+      sources[i % kTurns].values_[i / kTurns] = across[i / kTurns][i % kTurns];
+  }
+
   DEVICE void read(const Arguments& op, const Place& place, float (&values)[kWidth]) const {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      values[i] = SAMPLES ? values_[i] : is_in_table_ ? x_[i] : __int_as_float(0x7FC00000);
+      values[i] = SAMPLES || kCrosses ? values_[i]
+                  : is_in_table_      ? x_[i]
+                                      : __int_as_float(0x7FC00000);
       if constexpr (layout::normalizes(kKind)) {
         const Index lane = smaller(i, place.count() - 1) * Side::stride(kVectorLoop);
         const Normalizer row =
@@ -68,8 +84,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
     operands[turn].load(op, places[turn]);
-    sources[turn].load(op, places[turn]);
+    if constexpr (!kCrosses) sources[turn].load(op, places[turn]);
   }
+  if constexpr (kCrosses) Source::load_crossed(op, places[0], sources);
   float values[kTurns][kWidth];
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {

@@ -61,6 +61,7 @@ Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
       product_of(geometry, alignment_of(gemm, machine), machine));
   Plans plans;
   add_product_plans(gpu::Route(product), plans);
+  add_outer_plans(geometry, machine, plans);
   add_merged_plans(
       geometry, [&](const Geometry& merged) { return plan_on_cuda(merged, machine); }, plans);
   require<UnsupportedProblem>(!plans.empty(), "m",

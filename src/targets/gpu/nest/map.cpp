@@ -17,19 +17,21 @@ NestStage arranged(NestStage stage) {
   return stage;
 }
 
-/// If x is contiguous along another loop than y, neighbouring threads run along that one, after
-/// enough vectors to fill a sector of y.
-void interleave_transposed(NestStage& stage, int64_t width) {
-  constexpr int64_t kSectorBytes = 32;
+/// The loop along which x is contiguous, if y is so along another; else -1.
+int64_t transposed_loop(const NestStage& stage) {
   const std::vector<Loop>& loops = stage.alike.back().loops;
-  const std::size_t last = loops.size() - 1;
-  const int64_t run = std::max(kSectorBytes / size_of(stage.own().types[kViewOfY]), width);
   const auto along_x =
-      std::ranges::find(loops, 1, [](const Loop& loop) { return loop.strides[kViewOfX]; }) -
-      loops.begin();
-  if (stage.own().samples() || std::cmp_greater_equal(along_x, last) ||
-      loops[last].strides[kViewOfX] == 0 || !stage.is_multiple(last, run))
-    return;
+      std::ranges::find(loops, 1, [](const Loop& loop) { return loop.strides[kViewOfX]; });
+  const bool is_transposed =
+      !stage.own().samples() && along_x < loops.end() - 1 && loops.back().strides[kViewOfX] != 0;
+  return is_transposed ? along_x - loops.begin() : -1;
+}
+
+/// Neighbouring threads run along that loop, after enough vectors to fill so many bytes of y.
+void interleave_transposed(NestStage& stage, int64_t width, int64_t run_bytes) {
+  const int64_t along_x = transposed_loop(stage);
+  const int64_t run = std::max(run_bytes / size_of(stage.own().types[kViewOfY]), width);
+  if (along_x < 0 || !stage.is_multiple(stage.own().loops.size() - 1, run)) return;
   stage.change_each([&](Nest& nest) {
     const Loop runs{run, nest.loops.back().strides};
     nest.loops.back().extent /= run;
@@ -59,8 +61,15 @@ void declare_sampling(const Nest& nest, cuda::Prelude& text) {
 
 struct Mapping {
   int64_t width, turns;
-  bool shares_work;  ///< Its turns are along the shared_loop().
+  bool shares_work;      ///< Its turns are along the shared_loop().
+  bool crosses = false;  ///< They are along the transposed_loop(), and one load serves them all.
 };
+
+bool may_cross(const NestStage& stage, int64_t turns) {
+  const int64_t loop = transposed_loop(stage);
+  return loop >= 0 && !stage.own().gathers() && stage.is_multiple(loop, turns) &&
+         stage.access(kViewOfX, loop, turns) == turns;
+}
 
 /// A loop along which a thread's taps or Normalizers stay the same; -1 if there is none.
 int64_t shared_loop(const NestStage& stage, int64_t turns) {
@@ -87,7 +96,8 @@ double instructions_of(const NestStage& stage, const Mapping& mapping) {
   double taps = 1;
   for (const auto& axis : nest.sampled) taps *= real(axis.most_taps);
   double shared = 6 * real(std::ssize(nest.loops));
-  double own = width * (stage.formula_operations() + 1 + 2 * taps) + taps * accesses(kViewOfX);
+  double own = width * (stage.formula_operations() + 1 + 2 * taps) +
+               (mapping.crosses ? 2 * width / real(mapping.turns) : taps * accesses(kViewOfX));
   if (nest.loops[last].is_sampled()) {
     // Each element has its own taps, and a warp's loads of one tap span this many lines of L1.
     const auto& across = nest.sampled_along(nest.loops[last]);
@@ -102,20 +112,26 @@ double instructions_of(const NestStage& stage, const Mapping& mapping) {
   if (nest.normalizes())
     shared += nest.loops[last].strides[kSideView] != 0 ? 12 * width * width : 4;
   for (int view = kViewOfY; view < nest.views(); ++view) own += accesses(view);
-  return 15 + real(mapping.turns) * own + (mapping.shares_work ? 1 : real(mapping.turns)) * shared;
+  const bool locates_once = mapping.shares_work || mapping.crosses;
+  return 15 + real(mapping.turns) * own + (locates_once ? 1 : real(mapping.turns)) * shared;
 }
 
 void add_map(NestStage stage, const Mapping& mapping, Recipe& recipe) {
-  const auto [width, turns, shares_work] = mapping;
-  if (!shares_work) interleave_transposed(stage, width);
+  constexpr int64_t kSectorBytes = 32;
+  const auto [width, turns, shares_work, crosses] = mapping;
+  if (!shares_work) interleave_transposed(stage, width, crosses ? 2 * kSectorBytes : kSectorBytes);
+  const int64_t turn_loop = crosses       ? transposed_loop(stage)
+                            : shares_work ? shared_loop(stage, turns)
+                                          : -1;
   const Nest& nest = stage.own();
   const int64_t vectors =
       turns_of(nest.loops) / nest.loops.back().extent * ceil_div(nest.loops.back().extent, width);
   RecipeStep step = stage.step("nest/map", nest.loops.size() - 1, width);
-  step.numbers["kVectors"] = shares_work ? vectors / turns : vectors;
+  step.numbers["kVectors"] = turn_loop >= 0 ? vectors / turns : vectors;
   step.prelude.fixed_int("kThreads", kThreads)
       .fixed_int("kTurns", turns)
-      .fixed_int("kTurnLoop", shares_work ? shared_loop(stage, turns) : -1)
+      .fixed_int("kTurnLoop", turn_loop)
+      .fixed_bool("kCrosses", crosses)
       .fixed_int("kSideBytes", size_of(nest.types[kSideView]))
       .fixed_index("kTableRows", nest.table_rows)
       .fixed_index("kTableStride", nest.table_stride);
@@ -127,8 +143,10 @@ void add_map(NestStage stage, const Mapping& mapping, Recipe& recipe) {
       stage.gpu);
   if (recipe.steps.empty()) {
     recipe.algorithm = "map";
-    recipe.parameters =
-        fmt::format("width={} turns={}{}", width, turns, shares_work ? " shared" : "");
+    recipe.parameters = fmt::format("width={} turns={}{}", width, turns,
+                                    shares_work ? " shared"
+                                    : crosses   ? " crossed"
+                                                : "");
   }
   recipe.steps.push_back(std::move(step));
 }
@@ -198,6 +216,7 @@ std::vector<NestChoice> map_choices(const NestStage& stage) {
     for (int64_t turns = 1; turns <= 8 && turns * width <= 32; turns *= 2) {
       if (turns * width <= 8 || !stage.own().samples()) add({width, turns, false});
       if (turns > 1 && shared_loop(simple, turns) >= 0) add({width, turns, true});
+      if (turns > 1 && width > 1 && may_cross(simple, turns)) add({width, turns, false, true});
     }
     for (const int64_t run : {4, 8, 16}) {
       if (!may_slide(simple.own()) || run >= 2 * simple.own().sampled[0].outputs) break;
