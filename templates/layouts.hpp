@@ -191,14 +191,30 @@ struct AttentionMemory {
 // some positions. Each order gives the byte of a weight, and that of an 8-bit filter's s32 sum. The
 // run_bytes() from a multiple of that many in a filter stay together.
 
+/// A view's struct derives from it, and hides those of its members that are not so.
+struct PlainView {
+  /// Of a matrix that is the transpose of some windows: their view.
+  using Windows = void;
+  static constexpr bool kIsOfWindows = false, kIsOfVolumes = false;
+  static constexpr int kDepth = 1, kGridD = 1, kKernelD = 1, kStepD = 1, kDilationD = 1,
+                       kPadFront = 0, kStrideD = 0;
+};
+
+/// One phase along one axis of templates/cuda/conv/patched.cu. Its tap j is the layer's
+/// first_tap + j * tap_step.
+struct PatchedPhase {
+  int first_output, start, taps, first_tap, tap_step;
+};
+
 /// What a packing kernel reads. Strides count elements, and all that is past the extents is zero.
 struct PackSource {
   int64_t origin, sample_stride, group_stride, filter_stride, channel_stride, row_stride,
-      column_stride;
+      column_stride, plane_stride, run_stride;
   int64_t groups, filters;
   /// Each of the source's filters may be several, which start this many rows and columns into it.
   unsigned starts_h, starts_w;
-  unsigned kernel_h, kernel_w, channels;
+  unsigned filter_run;  ///< So many filters are filter_stride apart, and such runs run_stride.
+  unsigned kernel_d, kernel_h, kernel_w, channels;
   unsigned tap_depth;  ///< The positions that each tap has for its channels.
   /// The extents of the packed form.
   unsigned parts;

@@ -16,6 +16,7 @@ enum class WeightLayout : std::uint8_t { oihw, ohwi };
 enum class Activation : std::uint8_t { none, relu, relu6, sigmoid, hswish, silu, gelu };
 enum class Math : std::uint8_t { strict, tf32 };
 enum class ConvAlgo : std::uint8_t { automatic, direct, winograd2, winograd4, winograd6 };
+enum class ConvPass : std::uint8_t { forward, transposed, backward_data, backward_weights };
 enum class Prepack : std::uint8_t { none, a, b, ab };
 enum class Reduction : std::uint8_t { sum, mean, max };
 enum class Normalization : std::uint8_t { layer, rms, softmax };
@@ -87,6 +88,32 @@ struct Conv2d {
   std::optional<DType> out_dtype{};
   Math math = Math::strict;
   std::optional<std::int64_t> align{};  ///< Bytes that every operand is aligned to.
+};
+
+/// Every convolution but a Conv2d: in one or three dimensions, transposed, or a gradient. Its rank
+/// is that of x, less two. A gradient has the members of its forward layer, whose `x_strides` are
+/// also those of dx, and `y_strides` those of dy.
+struct Conv {
+  ConvPass pass = ConvPass::forward;
+  std::vector<std::int64_t> x{};  ///< N, C, and an extent for each axis.
+  std::int64_t k = 0;
+  /// Each has one number, or one for each axis. `pad` may also list those before and then after.
+  std::vector<std::int64_t> kernel{}, stride{1}, dilation{1}, pad{0}, output_pad{0};
+  std::int64_t groups = 1;
+  bool flip = false;
+  Layout layout = Layout::nchw;                        ///< Channels first or last.
+  std::vector<std::int64_t> x_strides{}, y_strides{};  ///< One per axis of x; empty is dense.
+  WeightLayout w_layout = WeightLayout::oihw;
+  bool per_sample = false;
+  ConvAlgo algo = ConvAlgo::automatic;
+  double x_slope = 1;  ///< x is read as leaky_relu(x, x_slope).
+  DType dtype = DType::f32;
+  bool bias = false;
+  bool residual = false;
+  Activation act = Activation::none;
+  std::optional<DType> out_dtype{};
+  Math math = Math::strict;
+  std::optional<std::int64_t> align{};
 };
 
 /// Row-major c = act(alpha op(a) op(b) + beta c + bias + residual).
@@ -268,7 +295,7 @@ namespace detail {
 template <template <class...> class Template>
 using WithOperations =
     Template<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose,
-             Elementwise, Reduce, Normalize, Pool2d, Resize2d, Gather, Attention>;
+             Elementwise, Reduce, Normalize, Pool2d, Resize2d, Gather, Attention, Conv>;
 
 }  // namespace detail
 

@@ -33,7 +33,7 @@ enum class Varying : std::uint8_t;
 }
 
 /// A valid problem of any operation. Every constructor throws InvalidProblem for one that is not.
-class SHAPEJIT_API SHAPEJIT_LAYOUT(4) Problem {
+class SHAPEJIT_API SHAPEJIT_LAYOUT(5) Problem {
   using AnyOperation = detail::WithOperations<std::variant>;
 
  public:

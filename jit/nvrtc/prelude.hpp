@@ -73,9 +73,9 @@ class Prelude {
   }
 
   /// The constants between these two are a struct's, so that a template can take them as a type.
-  Prelude& open_struct(std::string_view name) {
+  Prelude& open_struct(std::string_view name, std::string_view base = {}) {
     scope_ = fmt::format("{}::", name);
-    return write("struct {} {{\n", name);
+    return write("struct {}{}{} {{\n", name, base.empty() ? "" : " : ", base);
   }
   Prelude& close_struct() {
     scope_.clear();

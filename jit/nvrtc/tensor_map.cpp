@@ -1,5 +1,7 @@
 #include "jit/nvrtc/tensor_map.hpp"
 
+#include <algorithm>
+
 #include "jit/nvrtc/driver.hpp"
 
 namespace shapejit::cuda {
@@ -12,9 +14,9 @@ void TensorMap::encode(const void* operand, void* descriptor) const {
   void* const address = const_cast<void*>(operand);
   const unsigned line = 128 / element_bytes;
   if (windows) {
-    const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(windows->steps[0]),
-                                           static_cast<unsigned>(windows->steps[1]), 1};
-    SHAPEJIT_CU(cuTensorMapEncodeIm2col, map, type, 4, address, extents.data(), strides.data(),
+    std::array<unsigned, 5> steps = {1, 1, 1, 1, 1};
+    std::ranges::copy(windows->steps, steps.begin() + 1);
+    SHAPEJIT_CU(cuTensorMapEncodeIm2col, map, type, axes, address, extents.data(), strides.data(),
                 windows->first.data(), windows->last.data(), line, lines, steps.data(),
                 CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

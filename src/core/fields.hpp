@@ -18,7 +18,7 @@ struct Field {
     return write != nullptr ? write(op) : to_text(op.*member);
   }
 
-  std::string_view name;
+  std::string_view name;  ///< Empty for a member that the operation's name stands for.
   Value Op::* member;
   bool required = false;
   /// In place of the usual text of its type.
@@ -26,8 +26,9 @@ struct Field {
 };
 
 template <class Op, class Value>
-constexpr Field<Op, Value> field(std::string_view name, Value Op::* member) {
-  return {name, member};
+constexpr Field<Op, Value> field(std::string_view name, Value Op::* member,
+                                 std::type_identity_t<std::string (*)(const Op&)> write = nullptr) {
+  return {name, member, false, write};
 }
 
 /// A field with no default.

@@ -32,7 +32,8 @@ struct Broadcast {
            at.w * strides.w;
   }
   bool varies_only_by_channel() const {
-    return block == 1 && strides.c != 0 && strides.n == 0 && strides.h == 0 && strides.w == 0;
+    return block == 1 && strides.c != 0 && strides.n == 0 && strides.h == 0 && strides.w == 0 &&
+           depth_stride == 0;
   }
 
   std::string name;
@@ -42,6 +43,7 @@ struct Broadcast {
   int64_t block = 1;             ///< As in Images.
   /// Whether each element has the offset of its output.
   bool is_like_output = false;
+  int64_t depth_stride = 0;  ///< If the output is volumes.
 };
 
 struct Formula {

@@ -29,12 +29,33 @@ concept IsOperation = requires(const Op& op, const SharedFormula& formula, const
   // UnsupportedProblem rather than return none.
   { Operation<Op>::plan(op, formula, machine) } -> std::same_as<Plans>;
   // The problems that stand for the generic kernels which may serve `op`, fastest first. They
-  // depend on its types and layouts alone. Empty if its own kernel needs no compiler.
+  // depend on its types and layouts alone. Empty if it has none, or needs no compiler.
   { Operation<Op>::exemplars(op, machine) } -> std::same_as<std::vector<Op>>;
   // A plan for the first problem that runs the generic code of the second, an exemplar; null if
   // that code cannot.
   { Operation<Op>::plan_generic(op, formula, op, machine) } -> std::same_as<std::unique_ptr<Plan>>;
 };
+
+/// Such a struct serves several operations. `named` makes a default one, and `name_of` may be asked
+/// before validation.
+template <class Op>
+concept HasSeveralNames = requires(const Op& op) {
+  { Operation<Op>::names() } -> std::same_as<Names>;
+  { Operation<Op>::named(std::string_view()) } -> std::same_as<Op>;
+  { Operation<Op>::name_of(op) } -> std::same_as<std::string_view>;
+};
+
+template <class Op>
+Names operation_names() {
+  if constexpr (HasSeveralNames<Op>) return Operation<Op>::names();
+  return {&Operation<Op>::kName, 1};
+}
+
+template <class Op>
+std::string_view operation_name([[maybe_unused]] const Op& op) {
+  if constexpr (HasSeveralNames<Op>) return Operation<Op>::name_of(op);
+  return Operation<Op>::kName;
+}
 
 /// Such an operation takes an expression.
 template <class Op>

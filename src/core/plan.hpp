@@ -32,6 +32,7 @@ struct Footprint {
   int useful_threads = 1;
   std::array<Packing, 2> packed{};  ///< Of the first two inputs.
   GemmFunction function = nullptr;
+  int64_t common_bytes = 0;  ///< Of a CPU's scratch that all the threads use.
 };
 
 class Plan;

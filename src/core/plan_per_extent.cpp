@@ -47,6 +47,9 @@ class PerExtentPlan final : public Plan {
   double estimated_seconds() const override { return typical_->estimated_seconds(); }
   std::string reason() const override { return "at the typical extent, " + typical_->reason(); }
   bool needs_compiler() const override { return typical_->needs_compiler(); }
+  Code compile(const std::string& symbol, Listings* listings) const override {
+    return typical_->compile(symbol, listings);
+  }
 
   /// Its workspace suits every probe.
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
@@ -55,6 +58,7 @@ class PerExtentPlan final : public Plan {
     for (const auto& probe : extent_.probes) {
       const Footprint there = loaded->at(probe.extent).executable->footprint();
       needs.scratch_bytes = std::max(needs.scratch_bytes, there.scratch_bytes);
+      needs.common_bytes = std::max(needs.common_bytes, there.common_bytes);
       needs.useful_threads = std::max(needs.useful_threads, there.useful_threads);
     }
     return loaded;

@@ -19,6 +19,9 @@ struct Team {
   std::byte* scratch;
   std::size_t scratch_stride;
 
+  /// Footprint::common_bytes, after the threads' own.
+  std::byte* common() const { return scratch + threads * scratch_stride; }
+
   /// Gives each thread one range of the items: work(begin, end, scratch). An item's result must
   /// not depend on its range, so that every thread count gives the same bits.
   template <class Work>

@@ -133,6 +133,12 @@ Names names_of(ConvAlgo /*tag*/) {
   return kNames;
 }
 
+Names names_of(ConvPass /*tag*/) {
+  static constexpr std::string_view kNames[] = {"forward", "transposed", "backward_data",
+                                                "backward_weights"};
+  return kNames;
+}
+
 Names names_of(Prepack /*tag*/) {
   static constexpr std::string_view kNames[] = {"none", "a", "b", "ab"};
   return kNames;

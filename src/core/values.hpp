@@ -35,6 +35,7 @@ Names names_of(WeightLayout /*tag*/);
 Names names_of(Activation /*tag*/);
 Names names_of(Math /*tag*/);
 Names names_of(ConvAlgo /*tag*/);
+Names names_of(ConvPass /*tag*/);
 Names names_of(Prepack /*tag*/);
 Names names_of(Reduction /*tag*/);
 Names names_of(Normalization /*tag*/);

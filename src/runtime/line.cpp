@@ -32,7 +32,10 @@ struct Draft {
 
 template <class Op, class Visit>
 void for_each_field(const Visit& visit) {
-  std::apply([&](const auto&... field) { (visit(field), ...); }, Operation<Op>::kFields);
+  const auto visit_if_named = [&](const auto& field) {
+    if (!field.name.empty()) visit(field);
+  };
+  std::apply([&](const auto&... field) { (visit_if_named(field), ...); }, Operation<Op>::kFields);
 }
 
 template <class Op>
@@ -65,7 +68,7 @@ bool read_field(const Token& token, Draft<Op>& draft) {
 
 template <class Op>
 constexpr bool is_batch_of_images(const Token& token) {
-  return requires(Op op) { op.x.n; } && token.name == "batch";
+  return requires(Op op) { op.x; } && token.name == "batch";
 }
 
 template <class Op>
@@ -77,18 +80,19 @@ template <class Op>
 void apply_override(const Token& token, Draft<Op>& draft) {
   if constexpr (requires { draft.op.x.n; }) {
     if (is_batch_of_images<Op>(token)) read_value(token, draft.op.x.n);
+  } else if constexpr (requires { draft.op.x.front(); }) {
+    if (is_batch_of_images<Op>(token) && !draft.op.x.empty()) read_value(token, draft.op.x.front());
   }
   read_field(token, draft);
 }
 
 template <class Op>
-[[noreturn]] void reject_field(const Token& token) {
+[[noreturn]] void reject_field(std::string_view operation, const Token& token) {
   std::vector<std::string_view> names = field_names<Op>();
   const std::string fields = fmt::format("{}", fmt::join(names, " "));
   names.insert(names.end(), {"name", "count"});
-  throw InvalidProblem(
-      token.name, fmt::format("{} has no such field; it has {}{}", Operation<Op>::kName, fields,
-                              suggestion(token.name, names)));
+  throw InvalidProblem(token.name, fmt::format("{} has no such field; it has {}{}", operation,
+                                               fields, suggestion(token.name, names)));
 }
 
 /// A name may hold any byte, so a blank of another encoding would make the next field a part of it.
@@ -106,8 +110,10 @@ void check_name(std::string_view name) {
 }
 
 template <class Op>
-ManifestRow read_row(std::span<const Token> own, std::span<const Token> overrides) {
+ManifestRow read_row(std::string_view operation, std::span<const Token> own,
+                     std::span<const Token> overrides) {
   Draft<Op> draft;
+  if constexpr (HasSeveralNames<Op>) draft.op = Operation<Op>::named(operation);
   std::string name;
   int64_t count = 1;
   std::set<std::string, std::less<>> given;
@@ -120,7 +126,7 @@ ManifestRow read_row(std::span<const Token> own, std::span<const Token> override
       read_value(token, count);
       check_range("count", {count}, 1);
     } else if (!read_field(token, draft)) {
-      reject_field<Op>(token);
+      reject_field<Op>(operation, token);
     }
   }
   for (const Token& token : overrides) {
@@ -129,21 +135,24 @@ ManifestRow read_row(std::span<const Token> own, std::span<const Token> override
   }
   for_each_field<Op>([&](const auto& field) {
     require(!field.required || given.contains(field.name), field.name, "is missing; {} needs it",
-            Operation<Op>::kName);
+            operation);
   });
+  require(operation_name(draft.op) == operation, "x", "has too many or too few extents for {}",
+          operation);
   return {Problem(draft.op).with_epilogue(draft.epilogue, draft.operands).varying(draft.vary), name,
           count};
 }
 
 template <class Op>
-void read_rows(std::span<const std::string_view> words, std::span<const Token> overrides,
-               std::vector<ManifestRow>& rows) {
+void read_rows(std::string_view operation, std::span<const std::string_view> words,
+               std::span<const Token> overrides, std::vector<ManifestRow>& rows) {
   std::vector<Token> tokens;
   std::ranges::transform(words, std::back_inserter(tokens), parse_token);
   std::ranges::copy_if(overrides, std::back_inserter(tokens), takes_override<Op>);
   for_each_combination(
       tokens, kMostListedRows - std::ssize(rows), [&](std::span<const Token> chosen) {
-        rows.push_back(read_row<Op>(chosen.first(words.size()), chosen.subspan(words.size())));
+        rows.push_back(
+            read_row<Op>(operation, chosen.first(words.size()), chosen.subspan(words.size())));
       });
 }
 
@@ -215,8 +224,10 @@ void parse_line(std::string_view line, std::span<const Token> overrides,
   const std::size_t before = rows.size();
   std::vector<std::string_view> known;
   ProblemAccess::for_each_operation([&]<class Op>(const Op&) {
-    known.push_back(Operation<Op>::kName);
-    if (operation == known.back()) read_rows<Op>(std::span(words).subspan(1), overrides, rows);
+    for (const std::string_view name : operation_names<Op>()) {
+      known.push_back(name);
+      if (operation == name) read_rows<Op>(name, std::span(words).subspan(1), overrides, rows);
+    }
   });
   if (rows.size() > before) return;
   throw InvalidProblem("operation",
@@ -237,7 +248,7 @@ Token parse_override(std::string_view text) {
 
 std::string print_line(const Problem& problem) {
   return ProblemAccess::visit(problem, [&]<class Op>(const Op& op) {
-    std::string line(Operation<Op>::kName);
+    std::string line(operation_name(op));
     const Op defaults;
     for_each_field<Op>([&](const auto& field) {
       const std::string value = field.text_of(op);

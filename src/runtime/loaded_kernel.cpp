@@ -17,7 +17,8 @@ LoadedKernel::LoadedKernel(const Request& loaded, const Plan& plan, cache::Kind 
       executor(settings.executor),
       threads(std::min(settings.threads, footprint.useful_threads)),
       scratch_stride(round_up(footprint.scratch_bytes, Team::kScratchAlignment)),
-      workspace_size(scratch_stride == 0 ? 0 : threads * scratch_stride + Team::kScratchAlignment) {
+      workspace_size(threads * scratch_stride + footprint.common_bytes) {
+  if (workspace_size > 0) workspace_size += Team::kScratchAlignment;
   // The executable's own numbers, the table of operands, the texts, and the cache's nodes.
   constexpr std::size_t kOnTheHeap = 2560;
   // An expression's nodes, each with its text.

@@ -67,6 +67,9 @@ Problem Problem::with_epilogue(std::string_view expression, std::string_view ope
   problem.formula_ = ProblemAccess::visit(*this, [&]<class Op>(const Op& op) -> SharedFormula {
     if (expression.empty() && operands.empty()) return nullptr;
     if constexpr (HasEpilogue<Op>) {
+      if constexpr (std::is_same_v<Op, Conv>)
+        require(op.pass != ConvPass::backward_weights, "epilogue", "{} has none",
+                operation_name(op));
       require(!expression.empty(), "epilogue", "is missing; operands needs it");
       require(op.out_dtype != DType::s32, "epilogue",
               "an s32 output has no scale, so it takes no expression");

@@ -56,7 +56,7 @@ class FinishEmitter {
     // A short formula would spend as long on moving the pointers.
     constexpr int kShortFormula = 48;
     const int64_t unrolled = f_.formula->operations() <= kShortFormula ? 4 : 1;
-    const bool transposes = f_.sums.column_stride != 1;
+    const bool transposes = f_.sums.column_stride != 1 && f_.sums.column_stride != 0;
     const bool is_blocked = f_.out.block > 1;
     const int64_t rows = transposes ? 4 : is_blocked ? unrolled : 1;
     const int64_t columns = a_.lanes() * (transposes || is_blocked ? 1 : unrolled);
@@ -75,8 +75,12 @@ class FinishEmitter {
   void finish(int64_t rows, int64_t columns) {
     for (int64_t column = 0; column < columns; column += a_.lanes()) {
       const int count = static_cast<int>(std::min<int64_t>(a_.lanes(), columns - column));
-      std::vector<Vector> sums = load_rows(a_, {registers_[kSums], f_.sums.bytes_to(0, column)},
-                                           f_.sums, static_cast<int>(rows), count);
+      const Pointer from{registers_[kSums], f_.sums.bytes_to(0, column)};
+      std::vector<Vector> sums;
+      if (f_.sums.column_stride != 0)
+        sums = load_rows(a_, from, f_.sums, static_cast<int>(rows), count);
+      while (std::ssize(sums) < rows)
+        sums.push_back(load_floats(from + f_.sums.bytes_to(std::ssize(sums), 0), f_.sums, count));
       for (int64_t row = 0; row < rows; ++row)
         finish_vector(std::move(sums[row]), row, column, count);
     }

@@ -25,6 +25,8 @@ Problem with_run_time_extent(const Problem& problem, Random& random);
 Problem random_problem(const Target& target, Random& random);
 
 Problem random_conv2d(const Target& target, Random& random);
+/// Of any rank and pass.
+Problem random_conv(const Target& target, Random& random);
 Problem random_gemm(const Target& target, Random& random);
 /// A layer, or one of its gradients.
 Problem random_local2d(const Target& target, Random& random);

@@ -26,7 +26,9 @@ Epilogue::Epilogue(const Problem& problem, const Reference& reference)
     : y_(reference.y),
       dtype_(reference.dtype),
       out_dtype_(reference.out_dtype),
-      is_product_(reference.is_product) {
+      is_product_(reference.is_product),
+      channel_axis_(reference.channel_axis >= 0 ? reference.channel_axis
+                                                : static_cast<int>(y_.extents.size()) - 1) {
   if (reference.act != Activation::none)
     activation_ = &meaning_of_function(to_text(reference.act), 1);
   if (problem.epilogue().empty()) return;
@@ -72,9 +74,7 @@ Expected Epilogue::rounded(const Inputs& in, double value, double error) const {
 Expected Epilogue::operator()(const Inputs& in, Sum sum, const Coordinates& at, int64_t offset,
                               const Tolerance& tolerance) const {
   const Quantization& q = in.quantization;
-  const int64_t channel = !is_product_     ? 0
-                          : y_.is_images() ? y_.channel(at)
-                                           : at[y_.extents.size() - 1];
+  const int64_t channel = !is_product_ ? 0 : y_.is_images() ? y_.channel(at) : at[channel_axis_];
   if (!in.bias().is_empty()) sum.add(in.bias().at(channel));
   double residual = in.residual().is_empty() ? 0 : in.residual().at(offset);
   if (out_dtype_ == DType::s32) return {activate(sum.value + residual), 0};

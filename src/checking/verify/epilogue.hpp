@@ -43,6 +43,7 @@ class Epilogue {
   Shape y_;
   DType dtype_, out_dtype_;
   bool is_product_;
+  int channel_axis_;
   const Meaning* activation_ = nullptr;
   std::optional<Reading> expression_;
   /// Of the expression's operands. Empty for one that is laid out like y.

@@ -47,6 +47,8 @@ struct Reference {
   std::function<int64_t(const Coordinates&)> source{};
   /// If not, its arithmetic is f32 whatever its type, and an 8-bit integer is a plain number.
   bool is_product = true;
+  /// Of a product whose y is not images; -1 is the last axis.
+  int channel_axis = -1;
   /// So many neighbouring outputs cost hardly more than one of them.
   int64_t outputs_together = 1;
   /// Makes an element of the last input from random bits, if it must be an index or a mask.

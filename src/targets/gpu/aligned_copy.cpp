@@ -95,8 +95,7 @@ bool is_aligned(const Product& product, const View& view, bool is_transposed) {
 bool is_reread_in_split_lines(const Product& product, const View& view) {
   constexpr double kLeastMultiplications = 2e9;
   constexpr int64_t kLeastUses = 512;
-  const int64_t uses =
-      (&view == &product.a ? product.columns() : product.a.rows()) * view.window.taps();
+  const int64_t uses = (&view == &product.a ? product.columns() : product.a.rows()) * view.taps();
   const double elements = real(product.parts()) * real(view.rows()) * real(view.extents.c);
   return !product.arithmetic.is_strict_f32() && view.share_of_split_runs(kLineBytes) > 0 &&
          uses >= kLeastUses && elements * real(uses) >= kLeastMultiplications;
@@ -106,7 +105,7 @@ bool is_reread_in_split_lines(const Product& product, const View& view) {
 
 std::optional<AlignedCopy> aligned_copy_of(const Product& product, const View& operand) {
   const bool is_transposed = may_stay_transposed(product, operand);
-  if (operand.block != 1 || operand.extents.c == 0 ||
+  if (operand.block != 1 || operand.windows || operand.extents.c == 0 ||
       (is_transposed && operand.varies != View::Varies::nothing))
     return std::nullopt;
   const bool is_unaligned = !is_aligned(product, operand, is_transposed);
@@ -115,6 +114,7 @@ std::optional<AlignedCopy> aligned_copy_of(const Product& product, const View& o
   const bool is_needed = is_unaligned && !product.arithmetic.is_strict_f32();
   View source = is_transposed ? transposed(operand) : operand;
   source.window = {1, 1, 1, 0};
+  source.depth = {source.depth.extent, source.depth.stride};
   const auto [n, channels, h, w] = source.extents;
   const int64_t samples = source.sample_stride != 0 ? product.samples : 1;
   const int64_t padded = round_up(channels, source.widest_access());
@@ -126,11 +126,13 @@ std::optional<AlignedCopy> aligned_copy_of(const Product& product, const View& o
   if (real(samples) * real(source.rows()) * real(pitch * source.element_bytes) > real(kMaxExtent))
     return std::nullopt;
 
-  View copy({n, written, h, w}, {h * w * pitch, 1, w * pitch, pitch}, product.arithmetic.in, 16);
+  const int64_t volume = source.depth.extent * h * w * pitch;
+  View copy({n, written, h, w}, {volume, 1, w * pitch, pitch}, product.arithmetic.in, 16);
   copy.is_of_images = source.is_of_images;
   copy.is_in_workspace = true;
   copy.varies = source.varies;
-  if (copy.varies == View::Varies::images) copy.strides.n = h * w * pitch;
+  if (copy.varies == View::Varies::images) copy.strides.n = volume;
+  copy.depth = {source.depth.extent, source.depth.extent > 1 ? h * w * pitch : 0};
   if (copy.varies == View::Varies::width) copy.strides.w = pitch;
   if (product.groups > 1) copy.group_stride = padded;
   if (source.sample_stride != 0) copy.sample_stride = source.rows() * pitch;
@@ -145,6 +147,9 @@ std::optional<AlignedCopy> aligned_copy_of(const Product& product, const View& o
                         .extents = product.extents};
   copy.extents.c = padded;
   copy.window = operand.window;
+  const int64_t slice = copy.depth.stride;
+  copy.depth = operand.depth;
+  copy.depth.stride = slice;
   return AlignedCopy{std::make_shared<AlignRowsPlan>(std::make_shared<const Product>(copying)),
                      is_transposed ? transposed(copy) : copy,
                      samples * source.rows() * pitch * source.element_bytes, may_pay, is_needed};

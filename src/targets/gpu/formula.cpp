@@ -104,7 +104,7 @@ int64_t access_of(const Broadcast& operand, const View& y, int64_t channels) {
   int64_t access = std::clamp<int64_t>(y.aligned_bytes / size, 1, 16 / size);
   if (operand.is_like_output) return access;
   const Nchw& strides = operand.strides;
-  for (const int64_t step : {channels, strides.n, strides.h, strides.w})
+  for (const int64_t step : {channels, strides.n, operand.depth_stride, strides.h, strides.w})
     access = std::gcd(access, step);
   return strides.c == 1 ? access : 1;
 }
@@ -122,6 +122,7 @@ void declare_operands(cuda::Prelude& prelude, std::span<const Broadcast> operand
         .fixed_bool("kIsLikeY", operand.is_like_output)
         .variable_index("kStrideN", operand.strides.n)
         .fixed_index("kStrideC", operand.block > 1 ? 1 : operand.strides.c)
+        .variable_index("kStrideD", operand.depth_stride)
         .variable_index("kStrideH", operand.strides.h)
         .fixed_index("kStrideW", operand.strides.w)
         .fixed_int("kAccess", access_of(operand, y, channels))

@@ -14,7 +14,8 @@ Packing span_of(const View& view, int64_t samples, int64_t groups) {
   for (const Axis& axis :
        {Axis{samples, view.sample_stride}, Axis{groups, view.group_stride},
         Axis{view.extents.n, view.strides.n}, Axis{view.extents.c, view.strides.c},
-        Axis{view.extents.h, view.strides.h}, Axis{view.extents.w, view.strides.w}}) {
+        Axis{view.extents.h, view.strides.h}, Axis{view.extents.w, view.strides.w},
+        Axis{view.depth.extent, view.depth.stride}}) {
     (axis.stride < 0 ? lowest : highest) += (axis.extent - 1) * axis.stride;
   }
   return {.source_bytes = (highest - lowest + 1) * view.element_bytes,
@@ -46,10 +47,14 @@ Packer::Packer(const Product& product, const View& view, const Order& how, const
             .channel_stride = view.strides.c,
             .row_stride = view.strides.h,
             .column_stride = view.strides.w,
+            .plane_stride = view.depth.stride,
+            .run_stride = view.runs.stride,
             .groups = groups,
             .filters = view.rows(),
             .starts_h = static_cast<unsigned>(view.grid().h),
             .starts_w = static_cast<unsigned>(view.grid().w),
+            .filter_run = static_cast<unsigned>(view.runs.extent),
+            .kernel_d = static_cast<unsigned>(view.depth.taps),
             .kernel_h = static_cast<unsigned>(view.window.kernel.h),
             .kernel_w = static_cast<unsigned>(view.window.kernel.w),
             .channels = static_cast<unsigned>(view.extents.c),
@@ -69,6 +74,7 @@ std::string_view Packer::order_name() const {
 }
 
 cuda::LaunchShape Packer::launch_shape() const {
+  if (own_launch) return *own_launch;
   return {source.parts * ceil_div(source.packed_filters, layout::kPackFilters) *
               ceil_div(source.positions, source.block_positions),
           layout::kPackThreads, int64_t{layout::kPackFilters} * 4};
@@ -125,7 +131,7 @@ Packer PackedLines::packer() const {
       order_,
       {product_.groups, order_.lines, tap_depth_, order_.steps * product_.arithmetic.step_depth()},
       fmt::format("{} lines tap_depth={}", product_.packed_b,
-                  product_.a.window.taps() > 1 ? tap_depth_ : 0),
+                  product_.a.taps() > 1 ? tap_depth_ : 0),
       bytes()};
 }
 

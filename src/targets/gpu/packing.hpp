@@ -38,6 +38,8 @@ struct Packer {
   Packing packing{};
   layout::PackSource source{};
   Order order{};
+  /// If the product's template has a packing kernel of its own, which takes just the two pointers.
+  std::optional<cuda::LaunchShape> own_launch{};
 };
 
 /// Empty if A is not packed.

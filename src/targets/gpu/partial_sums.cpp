@@ -10,10 +10,8 @@ constexpr int64_t kWidestItem = 4;
 
 class AddSumsPlan final : public TemplatePlan {
  public:
-  AddSumsPlan(const SharedProduct& shared, int64_t slices)
-      : TemplatePlan(shared),
-        slices_(slices),
-        width_(shared->a.strides.c == 1 && shared->y.extents.c >= kWidestItem ? kWidestItem : 1) {
+  AddSumsPlan(const SharedProduct& shared, int64_t slices, bool is_wide)
+      : TemplatePlan(shared), slices_(slices), width_(is_wide ? kWidestItem : 1) {
     // A thread has all its terms in flight at once, and fewer if the card would be idle.
     const auto has_too_many = [&] {
       return own_terms() * width_ > (width_ > 1 ? 64 : 32) ||
@@ -133,8 +131,17 @@ std::optional<PartialSums> PartialSums::of(const Product& whole, Size2d spread) 
 
 const std::shared_ptr<const TemplatePlan>& PartialSums::adding_plan(int64_t slices) const {
   auto& plan = adding_plans_[slices];
-  if (!plan) plan = std::make_shared<AddSumsPlan>(adding_, slices);
+  if (!plan)
+    plan = std::make_shared<AddSumsPlan>(
+        adding_, slices, adding_->a.strides.c == 1 && adding_->y.extents.c >= kWidestItem);
   return plan;
+}
+
+std::unique_ptr<Plan> finishing_plan(const Product& product, bool has_sums) {
+  Product own = product;
+  own.slice_stride = own.a.rows() * own.a.extents.c;
+  return std::make_unique<AddSumsPlan>(std::make_shared<const Product>(own), has_sums ? 1 : 0,
+                                       own.a.strides.c == 1 && own.a.extents.c % kWidestItem == 0);
 }
 
 }  // namespace shapejit::gpu

@@ -34,4 +34,8 @@ class PartialSums {
   mutable std::map<int64_t, std::shared_ptr<const TemplatePlan>> adding_plans_;
 };
 
+/// Takes sums through the epilogue to y. They are its a, which is dense but for margins, or without
+/// `has_sums` they are zeros.
+std::unique_ptr<Plan> finishing_plan(const Product& product, bool has_sums);
+
 }  // namespace shapejit::gpu

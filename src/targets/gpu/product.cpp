@@ -19,7 +19,7 @@ double reach_of_formula(const Product& product) {
                                           y.extents.h, y.extents.w}
                                    : Nchw{product.samples, y.extents.c, 1, y.extents.n};
   for (const Broadcast& operand : product.arithmetic.formula->operands) {
-    double reach = 0;
+    double reach = (real(y.depth.extent) + 1) * std::abs(real(operand.depth_stride));
     for (const auto axis : {&Nchw::n, &Nchw::c, &Nchw::h, &Nchw::w})
       reach += (real(most.*axis) + (axis == &Nchw::n ? 0 : kSlack)) *
                std::abs(real(operand.strides.*axis));
@@ -45,6 +45,7 @@ std::vector<std::string> varying_names(const Product& product) {
     const Broadcast& operand = formula->operands[i];
     if (operand.is_like_output) continue;
     if (operand.strides.n != 0) names.push_back(fmt::format("FormulaOperand{}::kStrideN", i));
+    if (operand.depth_stride != 0) names.push_back(fmt::format("FormulaOperand{}::kStrideD", i));
     if (operand.strides.h != 0) names.push_back(fmt::format("FormulaOperand{}::kStrideH", i));
   }
   return names;
@@ -73,11 +74,9 @@ int64_t Product::out_access() const {
 }
 
 double Product::memory_bytes(int64_t slices) const {
-  const double pixels = std::min(real(a.extents.n * a.extents.h * a.extents.w),
-                                 real(a.rows()) * real(a.window.taps()));
-  const double inputs = pixels * real(a.extents.c) * real(a.sample_stride != 0 ? samples : 1);
-  const double weights =
-      real(b.rows() * b.window.taps() * b.extents.c) * real(b.sample_stride != 0 ? samples : 1);
+  const double inputs = a.elements() * real(a.sample_stride != 0 ? samples : 1);
+  const double weights = (b.windows ? b.elements() : real(b.rows() * b.taps() * b.extents.c)) *
+                         real(b.sample_stride != 0 ? samples : 1);
   const double passes = 1 + (arithmetic.residual ? 1 : 0) + (arithmetic.beta != 0 ? 1 : 0);
   const double outputs = real(y.rows() * y.extents.c) * real(samples * slices);
   const auto moved = [&](const View& view, double bytes) {

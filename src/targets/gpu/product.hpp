@@ -71,7 +71,7 @@ struct Product {
   /// The places that each tap has in the reduction, unless a plan pads them further.
   int64_t tap_depth() const { return std::max<int64_t>(a.extents.c, 1); }
   int64_t steps(int64_t tap_depth) const {
-    return ceil_div(a.window.taps() * tap_depth, arithmetic.step_depth());
+    return ceil_div(a.taps() * tap_depth, arithmetic.step_depth());
   }
   /// How many neighbouring channels of y one store can take.
   int64_t out_access() const;

@@ -105,6 +105,7 @@ class SkinnyPlan final : public TemplatePlan {
 void add_skinny_plans(const SharedProduct& product, Plans& plans) {
   const int64_t widest = product->a.widest_access();
   if (product->a.rows() > kMostRows || product->a.access_along_channels() != widest) return;
+  if (product->a.windows || product->b.windows) return;
   const bool packed = !product->packed_b.empty();
   const bool transposed =
       product->arithmetic.is_strict_f32() && (packed || product->b.access_along_rows() == widest);

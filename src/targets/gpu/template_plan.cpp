@@ -86,7 +86,7 @@ std::array<Packer, 2> TemplatePlan::packers() const {
 Code TemplatePlan::compile(const std::string& symbol, Listings* listings) const {
   std::string postlude;
   for (std::size_t input = 0; const Packer& packer : packers()) {
-    if (packer)
+    if (packer && !packer.own_launch)
       postlude += fmt::format("#define {} {}\n", kPackingEntries[input].order, packer.order_name());
     ++input;
   }

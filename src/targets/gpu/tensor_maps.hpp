@@ -12,6 +12,6 @@ namespace shapejit::gpu {
 /// if they are transposed.
 std::optional<cuda::TensorMap> matrix_map(const Product& product, const View& view, bool transposed,
                                           int64_t lines);
-std::optional<cuda::TensorMap> windows_map(const Product& product, int64_t lines);
+std::optional<cuda::TensorMap> windows_map(const Product& product, const View& view, int64_t lines);
 
 }  // namespace shapejit::gpu

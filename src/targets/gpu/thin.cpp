@@ -235,7 +235,8 @@ void add_thin_plans(const Route& route, Plans& plans) {
   const bool may_repack = product.packed_b.empty() || product.a.is_of_images;
   const int64_t most_rows = product.a.element_bytes == 2 ? 32 : 16;
   if (product.arithmetic.is_quantized() || !may_repack || !product.a.is_matrix() ||
-      product.y.block != 1 || std::min(product.a.rows(), product.b.rows()) > most_rows ||
+      product.b.windows || product.y.block != 1 ||
+      std::min(product.a.rows(), product.b.rows()) > most_rows ||
       (!product.packed_b.empty() && product.b.rows() > most_rows))
     return;
   const auto whole = std::make_shared<const Operands>(route.product());

@@ -104,7 +104,7 @@ class TiledPlan final : public TemplatePlan {
     TensorMaps maps;
     if (!is_streamed()) return maps;
     const Product& whole = product();
-    maps[0] = tiling_.windowed ? windows_map(whole, loaded_rows())
+    maps[0] = tiling_.windowed ? windows_map(whole, whole.a, loaded_rows())
                                : matrix_map(whole, whole.a, tiling_.a.transposed, loaded_rows());
     if (whole.packed_b.empty())
       maps[1] = matrix_map(whole, whole.b, tiling_.b.transposed, tiling_.tile_n);

@@ -81,7 +81,8 @@ int64_t gather_registers(const View& view, const Loading& loading, int64_t lines
   if (loading.realigns) return ceil_div(lines * 8, threads) * 7 + 8;
   const int64_t access_bytes = loading.access * view.element_bytes;
   const int64_t units = ceil_div(lines * kLineBytes, std::max<int64_t>(access_bytes, 4) * threads);
-  const int64_t per_row = view.overhangs() ? 4 : 3;
+  const int64_t per_row =
+      (view.overhangs() ? 4 : 3) + (view.depth.exists() || view.windows ? 1 : 0);
   if (access_bytes == 16) return units * per_row;
   return ceil_div(lines * 8, threads) * per_row + units * (access_bytes < 4 ? 4 : 1) + 16;
 }
@@ -126,10 +127,11 @@ bool choose_loading(const Product& product, Tiling& tiling) {
   tiling.tap_depth = product.tap_depth();
   if (tiling.method == Method::streamed) {
     if (!packed && !matrix_map(product, product.b, tiling.b.transposed, 1)) return false;
+    if (product.a.windows && !matrix_map(product, product.a, tiling.a.transposed, 1)) return false;
     tiling.windowed = !matrix_map(product, product.a, tiling.a.transposed, 1);
     if (tiling.windowed) {
       const int64_t depth = product.arithmetic.step_depth();
-      if (!windows_map(product, 1) || 4 * tiling.tap_depth < depth) return false;
+      if (!windows_map(product, product.a, 1) || 4 * tiling.tap_depth < depth) return false;
       tiling.tap_depth = round_up(tiling.tap_depth, depth);
     }
   }
@@ -255,7 +257,9 @@ void add_alone_and_in_pairs(const Product& product, const Tiling& tiling,
     const bool pairs_up = multicast == Multicast::a
                               ? paired.column_tiles % 2 == 0 && product.a.rows() >= paired.tile_m
                               : 7 * paired.row_tiles <= 8 * tiling.row_tiles;
-    if (pairs_up && fits_launch(paired)) add_depths(product, paired, tilings);
+    // Half of a step's windows might start past the last.
+    const bool can_halve = !(multicast == Multicast::a ? product.a : product.b).windows;
+    if (pairs_up && can_halve && fits_launch(paired)) add_depths(product, paired, tilings);
   }
 }
 
@@ -307,8 +311,7 @@ int64_t last_quarters(const Product& product, const Tiling& tiling) {
   if (product.extents.are_generic || tiling.steps > most_steps || tiling.split * tiling.slices > 1)
     return 4;
   const int64_t depth = product.arithmetic.step_depth();
-  return ceil_div(product.a.window.taps() * tiling.tap_depth - (tiling.steps - 1) * depth,
-                  depth / 4);
+  return ceil_div(product.a.taps() * tiling.tap_depth - (tiling.steps - 1) * depth, depth / 4);
 }
 
 std::vector<Tiling> candidate_tilings(const Route& route) {

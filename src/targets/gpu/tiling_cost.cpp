@@ -58,7 +58,7 @@ double load_cycles(const Product& product, const Tiling& tiling) {
   const auto in_bulk = [](int64_t lines) { return real(lines) * costs().tiled.bulk_line; };
   if (tiling.method == Method::streamed) {
     // TMA is slow to fill in the zeros past a matrix.
-    const double depth = real(product.a.window.taps() * product.a.extents.c);
+    const double depth = real(product.a.taps() * product.a.extents.c);
     const double filled = 1 - depth / real(tiling.steps * product.arithmetic.step_depth());
     const int64_t rows = std::min(tiling.tile_m, product.a.rows());
     return in_bulk(rows) * (tiling.windowed ? costs().tiled.windows : 1) *

@@ -65,6 +65,7 @@ SharedFormula VaryingProduct::with_strides_restored(const Formula& formula) cons
     // One that is like the output has its offsets, and a batch is outermost.
     if (operand.is_like_output || example_.extents.varying == Varying::batch) continue;
     operand.strides.n = formula.operands[i].strides.n;
+    operand.depth_stride = formula.operands[i].depth_stride;
     operand.strides.h = formula.operands[i].strides.h;
   }
   return std::make_shared<const Formula>(std::move(restored));

@@ -29,6 +29,7 @@ std::vector<Axis> row_axes(const View& view) {
   };
   add(view.grid().w, view.window.stride.w, view.strides.w, view.varies == View::Varies::width);
   add(view.grid().h, view.window.stride.h, view.strides.h, false);
+  add(view.depth.grid(), view.depth.step, view.depth.stride, false);
   add(view.extents.n, 1, view.strides.n, view.varies == View::Varies::images);
   return merged;
 }
@@ -55,6 +56,28 @@ View View::by_image() const {
   return image;
 }
 
+double View::elements() const {
+  if (windows) return windows->elements();
+  const double pixels = real(extents.n * depth.extent * extents.h * extents.w);
+  return std::min(pixels, real(rows()) * real(taps())) * real(extents.c);
+}
+
+View View::transposed_windows(bool keeps_windows) const {
+  View matrix = *this;
+  matrix.extents = {taps() * extents.c, rows(), 1, 1};
+  matrix.window = {1, 1, 1, 0};
+  matrix.depth = {};
+  matrix.is_of_images = false;
+  if (!keeps_windows && is_matrix() && row_stride()) {
+    matrix.strides = {extents.c > 1 ? strides.c : 0, rows() > 1 ? *row_stride() : 1};
+  } else {
+    // These say only which way its memory runs.
+    matrix.strides = strides.c == 1 ? Nchw{1, 0} : Nchw{0, 1};
+    matrix.windows = std::make_shared<const View>(*this);
+  }
+  return matrix;
+}
+
 std::optional<int64_t> View::row_stride() const {
   const std::vector<Axis> axes = row_axes(*this);
   if (axes.size() > 1) return std::nullopt;
@@ -62,13 +85,15 @@ std::optional<int64_t> View::row_stride() const {
 }
 
 int64_t View::access_along_channels() const {
+  if (windows) return windows->access_along_rows();
   if (block == 1 && strides.c != 1) return 1;
   return common_divisor({widest_access(), aligned_elements, extents.c, strides.n, strides.h,
-                         strides.w, origin, sample_stride, group_stride, group_channels,
-                         block > 1 ? std::gcd(block, strides.c) : 0});
+                         strides.w, depth.stride, origin, sample_stride, group_stride,
+                         group_channels, block > 1 ? std::gcd(block, strides.c) : 0});
 }
 
 int64_t View::access_along_rows() const {
+  if (windows) return windows->access_along_channels();
   const std::vector<Axis> axes = row_axes(*this);
   if (!is_matrix() || axes.empty() || axes.front().stride != 1) return 1;
   int64_t access = common_divisor({widest_access(), aligned_elements, axes.front().extent,
@@ -78,8 +103,9 @@ int64_t View::access_along_rows() const {
 }
 
 double View::share_of_split_runs(int64_t bytes) const {
+  if (windows) return windows->share_of_split_runs(bytes);
   const int64_t between = strides.c == 1
-                              ? common_divisor({strides.n, strides.h, strides.w})
+                              ? common_divisor({strides.n, strides.h, strides.w, depth.stride})
                               : common_divisor({strides.c, strides.n == 1 ? 0 : strides.n});
   const int64_t step = common_divisor({between, sample_stride, group_stride, group_channels});
   const int64_t aligned =
@@ -88,6 +114,7 @@ double View::share_of_split_runs(int64_t bytes) const {
 }
 
 double View::reach(int64_t samples, int64_t groups) const {
+  if (windows) return 2 * windows->reach(samples, groups) + real(rows() + extents.c);
   // No tile has more rows, and no block looks further ahead in the reduction.
   constexpr double kSlack = 256;
   constexpr double kStepsAhead = 64;
@@ -96,25 +123,44 @@ double View::reach(int64_t samples, int64_t groups) const {
   };
   const Padding& pad = window.pad;
   const double taps_ahead =
-      window.taps() > 1 ? kStepsAhead * kSlack / real(std::max<int64_t>(extents.c, 1)) : 0;
+      taps() > 1 ? kStepsAhead * kSlack / real(std::max<int64_t>(extents.c, 1)) : 0;
   const double down = real(extents.h + pad.top + pad.bottom) + kSlack * real(window.stride.h) +
                       taps_ahead * real(window.dilation.h);
   const double across = real(extents.w + pad.left + pad.right) + kSlack * real(window.stride.w);
   const double channels = real(extents.c + groups * group_channels) + kSlack;
-  const double images = real(extents.n) + kSlack / real(grid().h * grid().w);
-  return along(images, strides.n) + along(channels / real(block), strides.c) +
-         along(down, strides.h) + along(across, strides.w) + along(real(samples), sample_stride) +
-         along(real(groups), group_stride) + real(rows()) + channels * real(window.taps());
+  const double images = real(extents.n) + kSlack / real(depth.grid() * grid().h * grid().w);
+  const double deep = !depth.exists()
+                          ? 0
+                          : real(depth.extent + depth.before + depth.after + depth.step) +
+                                (taps_ahead / real(window.taps()) + 1) * real(depth.dilation);
+  return along(images, strides.n) + along(deep, depth.stride) +
+         along(channels / real(block), strides.c) + along(down, strides.h) +
+         along(across, strides.w) + along(real(samples), sample_stride) +
+         along(real(groups), group_stride) + real(rows()) + channels * real(taps());
 }
 
 void View::specialize(cuda::Prelude& prelude, std::string_view name, int64_t access) const {
   const bool any_images = prelude.is_generic() && is_of_images;
-  prelude.open_struct(name);
+  if (windows) windows->specialize(prelude, fmt::format("WindowsOf{}", name), access);
+  prelude.open_struct(name, "layout::PlainView");
+  if (windows)
+    prelude.fixed_bool("kIsOfWindows", true)
+        .code(fmt::format("  using Windows = WindowsOf{};\n", name));
+  if (depth.exists()) {
+    prelude.fixed_bool("kIsOfVolumes", true)
+        .fixed_index("kDepth", depth.extent)
+        .fixed_index("kGridD", depth.grid())
+        .fixed_index("kKernelD", depth.taps)
+        .fixed_index("kStepD", depth.step)
+        .fixed_index("kDilationD", depth.dilation)
+        .fixed_index("kPadFront", depth.before)
+        .variable_index("kStrideD", depth.stride);
+  }
   const std::pair<std::string_view, int64_t> of_images[] = {{"kHeight", extents.h},
                                                             {"kWidth", extents.w},
                                                             {"kGridH", grid().h},
                                                             {"kGridW", grid().w},
-                                                            {"kTaps", window.taps()},
+                                                            {"kTaps", taps()},
                                                             {"kKernelW", window.kernel.w},
                                                             {"kStepH", window.stride.h},
                                                             {"kStepW", window.stride.w},
@@ -154,6 +200,7 @@ std::vector<std::string_view> View::varying_members() const {
       {"kWidth", by_width},
       {"kGridW", by_width},
       {"kStrideH", by_width && strides.h != 0},
+      {"kStrideD", by_width && depth.stride != 0},
       {"kStrideN", by_width && strides.n != 0},
       {"kStrideC", channel_stride_varies},
       {"kGroupStride", channel_stride_varies && group_stride != 0},

@@ -3,7 +3,7 @@
 // The prelude has a struct of constants for each of A (x), B (the weights) and Y, written by
 // src/targets/gpu/view.cpp. Each is a matrix whose rows are the windows of some images, and whose
 // columns run over the taps of a window and then the channels. A plain matrix has images of one
-// pixel.
+// pixel. Volumes have a depth besides.
 #pragma once
 
 #include "templates/cuda/common/elements.cuh"
@@ -40,27 +40,37 @@ DEVICE bool in_image(Index h, Index w) {
   return !View::kOverhangs || (Count(h) < View::kHeight && Count(w) < View::kWidth);
 }
 
-// A row's window: its top left corner, which may be in the padding.
+template <class View>
+DEVICE bool in_depth(Index d) {
+  return !View::kIsOfVolumes || !View::kOverhangs || Count(d) < View::kDepth;
+}
+
+// A row's window: its first corner, which may be in the padding.
 template <class View>
 struct Row {
   Row() = default;
   DEVICE explicit Row(Count row) {
     const Count per_image = View::kGridH * View::kGridW;
-    image = View::kHasOneImage ? 0 : row / per_image;
+    const Count slice = View::kHasOneImage && View::kGridD == 1 ? 0 : row / per_image;
     const Count pixel = known_or(View::kGridH, 0) == 1 && known_or(View::kGridW, 0) == 1
                             ? 0
-                            : row - image * per_image;
+                            : row - slice * per_image;
+    image = View::kHasOneImage ? 0 : slice / View::kGridD;
+    front = View::kIsOfVolumes
+                ? Index(slice - image * View::kGridD) * View::kStepD - View::kPadFront
+                : 0;
     // Where the width is given at run time, this saves a division.
     const Count down = known_or(View::kGridH, 0) == 1 ? 0 : pixel / View::kGridW;
     top = Index(down) * View::kStepH - View::kPadTop;
     left = Index(pixel - down * View::kGridW) * View::kStepW - View::kPadLeft;
     offset = View::kEvenRows
                  ? Index(row) * View::kRowStride - View::kPadTop * View::kStrideH -
-                       View::kPadLeft * View::kStrideW
-                 : image * View::kStrideN + top * View::kStrideH + left * View::kStrideW;
+                       View::kPadLeft * View::kStrideW - View::kPadFront * View::kStrideD
+                 : image * View::kStrideN + front * View::kStrideD + top * View::kStrideH +
+                       left * View::kStrideW;
   }
 
-  Index image, top, left, offset;
+  Index image, front, top, left, offset;
 };
 
 constexpr int kStepDepth = kLineBytes / kElementBytes;
@@ -83,18 +93,41 @@ struct Tap {
     }
     exists = (View::kTaps * kTapDepth % kStepDepth == 0 || position < View::kTaps * kTapDepth) &&
              (View::kChannels == kTapDepth || channel < View::kChannels);
-    down = tap / View::kKernelW * View::kDilationH;
-    across = tap % View::kKernelW * View::kDilationW;
-    offset = down * View::kStrideH + across * View::kStrideW +
-             channel_offset<View>(group * View::kGroupChannels + channel);
+    aim(tap, group);
+  }
+
+  // Where taps have no spare places.
+  static DEVICE Tap at(Count position, Index group) {
+    Tap own;
+    own.exists = true;
+    own.channel = position % View::kChannels;
+    own.aim(position / View::kChannels, group);
+    return own;
   }
 
   DEVICE bool is_in(const Row<View>& row) const {
-    return exists && in_image<View>(row.top + down, row.left + across);
+    return exists && in_depth<View>(row.front + deep) &&
+           in_image<View>(row.top + down, row.left + across);
   }
 
   bool exists;
-  Index channel, down, across, offset;
+  Index channel, deep, down, across, offset;
+
+ private:
+  Tap() = default;
+
+  DEVICE void aim(Count tap, Index group) {
+    deep = 0;
+    if constexpr (View::kKernelD > 1) {
+      constexpr Count kOfAPlane = View::kTaps / View::kKernelD;
+      deep = tap / kOfAPlane * View::kDilationD;
+      tap %= kOfAPlane;
+    }
+    down = tap / View::kKernelW * View::kDilationH;
+    across = tap % View::kKernelW * View::kDilationW;
+    offset = deep * View::kStrideD + down * View::kStrideH + across * View::kStrideW +
+             channel_offset<View>(group * View::kGroupChannels + channel);
+  }
 };
 
 // Like copy_async, with any word as the padding.

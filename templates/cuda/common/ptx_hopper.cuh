@@ -40,6 +40,11 @@ DEVICE void arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+// Once this thread's earlier cp.async copies are complete.
+DEVICE void arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 // The barrier's phase then also waits for copies of this many bytes.
 DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
@@ -75,7 +80,8 @@ DEVICE void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier) {
        "%4", "r"(to), "l"(from), "r"(bytes), "r"(barrier))
 }
 
-// A CUtensorMap, as jit/nvrtc/tensor_map.cpp encodes it: always of four axes, the innermost first.
+// A CUtensorMap, as jit/nvrtc/tensor_map.cpp encodes it: of four axes or, for volumes, five.
+// The innermost is first.
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
@@ -94,10 +100,20 @@ DEVICE void copy_box(u32 to, const TensorMap& map, int4 at, u32 barrier) {
 // Copies one tap of a run of windows. `corner` is the channel, left, top and image of the first.
 template <bool kMulticast>
 DEVICE void copy_windows(u32 to, const TensorMap& map, int4 corner, u16 across, u16 down,
-                         u32 barrier){
-    COPY("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes",
-         "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}", "%9", "r"(to), "l"(&map), "r"(corner.x),
-         "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(barrier), "h"(across), "h"(down))}
+                         u32 barrier) {
+  COPY("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes",
+       "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}", "%9", "r"(to), "l"(&map), "r"(corner.x),
+       "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(barrier), "h"(across), "h"(down))
+}
+
+// Likewise of volumes, where `front` is the depth of the first window.
+template <bool kMulticast>
+DEVICE void copy_deep_windows(u32 to, const TensorMap& map, int4 corner, int front, u16 across,
+                              u16 down, u16 deep, u32 barrier){
+    COPY("cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes",
+         "[%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10}", "%11", "r"(to), "l"(&map),
+         "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(front), "r"(corner.w), "r"(barrier),
+         "h"(across), "h"(down), "h"(deep))}
 #undef COPY
 
 // At an mbarrier of block `rank` of the cluster.

@@ -4,14 +4,16 @@
 // reads each pixel of the tile's patch once, through L1, and adds it to every output that has it
 // in its window. In a depthwise layer each lane has its own input channel; otherwise all lanes are
 // of one group, and share each input. Threads follow y's memory: channels first in nhwc, and else
-// pixels. Packed weights are [tap][input channel][output channel].
+// pixels. In volumes it does so for each plane of the window. Packed weights are [tap][input
+// channel][output channel].
 //
 // The constants come from src/operations/conv2d/cuda/channelwise.cpp.
 #include "templates/cuda/common/chains.cuh"
 #include "templates/cuda/epilogue/epilogue.cuh"
 
 // Along an axis with dilation a tile has one pixel, and its patch is then the window's taps.
-constexpr Index kKernelH = A::kTaps / A::kKernelW;
+constexpr Index kPlaneTaps = A::kTaps / A::kKernelD;
+constexpr Index kKernelH = kPlaneTaps / A::kKernelW;
 constexpr Index kPatchH = (kTileH - 1) * A::kStepH + kKernelH;
 constexpr Index kPatchW = (kTileW - 1) * A::kStepW + A::kKernelW;
 constexpr int kInputs = kDepthwise ? kLanes : 1;
@@ -26,19 +28,22 @@ struct Work {
     if constexpr (kHasChannelsLast) channel = take_digit(number, kVectors) * kLanes;
     w = take_digit(number, kTilesW) * kTileW;
     h = take_digit(number, kTilesH) * kTileH;
+    d = take_digit(number, Y::kDepth);
     if constexpr (!kHasChannelsLast) channel = take_digit(number, kVectors) * kLanes;
     image = number;
   }
 
-  Index image, channel, h, w;
+  Index image, channel, d, h, w;
+  Index plane = 0;  // Of the window, which is being added.
 };
 
 DEVICE void load_weights(Sum (&weights)[kLanes], const Operands& op, const Work& work, Index c,
                          Index r, Index s) {
   if constexpr (kPacked) {
     Vector<kWeightType, kLanes> vector;
-    vector.load(op.b +
-                (((r * A::kKernelW + s) * kGroupInputs + c) * (kVectors * kLanes) + work.channel));
+    vector.load(op.b + (((work.plane * kPlaneTaps + r * A::kKernelW + s) * kGroupInputs + c) *
+                            (kVectors * kLanes) +
+                        work.channel));
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) weights[lane] = vector[lane];
   } else {
@@ -74,11 +79,13 @@ DEVICE void add_pixel(Sums& sums, const Operands& op, const Work& work,
 DEVICE void add_channel(Sums& sums, WindowChains& chains, const Operands& op, const Work& work,
                         Index c) {
   const Index group = work.channel < kOutChannels ? Count(work.channel) / Y::kChannels : 0;
+  const Index front = work.d * A::kStepD - A::kPadFront + work.plane * A::kDilationD;
+  if (!in_depth<A>(front)) return;
   const Index top = work.h * A::kStepH - A::kPadTop;
   const Index left = work.w * A::kStepW - A::kPadLeft;
   const Element* corner =
-      op.a + (work.image * (A::kStrideN + A::kSampleStride) + top * A::kStrideH +
-              left * A::kStrideW + channel_offset<A>(group * kGroupInputs + c));
+      op.a + (work.image * (A::kStrideN + A::kSampleStride) + front * A::kStrideD +
+              top * A::kStrideH + left * A::kStrideW + channel_offset<A>(group * kGroupInputs + c));
   const auto load = [&](Index down, Index across) {
     constexpr bool kChecks = A::kOverhangs || Y::kHeight % kTileH != 0 || !kFillsRows;
     down *= A::kDilationH;
@@ -91,7 +98,7 @@ DEVICE void add_channel(Sums& sums, WindowChains& chains, const Operands& op, co
   };
 
   if constexpr (kUnrolled) {
-    chains.make_room(sums, A::kTaps);
+    chains.make_room(sums, kPlaneTaps);
     // All the loads come first, so that they are in flight together.
     Vector<kType, kInputs> patch[kPatchH * kPatchW];
 #pragma unroll
@@ -116,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     KERNEL(const __grid_constant__ Operands op AND_GIVEN) {
   const Count number = Count(blockIdx.x) * kThreads + threadIdx.x;
   if (known_or(kWork, 1) % kThreads != 0 && number >= kWork) return;
-  const Work work(number);
+  Work work(number);
   follow_previous_grid();
   FetchedChannel fetched[kLanes];
 #pragma unroll
@@ -125,7 +132,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   Sums sums = {};
   WindowChains chains;
 #pragma unroll 1
-  for (Index c = 0; c < kGroupInputs; ++c) add_channel(sums, chains, op, work, c);
+  for (; work.plane < A::kKernelD; ++work.plane) {
+#pragma unroll 1
+    for (Index c = 0; c < kGroupInputs; ++c) add_channel(sums, chains, op, work, c);
+  }
   let_next_grid_start();
   chains.collect(sums);
 
@@ -141,7 +151,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 #pragma unroll
     for (int i = 0; i < kTileW; ++i) {
       const Index w = work.w + i;
-      outputs[i] = {op, OutputRow::at(work.image, h, w), work.channel,
+      outputs[i] = {op, OutputRow::at(work.image, h, w, work.d), work.channel,
                     kFillsRows || w < Y::kWidth ? kLanes : 0};
     }
 #pragma unroll

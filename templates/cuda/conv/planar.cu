@@ -52,15 +52,18 @@ DEVICE void convolve(Sums& sums, const Operands& op, const Work& work, const Ele
   for (Index r = 0; r < A::kTaps / A::kKernelW; ++r) {
 #pragma unroll kUnrolledColumns
     for (Index s = 0; s < A::kKernelW; ++s) {
-      const Index down = r * A::kDilationH;
+      constexpr Index kKernelH = A::kTaps / A::kKernelW / A::kKernelD;
+      const Index deep = A::kKernelD > 1 ? r / kKernelH * A::kDilationD : 0;
+      const Index down = (A::kKernelD > 1 ? r % kKernelH : r) * A::kDilationH;
       const Index across = s * A::kDilationW;
-      const Index offset = down * A::kStrideH + across * A::kStrideW;
+      const Index offset = deep * A::kStrideD + down * A::kStrideH + across * A::kStrideW;
       const Element* of_tap = weights + (r * A::kKernelW + s) * A::kChannels * kPackedFilters;
       chains.add_each<A::kChannels, 1, kUnrolledChannels>(sums, [&](Index c) {
         Sum inputs[kPixels];
 #pragma unroll
         for (int i = 0; i < kPixels; ++i) {
-          const bool inside = in_image<A>(rows[i].top + down, rows[i].left + across);
+          const bool inside = in_depth<A>(rows[i].front + deep) &&
+                              in_image<A>(rows[i].top + down, rows[i].left + across);
           inputs[i] = value_of<kType>(inside ? corners[i][offset + c * A::kStrideC] : 0);
         }
         add_term(sums, inputs, of_tap + c * kPackedFilters);

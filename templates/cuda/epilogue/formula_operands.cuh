@@ -12,17 +12,19 @@ struct OutputRow {
   static DEVICE OutputRow of(const Part& part, Index number) {
     const Row<Y> row(number);
     const Index offset = offset_of<Y>(part) + row.offset;
-    if constexpr (Y::kIsOfImages) return {offset, part.sample + row.image, row.top, row.left};
+    if constexpr (Y::kIsOfImages)
+      return {offset, part.sample + row.image, row.top, row.left, row.front};
     return {offset, part.sample, 0, number};
   }
 
   // An image is either a sample or one of a sample's.
-  static DEVICE OutputRow at(Index image, Index h, Index w) {
-    return {image * (Y::kStrideN + Y::kSampleStride) + h * Y::kStrideH + w * Y::kStrideW, image, h,
-            w};
+  static DEVICE OutputRow at(Index image, Index h, Index w, Index d = 0) {
+    return {image * (Y::kStrideN + Y::kSampleStride) + d * Y::kStrideD + h * Y::kStrideH +
+                w * Y::kStrideW,
+            image, h, w, d};
   }
 
-  Index offset, n, h, w;
+  Index offset, n, h, w, d;
 };
 
 template <class Operand>
@@ -64,7 +66,8 @@ class OperandRun {
           elements_of<Operand>(op) +
           (Operand::kIsLikeY
                ? row.offset
-               : row.n * Operand::kStrideN + row.h * Operand::kStrideH + row.w * Operand::kStrideW);
+               : row.n * Operand::kStrideN + (Y::kIsOfVolumes ? row.d * Operand::kStrideD : 0) +
+                     row.h * Operand::kStrideH + row.w * Operand::kStrideW);
 #pragma unroll
       for (int i = 0; i < kHeld; i += kAccess) {
         const bool is_past_end =
@@ -84,6 +87,7 @@ class OperandRun {
  private:
   static constexpr bool kIsScalar = !Operand::kIsLikeY && Operand::kStrideC == 0 &&
                                     known_or(Operand::kStrideN, 1) == 0 &&
+                                    (!Y::kIsOfVolumes || known_or(Operand::kStrideD, 1) == 0) &&
                                     known_or(Operand::kStrideH, 1) == 0 && Operand::kStrideW == 0;
   static constexpr int kHeld = Operand::kStrideC == 0 ? 1 : kCount;
   static constexpr int kAccess = smaller(smaller(Operand::kAccess, Y::kAccess), kHeld);

@@ -36,9 +36,10 @@ DEVICE void pack(const Element* elements, u8* packed, const layout::PackSource& 
   Count whole = filter;
   const Index left = take_digit(whole, source.starts_w);
   const Index top = take_digit(whole, source.starts_h);
+  const Index in_run = take_digit(whole, source.filter_run);
   elements += source.origin + part / u32(source.packed_groups) * source.sample_stride +
-              group * source.group_stride + 1LL * whole * source.filter_stride +
-              top * source.row_stride + left * source.column_stride;
+              group * source.group_stride + 1LL * whole * source.run_stride +
+              in_run * source.filter_stride + top * source.row_stride + left * source.column_stride;
 
   int sum = 0;
 #pragma unroll 1
@@ -46,20 +47,22 @@ DEVICE void pack(const Element* elements, u8* packed, const layout::PackSource& 
        is_packed && position < end; position += kRunsAtOnce * kRun) {
     const u32 tap = Count(position) / source.tap_depth;
     u32 channel = Count(position) - Count(tap) * source.tap_depth;
-    u32 row = tap / source.kernel_w;
+    u32 plane = tap / source.kernel_w / source.kernel_h;
+    u32 row = tap / source.kernel_w % source.kernel_h;
     u32 column = tap % source.kernel_w;
     Vector<kType, kRun> run;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       u32 bits = 0;
-      if (is_real && row < source.kernel_h && channel < source.channels)
-        bits = elements[row * source.row_stride + column * source.column_stride +
-                        channel * source.channel_stride];
+      if (is_real && plane < source.kernel_d && channel < source.channels)
+        bits = elements[plane * source.plane_stride + row * source.row_stride +
+                        column * source.column_stride + channel * source.channel_stride];
       if constexpr (kSums) sum += value_of<kWeightType>(bits);
       if constexpr (kTf32) bits = source.rounds_to_tf32 ? weight_as_tf32(bits) : bits;
       run.set(i, bits);
       if (++channel == source.tap_depth) channel = 0, ++column;
       if (column == source.kernel_w) column = 0, ++row;
+      if (row == source.kernel_h) row = 0, ++plane;
     }
     run.store(packed + order.place(part, filter, position * kElementBytes));
   }

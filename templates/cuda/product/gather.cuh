@@ -101,9 +101,19 @@ class Gather {
                                                    : line);
     const bool exists = known_or(View::kRows, 1) % kLines == 0 && kOutPadding == 0 && !kOverlaps ||
                         number < View::kRows;
-    const Row<View> row(exists ? number : 0);
-    const Tap<View> tap(step, kTransposed ? line % kStepDepth : along, group_);
-    return {base_ + (row.offset + tap.offset), exists && tap.is_in(row)};
+    const u32 within = kTransposed ? line % kStepDepth : along;
+    if constexpr (View::kIsOfWindows) {
+      using Windows = typename View::Windows;
+      const Index window = step * kStepDepth + within;
+      const Row<Windows> row(window < Windows::kRows ? window : 0);
+      const auto tap = Tap<Windows>::at(exists ? number : 0, group_);
+      return {base_ + (row.offset + tap.offset),
+              exists && window < Windows::kRows && tap.is_in(row)};
+    } else {
+      const Row<View> row(exists ? number : 0);
+      const Tap<View> tap(step, within, group_);
+      return {base_ + (row.offset + tap.offset), exists && tap.is_in(row)};
+    }
   }
 
   const Element* base_;

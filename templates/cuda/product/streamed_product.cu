@@ -27,6 +27,20 @@ DEVICE int first_own_line(int lines) {
   return kMulticast ? blockIdx.x % 2 * (lines / 2) : 0;
 }
 
+// One tap of the windows from this one on.
+template <class View, bool kMulticast>
+DEVICE void copy_tap(u32 to, const TensorMap& map, const Part& part, const Row<View>& row,
+                     const Tap<View>& tap, u32 barrier) {
+  const int4 corner{int(part.group * View::kChannels + tap.channel), int(row.left), int(row.top),
+                    int(part.sample + row.image)};
+  if constexpr (View::kIsOfVolumes) {
+    copy_deep_windows<kMulticast>(to, map, corner, row.front, tap.across, tap.down, tap.deep,
+                                  barrier);
+  } else {
+    copy_windows<kMulticast>(to, map, corner, tap.across, tap.down, barrier);
+  }
+}
+
 // A matrix's map has an axis of extent 1 in place of one with stride 0.
 template <class View, int kLines, bool kTransposed, bool kMulticast>
 DEVICE void copy_matrix(u32 to, const TensorMap& map, const Part& part, int first_row, int step,
@@ -34,7 +48,16 @@ DEVICE void copy_matrix(u32 to, const TensorMap& map, const Part& part, int firs
   const int group = View::kGroupStride != 0 ? part.group : 0;
   const int sample = View::kSampleStride != 0 ? part.sample : 0;
   const int skipped = first_own_line<kMulticast>(kTransposed ? kStepDepth : kLines);
-  if constexpr (kTransposed) {
+  if constexpr (View::kIsOfWindows) {
+    using Windows = typename View::Windows;
+    const Row<Windows> row(step * kStepDepth);
+#pragma unroll
+    for (int line = 0; line < kLines; line += kStepDepth) {
+      // Lines past the last tap may hold anything.
+      const auto tap = Tap<Windows>::at(min(Index(first_row + line), View::kRows - kStepDepth), 0);
+      copy_tap<Windows, false>(to + line * kLineBytes, map, part, row, tap, barrier);
+    }
+  } else if constexpr (kTransposed) {
 #pragma unroll
     for (int line = 0; line < kLines; line += kStepDepth) {
       copy_box<kMulticast>(to + (line + skipped) * kLineBytes, map,
@@ -54,15 +77,18 @@ class RowLoader {
 
   DEVICE void load(const TensorMap& map, Index step, Slot slot) {
     if constexpr (kWindowedA) {
-      const int4 corner{int(tile_.part.group * A::kChannels + tap_.channel), int(row_.left),
-                        int(row_.top), int(tile_.part.sample + row_.image)};
-      copy_windows<kMulticastsA>(slot.stage() + first_own_line<kMulticastsA>(kTileM) * kLineBytes,
-                                 map, corner, tap_.across, tap_.down, slot.filled());
+      copy_tap<A, kMulticastsA>(slot.stage() + first_own_line<kMulticastsA>(kTileM) * kLineBytes,
+                                map, tile_.part, row_, tap_, slot.filled());
       const bool ends_tap = tap_.channel == kTapDepth - kStepDepth;
       const bool ends_row = ends_tap && tap_.across == (A::kKernelW - 1) * A::kDilationW;
       tap_.channel = ends_tap ? 0 : tap_.channel + kStepDepth;
       tap_.across = ends_row ? 0 : tap_.across + (ends_tap ? A::kDilationW : 0);
       tap_.down += ends_row ? A::kDilationH : 0;
+      if constexpr (A::kKernelD > 1) {
+        const bool ends_plane = tap_.down == A::kTaps / A::kKernelD / A::kKernelW * A::kDilationH;
+        tap_.down = ends_plane ? 0 : tap_.down;
+        tap_.deep += ends_plane ? A::kDilationD : 0;
+      }
     } else {
       copy_matrix<A, kTileM, kTransposedA, kMulticastsA>(slot.stage(), map, tile_.part,
                                                          tile_.first_row, step, slot.filled());

@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const Index channel = item.part.group * Y::kChannels + item.column;
   follow_previous_grid();
 
-  constexpr int kOwnTerms = ceil_div(kTerms, kTeam);
+  constexpr int kOwnTerms = kTerms > 0 ? ceil_div(kTerms, kTeam) : 1;
   Sums terms[kOwnTerms];
 #pragma unroll
   for (int i = 0; i < kOwnTerms; ++i) terms[i] = load_term(op, item, i * kTeam + member);

@@ -9,4 +9,7 @@ void add_few_channels_plans(const gpu::SharedProduct& product, Plans& plans);
 void add_channelwise_plans(const gpu::SharedProduct& product, Plans& plans);
 void add_planar_plans(const gpu::SharedProduct& product, Plans& plans);
 
+/// Those of every template, for a convolution of images or of volumes.
+void add_plans(const gpu::SharedProduct& product, Plans& plans);
+
 }  // namespace shapejit::conv2d

@@ -73,7 +73,8 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
     return {ceil_div(product().y.extents.h, tile_.h), ceil_div(product().y.extents.w, tile_.w)};
   }
   int64_t work() const {
-    return product().samples * product().y.extents.n * vectors() * tiles().h * tiles().w;
+    return product().samples * product().y.extents.n * product().y.depth.extent * vectors() *
+           tiles().h * tiles().w;
   }
   int64_t blocks() const { return ceil_div(work(), kThreads); }
 
@@ -98,10 +99,14 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
   View all_filters() const {
     View filters = product().b;
     filters.extents.n = product().out_channels();
-    filters.strides.n = positions();
+    if (product().packed_b.empty()) {
+      filters.strides.n = positions();
+    } else if (product().groups > 1) {
+      filters.runs = {product().y.extents.c, filters.group_stride};
+    }
     return filters;
   }
-  int64_t positions() const { return window().taps() * product().b.extents.c; }
+  int64_t positions() const { return product().a.taps() * product().b.extents.c; }
   int64_t packed_bytes() const {
     return positions() * stored_channels(product()) * product().b.element_bytes;
   }
@@ -159,7 +164,7 @@ class ChannelwisePlan final : public gpu::TemplatePlan {
   gpu::Demand demand() const override {
     const auto& cost = gpu::costs().channelwise;
     const Product& whole = product();
-    const double channels = real(whole.b.extents.c);
+    const double channels = real(whole.b.extents.c * whole.a.depth.taps);
     const double pixels = real(patch_.h) * real(patch_.w);
     const double taps = real(window().taps());
     const double size = real(whole.a.element_bytes);

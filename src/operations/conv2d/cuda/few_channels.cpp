@@ -216,7 +216,7 @@ void add_few_channels_plans(const gpu::SharedProduct& product, Plans& plans) {
   const bool depthwise =
       product->groups > 1 && product->a.extents.c == 1 && product->y.extents.c < 4;
   if (product->arithmetic.is_strict_f32() || product->packed_b.empty() || depthwise ||
-      filters.group_bytes > kMostGroupBytes) {
+      product->a.depth.exists() || filters.group_bytes > kMostGroupBytes) {
     return;
   }
   // A slab reads at least a whole sector of each pixel.

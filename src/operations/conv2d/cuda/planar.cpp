@@ -35,7 +35,7 @@ class PlanarPlan final : public gpu::TemplatePlan {
  private:
   const Window& window() const { return product().a.window; }
   int64_t channels() const { return product().a.extents.c; }
-  int64_t terms() const { return window().taps() * channels(); }
+  int64_t terms() const { return product().a.taps() * channels(); }
   int64_t packed_filters() const { return round_up(product().columns(), filters_); }
   int64_t row_tiles() const { return ceil_div(product().a.rows(), kThreads * pixels_); }
   int64_t blocks() const { return product().groups * row_tiles() * (packed_filters() / filters_); }
@@ -52,7 +52,9 @@ class PlanarPlan final : public gpu::TemplatePlan {
     const int64_t row = window().kernel.w * channels();
     return row * pixels_ * (filters_ + 4) <= kLongestBody ? window().kernel.w : 1;
   }
-  int64_t unrolled_rows() const { return unrolls(terms()) ? window().kernel.h : 1; }
+  int64_t unrolled_rows() const {
+    return unrolls(terms()) ? product().a.depth.taps * window().kernel.h : 1;
+  }
 
   int64_t resident() const {
     const int64_t sums = pixels_ * filters_ * (terms() > kLongestChain ? 2 : 1);
@@ -103,7 +105,7 @@ class PlanarPlan final : public gpu::TemplatePlan {
     const Product& whole = product();
     const double pixels = real(pixels_);
     const double sums = pixels * real(filters_);
-    const double checks = whole.a.overhangs() ? real(window().taps()) * pixels : 0;
+    const double checks = whole.a.overhangs() ? real(whole.a.taps()) * pixels : 0;
     const double stride = real(std::min<int64_t>(window().stride.w, 4));
     const double warp =
         real(terms()) *
@@ -136,7 +138,7 @@ void add_planar_plans(const gpu::SharedProduct& product, Plans& plans) {
   const bool is_planar = x.block == 1 && product->y.block == 1 && std::abs(x.strides.w) <= 1 &&
                          std::abs(product->y.strides.w) <= 1;
   if (!is_planar || product->arithmetic.is_quantized() || product->packed_b.empty() ||
-      (x.extents.c > 32 && columns > 24) || x.window.taps() * x.extents.c > 1 << 20)
+      (x.extents.c > 32 && columns > 24) || x.taps() * x.extents.c > 1 << 20)
     return;
   int64_t previous = 0;
   for (const int64_t most : {4, 8, 16}) {

@@ -86,6 +86,8 @@ void add_spread_plans(const gpu::SharedProduct& product, Plans& plans) {
   if (kernel.h > 1) add(kernel);
 }
 
+}  // namespace
+
 void add_plans(const gpu::SharedProduct& product, Plans& plans) {
   add_channelwise_plans(product, plans);
   add_few_channels_plans(product, plans);
@@ -99,8 +101,6 @@ void add_plans(const gpu::SharedProduct& product, Plans& plans) {
   }
   add_spread_plans(product, plans);
 }
-
-}  // namespace
 
 Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
   Plans plans;

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "src/core/machine.hpp"
+#include "src/core/plan.hpp"
+#include "src/core/run_time_extent.hpp"
+#include "src/operations/conv/geometry.hpp"
+
+namespace shapejit::conv {
+
+/// These take shared filters. Only those for CUDA may take an x_slope, and then give the plans that
+/// apply it themselves.
+Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa);
+Plans plan_weight_gradient_on_cpu(const Geometry& geometry, x86::Isa isa);
+Plans plan_on_cuda(const Geometry& geometry, const Machine& machine);
+Plans plan_weight_gradient_on_cuda(const Geometry& geometry, const Machine& machine);
+
+/// These two take a forward layer.
+std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geometry& exemplar,
+                                           const Machine& machine);
+std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent, const Resize<Conv>& resize,
+                                           const Machine& machine);
+
+/// For any problem. Each of the next two states it as a simpler one, and comes back to this.
+Plans plan(const Geometry& geometry, const Machine& machine);
+Plans plan_each_sample(const Geometry& geometry, const Machine& machine);
+Plans plan_with_activated_copy(const Geometry& geometry, const Machine& machine);
+
+}  // namespace shapejit::conv
