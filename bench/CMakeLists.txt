@@ -2,7 +2,7 @@
 set(SHAPEJIT_CPU_PEERS_DIR "" CACHE PATH "A conda prefix with oneDNN, OpenBLAS, LIBXSMM and glibc")
 set(SHAPEJIT_CUDNN_DIR "" CACHE PATH "A prefix with cuDNN 9")
 
-add_executable(shapejit-compare roofline.cpp main.cpp race.cpp scoreboard.cpp)
+add_executable(shapejit-compare convolution.cpp roofline.cpp main.cpp race.cpp scoreboard.cpp)
 target_link_libraries(shapejit-compare
   PRIVATE shapejit_verify CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "bench/convolution.hpp"
 #include "bench/cudnn_builder.hpp"
 #include "bench/peer.hpp"
 
@@ -28,6 +29,16 @@ enum class Form : std::uint8_t {
   epilogue,
 };
 
+/// What cuDNN calls the parts of a pass.
+struct Attributes {
+  cudnnBackendDescriptorType_t operation;
+  cudnnBackendAttributeName_t first, second, result, window, alpha, beta;
+};
+constexpr Attributes kOfForward{CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA};
+/// And of a transposed layer.
+constexpr Attributes kOfDataGradient{CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA};
+constexpr Attributes kOfWeightGradient{CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA};
+
 cudnnDataType_t cudnn_type(DType dtype) {
   if (dtype == DType::f16) return CUDNN_DATA_HALF;
   if (dtype == DType::bf16) return CUDNN_DATA_BFLOAT16;
@@ -37,11 +48,11 @@ cudnnDataType_t cudnn_type(DType dtype) {
 /// The operations of one layer, and the operands that they use.
 class Layer {
  public:
-  Layer(const Conv2d& conv, const verify::Reference& shapes, Form form)
+  Layer(const Convolution& conv, Form form)
       : conv_(conv),
-        y_(shapes.y),
-        dtype_(cudnn_type(conv.dtype)),
-        is_quantized_(shapes.is_quantized()) {
+        y_(conv.result),
+        dtype_(cudnn_type(conv.first.dtype)),
+        is_quantized_(is_quantized(conv.first.dtype)) {
     const bool adds = conv.residual || form == Form::fused_with_add;
     const bool activates = conv.act != Activation::none;
     if (form != Form::convolution) {
@@ -52,11 +63,14 @@ class Layer {
       last_ = image(y_, kResidual);
       --stages_left_;
     } else {
-      convolve(shapes.x());
+      convolve();
     }
     if (form == Form::convolution) return;
     const auto per_channel = [&](Uid uid) {
-      return tensor({1, conv.k, 1, 1}, {conv.k, 1, conv.k, conv.k}, uid);
+      Numbers extents(std::max<std::size_t>(y_.shape.size(), 4), 1);
+      Numbers strides(extents.size(), y_.shape[1]);
+      std::swap(extents[1], strides[1]);
+      return tensor(extents, strides, uid);
     };
     if (is_quantized_) pointwise(CUDNN_POINTWISE_MUL, per_channel(kScale), 1);
     if (adds) pointwise(CUDNN_POINTWISE_ADD, image(y_, kResidual), conv.residual ? 1.0F : 0.0F);
@@ -86,9 +100,20 @@ class Layer {
         .finish();
   }
 
-  Descriptor image(const verify::Shape& shape, std::int64_t uid) {
-    return tensor({shape.extents.begin(), shape.extents.begin() + 4},
-                  {shape.strides.begin(), shape.strides.begin() + 4}, uid);
+  /// A signal is an image of one row.
+  Descriptor image(const OperandInfo& operand, std::int64_t uid) {
+    Numbers extents = operand.shape;
+    Numbers strides = operand.strides;
+    if (conv_.rank() == 1) {
+      strides.insert(strides.begin() + 2, extents[2] * strides[2]);
+      extents.insert(extents.begin() + 2, 1);
+    }
+    return tensor(extents, strides, uid);
+  }
+
+  Numbers of_axes(Numbers numbers, std::int64_t of_a_row) const {
+    if (conv_.rank() == 1) numbers.insert(numbers.begin(), of_a_row);
+    return numbers;
   }
 
   Descriptor next_result() {
@@ -96,38 +121,34 @@ class Layer {
     return last_ = image(y_, left == 0 ? kY : kFirstVirtual + left);
   }
 
-  void convolve(const verify::Shape& x) {
-    const std::int64_t c = conv_.x.c / conv_.groups;
-    const auto [r, s] = conv_.kernel;
-    const bool ohwi = conv_.w_layout == WeightLayout::ohwi;
-    const Descriptor w =
-        tensor({conv_.k, c, r, s},
-               ohwi ? Numbers{r * s * c, 1, s * c, c} : Numbers{c * r * s, r * s, s, 1}, kW);
+  void convolve() {
     const Descriptor window =
         Builder(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
             .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
                  is_quantized_ ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT)
             .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
                  conv_.flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION)
-            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::int64_t{2})
+            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::ssize(of_axes(conv_.stride, 1)))
             .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64,
-                 Numbers{conv_.pad.top, conv_.pad.left})
+                 of_axes(conv_.before, 0))
             .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64,
-                 Numbers{conv_.pad.bottom, conv_.pad.right})
+                 of_axes(conv_.after, 0))
             .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64,
-                 Numbers{conv_.dilation.h, conv_.dilation.w})
+                 of_axes(conv_.dilation, 1))
             .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64,
-                 Numbers{conv_.stride.h, conv_.stride.w})
+                 of_axes(conv_.stride, 1))
             .finish();
-    operations.push_back(
-        Builder(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, {image(x, kX)})
-            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, {w})
-            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, {next_result()})
-            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, {window})
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
-            .finish());
+    const Attributes& names = conv_.pass == ConvPass::forward            ? kOfForward
+                              : conv_.pass == ConvPass::backward_weights ? kOfWeightGradient
+                                                                         : kOfDataGradient;
+    operations.push_back(Builder(names.operation)
+                             .refer(names.first, {image(conv_.first, kX)})
+                             .refer(names.second, {image(conv_.second, kW)})
+                             .refer(names.result, {next_result()})
+                             .refer(names.window, {window})
+                             .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
+                             .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
+                             .finish());
   }
 
   void pointwise(cudnnPointwiseMode_t mode, const Descriptor& second, float second_scale) {
@@ -147,8 +168,8 @@ class Layer {
         operation.refer(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {next_result()}).finish());
   }
 
-  const Conv2d& conv_;
-  const verify::Shape& y_;
+  const Convolution& conv_;
+  const OperandInfo& y_;
   cudnnDataType_t dtype_;
   bool is_quantized_;
   int stages_left_ = 0;
@@ -241,14 +262,15 @@ class Cudnn final : public Peer {
   }
 
   bool enters(const Problem& problem) const override {
-    const auto* conv = problem.as<Conv2d>();
-    return conv != nullptr && !conv->per_sample && is_none_or_relu(conv->act) && !conv->out_dtype &&
-           conv->dtype != DType::u8 && (conv->dtype != DType::s8 || !conv->residual) &&
-           (!second_ || stand_in_for(problem));
+    const auto conv = Convolution::of(problem);
+    const DType dtype = conv ? conv->first.dtype : DType::u8;
+    return conv && is_none_or_relu(conv->act) && conv->result.dtype == dtype && dtype != DType::u8 &&
+           (dtype != DType::s8 || !conv->residual) && (!second_ || stand_in_for(problem));
   }
 
   /// Its f32 kernels are mostly for nchw, and its 8-bit ones need channels in fours or sixteens.
   std::optional<Problem> stand_in_for(const Problem& problem) const override {
+    if (const auto* conv = problem.as<Conv>()) return stand_in_for(*conv);
     Conv2d conv = *problem.as<Conv2d>();
     const std::int64_t multiple = second_ ? 16 : 4;
     if (conv.dtype == DType::s8 && conv.groups == 1 && conv.x.c % multiple != 0) {
@@ -263,7 +285,8 @@ class Cudnn final : public Peer {
   }
 
   std::vector<Contender> contenders(const verify::Trial& trial) override {
-    const Conv2d& conv = *trial.problem().as<Conv2d>();
+    const Convolution conv = Convolution::of(trial.problem()).value();
+    const DType dtype = conv.first.dtype;
     const auto folded = trial.reference().is_quantized() ? folded_scales_and_bias(trial)
                                                          : std::pair<Buffer, Buffer>();
     std::vector<Contender> found;
@@ -278,9 +301,9 @@ class Cudnn final : public Peer {
     };
     add(Form::fused, "fused", {});
     if (conv.residual) return found;
-    add(Form::fused_with_add, "with add", {});
+    if (conv.pass == ConvPass::forward) add(Form::fused_with_add, "with add", {});
     // Its best kernels for these have no epilogue.
-    if ((conv.groups > 1 || conv.dtype == DType::f32) && conv.bias && conv.dtype != DType::s8) {
+    if ((conv.groups > 1 || dtype == DType::f32 || trial.problem().as<Conv>() != nullptr) && conv.bias && dtype != DType::s8) {
       const std::vector<Engine> epilogues = engines_for(trial, Form::epilogue);
       if (!epilogues.empty()) add(Form::convolution, "unfused", {epilogues.front()});
     }
@@ -288,9 +311,20 @@ class Cudnn final : public Peer {
   }
 
  private:
+  /// The second has the other layout. Few engines take uneven padding, so a causal layer gets a few
+  /// more outputs, as in PyTorch.
+  std::optional<Problem> stand_in_for(Conv conv) const {
+    const bool is_causal = conv.x.size() == 3 && conv.pad.front() != conv.pad.back();
+    if (is_causal) conv.pad = {std::ranges::max(conv.pad)};
+    if (!second_) return is_causal ? std::optional<Problem>(conv) : std::nullopt;
+    conv.layout = conv.layout == Layout::nhwc ? Layout::nchw : Layout::nhwc;
+    conv.w_layout = conv.layout == Layout::nhwc ? WeightLayout::ohwi : WeightLayout::oihw;
+    return conv;
+  }
+
   std::vector<Engine> engines_for(const verify::Trial& trial, Form form) const {
-    const Conv2d& conv = *trial.problem().as<Conv2d>();
-    const Layer layer(conv, trial.reference(), form);
+    const Convolution conv = Convolution::of(trial.problem()).value();
+    const Layer layer(conv, form);
     const Descriptor graph =
         Builder(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
             .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handles_[0])
@@ -298,7 +332,7 @@ class Cudnn final : public Peer {
             .try_finish();
     if (!graph) return {};
     const bool strict_f32 =
-        conv.dtype == DType::f32 && conv.math == Math::strict && form != Form::epilogue;
+        conv.first.dtype == DType::f32 && conv.math == Math::strict && form != Form::epilogue;
     std::vector<Descriptor> configurations;
     std::set<Numbers> seen;
     for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {

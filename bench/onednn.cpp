@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <dnnl.hpp>
+#include <span>
 #include <unordered_map>
 
+#include "bench/convolution.hpp"
 #include "bench/peer.hpp"
 
 namespace shapejit::bench {
@@ -62,7 +64,7 @@ class OneDnn final : public Peer {
   }
 
   bool enters(const Problem& problem) const override {
-    return !keeps_layout_ || problem.as<Conv2d>() != nullptr;
+    return !keeps_layout_ || Convolution::of(problem);
   }
 
   std::vector<Contender> contenders(const verify::Trial& trial) override {
@@ -74,6 +76,7 @@ class OneDnn final : public Peer {
     if (std::ranges::any_of(trial.problem().operands(), reads_like_output)) return {};
     if (const auto* conv = trial.problem().as<Conv2d>()) return convolutions(trial, *conv);
     if (shapes.dtype != DType::f32) return {};
+    if (const auto conv = Convolution::of(trial.problem())) return passes(trial, *conv);
     if (const auto* gemm = trial.problem().as<Gemm>()) return products(trial, *gemm);
     return trial.problem().as<Transpose>() != nullptr ? reorders(trial) : std::vector<Contender>();
   }
@@ -207,6 +210,105 @@ class OneDnn final : public Peer {
                   in_layout(y, tag));
     }
     return found;
+  }
+
+  /// With groups on an axis of their own. A deconvolution has the filters before the channels.
+  static memory::desc describe_filters(const OperandInfo& weights, std::int64_t groups, bool swaps) {
+    memory::dims extents = weights.shape;
+    memory::dims strides = weights.strides;
+    const std::int64_t group_stride = (extents[0] /= groups) * strides[0];
+    if (swaps) std::swap(extents[0], extents[1]);
+    if (swaps) std::swap(strides[0], strides[1]);
+    if (groups > 1) extents.insert(extents.begin(), groups);
+    if (groups > 1) strides.insert(strides.begin(), group_stride);
+    return {extents, kF32, strides};
+  }
+
+  /// For a Conv, whose pass may have any of the three operands as its result.
+  std::vector<Contender> passes(const verify::Trial& trial, const Convolution& conv) {
+    constexpr Tag kLayouts[][3] = {{Tag::any, Tag::any, Tag::any},
+                                   {Tag::nwc, Tag::nhwc, Tag::ndhwc},
+                                   {Tag::nCw8c, Tag::nChw8c, Tag::nCdhw8c},
+                                   {Tag::nCw16c, Tag::nChw16c, Tag::nCdhw16c}};
+    std::vector<Contender> found;
+    if (conv.flip) return found;
+    for (const auto& tags : std::span(kLayouts).first(keeps_layout_ ? 1 : std::size(kLayouts))) {
+      const bool has_epilogue = conv.bias || conv.act != Activation::none;
+      const bool scatters = conv.pass == ConvPass::transposed || conv.pass == ConvPass::backward_data;
+      if (!scatters || !has_epilogue) add_pass(trial, conv, tags[conv.rank() - 1], false, found);
+      if (scatters) add_pass(trial, conv, tags[conv.rank() - 1], true, found);
+    }
+    return found;
+  }
+
+  void add_pass(const verify::Trial& trial, const Convolution& conv, Tag tag, bool deconvolves,
+                std::vector<Contender>& found) {
+    using namespace dnnl;
+    const bool makes_weights = conv.pass == ConvPass::backward_weights;
+    // Its blocked kernels read a few channels as they are.
+    const bool is_blocked = tag != Tag::nwc && tag != Tag::nhwc && tag != Tag::ndhwc;
+    const std::array operands = {&conv.first, &conv.second, &conv.result};
+    std::array<memory::desc, 3> given;
+    std::array<memory::desc, 3> own;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const bool are_weights = i == (makes_weights ? 2 : 1);
+      given[i] = are_weights ? describe_filters(*operands[i], conv.groups, deconvolves)
+                             : memory::desc(operands[i]->shape, kF32, operands[i]->strides);
+      const bool is_free = are_weights || (operands[i]->shape[1] < 8 && is_blocked);
+      own[i] = keeps_layout_ && !are_weights
+                   ? given[i]
+                   : memory::desc(given[i].get_dims(), kF32, is_free ? Tag::any : tag);
+    }
+    memory::dims dilation = conv.dilation;
+    memory::dims after = conv.after;
+    for (std::size_t axis = 0; axis < conv.rank(); ++axis) {
+      --dilation[axis];
+      after[axis] -= conv.output_pad[axis];
+    }
+    const memory::desc bias = conv.bias ? memory::desc({conv.result.shape[1]}, kF32, Tag::a) : memory::desc();
+    const primitive_attr options = attributes(conv.act);
+    const auto plan_of = [&]<class Pass>(std::type_identity<Pass>, const auto& last, const auto&... first) {
+      return typename Pass::primitive_desc(engine_, first..., conv.stride, dilation, conv.before, after,
+                                           last, options, true);
+    };
+    const auto forward = [&]<class Pass>(std::type_identity<Pass>, prop_kind kind, algorithm how,
+                                         const memory::desc& x, const memory::desc& w, const memory::desc& y) {
+      return typename Pass::primitive_desc(engine_, kind, how, x, w, bias, y, conv.stride, dilation,
+                                           conv.before, after, options, true);
+    };
+    const algorithm direct = algorithm::convolution_direct;
+    const std::type_identity<convolution_forward> of_convolution;
+    primitive_desc plan;
+    std::array roles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
+    if (deconvolves) {
+      plan = forward(std::type_identity<deconvolution_forward>(), prop_kind::forward_inference,
+                     algorithm::deconvolution_direct, own[0], own[1], own[2]);
+    } else if (conv.pass == ConvPass::forward) {
+      plan = forward(of_convolution, prop_kind::forward_inference, direct, own[0], own[1], own[2]);
+    } else if (makes_weights) {
+      roles = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
+      plan = plan_of(std::type_identity<convolution_backward_weights>(),
+                     forward(of_convolution, prop_kind::forward_training, direct, own[0], own[2], own[1]),
+                     direct, own[0], own[2], own[1]);
+    } else {
+      roles = {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
+      plan = plan_of(std::type_identity<convolution_backward_data>(),
+                     forward(of_convolution, prop_kind::forward_training, direct, own[2], own[1], own[0]),
+                     direct, own[2], own[1], own[0]);
+    }
+    if (!plan || is_reference(plan)) return;
+
+    const verify::Trial::Placed& placed = trial.sets().front();
+    std::vector<Buffer> keep;
+    Arguments arguments = {{DNNL_ARG_BIAS, memory(bias, engine_, placed.bias().pointer())},
+                           {DNNL_ARG_SCRATCHPAD, allocate(plan.scratchpad_desc(), keep)}};
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+      arguments[roles[i]] = allocate(plan.query_md(query::exec_arg_md, roles[i]), keep);
+      if (i < 2) reorder({given[i], engine_, placed[i].pointer()}, arguments[roles[i]]);
+    }
+    found.push_back(contender(plan.impl_info_str(), primitive(plan), arguments, keep));
+    found.back().deliver = [this, from = arguments[roles[2]],
+                            to = memory(given[2], engine_, placed.y().pointer())] { reorder(from, to); };
   }
 
   std::vector<Contender> products(const verify::Trial& trial, const Gemm& gemm) {

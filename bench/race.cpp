@@ -27,9 +27,10 @@ verify::TrialOptions options_for(const Problem& problem, const RaceRules& rules)
 
 /// A peer chooses the weights' order, as it does its other layouts.
 Problem with_weights_in_pixel_order(const Problem& problem) {
-  const auto* given = problem.as<Conv2d>();
-  if (given == nullptr || given->layout != Layout::nhwc || given->w_layout == WeightLayout::ohwi)
-    return problem;
+  const auto is_mixed = [](const auto* conv) {
+    return conv != nullptr && conv->layout == Layout::nhwc && conv->w_layout != WeightLayout::ohwi;
+  };
+  if (!is_mixed(problem.as<Conv2d>()) && !is_mixed(problem.as<Conv>())) return problem;
   return problem.line() + " w_layout=ohwi";
 }
 

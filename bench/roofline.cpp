@@ -174,6 +174,7 @@ Timer make_roofline(const Trial& trial) {
     return trial.target().is_cuda() ? nullptr : fma_timer(trial);
   if (!trial.reference().is_product) return equal_copy_timer(trial);
   if (trial.target().is_cuda() || trial.reference().is_quantized()) return nullptr;
+  if (trial.problem().as<Conv>() != nullptr) return nullptr;
   if (trial.problem().as<Conv2d>() != nullptr || trial.problem().as<Gemm>() != nullptr)
     return fma_timer(trial);
   return [products = fma_timer(trial), weights = weights_timer(trial)] {

@@ -36,7 +36,11 @@ Problem random_problem(const Target& target, Random& random) {
   for (const Drawer& drawer : detail::WithOperations<AllOperations>::drawers())
     lots.insert(lots.end(), target.is_cuda() ? drawer.gpu_lots : drawer.cpu_lots, drawer);
   const Problem problem = lots[random.between(0, std::ssize(lots) - 1)].draw(target, random);
-  return random.one_in(10) ? with_run_time_extent(problem, random) : problem;
+  const Conv* conv = problem.as<Conv>();
+  // On a GPU these have only one template for that, which takes only some of them.
+  const bool may_vary = !target.is_cuda() || conv == nullptr ||
+                        (conv->pass == ConvPass::forward && conv->x_slope == 1);
+  return random.one_in(10) && may_vary ? with_run_time_extent(problem, random) : problem;
 }
 
 }  // namespace shapejit::sweep
