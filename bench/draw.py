@@ -117,6 +117,46 @@ def deep_layer(generator: random.Random) -> Drawn:
     return Drawn(line, outputs * terms, c * side**2 + k * terms + outputs)
 
 
+def conv(generator: random.Random, rank: int, is_transposed: bool) -> Drawn:
+    n = 1 if generator.random() < 0.6 else extent(generator, 2, 32)
+    c, k = (extent(generator, 8, 1024 if rank < 3 else 512) for _ in range(2))
+    k, groups = (c, c) if generator.random() < 0.15 else (k, 1)
+    image = [extent(generator, *[(100, 100_000), (4, 256), (4, 128)][rank - 1])] * rank
+    if rank == 3 and generator.random() < 0.5:
+        image[0] = extent(generator, 2, 32)
+    if is_transposed:
+        stride = generator.choice([2, 2, 4, 5, 8]) if rank == 1 else 2
+        kernel = generator.choice([stride, stride + 1, 2 * stride])
+        pad = (kernel - stride + 1) // 2
+        name, own_field = "conv_transpose", f"output_pad={(kernel - stride) % 2}"
+        windows, outputs = math.prod(image), math.prod(image) * stride**rank
+    else:
+        kernel = generator.choice([3, 3, 5, 7, 11, 31] if rank == 1 else [1, 3, 3, 3, 5])
+        stride = generator.choices([1, 2], [4, 1])[0]
+        dilation = generator.choice([1, 1, 3, 5]) if rank == 1 == stride else 1
+        pad = kernel // 2 * dilation
+        name, own_field = "conv", f"dilation={dilation}"
+        windows = outputs = math.prod(-(-side // stride) for side in image)
+    line = (
+        f"{name}{rank}d x={n}x{c}x{'x'.join(map(str, image))} k={k} kernel={kernel} "
+        f"stride={stride} pad={pad} {own_field} groups={groups}"
+    )
+    weights = k * c // groups * kernel**rank
+    return Drawn(line, n * windows * weights, n * (c * math.prod(image) + k * outputs) + weights)
+
+
+def conv1d(generator: random.Random) -> Drawn:
+    return conv(generator, 1, is_transposed=False)
+
+
+def conv3d(generator: random.Random) -> Drawn:
+    return conv(generator, 3, is_transposed=False)
+
+
+def conv_transpose(generator: random.Random) -> Drawn:
+    return conv(generator, generator.randint(1, 3), is_transposed=True)
+
+
 def transpose(generator: random.Random) -> Drawn:
     rank = generator.randint(2, 6)
     shape = [extent(generator, 2, round(10 ** (10 / rank))) for _ in range(rank)]
@@ -129,7 +169,10 @@ def transpose(generator: random.Random) -> Drawn:
 
 KINDS: dict[str, Callable[[random.Random], Drawn]] = {
     draw.__name__: draw
-    for draw in (gemm, gemv, small, linear, conv2d, layer, batched_layer, deep_layer, transpose)
+    for draw in (
+        *(gemm, gemv, small, linear, transpose),
+        *(conv2d, layer, batched_layer, deep_layer, conv1d, conv3d, conv_transpose),
+    )
 }
 # The least work, the most multiplications and the most elements.
 LIMITS = {"cpu": (1e4, 2e9, 3e7), "cpu-large": (1e9, 1e10, 6e7), "cuda": (1e6, 1e11, 2e8)}

@@ -18,6 +18,15 @@ Term* parent_of_acc(Term& term) {
   return nullptr;
 }
 
+/// The axis of a layer's weights that counts its output channels, if one does.
+std::optional<std::size_t> filter_axis_of(const Node& layer) {
+  if (layer.op == Op::conv2d || layer.op == Op::linear) return 0;
+  if (layer.op != Op::conv) return std::nullopt;
+  const Conv& conv = *layer.problem.value().as<Conv>();
+  if (conv.pass == ConvPass::forward) return 0;
+  return conv.groups == 1 ? std::optional(1) : std::nullopt;
+}
+
 /// Builds the new network node by node. One that is fused into a later node stays, with no reader.
 class Fuser {
  public:
@@ -148,7 +157,8 @@ class Fuser {
   /// shift.
   bool fold_innermost(Node& host, Term& rest) {
     Term* const call = rest.count_of(Term::kAcc) == 1 ? parent_of_acc(rest) : nullptr;
-    if (call == nullptr || (host.op != Op::conv2d && host.op != Op::linear) ||
+    const std::optional<std::size_t> filter_axis = filter_axis_of(host);
+    if (call == nullptr || !filter_axis ||
         !std::ranges::all_of(host.inputs | std::views::drop(1),
                              [&](Id id) { return net_[id].is_constant; }))
       return false;
@@ -159,22 +169,22 @@ class Fuser {
     if (!is_by_channel(other, host)) return false;
     const bool has_each = other.value >= 0 && count_of(net_[other.value].shape) == channels;
     if (symbol == "+" && !host.has_bias() && !has_each) return false;
-    const auto along_first_of = [&](std::size_t rank) {
+    const auto along = [&](std::size_t axis, std::size_t rank) {
       if (other.value < 0) return Term{.number = other.number};
       Extents shape(rank, 1);
-      shape[0] = count_of(net_[other.value].shape);
+      shape[axis] = count_of(net_[other.value].shape);
       return Term::of(net_.reshaped(other.value, shape));
     };
     const DType dtype = net_[host.inputs[1]].dtype;
-    const auto change = [&](Id& id) {
-      const Term changed = Term::call(symbol, Term::of(id), along_first_of(net_[id].rank()));
+    const auto change = [&](Id& id, std::size_t axis) {
+      const Term changed = Term::call(symbol, Term::of(id), along(axis, net_[id].rank()));
       id = net_.computed(net_[id].name, changed, dtype);
     };
-    if (symbol == "*") change(host.inputs[1]);
+    if (symbol == "*") change(host.inputs[1], *filter_axis);
     if (host.has_bias()) {
-      change(host.inputs[2]);
+      change(host.inputs[2], 0);
     } else if (symbol == "+") {
-      host.inputs.push_back(net_.computed(host.name, along_first_of(1), dtype));
+      host.inputs.push_back(net_.computed(host.name, along(0, 1), dtype));
     }
     *call = Term::acc();
     return true;

@@ -6,8 +6,12 @@
 
 namespace shapejit::graph {
 
+bool Node::is_weight_gradient() const {
+  return op == Op::conv && problem.value().as<Conv>()->pass == ConvPass::backward_weights;
+}
+
 bool Node::takes_epilogue() const {
-  return problem.has_value() && op != Op::attention;
+  return problem.has_value() && op != Op::attention && !is_weight_gradient();
 }
 
 std::vector<Id> Node::reads() const {

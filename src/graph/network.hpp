@@ -24,6 +24,7 @@ enum class Op : std::uint8_t {
   // Each of these is a kernel.
   elementwise,
   conv2d,
+  conv,  ///< Of any other rank or pass.
   linear,
   matmul,
   reduce,
@@ -35,12 +36,14 @@ enum class Op : std::uint8_t {
 };
 
 struct Node {
-  bool is_product() const { return op == Op::conv2d || op == Op::linear || op == Op::matmul; }
+  bool is_convolution() const { return op == Op::conv2d || op == Op::conv; }
+  bool is_weight_gradient() const;
+  bool is_product() const { return is_convolution() || op == Op::linear || op == Op::matmul; }
   /// Whether its kernel can go on to an expression of its result.
   bool takes_epilogue() const;
   std::size_t rank() const { return shape.size(); }
   /// Of a convolution or a linear layer.
-  std::size_t channel_axis() const { return op == Op::conv2d ? 1 : rank() - 1; }
+  std::size_t channel_axis() const { return is_convolution() ? 1 : rank() - 1; }
   bool has_bias() const { return is_product() && inputs.size() == 3; }
   /// Its inputs and its expression's operands, without repeats.
   std::vector<Id> reads() const;

@@ -136,17 +136,24 @@ class Maker {
                          net_[x].dtype);
   }
 
-  Id conv2d() {
-    const Id x = of_rank("x", 4);
-    const Id w = of_rank("w", 4);
-    const Extents filters = net_[w].shape;
-    require(net_[w].is_constant, "w", "must be constant, since it is packed");
-    const Problem problem =
-        fmt::format("conv2d x={} k={} kernel={}x{} dtype={}{}", shape_text(net_[x].shape),
-                    filters[0], filters[2], filters[3], float_type_of(x),
-                    f_.line_of("stride dilation pad groups algo math"));
-    expect("w", w, problem.operands()[1].shape, net_[x].dtype);
-    return kernel(Op::conv2d, with_bias({x, w}, filters[0]), problem);
+  Id conv() {
+    const Id x = of_rank("x", 2 + spatial_axes());
+    const Id w = constant_weights();
+    const bool is_transposed = f_.operation().starts_with("conv_transpose");
+    const int64_t k = is_transposed ? net_[w].shape[1] * groups() : net_[w].shape[0];
+    return convolution({x, w}, net_[x].shape, k, kernel_of(w));
+  }
+
+  Id data_gradient() {
+    const Id dy = of_rank("dy", 2 + spatial_axes());
+    const Id w = constant_weights();
+    return convolution({dy, w}, f_.extents("shape"), net_[w].shape[0], kernel_of(w));
+  }
+
+  Id weight_gradient() {
+    const Id x = of_rank("x", 2 + spatial_axes());
+    const Id dy = of_rank("dy", 2 + spatial_axes());
+    return convolution({x, dy}, net_[x].shape, net_[dy].shape[1], f_.extents("kernel"));
   }
 
   Id linear() { return linear_of(f_.value("x"), of_rank("w", 2), "w"); }
@@ -265,6 +272,37 @@ class Maker {
                      .problem = problem});
   }
 
+  /// Of a convolution, whose name has them as its one digit.
+  std::size_t spatial_axes() const {
+    return f_.operation()[f_.operation().find_first_of("123")] - '0';
+  }
+
+  int64_t groups() const {
+    const auto count = f_.get<int64_t>("groups", 1);
+    check_range("groups", {count}, 1);
+    return count;
+  }
+
+  Id constant_weights() const {
+    const Id w = of_rank("w", 2 + spatial_axes());
+    require(net_[w].is_constant, "w", "must be constant, since it is packed");
+    return w;
+  }
+
+  Extents kernel_of(Id w) const { return {net_[w].shape.begin() + 2, net_[w].shape.end()}; }
+
+  Id convolution(const std::vector<Id>& factors, const Extents& x,
+                 int64_t k, const Extents& window) {
+    const Problem problem = fmt::format(
+        "{} x={} k={} kernel={} dtype={}{}", f_.operation(), shape_text(x), k, shape_text(window),
+        float_type_of(factors[0]), f_.line_of("stride dilation pad output_pad groups algo math"));
+    const std::vector<OperandInfo> operands = problem.operands();
+    for (std::size_t i = 0; i < factors.size(); ++i)
+      expect(operands[i].name, factors[i], operands[i].shape, operands[i].dtype);
+    return kernel(problem.as<Conv2d>() != nullptr ? Op::conv2d : Op::conv, with_bias(factors, k),
+                  problem);
+  }
+
   Id product(Op op, const std::vector<Id>& inputs, const Extents& shape) {
     check_extents(shape);
     const Problem options =
@@ -310,6 +348,11 @@ struct Meaning {
   Id (Maker::*make)();
 };
 
+constexpr std::string_view kOfConv = "x w bias stride dilation pad groups algo math";
+constexpr std::string_view kOfTransposed = "x w bias stride dilation pad output_pad groups algo math";
+constexpr std::string_view kOfDataGradient = "dy w shape stride dilation pad groups algo math";
+constexpr std::string_view kOfWeightGradient = "x dy kernel stride dilation pad groups math";
+
 constexpr Meaning kMeanings[] = {
     {"input", "shape dtype strides", &Maker::input},
     {"constant", "shape dtype", &Maker::constant},
@@ -320,7 +363,18 @@ constexpr Meaning kMeanings[] = {
     {"concat", "x axis", &Maker::concat},
     {"elementwise", "epilogue out_dtype", &Maker::elementwise},
     {"batch_norm", "x mean variance weight bias eps", &Maker::batch_norm},
-    {"conv2d", "x w bias stride dilation pad groups algo math", &Maker::conv2d},
+    {"conv1d", kOfConv, &Maker::conv},
+    {"conv2d", kOfConv, &Maker::conv},
+    {"conv3d", kOfConv, &Maker::conv},
+    {"conv_transpose1d", kOfTransposed, &Maker::conv},
+    {"conv_transpose2d", kOfTransposed, &Maker::conv},
+    {"conv_transpose3d", kOfTransposed, &Maker::conv},
+    {"conv1d_backward_data", kOfDataGradient, &Maker::data_gradient},
+    {"conv2d_backward_data", kOfDataGradient, &Maker::data_gradient},
+    {"conv3d_backward_data", kOfDataGradient, &Maker::data_gradient},
+    {"conv1d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
+    {"conv2d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
+    {"conv3d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
     {"linear", "x w bias math", &Maker::linear},
     {"matmul", "a b math", &Maker::matmul},
     {"reduce", "x axes kind", &Maker::reduce},

@@ -11,6 +11,9 @@ Network with_normalizations_joined(Network network);
 /// Moves elementwise work into constant weights, into epilogues, and into other elementwise work.
 Network with_elementwise_fused(const Network& network, bool is_for_cuda);
 
+/// Moves a leaky_relu into the convolution of halves that reads it.
+Network with_activations_in_loads(Network network);
+
 /// Moves the gate of squeeze-and-excite from a large image to the filters that read it.
 Network with_gates_in_filters(const Network& network);
 

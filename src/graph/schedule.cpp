@@ -32,8 +32,8 @@ std::vector<Extents> natural_orders(const Network& network) {
                                                  : node.inputs[0];
     if (node.op == Op::input) {
       order = Place{0, 0, node.shape, node.numbers, node.dtype}.order();
-    } else if (node.op == Op::conv2d) {
-      order = {0, 2, 3, 1};
+    } else if (node.is_convolution() && !node.is_weight_gradient()) {
+      std::rotate(order.begin() + 1, order.begin() + 2, order.end());
     } else if (node.op == Op::attention) {
       order = {0, 2, 1, 3};
     } else if (node.op == Op::permute) {

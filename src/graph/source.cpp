@@ -9,6 +9,20 @@ namespace shapejit {
 using graph::Network;
 using graph::Planned;
 
+namespace {
+
+/// On a GPU only some transposed convolutions have code for a run-time extent.
+bool is_served(const Problem& varying, const Target& target) {
+  const Conv* conv = varying.as<Conv>();
+  try {
+    return conv == nullptr || conv->pass == ConvPass::forward || !plans(varying, target).empty();
+  } catch (const UnsupportedProblem&) {
+    return false;
+  }
+}
+
+}  // namespace
+
 void GraphSource::add(const graph::Statement& statement) {
   typical.add(statement);
   statements.push_back(statement);
@@ -40,6 +54,8 @@ Planned GraphSource::plan(const Target& target, const GraphOptions& options,
   // These depend on the sizes, and a run-time extent needs the same kernels at all of them.
   if (options.fuse && !typical.varies)
     network = with_bands(with_gates_in_filters(network), target.is_cuda());
+  if (options.fuse && !typical.varies && target.is_cuda())
+    network = with_activations_in_loads(std::move(network));
   Planned planned{graph::Schedule(network, {target.is_cuda(), typical.varies})};
   for (const graph::Node& node : given.nodes) {
     if (node.op == graph::Op::input)
@@ -82,7 +98,7 @@ std::vector<Problem> GraphSource::problems_of(const Planned& typical_plan, const
     if (samples[0][i].line() == samples[1][i].line()) continue;
     const auto others = graph::varying_forms_of(samples[1][i], target);
     for (const auto& [layer, form] : graph::varying_forms_of(samples[0][i], target)) {
-      if (others.contains(layer)) problems[i] = form;
+      if (others.contains(layer) && is_served(form, target)) problems[i] = form;
     }
   }
   return problems;

@@ -43,6 +43,7 @@ class Fields {
   Fields(const Statement& statement, const Elaboration& scope, std::string_view known);
 
   const std::string& name() const { return statement_.name; }
+  const std::string& operation() const { return statement_.operation; }
   const Token* find(std::string_view field) const;
   const Token& required(std::string_view field) const;
 

@@ -52,6 +52,26 @@ void add_convolution(const Node& node, Scheduling& scheduling) {
   add_on_images(conv, node, later, scheduling);
 }
 
+/// Its weights are dense, whether it reads or writes them.
+void add_convolution_of_any_pass(const Node& node, Scheduling& scheduling) {
+  Conv conv = *node.problem.value().as<Conv>();
+  const bool writes_weights = node.is_weight_gradient();
+  std::vector<Place> own = {
+      scheduling.place_of(node.inputs[0]),
+      writes_weights ? scheduling.place_of(node.inputs[1]) : dense(node.inputs[1], scheduling),
+      scheduling.result([&](const Place& place) { return !writes_weights || place.is_dense(); })};
+  const Place& first = own[0];
+  const Place& other = own[writes_weights ? 1 : 2];
+  conv.layout = is_channels_last(first) || is_channels_last(other) ? Layout::nhwc : Layout::nchw;
+  conv.x_strides = first.strides;
+  conv.y_strides = other.strides;
+  if (conv.pass == ConvPass::backward_data) std::swap(conv.x_strides, conv.y_strides);
+  conv.bias = node.has_bias();
+  conv.out_dtype = node.dtype;
+  if (conv.bias) own.push_back(dense(node.inputs[2], scheduling));
+  scheduling.add_step(conv, own, node.epilogue, operands_of(node, scheduling));
+}
+
 template <class Struct>
 void add_on_tensors(Struct op, const Node& node, Scheduling& scheduling) {
   std::vector<Place> own = {scheduling.place_of(node.inputs[0])};
@@ -187,6 +207,7 @@ void add_attention(const Node& node, Scheduling& scheduling) {
 void add_steps(const Node& node, const Network& network, Scheduling& scheduling) {
   const Problem& problem = node.problem.value();
   if (node.op == Op::conv2d) add_convolution(node, scheduling);
+  if (node.op == Op::conv) add_convolution_of_any_pass(node, scheduling);
   if (node.op == Op::linear || node.op == Op::matmul) add_product(node, network, scheduling);
   if (node.op == Op::reduce) add_on_tensors(*problem.as<Reduce>(), node, scheduling);
   if (node.op == Op::normalize) add_on_tensors(*problem.as<Normalize>(), node, scheduling);

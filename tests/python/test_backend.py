@@ -205,12 +205,12 @@ def test_a_short_stretch_with_no_floats_needs_no_inductor(device):
 
 
 def test_gradients_are_right_and_warned_of_once():
-    model = Model()
+    model = Model(lambda m, x: m.fc(m.norm(x)))
     fast = compiled(model)
     with torch.enable_grad(), warnings.catch_warnings(record=True, action="always") as caught:
         for x in (images(), images(3)):
             assert_close(
-                *(torch.autograd.grad(run(x).sum(), model.conv.weight) for run in (fast, model))
+                *(torch.autograd.grad(run(x).sum(), model.fc.weight) for run in (fast, model))
             )
         assert report(fast, x).nodes_taken == 0
     assert sum("gradients are on" in str(warning.message) for warning in caught) == 1

@@ -56,10 +56,10 @@ def test_the_manifest(model):
         "conv2d x=3x4x5x5 k=4 kernel=3x3 pad=1 groups=4 name=Conv_2 count=2",
         "gemm m=3 n=10 k=100 tb=1 prepack=b bias=1 name=Gemm_5 count=1",
         "conv2d x=1x2x1x20 k=6 kernel=1x3 dilation=1x2 pad=0,2,0,0 name=Conv_6 count=1",
+        "conv3d x=1x2x4x4x4 k=2 kernel=1x1x1 name=Conv_7 count=1",
         "transpose shape=6x5x8 perm=0,2,1 name=Transpose_8 count=1",
         "gemm m=5 n=5 k=8 batch=6 name=MatMul_9 count=1",
         "gemm m=30 n=7 k=8 prepack=b name=MatMul_10 count=1",
-        "# skipped Conv_7: it has 3 spatial axes",
         "# skipped 1 Flatten, 1 Relu",
     ]
 
@@ -67,7 +67,7 @@ def test_the_manifest(model):
 def test_the_tool_takes_the_manifest_of_several_sizes(model, cache):
     manifest = model.with_suffix(".txt")
     manifest.write_text(run("shapejit.onnx", model, "--dim", "batch=1,2").stdout)
-    assert "13 kernels" in run("shapejit", "prewarm", manifest, "--cache", cache).stdout
+    assert "14 kernels" in run("shapejit", "prewarm", manifest, "--cache", cache).stdout
 
 
 def test_a_dimension_with_no_value_skips_what_depends_on_it(model):

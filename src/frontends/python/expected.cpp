@@ -75,8 +75,9 @@ ExpectedOperands::ExpectedOperands(const Problem& problem) {
       added.is_like_output = added.axes == rows[out].axes;
   }
   const auto is_nhwc = [](const auto* op) { return op != nullptr && op->layout == Layout::nhwc; };
+  const Conv* conv = problem.as<Conv>();
   has_nhwc_images = is_nhwc(problem.as<Conv2d>()) || is_nhwc(problem.as<Pool2d>()) ||
-                    is_nhwc(problem.as<Resize2d>());
+                    is_nhwc(problem.as<Resize2d>()) || (is_nhwc(conv) && conv->pass != ConvPass::backward_weights);
 }
 
 int ExpectedOperands::find(std::string_view name) const {
@@ -91,8 +92,10 @@ int ExpectedOperands::find(std::string_view name) const {
 
 Axes ExpectedOperands::out_axes_for(const Axes& given_first) const {
   const auto to_nhwc = [](const Axes& nchw) {
-    const Axis* axis = nchw.begin();
-    return Axes{axis[0], axis[2], axis[3], axis[1]};
+    Axes nhwc{*nchw.begin()};
+    for (const Axis& axis : nchw | std::views::drop(2)) nhwc.push_back(axis);
+    nhwc.push_back(nchw.begin()[1]);
+    return nhwc;
   };
   const auto is_given = [&](const Axes& axes) {
     return given_first.shape() == axes.shape() && given_first.squeezed() == axes.squeezed();

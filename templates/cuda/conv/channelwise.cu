@@ -33,6 +33,9 @@ struct Work {
     image = number;
   }
 
+  // Of x, under the plane.
+  DEVICE Index slice() const { return d * A::kStepD - A::kPadFront + plane * A::kDilationD; }
+
   Index image, channel, d, h, w;
   Index plane = 0;  // Of the window, which is being added.
 };
@@ -79,8 +82,7 @@ DEVICE void add_pixel(Sums& sums, const Operands& op, const Work& work,
 DEVICE void add_channel(Sums& sums, WindowChains& chains, const Operands& op, const Work& work,
                         Index c) {
   const Index group = work.channel < kOutChannels ? Count(work.channel) / Y::kChannels : 0;
-  const Index front = work.d * A::kStepD - A::kPadFront + work.plane * A::kDilationD;
-  if (!in_depth<A>(front)) return;
+  const Index front = work.slice();
   const Index top = work.h * A::kStepH - A::kPadTop;
   const Index left = work.w * A::kStepW - A::kPadLeft;
   const Element* corner =
@@ -133,6 +135,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   WindowChains chains;
 #pragma unroll 1
   for (; work.plane < A::kKernelD; ++work.plane) {
+    // ptxas 13.0 can crash if this test is inside the next loop.
+    if (!in_depth<A>(work.slice())) continue;
 #pragma unroll 1
     for (Index c = 0; c < kGroupInputs; ++c) add_channel(sums, chains, op, work, c);
   }

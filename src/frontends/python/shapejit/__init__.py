@@ -1,6 +1,7 @@
 """Convolutions, products and other network operations, specialized at run time on exact shapes."""
 
 from ._attention import attention
+from ._convolutions import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ._core import Kernel, Packed
 from ._core import version as __version__
 from ._errors import (
@@ -13,7 +14,7 @@ from ._errors import (
 )
 from ._graph import CompiledGraph, Graph
 from ._matmul import matmul
-from ._operations import conv2d, local2d, transpose
+from ._operations import local2d, transpose
 from ._quantization import Quantization
 from ._runtime import compile, configure, counters, tune
 from ._sampling import pool2d, resize2d
@@ -35,7 +36,12 @@ __all__ = [
     "attention",
     "compile",
     "configure",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "counters",
     "elementwise",
     "gather",

@@ -12,9 +12,11 @@ Shape = tuple[int, ...]
 def line_of(operation: str, **fields: int | float | str | Shape | None) -> str:
     """Leaves out the fields that are None."""
     words = [operation]
+    x = fields.get("x")
+    rank = len(x) - 2 if isinstance(x, tuple) else 0
     for name, value in fields.items():
         if isinstance(value, tuple):
-            is_list = name == "perm" or (name == "pad" and len(value) == 4)
+            is_list = name == "perm" or (name == "pad" and len(value) == 2 * rank)
             words.append(f"{name}={(',' if is_list else 'x').join(map(str, value))}")
         elif value is not None:
             words.append(f"{name}={int(value) if isinstance(value, bool) else value}")
@@ -25,7 +27,8 @@ def integers(name: str, given: int | Sequence[int], *lengths: int) -> Shape:
     """An argument of one number, or of one of these many, repeated up to the last of them."""
     values = [*given] if isinstance(given, Iterable) else [given]
     if len(values) not in (1, *lengths):
-        raise ValueError(f"{name}: expected 1 or {' or '.join(map(str, lengths))} numbers")
+        counts = " or ".join(map(str, sorted({1, *lengths})))
+        raise ValueError(f"{name}: expected {counts} numbers")
     if not all(hasattr(value, "__index__") for value in values):
         raise TypeError(f"{name}: expected integers, got {given!r}")
     return tuple(map(operator.index, values)) * (lengths[-1] // len(values))
@@ -44,8 +47,16 @@ def dense_strides(shape: Shape) -> Shape:
 
 
 def channels_last_strides(shape: Sequence[int]) -> Shape:
-    _, c, h, w = shape
-    return (h * w * c, 1, w * c, c)
+    strides = [shape[1]]
+    for extent in shape[:1:-1]:
+        strides.append(strides[-1] * extent)
+    return (strides.pop(), 1, *strides[::-1])
+
+
+def is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Images that are dense in both orders count as channels first."""
+    steps = [step for extent, step in zip(shape[2:], strides[2:], strict=True) if extent > 1]
+    return shape[1] > 1 and bool(steps) and 0 < abs(strides[1]) < abs(steps[-1])
 
 
 def same_strides(shape: Sequence[int], first: Sequence[int], second: Sequence[int]) -> bool:

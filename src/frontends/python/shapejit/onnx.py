@@ -1,4 +1,4 @@
-"""Prints the manifest of an ONNX model's Conv, Gemm, MatMul and Transpose nodes."""
+"""Prints the manifest of an ONNX model's Conv, ConvTranspose, Gemm, MatMul and Transpose nodes."""
 
 import argparse
 import itertools
@@ -6,7 +6,7 @@ import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from ._lines import Shape, dense_strides, line_of
 from ._onnx_model import Model
 from ._onnx_shapes import Graph, infer
 from ._products import Strided, as_matrices, gemm_of, product_shape
+from ._windows import Window
 
 __all__: list[str] = []
 
@@ -42,33 +43,55 @@ def _third_input(node: onnx.NodeProto) -> str:
     return node.input[2] if len(node.input) > 2 else ""
 
 
+def _split(totals: Sequence[int], has_more_after: bool) -> tuple[int, ...]:
+    """The pads before each axis, and then those after."""
+    less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
+    return tuple(less + more if has_more_after else more + less)
+
+
+def window_of(operator: str, x: Shape, w: Shape, attributes: dict[str, Any]) -> Window:
+    """Of a Conv or a ConvTranspose, with the pads that `auto_pad` or `output_shape` imply."""
+    window = Window.of(
+        w[2:],
+        attributes.get("strides", 1),
+        attributes.get("pads", 0),
+        attributes.get("dilations", 1),
+        attributes.get("output_padding", 0) if operator == "ConvTranspose" else None,
+    )
+    auto, size = attributes.get("auto_pad"), x[2:]
+    if auto not in (b"SAME_UPPER", b"SAME_LOWER") and "output_shape" not in attributes:
+        return window
+    axes = list(zip(size, window.kernel, window.stride, window.dilation, strict=True))
+    if window.output_pad is None:
+        needed = [max((n - 1) // s * s + (r - 1) * d + 1 - n, 0) for n, r, s, d in axes]
+        return window._replace(pad=_split(needed, auto == b"SAME_UPPER"))
+    wanted = attributes.get("output_shape", [n * s for n, _, s, _ in axes])[-len(size) :]
+    unpadded = window._replace(pad=(0,) * 2 * len(size)).output_size(size)
+    spare = [whole - n for whole, n in zip(unpadded, wanted, strict=True)]
+    return window._replace(
+        pad=_split([max(n, 0) for n in spare], auto == b"SAME_UPPER"),
+        output_pad=tuple(own + max(-n, 0) for own, n in zip(window.output_pad, spare, strict=True)),
+    )
+
+
 def _conv(graph: Graph, node: onnx.NodeProto, attributes: dict[str, Any]) -> tuple[str, int]:
     x, w = graph.shape(node.input[0]), graph.shape(node.input[1])
-    rank = len(x) - 2
-    if rank not in (1, 2):
+    rank, groups = len(x) - 2, attributes.get("group", 1)
+    if rank not in (1, 2, 3):
         raise ValueError(f"it has {rank} spatial axes")
-    unit = (1,) * (2 - rank)  # A signal is an image of one row.
-    size, kernel = unit + x[2:], unit + w[2:]
-    stride = (*unit, *attributes.get("strides", [1] * rank))
-    dilation = (*unit, *attributes.get("dilations", [1] * rank))
-    pads = attributes.get("pads", [0] * 2 * rank)
-    pad = pads if rank == 2 else [0, pads[0], 0, pads[1]]
-    if (auto := attributes.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
-        needed = [
-            max((n - 1) // s * s + (r - 1) * d + 1 - n, 0)
-            for n, r, s, d in zip(size, kernel, stride, dilation, strict=True)
-        ]
-        less, more = [n // 2 for n in needed], [n - n // 2 for n in needed]
-        pad = less + more if auto == b"SAME_UPPER" else more + less
+    is_transposed = node.op_type == "ConvTranspose"
+    window = window_of(node.op_type, x, w, attributes)
+    # Programs rely on a signal's being an image of one row here.
+    if rank == 1 and not is_transposed:
+        kernel, stride, dilation, (before, after), _ = window
+        window = Window((1, *kernel), (1, *stride), (1, *dilation), (0, before, 0, after))
+        rank, x = 2, (*x[:2], 1, x[2])
     line = line_of(
-        "conv2d",
-        x=x[:2] + size,
-        k=w[0],
-        kernel=kernel,
-        stride=stride,
-        dilation=dilation,
-        pad=tuple(pad),
-        groups=attributes.get("group"),
+        f"conv_transpose{rank}d" if is_transposed else f"conv{rank}d",
+        x=x,
+        k=w[1] * groups if is_transposed else w[0],
+        **window.fields(),
+        groups=groups,
         dtype=graph.dtype(node.input[0], _FLOATS),
         bias=bool(_third_input(node)),
     )
@@ -124,6 +147,7 @@ def _transpose(graph: Graph, node: onnx.NodeProto, attributes: dict[str, Any]) -
 # Each gives a node's line, and how many calls it takes.
 _READERS: dict[str, Callable[[Graph, onnx.NodeProto, dict[str, Any]], tuple[str, int]]] = {
     "Conv": _conv,
+    "ConvTranspose": _conv,
     "Gemm": _gemm,
     "MatMul": _matmul,
     "Transpose": _transpose,

@@ -25,18 +25,22 @@ gpu::Demand demand_of(const gpu::Product& product, const Patching& p) {
   const double per_unit = !is_whole ? 220 : layer.slope != 1 ? 130 : 45;
   const double loading = units / real(p.loaders()) * per_unit;
   const double outputs = real(p.rows() * p.tile_n);
+  // Narrow loads and stores take a turn of L1 for each few lanes.
+  const double narrow = (is_whole ? 0 : 1.1 * units) +
+                        (product.out_access() < 4 ? outputs / real(product.out_access()) : 0);
   const double finishing = outputs * gpu::cycles_per_output(product, product.out_access());
+  const double waiting = 1300 * std::max(stages / real(p.patch_stages) - 0.5, 0.0);
   const double of_a_thread = outputs / real(128 * p.warpgroups);
   const double epilogue = 600 + of_a_thread * (product.out_access() < 8 ? 24 : 9) +
                           of_a_thread * real(product.arithmetic.formula_cost.operations);
   return {.tiles = p.tiles(product.y),
           .resident = p.resident,
           .start = 3200 + (p.holds_weights() ? real(p.packed_bytes()) / 60 : 0),
-          .busy = 1.1 * multiply + (16 * units + weights) / 256 + finishing,
+          .busy = 1.25 * multiply + (16 * units + weights) / 128 + narrow + finishing,
           .latency = std::max(
-              {loading, 1.1 * multiply + 30 * slots + epilogue, (16 * units + weights) / 48}),
+              {loading + narrow, waiting + epilogue, 1.1 * multiply + 30 * slots + epilogue, (16 * units + weights) / 48}),
           .l2_bytes = 16 * units + weights,
-          .memory_factor = 1.1,
+          .memory_factor = 1.4,
           .overlap = 6};
 }
 

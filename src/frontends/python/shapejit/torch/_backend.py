@@ -24,13 +24,17 @@ def _warn_once(reason: str) -> None:
 
 
 def _for_training(module: fx.GraphModule, inputs: Sequence[Any], uses_inductor: bool) -> Any:
+    from ._training import take_convolutions
+
     calls = [node for node in module.graph.nodes if node.op.startswith("call")]
-    left = [Left.of(node, _GRADIENTS, []) for node in calls]
-    _warn_once(_GRADIENTS)
+    taken = take_convolutions(module, uses_inductor)
+    left = [Left.of(node, _GRADIENTS, []) for node in calls if node not in taken]
+    if not taken:
+        _warn_once(_GRADIENTS)
     run = torch._dynamo.lookup_backend("inductor" if uses_inductor else "eager")(module, inputs)
 
     def observed(*arguments: Any) -> Any:
-        observed_call(0, left, ())
+        observed_call(len(taken), left, ())
         return run(*arguments)
 
     return observed

@@ -1,18 +1,21 @@
 """The result of each one-shot call, with its shape, strides and type but no values, for tracers."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._attention import attention, strides_of_result
-from .._lines import Shape, broadcast_strides, channels_last_strides, integers
+from .._convolutions import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from .._lines import Shape, broadcast_strides, channels_last_strides, is_channels_last
 from .._matmul import matmul
 from .._nest import listed_axes, strides_like
-from .._operations import conv2d, is_channels_last, local2d, output_size, transpose
+from .._operations import local2d, transpose
 from .._sampling import pool2d, pooled_size, pooling_fields, resize2d, resized_size
 from .._tensors import elementwise, gather, group_norm, layer_norm, reduce, rms_norm, softmax
+from .._windows import Window
 
 
 def _dtype(like: Tensor, out_dtype: str | None) -> Any:
@@ -25,21 +28,20 @@ def fake_matmul(a: Tensor, b: Tensor, out_dtype: str | None = None, **_: Any) ->
     return a.new_empty(shape, dtype=_dtype(a, out_dtype))
 
 
-def fake_conv2d(
+def fake_conv(
     x: Tensor,
     w: Tensor,
     stride: Any = 1,
     padding: Any = 0,
     dilation: Any = 1,
+    output_padding: Any = None,
+    groups: int = 1,
     out_dtype: str | None = None,
     **_: Any,
 ) -> Tensor:
-    steps = integers("stride", stride, 2), integers("dilation", dilation, 2)
-    # Its cache cannot hash symbolic extents.
-    size = output_size.__wrapped__(
-        x.shape[2:], w.shape[2:], *steps, integers("padding", padding, 2, 4)
-    )
-    return _images_like(x, (x.shape[0], w.shape[0], *size), out_dtype)
+    size = Window.of(w.shape[2:], stride, padding, dilation, output_padding).output_size(x.shape[2:])
+    channels = w.shape[0] if output_padding is None else w.shape[1] * groups
+    return _images_like(x, (x.shape[0], channels, *size), out_dtype)
 
 
 def _images_like(x: Tensor, shape: Shape, out_dtype: str | None) -> Tensor:
@@ -103,7 +105,10 @@ def fake_attention(q: Tensor, **_: Any) -> Tensor:
 
 FAKES: dict[Callable[..., Any], Callable[..., Tensor]] = {
     attention: fake_attention,
-    conv2d: fake_conv2d,
+    **dict.fromkeys([conv1d, conv2d, conv3d], fake_conv),
+    **dict.fromkeys(
+        [conv_transpose1d, conv_transpose2d, conv_transpose3d], partial(fake_conv, output_padding=0)
+    ),
     elementwise: fake_elementwise,
     gather: fake_gather,
     group_norm: fake_normalization,

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from .._call import alignment
 from .._core import View
 from .._lines import Shape, integers, line_of
-from .._operations import local2d, output_size
+from .._operations import local2d
 from .._runtime import compile
+from .._windows import Window
 from ._fakes import fake_local2d
 from ._operators import define
 
@@ -103,9 +104,7 @@ class LocallyConnected2d(nn.Module):
         self.kernel_size = integers("kernel_size", kernel_size, 2)
         self.stride = integers("stride", stride, 2)
         self.padding = integers("padding", padding, 2, 4)
-        self.output_size = output_size(
-            self.input_size, self.kernel_size, self.stride, (1, 1), self.padding
-        )
+        self.output_size = Window.of(self.kernel_size, stride, padding).output_size(self.input_size)
         filters = (in_channels // groups, *self.kernel_size, out_channels // groups)
         where = {"device": device, "dtype": dtype}
         self.weight = nn.Parameter(torch.empty(groups, *self.output_size, *filters, **where))

@@ -31,12 +31,13 @@ def define(
     run: Callable[..., Any],
     fake: Callable[..., Any],
     differentiate: Callable[..., Any] | None = None,
+    takes_any_strides: bool = False,
 ) -> None:
     """Defines torch.ops.shapejit.NAME. `fake` makes its result without computing it.
 
     Its result has no autograd history, unless `differentiate(run_operator, *arguments)` gives one.
     """
-    name = _library.define(signature)
+    name = _library.define(signature, tags=(torch.Tag.flexible_layout,) * takes_any_strides)
 
     # The default for a custom operator would drop tangents in silence.
     def with_autograd(*arguments: Any) -> Any:

@@ -22,7 +22,7 @@ _MOST_LAUNCHES = 256
 _MOST_CPU_GRAPHS = 64
 
 
-def _math_of(setting: Any) -> str:
+def math_of(setting: Any) -> str:
     return "tf32" if setting.fp32_precision == "tf32" else "strict"
 
 
@@ -134,7 +134,7 @@ class Region:
     def _maths(self) -> tuple[str, str]:
         if self._math or not self._statements.has_math:
             return (self._math or "strict",) * 2
-        return _math_of(torch.backends.cudnn.conv), _math_of(torch.backends.cuda.matmul)
+        return math_of(torch.backends.cudnn.conv), math_of(torch.backends.cuda.matmul)
 
     def _bind(self, identity: Any, weights: Sequence[Tensor]) -> _Bound:
         binding = Binding(weights, functools.partial(self._bound.pop, identity, None))

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from .._nodes import arguments_of, shape_of
+from .._nodes import arguments_of, shape_of, symbols_in
 from .._preparing import interpolate
-from .products import as_images, pair_of
 from .views import axis_of
 from .writer import Writer, require, translates
 
@@ -146,18 +145,32 @@ def _variance(w: Writer, node: fx.Node, x: fx.Node, dims: Any, correction: Any, 
     return _of_squares(w, node, f"({w.name(x)} - {mean})", axes, "mean", form)
 
 
+def _as_images(w: Writer, x: fx.Node) -> str:
+    """NxCxHxW, of a tensor that may lack N."""
+    w.float_type_of(x)
+    shape = shape_of(x)
+    w.fixed_symbols |= symbols_in(shape[-2:])
+    return w.reshape(x, (1,) * (4 - len(shape)) + shape)
+
+
+def _pair_of(numbers: Sequence[Any]) -> list[int]:
+    """For the height and the width. One number stands for both."""
+    require(all(isinstance(n, int) for n in numbers), "its window changes between calls")
+    return [numbers[0], numbers[-1]]
+
+
 @translates(aten.max_pool2d_with_indices.default, aten.avg_pool2d.default, is_layer=True)
 def _pool(w: Writer, node: fx.Node, x: fx.Node, *_: Any) -> str:
     given = arguments_of(node)
     require(given.get("divisor_override") is None, "it has a divisor of its own")
     y = w.add(
         "pool2d",
-        x=as_images(w, x, 2),
+        x=_as_images(w, x),
         kind="mean" if node.target is aten.avg_pool2d.default else "max",
-        kernel=pair_of(given["kernel_size"]),
-        stride=pair_of(given["stride"] or given["kernel_size"]),
-        dilation=pair_of(given.get("dilation", [1])),
-        pad=2 * pair_of(given["padding"]),
+        kernel=_pair_of(given["kernel_size"]),
+        stride=_pair_of(given["stride"] or given["kernel_size"]),
+        dilation=_pair_of(given.get("dilation", [1])),
+        pad=2 * _pair_of(given["padding"]),
         ceil=given["ceil_mode"],
         count_pad=given.get("count_include_pad"),
     )
@@ -167,7 +180,7 @@ def _pool(w: Writer, node: fx.Node, x: fx.Node, *_: Any) -> str:
 @translates(aten._adaptive_avg_pool2d.default, aten.adaptive_max_pool2d.default, is_layer=True)
 def _adaptive_pool(w: Writer, node: fx.Node, x: fx.Node, _: Any) -> str:
     kind = "max" if node.target is aten.adaptive_max_pool2d.default else "mean"
-    y = w.add("pool2d", x=as_images(w, x, 2), kind=kind, size=shape_of(node)[-2:])
+    y = w.add("pool2d", x=_as_images(w, x), kind=kind, size=shape_of(node)[-2:])
     return w.reshape(y, shape_of(node))
 
 
@@ -187,7 +200,7 @@ def _resize(
         )
     return w.add(
         "resize2d",
-        x=as_images(w, x, 2),
+        x=_as_images(w, x),
         size=shape_of(node)[2:],
         mode=mode.replace("-", "_"),
         align_corners=align_corners,

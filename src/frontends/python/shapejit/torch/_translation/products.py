@@ -17,29 +17,22 @@ aten = torch.ops.aten
 _WIDEST_HEADS = {"cpu": 1024, "cuda": 128}
 
 
-def as_images(w: Writer, x: fx.Node, sides: int) -> str:
-    """NxCxHxW, of a tensor whose last `sides` axes are those of an image."""
-    w.float_type_of(x)
-    shape = shape_of(x)
-    w.fixed_symbols |= symbols_in(shape[-2:] if sides == 2 else ())
-    outer = (1,) * (2 + sides - len(shape)) + shape[:-sides]
-    return w.reshape(x, (*outer, *(1,) * (2 - sides), *shape[-sides:]))
-
-
-def pair_of(numbers: Sequence[Any], first: int | None = None) -> list[int]:
-    """For the height and the width. One number stands for both, unless `first` is the height's."""
-    require(all(isinstance(n, int) for n in numbers), "its window changes between calls")
-    return [numbers[0] if first is None else first, numbers[-1]]
-
-
 def _zero_padding(w: Writer, x: fx.Node, sides: int) -> tuple[fx.Node, list[int]]:
-    """What was padded to give x, and by how much on the top, left, bottom and right."""
+    """What was padded to give x, and by how much before each axis and then after each."""
     if w.is_inside(x, aten.constant_pad_nd.default):
         source, pads, number = arguments_of(x).values()
-        if number == 0 and len(pads) <= 2 * sides and all(isinstance(n, int) for n in pads):
-            left, right, top, bottom = [*pads, 0, 0, 0, 0][:4]
-            return source, [top, left, bottom, right]
-    return x, [0] * 4
+        is_plain = all(isinstance(n, int) and n >= 0 for n in pads)
+        if number == 0 and len(pads) <= 2 * sides and is_plain:
+            last_first = [*pads, *[0] * (2 * sides - len(pads))]
+            return source, last_first[-2::-2] + last_first[::-2]
+    return x, [0] * 2 * sides
+
+
+def _follows_length(w: Writer, x: fx.Node) -> bool:
+    """Whether a transposed convolution of x has code for a run-time length."""
+    return w.device.type == "cpu" or (
+        w.dtype_of(x) != torch.float32 and torch.cuda.get_device_capability(w.device) == (9, 0)
+    )
 
 
 @translates(aten.convolution.default, is_layer=True)
@@ -53,27 +46,32 @@ def _convolution(
     padding: Sequence[int],
     dilation: Sequence[int],
     is_transposed: bool,
-    _: Any,
+    output_padding: Sequence[int],
     groups: int,
 ) -> str:
+    def for_each_axis(numbers: Sequence[int]) -> list[int]:
+        require(all(isinstance(n, int) for n in numbers), "its window changes between calls")
+        return list(numbers) * (sides // len(numbers))
+
     sides = len(shape_of(x)) - 2
-    require(not is_transposed, "it is a transposed convolution")
-    require(sides <= 2, "it is a convolution in three dimensions")
     require(w.is_known(filters), "its filters change between calls")
-    no_height = (1, 0) if sides == 1 else (None, None)
-    x, zeros = _zero_padding(w, x, sides)
-    y = w.add(
-        "conv2d",
-        x=as_images(w, x, sides),
-        w=as_images(w, filters, sides),
+    w.float_type_of(x)
+    if is_transposed and symbols_in(shape_of(x)):
+        require(_follows_length(w, x), "it is transposed, and would compile for each size")
+    x, zeros = (x, [0] * 2 * sides) if is_transposed else _zero_padding(w, x, sides)
+    w.fixed_symbols |= symbols_in(shape_of(x)[2:] if sides > 1 else ())
+    return w.add(
+        f"conv_transpose{sides}d" if is_transposed else f"conv{sides}d",
+        x=x,
+        w=filters,
         bias=bias,
-        stride=pair_of(stride, no_height[0]),
-        dilation=pair_of(dilation, no_height[0]),
-        pad=[a + b for a, b in zip(2 * pair_of(padding, no_height[1]), zeros, strict=True)],
+        stride=for_each_axis(stride),
+        dilation=for_each_axis(dilation),
+        pad=[a + b for a, b in zip(2 * for_each_axis(padding), zeros, strict=True)],
+        output_pad=for_each_axis(output_padding) if is_transposed else None,
         groups=groups,
         math=w.math(x, "conv_math"),
     )
-    return w.reshape(y, shape_of(node))
 
 
 def _linear(w: Writer, a: fx.Node, b: fx.Node, bias: fx.Node | None = None) -> str:

@@ -1,0 +1,91 @@
+#include "tests/sweep.hpp"
+
+namespace shapejit::test {
+namespace {
+
+class ConvSweep : public Sweep {};
+RUN_ON_ALL_TARGETS(ConvSweep);
+
+TEST_P(ConvSweep, RandomProblems) {
+  std::vector<Problem> problems;
+  for (int i = 0; i < (target().is_cuda() ? 50 : 250); ++i)
+    problems.push_back(random_conv(target(), random));
+  check(problems, 2);
+}
+
+TEST_P(ConvSweep, LongStridesAndFilters) {
+  check({"conv_transpose1d x=1x18x9 k=1 kernel=1024 stride=256",
+         "conv1d x=2x24x300 k=24 kernel=257 pad=256,0 groups=24 layout=nhwc",
+         "conv1d_backward_weights x=1x4x40000 k=4 kernel=3 pad=1 layout=nhwc",
+         "conv1d x=1x8x90 k=8 kernel=5 pad=2 x_slope=0.1 bias=1 residual=1"},
+        2);
+}
+
+class ConvOnGpu : public Sweep {};
+RUN_ON_GPU(ConvOnGpu);
+
+const std::vector<Problem>& patched_layers() {
+  static const std::vector<Problem> layers = {
+      "conv1d x=2x40x700 k=72 kernel=7 dilation=3 pad=9 x_slope=0.1 layout=nhwc dtype=f16 bias=1",
+      "conv3d x=1x3x5x20x22 k=64 kernel=3x7x7 stride=1x2x2 pad=1x3x3 dtype=bf16 act=relu",
+      "conv_transpose2d x=2x32x9x11 k=24 kernel=4 stride=2 pad=1 layout=nhwc dtype=f16 residual=1"};
+  return layers;
+}
+
+TEST_P(ConvOnGpu, PatchedPlans) {
+  check_some_plans_with("patched", patched_layers(), 6);
+}
+
+TEST_P(ConvOnGpu, WeightGradientsOfSmallGroups) {
+  check_some_plans_with(
+      "channelwise",
+      {"conv2d_backward_weights x=5x48x14x15 k=48 kernel=7 pad=3 groups=48 layout=nhwc dtype=f16",
+       "conv3d_backward_weights x=2x8x5x9x9 k=16 kernel=3 stride=2 pad=1 groups=2"},
+      6);
+}
+
+TEST(Conv, EachTemplateCompilesForEachCard) {
+  SKIP_IF_ABSENT(absence_of_nvrtc());
+  std::vector<Problem> problems = patched_layers();
+  problems.emplace_back("conv2d_backward_weights x=8x32x14x14 k=32 kernel=3 groups=32 dtype=f16");
+  problems.emplace_back("conv3d_backward_weights x=2x32x4x9x9 k=64 kernel=3 layout=nhwc dtype=f16");
+  problems.emplace_back("conv_transpose3d x=1x3x1x2x2 k=1 kernel=2x1x3 stride=1x2x2 layout=nhwc");
+  for (const char* card : {"cuda:sm_80", "cuda:sm_90", "cuda:sm_120"}) {
+    for (const Problem& problem : problems)
+      EXPECT_EQ(diskless_runtime().compile(problem, card).origin(), Origin::compiled);
+  }
+}
+
+TEST(Conv, AStructAndItsLineAreOneProblem) {
+  const Problem layer = Conv{.pass = ConvPass::transposed,
+                             .x = {1, 8, 5, 6},
+                             .k = 4,
+                             .kernel = {3},
+                             .stride = {2},
+                             .pad = {1},
+                             .output_pad = {1, 0}};
+  EXPECT_EQ(layer.normalized().line(),
+            "conv_transpose2d x=1x8x5x6 k=4 kernel=3x3 stride=2 pad=1 output_pad=1x0");
+  EXPECT_EQ(layer.operands().back().shape, (std::vector<std::int64_t>{1, 4, 10, 11}));
+}
+
+TEST(Conv, ErrorsNameTheirField) {
+  for (const auto& [line, field] : std::vector<std::pair<const char*, const char*>>{
+           {"conv1d x=1x2x3x4 k=2 kernel=1", "x"},
+           {"conv3d x=1x2x3x3x3 k=2 kernel=1x1", "kernel"},
+           {"conv1d x=1x2x3 k=2 kernel=5", "kernel"},
+           {"conv1d x=1x2x3 k=3 kernel=1 groups=2", "groups"},
+           {"conv1d x=1x2x3 k=2 kernel=1 output_pad=1", "output_pad"},
+           {"conv_transpose1d x=1x2x3 k=2 kernel=1 pad=2", "pad"},
+           {"conv1d_backward_weights x=1x2x3 k=2 kernel=1 bias=1", "bias"},
+           {"conv1d_backward_data x=1x2x3 k=2 kernel=1 x_slope=0.5", "x_slope"}}) {
+    try {
+      ADD_FAILURE() << Problem(line).normalized().line();
+    } catch (const InvalidProblem& error) {
+      EXPECT_EQ(error.field(), field) << line;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shapejit::test
