@@ -1,12 +1,15 @@
-"""Unmodified networks from timm and transformers, with random weights and an input for each."""
+"""Unmodified networks from timm, transformers and torchvision, with random weights and an input for each."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import timm
 import torch
+import torchvision
 import transformers
 from torch import Tensor, nn
+
+from unet import UNet
 
 Inputs = Callable[[int], dict[str, Tensor]]
 
@@ -81,6 +84,19 @@ TRANSFORMERS = {
     ),
     "t5": FromTransformers("T5Model", words(64, "decoder_input_ids")),
     "wav2vec2": FromTransformers("Wav2Vec2Model", floats("input_values", 32000), SMALL),
+    "wav2vec2_base": FromTransformers("Wav2Vec2Model", floats("input_values", 48000)),
+}
+
+# Each has a maker, and the shape of one input.
+CONVOLUTIONAL: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
+    "hifigan": (
+        lambda: transformers.SpeechT5HifiGan(
+            transformers.SpeechT5HifiGanConfig(initializer_range=0.03)
+        ),
+        (400, 80),
+    ),
+    "r3d_18": (torchvision.models.video.r3d_18, (3, 16, 112, 112)),
+    "unet": (UNet, (3, 256, 256)),
 }
 
 GPU_HEADLINE = """resnet50 mobilenetv3_large_100 efficientnet_b0 convnext_tiny vit_base_patch16_224
@@ -93,11 +109,14 @@ OTHERS_FROM_TIMM = """beit_base_patch16_224 coatnet_nano_rw_224 convnextv2_atto 
 # These copy between the host and the GPU as they run, so no CUDA graph can hold them.
 UNCAPTURABLE = {"bart", "mpnet", "edgenext_xx_small"}
 CPU_HEADLINE = [*GPU_HEADLINE, "resnet18", "minilm_8", "minilm_32", "detr"]
+EVERY_CONVOLUTION = ["wav2vec2_base", *CONVOLUTIONAL]
+OTHERS = [name for name in TRANSFORMERS if name not in CPU_HEADLINE + EVERY_CONVOLUTION]
 LISTS = {
     "gpu": GPU_HEADLINE,
     "gpu_batched": GPU_HEADLINE[:6],
     "cpu": CPU_HEADLINE,
-    "others": [*(name for name in TRANSFORMERS if name not in CPU_HEADLINE), *OTHERS_FROM_TIMM],
+    "convolutions": EVERY_CONVOLUTION,
+    "others": OTHERS + OTHERS_FROM_TIMM,
 }
 
 
@@ -113,7 +132,8 @@ def _bring_to_life(model: nn.Module, example: Callable[[], Any]) -> None:
     if norms:
         example()
     for norm in norms:
-        norm.eval().running_var.add_(0.5 * norm.running_var.mean())
+        norm.eval().momentum = 0.1
+        norm.running_var.add_(0.5 * norm.running_var.mean())
 
 
 class Network(nn.Module):
@@ -127,6 +147,9 @@ class Network(nn.Module):
             kind = getattr(transformers, model)
             self.model = kind(kind.config_class(**config)).get_submodule(part)
             self.names = list(self.draw(1))
+        elif name in CONVOLUTIONAL:
+            make, shape = CONVOLUTIONAL[name]
+            self.model, self.draw, self.names = make(), floats("x", *shape), []
         else:
             self.model = timm.create_model(name)
             self.draw, self.names = floats("x", *self.model.default_cfg["input_size"]), []

@@ -41,6 +41,11 @@ def seconds(run: Run, options: argparse.Namespace) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def with_channels_last(x: torch.Tensor) -> torch.Tensor:
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    return x.to(memory_format=formats.get(x.dim(), torch.preserve_format))
+
+
 def prepared(name: str, options: argparse.Namespace) -> tuple[Row, dict[str, Run]]:
     on_gpu = options.device != "cpu"
     model = networks.Network(name).to(options.device)
@@ -48,9 +53,10 @@ def prepared(name: str, options: argparse.Namespace) -> tuple[Row, dict[str, Run
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         expected = copy.deepcopy(model)(*inputs)  # Some models would keep tables in f32.
     dtype = getattr(torch, options.dtype)
-    model.to(dtype, memory_format=torch.channels_last)
+    for weight in model.to(dtype).parameters():
+        weight.data = with_channels_last(weight.data)
     inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
-    inputs = [x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
+    inputs = [with_channels_last(x) for x in inputs]
 
     row: Row = {"name": name, "first_result": {}, "errors": {}}
     runs = {}
