@@ -21,6 +21,36 @@ TEST_P(ConvSweep, LongStridesAndFilters) {
         2);
 }
 
+class ConvOnCpu : public Sweep {};
+RUN_ON_CPUS(ConvOnCpu);
+
+TEST_P(ConvOnCpu, WinogradAlongRows) {
+  std::vector<Problem> problems;
+  for (int i = 0; i < 150; ++i) {
+    const int64_t taps = random.pick({3, 4, 5, 7, 11, 23});
+    const int64_t dilation = random.pick({1, 1, 2, 3, 5});
+    const int64_t reach = (taps - 1) * dilation + 1;
+    const int64_t groups = random.pick({1, 1, 2});
+    const Conv conv{.x = {random.between(1, 2), groups * random.pick({8, 16, 21, 40}),
+                          reach + random.between(0, 200)},
+                    .k = groups * random.pick({8, 16, 37, 72}),
+                    .kernel = {taps},
+                    .stride = {random.pick({1, 1, 2})},
+                    .dilation = {dilation},
+                    .pad = {random.between(0, reach - 1), random.between(0, reach - 1)},
+                    .groups = groups,
+                    .flip = random.one_in(3),
+                    .layout = random.pick({Layout::nchw, Layout::nhwc}),
+                    .bias = random.one_in(2),
+                    .residual = random.one_in(2)};
+    problems.push_back(random.one_in(2) ? conv : Problem(conv).with_epilogue("acc * p", "p:tensor"));
+  }
+  problems.emplace_back("conv3d x=2x9x4x7x20 k=17 kernel=2x3x5 stride=1x2x1 pad=1x2x2 act=relu");
+  problems.emplace_back("conv_transpose2d x=1x16x5x30 k=8 kernel=4 stride=2 pad=1 layout=nhwc");
+  problems.emplace_back("conv1d x=1x520x60 k=40 kernel=11 pad=5 layout=nhwc");
+  check_some_plans_with("row_winograd", problems, 2);
+}
+
 class ConvOnGpu : public Sweep {};
 RUN_ON_GPU(ConvOnGpu);
 

@@ -226,4 +226,43 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, int stride
   });
 }
 
+std::size_t emit_row_input_transform(Assembler& a, const Matrix& matrix, Interval values,
+                                     int64_t channels, const RowMemory& memory) {
+  const Grid positions{{a.rsi}, 0, memory.position_stride * kFloatBytes};
+  const auto transform = [&](int64_t count) {
+    Strip pixels(matrix[0].size());
+    if (values.end > values.begin) {
+      std::ranges::move(
+          load_rows(a, {a.rdi}, memory.strip, values.end - values.begin, static_cast<int>(count)),
+          pixels.begin() + values.begin);
+    }
+    evaluate_at_points(a, matrix, pixels, [&](int point, const Vector& value) {
+      a.vmovaps(a.at(positions(0, point)), value);
+    });
+  };
+  const std::vector<Step> steps = {{a.rdi, memory.strip.bytes_to(0, a.lanes())},
+                                   {a.rsi, memory.vector_stride * kFloatBytes}};
+  return a.function([&] { a.for_parts(channels, a.lanes(), steps, transform); });
+}
+
+std::size_t emit_row_output_transform(Assembler& a, const Matrix& matrix, int outputs,
+                                      int64_t channels, const RowMemory& memory,
+                                      const Epilogue& epilogue) {
+  const Grid positions{{a.rdi}, 0, memory.position_stride * kFloatBytes};
+  const auto transform = [&](int64_t count) {
+    Strip values;
+    for (int point = 0; point < std::ssize(matrix[0]); ++point)
+      values.push_back(load_vector(a, positions(0, point)));
+    Strip pixels = interpolate(a, matrix, std::move(values), outputs);
+    apply_epilogue(a, epilogue, std::move(pixels),
+                   {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.strip},
+                   static_cast<int>(count));
+  };
+  const int64_t step = memory.strip.bytes_to(0, a.lanes());
+  std::vector<Step> steps = {{a.rdi, memory.vector_stride * kFloatBytes}, {a.rsi, step}};
+  if (epilogue.bias) steps.push_back({a.rdx, a.vector_bytes()});
+  if (epilogue.residual) steps.push_back({a.rcx, step});
+  return a.function([&] { a.for_parts(channels, a.lanes(), steps, transform); });
+}
+
 }  // namespace shapejit::x86

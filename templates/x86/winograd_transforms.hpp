@@ -53,4 +53,18 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, int stride
                                   const TileShape& shape, const TileMemory& memory,
                                   const Epilogue& epilogue);
 
+/// For a tile that is one strip of pixels, with all its channels.
+struct RowMemory {
+  MatrixView strip;  ///< As pixels by channels.
+  int64_t position_stride;
+  int64_t vector_stride;  ///< Among the positions, from one vector of channels to the next.
+};
+
+/// The same along one axis. `values` are those of the strip that exist.
+std::size_t emit_row_input_transform(Assembler& a, const Matrix& matrix, Interval values,
+                                     int64_t channels, const RowMemory& memory);
+std::size_t emit_row_output_transform(Assembler& a, const Matrix& matrix, int outputs,
+                                      int64_t channels, const RowMemory& memory,
+                                      const Epilogue& epilogue);
+
 }  // namespace shapejit::x86

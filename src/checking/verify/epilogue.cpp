@@ -12,7 +12,7 @@ Tolerance Tolerance::of(DType dtype, std::string_view algorithm) {
   if (type_of(dtype).is_half()) return {4e-6, 0};
   if (dtype == DType::f64) return {2e-15, 0};
   if (algorithm == "winograd6" || algorithm == "winograd5") return {1e-6, 2e-4};
-  if (algorithm == "winograd4") return {1e-6, 1e-4};
+  if (algorithm == "winograd4" || algorithm == "row_winograd") return {1e-6, 1e-4};
   if (algorithm == "winograd2") return {1e-6, 1e-5};
   return {1e-6, 0};
 }

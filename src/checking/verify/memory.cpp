@@ -82,4 +82,10 @@ void Memory::read(std::span<std::byte> host) const {
   copy(host.data(), bytes_.data());
 }
 
+Memory Memory::on_host(Guard guard) const {
+  Memory host(Target(), bytes_.size(), guard, origin_);
+  read(host.bytes_);
+  return host;
+}
+
 }  // namespace shapejit::verify

@@ -27,6 +27,8 @@ class Memory {
   void* pointer() const { return bytes_.empty() ? nullptr : bytes_.data() + origin_; }
   void write(std::span<const std::byte> host) const;
   void read(std::span<std::byte> host) const;
+  /// A copy in the CPU's memory.
+  Memory on_host(Guard guard) const;
 
  private:
   void copy(void* to, const void* from) const;

@@ -152,7 +152,10 @@ Trial::Trial(const Problem& problem, const Target& target, const TrialOptions& o
 }
 
 Packed Trial::packed(const Kernel& kernel, std::size_t set, std::size_t row) const {
-  const void* const source = sets_[set][row].pointer();
+  // A GPU packs from either kind of memory, so trials try both.
+  const Memory& own = sets_[set][row];
+  const Memory memory = target_.is_cuda() && options_.in_place ? own.on_host(options_.guard) : own;
+  const void* const source = memory.pointer();
   if (row == 0) return kernel.pack_a(source);
   for (const Packed& earlier : packed_w_[set]) {
     if (kernel.accepts(earlier)) return earlier;

@@ -13,7 +13,8 @@ Packing span_of(const View& view, int64_t samples, int64_t groups) {
   int64_t highest = view.origin;
   for (const Axis& axis :
        {Axis{samples, view.sample_stride}, Axis{groups, view.group_stride},
-        Axis{view.extents.n, view.strides.n}, Axis{view.extents.c, view.strides.c},
+        Axis{std::min(view.extents.n, view.runs.extent), view.strides.n},
+        Axis{ceil_div(view.extents.n, view.runs.extent), view.runs.stride}, Axis{view.extents.c, view.strides.c},
         Axis{view.extents.h, view.strides.h}, Axis{view.extents.w, view.strides.w},
         Axis{view.depth.extent, view.depth.stride}}) {
     (axis.stride < 0 ? lowest : highest) += (axis.extent - 1) * axis.stride;

@@ -5,6 +5,7 @@
 #include "src/operations/conv/calls.hpp"
 #include "src/operations/conv/cpu/sublayers.hpp"
 #include "src/operations/conv/planners.hpp"
+#include "src/operations/conv2d/cpu/algorithms.hpp"
 #include "src/operations/conv2d/planners.hpp"
 #include "src/targets/cpu/model.hpp"
 
@@ -202,9 +203,10 @@ std::vector<Family> families_of(const CpuSublayers& all) {
       Family::Member& member = by_filters[shape_of(height, width)].members[variety];
       if (!height.is_idle && !width.is_idle) member.calls += calls;
       if (!member.plans.empty()) continue;
-      std::ranges::move(
-          conv2d::plan_on_cpu(call_of(all, height, width, variety, algo), all.vectors.isa),
-          std::back_inserter(member.plans));
+      const conv2d::Geometry call = call_of(all, height, width, variety, algo);
+      Plans plans = conv2d::plan_on_cpu(call, all.vectors.isa);
+      if (algo == ConvAlgo::automatic) add_row_winograd_plans(call, all.vectors.isa, plans);
+      std::ranges::move(plans, std::back_inserter(member.plans));
     }
   });
   std::vector<Family> families;

@@ -18,6 +18,10 @@ void add_direct_plans(const Geometry& geometry, const cpu::Numerics& numerics, x
 /// F(outputs x outputs, 3 x 3).
 void add_winograd_plans(const Geometry& geometry, int outputs, x86::Isa isa, Plans& plans);
 
+/// F(m, r) along the rows, for f32. Only a Conv gets these, as a Conv2d's error is that of a direct
+/// sum unless it is 3x3.
+void add_row_winograd_plans(const Geometry& geometry, x86::Isa isa, Plans& plans);
+
 /// For f32 groups of up to 8 channels.
 void add_lanewise_plans(const Geometry& geometry, x86::Isa isa, Plans& plans);
 

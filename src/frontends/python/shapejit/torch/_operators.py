@@ -31,13 +31,12 @@ def define(
     run: Callable[..., Any],
     fake: Callable[..., Any],
     differentiate: Callable[..., Any] | None = None,
-    takes_any_strides: bool = False,
 ) -> None:
     """Defines torch.ops.shapejit.NAME. `fake` makes its result without computing it.
 
     Its result has no autograd history, unless `differentiate(run_operator, *arguments)` gives one.
     """
-    name = _library.define(signature, tags=(torch.Tag.flexible_layout,) * takes_any_strides)
+    name = _library.define(signature)
 
     # The default for a custom operator would drop tangents in silence.
     def with_autograd(*arguments: Any) -> Any:

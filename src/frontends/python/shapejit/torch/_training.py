@@ -21,7 +21,8 @@ from .._windows import Window
 from ._operators import define
 from ._region import math_of
 
-_PASSES = {0: "_backward_data", 1: "_backward_weights", 2: ""}  # By the place of the result.
+_OF_X, _OF_W, _OF_Y = range(3)  # The places of the operands.
+_PASSES = {_OF_X: "_backward_data", _OF_W: "_backward_weights", _OF_Y: ""}
 _FORWARD = (torch.conv1d, torch.conv2d, torch.conv3d)
 _TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
 _DEFAULTS = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1}
@@ -29,8 +30,8 @@ _FORWARD_NAMES = "input weight bias stride padding dilation groups".split()
 _TRANSPOSED_NAMES = "input weight bias stride padding output_padding groups dilation".split()
 
 
-def _is_ohwi(w: Tensor) -> bool:
-    return same_strides(w.shape, w.stride(), channels_last_strides(w.shape))
+def _is_dense_with_channels_last(tensor: Tensor) -> bool:
+    return same_strides(tensor.shape, tensor.stride(), channels_last_strides(tensor.shape))
 
 
 def _empty_result(
@@ -40,40 +41,72 @@ def _empty_result(
     return (y if x is None else x).new_empty_strided(shape, strides)
 
 
+def _is_product(x: Tensor, w: Tensor, y: Tensor, groups: int) -> bool:
+    """Then it needs no packing, which new weights would take at every step."""
+    is_pointwise = groups == 1 and w.numel() == len(w) * w.shape[1] and x.shape[2:] == y.shape[2:]
+    return is_pointwise and all(map(_is_dense_with_channels_last, (x, w, y)))
+
+
+def _product_line(missing: int, x: Tensor, w: Tensor, **fields: Any) -> str:
+    pixels, (k, c) = x.numel() // x.shape[1], w.shape[:2]
+    if missing == _OF_X:
+        return line_of("gemm", m=pixels, n=c, k=k, **fields)
+    return line_of("gemm", m=pixels, n=k, k=c, tb=True, **fields)
+
+
+def _layer_line(missing: int, x: Tensor, w: Tensor, y: Tensor, window: Window, **fields: Any) -> str:
+    is_nhwc = is_channels_last(x.shape, x.stride()) or is_channels_last(y.shape, y.stride())
+    return line_of(
+        f"conv{x.dim() - 2}d{_PASSES[missing]}",
+        x=tuple(x.shape),
+        k=y.shape[1],
+        **window.fields(),
+        layout="nhwc" if is_nhwc else "nchw",
+        x_strides=x.stride(),
+        y_strides=y.stride(),
+        w_layout="ohwi" if _is_dense_with_channels_last(w) else "oihw",
+        **fields,
+    )
+
+
 def _run(
-    x: Any, w: Any, y: Any, bias: Any, shape: Sequence[int], channels_last: bool, *window: Any
+    x: Any, w: Any, y: Any, bias: Any, shape: Sequence[int], channels_last: bool, *sliding: Any
 ) -> Any:
     result = _empty_result(x, w, y, bias, shape, channels_last)
     missing = [tensor is None for tensor in (x, w, y)].index(True)
     x, w, y = (result if tensor is None else tensor.detach() for tensor in (x, w, y))
-    w = w if _is_ohwi(w) else w.contiguous()
+    w = w if _is_dense_with_channels_last(w) else w.contiguous()
     bias = None if bias is None else bias.detach().contiguous()
     views = [View.of(tensor, "convolution") for tensor in (x, w, y, bias) if tensor is not None]
-    stride, padding, dilation, groups = window
-    is_nhwc = is_channels_last(x.shape, x.stride()) or is_channels_last(y.shape, y.stride())
-    line = line_of(
-        f"conv{x.dim() - 2}d{_PASSES[missing]}",
-        x=tuple(x.shape),
-        k=y.shape[1],
-        **Window.of(w.shape[2:], stride, padding, dilation).fields(),
-        groups=groups,
-        layout="nhwc" if is_nhwc else "nchw",
-        x_strides=x.stride(),
-        y_strides=y.stride(),
-        w_layout="ohwi" if _is_ohwi(w) else "oihw",
-        dtype=DTYPES[name_of_dtype(x.dtype)],
-        bias=bias is not None,
-        math=math_of(torch.backends.cudnn.conv) if x.is_cuda and x.dtype == torch.float32 else None,
-        align=alignment(views),
-    )
-    kernel = compile(line, views[0].target)
-    if result is w:
-        kernel(x, y, out=w)
+    *steps, groups = sliding
+    window = Window.of(w.shape[2:], *steps)
+    may_round = x.is_cuda and x.dtype == torch.float32
+    fields: dict[str, Any] = {
+        "dtype": DTYPES[name_of_dtype(x.dtype)],
+        "bias": bias is not None,
+        "math": math_of(torch.backends.cudnn.conv) if may_round else None,
+        "align": alignment(views),
+    }
+    first = y if missing == _OF_X else x
+    if missing != _OF_W and not any(window.pad) and _is_product(x, w, y, groups):
+        rows, out = (own.movedim(1, -1).flatten(0, -2) for own in (first, result))
+        product = compile(_product_line(missing, x, w, **fields), views[0].target)
+        product(rows, w.flatten(1), bias, out=out)
         return result
-    memory = stream_ordered_bytes(x, kernel._packed_size) if x.is_cuda else None
-    packed = kernel.pack(w) if memory is None else kernel._pack_into(memory, views[1])
-    kernel(x if result is y else y, packed, bias, out=result)
+    kernel = compile(_layer_line(missing, x, w, y, window, groups=groups, **fields), views[0].target)
+    if missing == _OF_W:
+        kernel(x, y, out=result)
+    elif x.is_cuda:
+        memory = stream_ordered_bytes(x, kernel._packed_size)
+        kernel(first, kernel._pack_into(memory, views[1]), bias, out=result)
+    else:
+        kernel(first, kernel.pack(w), bias, out=result)
     return result
+
+
+def _with_channels_last(images: Tensor) -> Tensor:
+    """Inductor has the kernel that makes them write so."""
+    return images.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 class _Convolution(torch.autograd.Function):
@@ -85,13 +118,16 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-        known = [gradient if tensor is None else tensor for tensor in ctx.saved_tensors]
+        saved = ctx.saved_tensors
+        if ctx.channels_last and saved[_OF_W] is not None:
+            gradient = _with_channels_last(gradient)
+        known = [gradient if tensor is None else tensor for tensor in saved]
 
         def gradient_of(place: int) -> Any:
             like = known[place]
             others = [None if index == place else tensor for index, tensor in enumerate(known)]
             # An optimizer is fastest with a gradient that lies as its weights do.
-            channels_last = _is_ohwi(like) if place == 1 else ctx.channels_last
+            channels_last = _is_dense_with_channels_last(like) if place == _OF_W else ctx.channels_last
             return convolution(*others, None, like.shape, channels_last, *ctx.window)
 
         wanted = ctx.needs_input_grad[1:]
@@ -106,7 +142,6 @@ define(
     _run,
     _empty_result,
     _Convolution.apply,
-    takes_any_strides=True,
 )
 convolution = torch.ops.shapejit.convolution.default
 
@@ -139,6 +174,9 @@ def _replace(node: fx.Node, uses_inductor: bool) -> bool:
     with graph.inserting_before(node):
         # The result has the type that autocast chose.
         x, w, bias = (own and graph.call_method("to", (own, result.dtype)) for own in operands)
+        if uses_inductor:
+            last = graph.call_method("contiguous", (graph.call_method("movedim", (x, 1, -1)),))
+            x = graph.call_method("movedim", (last, -1, 1))
         factors = (None, w, x) if is_transposed else (x, w, None)
         layer = (tuple(result.shape), uses_inductor or not result.is_contiguous())
         sliding = (window.stride, window.pad, window.dilation, given["groups"])
