@@ -49,7 +49,8 @@ void append_activation(dnnl::post_ops& steps, Activation act) {
 
 /// Its reference loops take minutes, and never win.
 bool is_reference(const dnnl::primitive_desc& plan) {
-  return std::string_view(plan.impl_info_str()).starts_with("ref");
+  const std::string_view name = plan.impl_info_str();
+  return name.starts_with("ref") || name.find("+ref") != std::string_view::npos;
 }
 
 class OneDnn final : public Peer {

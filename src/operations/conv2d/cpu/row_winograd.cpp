@@ -77,7 +77,7 @@ class RowWinograd final : public Executable {
         const Item item{index / blocks / b_.geometry.conv.groups,
                         index / blocks % b_.geometry.conv.groups, index % blocks};
         if (index == begin || item.filter_block == 0) transform_input(item, call.x(), inputs);
-        multiply(item, inputs, call.w(), products);
+        multiply(item, inputs, call, products);
         transform_output(item, products, call);
       }
     });
@@ -185,13 +185,18 @@ class RowWinograd final : public Executable {
     }
   }
 
-  /// Calls visit(corner) with the first output of each, in channel 0.
+  /// The first output of its first span, in channel 0.
+  Nchw first_corner_of(const Item& item) const {
+    const int64_t first = b_.spans.begin(item.span_block);
+    const int64_t row = first / b_.spans_of_a_row();
+    const int64_t height = b_.geometry.y.extents.h;
+    return {row / height, 0, row % height, first % b_.spans_of_a_row() * span_};
+  }
+
   template <class Visit>
   void for_each_span(const Item& item, const Visit& visit) const {
     const Nchw& y = b_.geometry.y.extents;
-    const int64_t first = b_.spans.begin(item.span_block);
-    const int64_t row = first / b_.spans_of_a_row();
-    Nchw corner{row / y.h, 0, row % y.h, first % b_.spans_of_a_row() * span_};
+    Nchw corner = first_corner_of(item);
     for (int64_t left = b_.spans.size(item.span_block); left > 0; --left) {
       visit(corner);
       if ((corner.w += span_) < y.w) continue;
@@ -226,13 +231,37 @@ class RowWinograd final : public Executable {
     });
   }
 
-  void multiply(const Item& item, const float* inputs, const std::byte* packed,
-                float* products) const {
+  /// The transforms are too short to hide the wait for memory. So each product first asks for its
+  /// share of this block's output, and of the next block's input.
+  void fetch_share(const Call& call, const Nchw& corner, int64_t share) const {
+    const int64_t shares = b_.filters.count() * kPositions;
+    const int64_t pixels = b_.spans.part * span_;
+    const auto fetch = [&](const std::byte* images, const Nchw& strides, int64_t first, int64_t count) {
+      const int64_t bytes = ceil_div(count * strides.w * kFloatBytes, shares);
+      const int64_t start = (corner.n * strides.n + first * strides.w) * kFloatBytes + share * bytes;
+      for (int64_t at = start; images != nullptr && at < start + bytes; at += x86::kCacheLine)
+        __builtin_prefetch(images + at, 0, 2);
+    };
+    const Conv2d& conv = b_.geometry.conv;
+    const int64_t ahead = (conv.kernel.w - 1) * conv.dilation.w - conv.pad.left;
+    fetch(call.x(), b_.geometry.x.strides, (corner.w + pixels) * conv.stride.w + ahead, pixels * conv.stride.w);
+    fetch(call.y(), b_.geometry.y.strides, corner.w, pixels);
+    fetch(call.residual(), b_.geometry.y.strides, corner.w, pixels);
+    for (std::size_t i = 0; b_.geometry.formula && i < b_.geometry.formula->operands.size(); ++i) {
+      if (b_.geometry.formula->operands[i].strides.w == b_.geometry.y.strides.w)
+        fetch(call.formula_operand(i), b_.geometry.formula->operands[i].strides, corner.w, pixels);
+    }
+  }
+
+  void multiply(const Item& item, const float* inputs, const Call& call, float* products) const {
     auto* product = code_.function_at<x86::MicroKernelFunction>(
         products_[b_.spans.kind(item.span_block)][b_.filters.kind(item.filter_block)]);
+    const Nchw corner = first_corner_of(item);
     for (int position = 0; position < kPositions; ++position) {
+      const int64_t share = item.filter_block * kPositions + position;
+      if (b_.streams()) fetch_share(call, corner, share);
       product(inputs + position * input_stride_,
-              packed + b_.packed_offset(item.group, item.filter_block, position) * kFloatBytes,
+              call.w() + b_.packed_offset(item.group, item.filter_block, position) * kFloatBytes,
               products + position * product_stride_, nullptr, nullptr, nullptr);
     }
   }

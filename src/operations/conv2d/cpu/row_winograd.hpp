@@ -49,6 +49,15 @@ struct RowWinogradBlocking {
   int64_t padded_inputs() const { return round_up(geometry.group_inputs(), vectors.lanes()); }
   int64_t items() const { return spans.count() * geometry.conv.groups * filters.count(); }
 
+  /// Whether its images are long dense signals, which come from beyond L2.
+  bool streams() const {
+    const auto is_dense = [](const Images& images) {
+      return images.extents.h == 1 && images.strides.c == 1 && images.strides.w == images.extents.c;
+    };
+    return geometry.conv.groups == 1 && is_dense(geometry.x) && is_dense(geometry.y) &&
+           image_bytes(geometry) > real(cpu::l2_bytes());
+  }
+
   /// In floats, and an odd number of cache lines.
   int64_t position_stride(int64_t channels) const {
     return cpu::odd_multiple(channels * tiles(), x86::kCacheLine / x86::kFloatBytes);

@@ -57,16 +57,17 @@ cpu::Cycles RowWinogradBlocking::estimate() const {
   const double scratch = real(input_floats() + product_floats()) * x86::kFloatBytes;
   const double in_use = scratch + real(packed_offset(0, 1, 0)) * x86::kFloatBytes;
   const double images = cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry));
-  const double transposing = geometry.conv.layout == Layout::nchw
-                                 ? blocks * transformed * real(vectors.lanes()) * x86::kFloatBytes *
-                                       2 * costs.winograd_planar_byte
-                                 : 0;
+  // With channels first, pixels that are not neighbours are moved one by one.
+  const double planar_bytes = blocks * transformed * real(vectors.lanes()) * x86::kFloatBytes *
+                              (tap_step() * output_step() > 1 ? 8 : 2);
+  const double transposing =
+      geometry.conv.layout == Layout::nchw ? planar_bytes * costs.winograd_planar_byte : 0;
   const double filters_fetched =
       costs.winograd_filters * real(spans.count()) * cpu::fetch_cycles(packed, packed + scratch);
   return {multiplying,
           blocks * (transformed * costs.winograd_vector +
                     costs.winograd_spill * cpu::fetch_cycles(scratch, scratch)) +
-              images + transposing +
+              images * (streams() ? 1.2 : costs.winograd_images) + transposing +
               costs.winograd_prefetched *
                   std::max(filters_fetched - multiplying * costs.winograd_hiding, 0.0),
           filters_fetched * (1 - costs.winograd_prefetched) +
