@@ -51,6 +51,24 @@ TEST_P(ConvOnCpu, WinogradAlongRows) {
   check_some_plans_with("row_winograd", problems, 2);
 }
 
+TEST_P(ConvOnCpu, SlicesThatAreCutIntoBands) {
+  check({"conv3d x=1x64x4x45x90 k=64 kernel=3 pad=1 groups=64 layout=nhwc bias=1 residual=1",
+         "conv3d x=2x2x3x101x300 k=24 kernel=2x5x3 stride=1x2x1 dilation=1x3x1 pad=2,7,1,0,3,1",
+         "conv_transpose2d x=1x16x70x200 k=24 kernel=3 stride=2 pad=1 layout=nhwc act=relu",
+         "conv3d_backward_data x=1x32x4x61x128 k=8 kernel=4 stride=2 pad=1 layout=nhwc"},
+        3);
+}
+
+TEST_P(ConvOnCpu, WeightGradientsThatReadInPlace) {
+  check({"conv2d_backward_weights x=3x48x9x70 k=48 kernel=3 pad=1 groups=48 layout=nhwc",
+         "conv2d_backward_weights x=5x16x4x5 k=16 kernel=7 stride=2 pad=9,3,2,8 groups=16 flip=1 layout=nhwc",
+         "conv1d_backward_weights x=2x160x300 k=160 kernel=31 dilation=5 pad=150,0 groups=160 layout=nhwc",
+         "conv3d_backward_weights x=1x32x5x40x6 k=32 kernel=3 stride=2x1x2 pad=1 groups=32 layout=nhwc",
+         "conv2d_backward_weights x=3x40x9x7 k=21 kernel=1 layout=nhwc",
+         "conv3d_backward_weights x=1x40x2x9x7 k=21 kernel=1"},
+        every_plan());
+}
+
 class ConvOnGpu : public Sweep {};
 RUN_ON_GPU(ConvOnGpu);
 

@@ -10,12 +10,23 @@ namespace shapejit::x86 {
 using LaneProductsFunction = void(const void* x, const void* dy, void* sums);
 
 struct LaneProducts {
+  struct Loop {
+    int64_t count, x_bytes, dy_bytes;
+  };
+  /// Some pixels of a scanline, and their taps that lie inside x.
+  struct Run {
+    auto operator<=>(const Run&) const = default;
+
+    int64_t pixels, first_tap, end_tap;
+  };
+
   int64_t vectors;
   MicroKernel::Taps taps;
   int64_t sums_tap_bytes;
-  /// Nested, outermost first, and together no longer than a chain. dy's pixels run on through them.
-  std::vector<MicroKernel::Taps> pixels;
-  int64_t dy_pixel_bytes;
+  /// All of their pixels together are no more than a chain.
+  Loop images, scanlines;
+  std::vector<Run> runs;
+  int64_t x_pixel_bytes, dy_pixel_bytes;
 };
 
 /// Emits a LaneProductsFunction, and returns its offset.

@@ -59,6 +59,25 @@ int64_t run_of(const Geometry& geometry, const Phases& phases, bool is_one_pass)
   return best;
 }
 
+/// The rows of a phase for which all the passes stay in L2, if the weights leave them room.
+int64_t band_rows_of(const Geometry& geometry, const Phases& phases) {
+  constexpr int64_t kWinogradRows = 6;
+  const auto is_plain = [](const Phase& phase) {
+    return !phase.is_idle && std::max(phase.slide.before, phase.slide.after) < phase.slide.reach();
+  };
+  const int64_t room = cpu::l2_bytes() / 2 / x86::kFloatBytes;
+  if (geometry.weight_count() > room / 8 || !std::ranges::all_of(phases.along[kHeight], is_plain))
+    return kMaxExtent;
+  const Phase& height = phases.along[kHeight][0];
+  const double row =
+      real(geometry.in.c * geometry.in.size[kWidth]) *
+          real(height.slide.stride * phases.along[kDepth][0].slide.taps) +
+      real(geometry.out.c * geometry.out.size[kWidth]) * real(phases.output_step[kHeight]);
+  const int64_t most = std::max(static_cast<int64_t>(real(room) / row), kWinogradRows);
+  if (most >= height.outputs) return kMaxExtent;
+  return round_up(even_part(height.outputs, most / kWinogradRows * kWinogradRows), kWinogradRows);
+}
+
 CpuSublayers sublayers_of(const Geometry& geometry, bool merges, x86::Isa isa) {
   const Phases phases(geometry, merges);
   const bool adds_up = phases.along[kDepth][0].slide.taps > 1;
@@ -67,7 +86,8 @@ CpuSublayers sublayers_of(const Geometry& geometry, bool merges, x86::Isa isa) {
       merges || (adds_up && geometry.formula) || (has_gaps && geometry.may_read_output());
   const bool is_one_pass = !adds_up && !has_gaps && !has_own_sums &&
                            phases.along[kHeight].size() * phases.along[kWidth].size() == 1;
-  return {geometry, phases, isa, has_own_sums, run_of(geometry, phases, is_one_pass)};
+  return {geometry, phases, isa, has_own_sums, run_of(geometry, phases, is_one_pass),
+          is_one_pass || has_own_sums || has_gaps ? kMaxExtent : band_rows_of(geometry, phases)};
 }
 
 conv2d::Geometry call_of(const CpuSublayers& all, const Phase& height, const Phase& width,

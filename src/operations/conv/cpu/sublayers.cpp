@@ -26,16 +26,21 @@ class Sublayers final : public Executable {
     }
     p_.calls.clear();
     int64_t packed_bytes = 0;
-    p_.for_each_plane([&](const Phase& height, const Phase& width) {
-      Plane plane{height, width, packed_bytes};
-      for (std::size_t i = 0; i < plane.kernels.size(); ++i) {
-        const auto found = index_of.find(
-            {height.kind(), width.kind(), i / 4 == 1 ? p_.run : 1, i / 2 % 2 == 1, i % 2 == 1});
-        if (found != index_of.end()) plane.any = plane.kernels[i] = found->second;
-      }
-      packed_bytes += g_.window[kDepth].taps * kernels_[plane.any].packed_bytes;
-      planes_.push_back(plane);
-    });
+    std::map<std::pair<int64_t, int64_t>, int64_t> offset_of_taps;
+    for (int64_t band = 0; band < p_.bands(); ++band) {
+      bands_.emplace_back();
+      p_.for_each_plane_of(band, [&](const Phase& height, const Phase& width) {
+        const auto [place, is_new] =
+            offset_of_taps.insert({{height.first_tap, width.first_tap}, packed_bytes});
+        Plane& plane = bands_.back().emplace_back(Plane{height, width, place->second});
+        for (std::size_t i = 0; i < plane.kernels.size(); ++i) {
+          const auto found = index_of.find(
+              {height.kind(), width.kind(), i / 4 == 1 ? p_.run : 1, i / 2 % 2 == 1, i % 2 == 1});
+          if (found != index_of.end()) plane.any = plane.kernels[i] = found->second;
+        }
+        if (is_new) packed_bytes += g_.window[kDepth].taps * kernels_[plane.any].packed_bytes;
+      });
+    }
     needs_.inner.packed[kSecondFactor] = {.packed_bytes = packed_bytes, .format = p_.packed_format};
     if (p_.has_own_sums) needs_.bytes = target_.elements() * kFloatBytes;
     std::ranges::sort(p_.phases.along[kDepth], {}, &Phase::first_output);
@@ -56,7 +61,7 @@ class Sublayers final : public Executable {
   void pack(std::size_t input, const std::byte* source, std::byte* packed,
             void* /*stream*/) const override {
     std::vector<float> filters;
-    for (const Plane& plane : planes_) {
+    for (const Plane& plane : bands_.front()) {
       const Kernel& kernel = kernels_[plane.any];
       for (int64_t tap = 0; tap < g_.window[kDepth].taps; ++tap) {
         collect(reinterpret_cast<const float*>(source),
@@ -73,10 +78,13 @@ class Sublayers final : public Executable {
     const int64_t step = p_.phases.output_step[kDepth];
     for (int64_t n = 0; n < g_.out.n; ++n) {
       const Call sample = moved(call, g_, n, {}, {});
+      for (const Band& band : bands_) {
+        for (const Phase& depth : p_.phases.along[kDepth]) run_phase(sample, depth, band, sums.data);
+      }
       auto phase = p_.phases.along[kDepth].begin();
       for (int64_t first = 0; first < std::min(step, slices); ++first) {
         if (phase != p_.phases.along[kDepth].end() && phase->first_output == first) {
-          run_phase(sample, *phase++, sums.data);
+          ++phase;
         } else {
           finish(of_nothing_, sample, {first, ceil_div(slices - first, step)}, nullptr);
         }
@@ -98,6 +106,7 @@ class Sublayers final : public Executable {
     std::array<std::size_t, 8> kernels{};
     std::size_t any = 0;
   };
+  using Band = std::vector<Plane>;
   /// Of y, an output step apart.
   struct Slices {
     int64_t first, count;
@@ -139,7 +148,7 @@ class Sublayers final : public Executable {
     }
   }
 
-  void run_phase(const Call& call, const Phase& depth, std::byte* sums) const {
+  void run_phase(const Call& call, const Phase& depth, const Band& band, std::byte* sums) const {
     const x86::SlidingAxis axis = axis_of(depth);
     const x86::Range interior = axis.interior();
     const auto& gaps = p_.phases.has_gaps;
@@ -150,11 +159,11 @@ class Sublayers final : public Executable {
       const x86::Range taps = axis.taps_inside(output);
       const bool has_gaps = gaps[kHeight] || gaps[kWidth];
       if (taps.size() == 0 || (has_gaps && !p_.has_own_sums)) {
-        finish(of_nothing_, call, slices, nullptr);
+        if (&band == bands_.data()) finish(of_nothing_, call, slices, nullptr);
       } else if (has_gaps) {
         std::memset(sums, 0, needs_.bytes);
       }
-      for (const Plane& plane : planes_) {
+      for (const Plane& plane : band) {
         if (plane.height.is_idle || plane.width.is_idle) continue;
         for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
           const Sizes input{depth.first_input + axis.pixel_of(output, tap),
@@ -217,7 +226,7 @@ class Sublayers final : public Executable {
   const Geometry& g_ = p_.geometry;
   Volumes target_ = p_.target();
   std::vector<Kernel> kernels_;
-  std::vector<Plane> planes_;
+  std::vector<Band> bands_;
   Room::Needs needs_{{}, 0, false, -1};
   cpu::Partition pixels_ = cpu::cut(g_.out.size[kWidth], 1024, 16);
   cpu::Finisher of_sums_ = finisher_of({{target_.strides.along[kWidth], target_.strides.c}});
@@ -226,6 +235,25 @@ class Sublayers final : public Executable {
 };
 
 }  // namespace
+
+int64_t CpuSublayers::bands() const {
+  return ceil_div(std::ranges::max(phases.along[kHeight], {}, &Phase::outputs).outputs, band_rows);
+}
+
+Phase CpuSublayers::rows_of(const Phase& height, int64_t band) const {
+  if (band_rows >= height.outputs) return height;
+  Phase rows = height;
+  const Slide& slide = height.slide;
+  rows.outputs = std::min(band_rows, height.outputs - band * band_rows);
+  rows.first_output += band * band_rows * phases.output_step[kHeight];
+  const int64_t begin = band * band_rows * slide.stride - slide.before;
+  const int64_t end = begin + (rows.outputs - 1) * slide.stride + slide.reach();
+  rows.slide.before = std::max<int64_t>(-begin, 0);
+  rows.slide.after = std::max<int64_t>(end - height.inputs, 0);
+  rows.first_input += begin + rows.slide.before;
+  rows.inputs = end - rows.slide.after - begin - rows.slide.before;
+  return rows;
+}
 
 std::unique_ptr<Executable> load_sublayers(const CpuSublayers& sublayers, Listings* listings) {
   return std::make_unique<Sublayers>(sublayers, listings);

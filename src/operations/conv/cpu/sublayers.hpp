@@ -3,7 +3,8 @@
 // The images of a call are a run of slices along the depth, and the batch takes the place of a
 // depth that the layer lacks. For each run, every sublayer adds one tap of the depth after another,
 // while the run is in cache. They add up in y itself if they can, and else in sums that the threads
-// have in common, which a finisher takes to y.
+// have in common, which a finisher takes to y. Slices that are too large for the cache are cut into
+// bands of rows.
 #pragma once
 
 #include <map>
@@ -24,13 +25,20 @@ struct CpuSublayers {
     bool is_first, is_last;  ///< Among the taps of the depth.
   };
 
-  /// Calls visit(phase of the height, phase of the width).
+  /// Calls visit(phase of the height, phase of the width), for the rows of one band.
   template <class Visit>
-  void for_each_plane(const Visit& visit) const {
+  void for_each_plane_of(int64_t band, const Visit& visit) const {
     for (const Phase& height : phases.along[kHeight]) {
-      for (const Phase& width : phases.along[kWidth]) visit(height, width);
+      if (band * band_rows >= height.outputs) continue;
+      for (const Phase& width : phases.along[kWidth]) visit(rows_of(height, band), width);
     }
   }
+  template <class Visit>
+  void for_each_plane(const Visit& visit) const {
+    for (int64_t band = 0; band < bands(); ++band) for_each_plane_of(band, visit);
+  }
+  int64_t bands() const;
+  Phase rows_of(const Phase& height, int64_t band) const;
 
   /// Where the calls of a run leave their results.
   Volumes target() const {
@@ -42,6 +50,7 @@ struct CpuSublayers {
   x86::VectorType vectors;
   bool has_own_sums;
   int64_t run;  ///< Slices at the borders, and those that are left over, go one at a time.
+  int64_t band_rows = kMaxExtent;  ///< Of each phase.
   std::map<Variety, std::shared_ptr<const Plan>> calls{};
   std::string packed_format{};
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "src/operations/conv/cpu/depthwise_gradient.hpp"
 #include "templates/chains.hpp"
 #include "templates/x86/lane_products.hpp"
 #include "templates/x86/matrix_copy.hpp"
@@ -24,8 +25,12 @@ class WeightGradient final : public Executable {
       };
       const Block block = block_at(end(0, b_.bundles), end(1, b_.channels), end(2, b_.filters));
       finisher_.emit(a, part_of_dw(block, 0));
-      if (b_.patches() > 0)
+      if (b_.patches() == 0) continue;
+      if (in_place_) {
+        in_place_->emit(a, block.filters, b_.images.size(end(3, b_.images)));
+      } else {
         emit(a, block, {end(3, b_.images), 0, end(4, b_.scanlines), end(5, b_.pixels)});
+      }
     }
     code_ = a.finish(listings);
   }
@@ -67,10 +72,7 @@ class WeightGradient final : public Executable {
     int64_t first_channel, channels;  ///< Among all of x's.
     int64_t first_filter, filters;
   };
-  /// By the indices of its parts.
-  struct Patch {
-    int64_t images, depth, scanlines, pixels;
-  };
+  using Patch = GradientBlocking::Patch;
   struct Functions {
     std::size_t pack_scanline, multiply;
   };
@@ -111,7 +113,7 @@ class WeightGradient final : public Executable {
     const int64_t panel_bytes = b_.panel() * b_.patch_pixels() * kFloatBytes;
     const x86::MicroKernel::Taps taps{g_.window[kWidth].taps,
                                       staging_.columns.dilation() * x.w * kFloatBytes};
-    std::vector<x86::MicroKernel::Taps> loops = {
+    const std::vector<x86::MicroKernel::Taps> loops = {
         {images, x.n * kFloatBytes},
         {scanlines, scanlines > 1 ? staging_.rows.stride() * x.h * kFloatBytes : 0}};
     const int64_t pixel = pixels > 1 ? staging_.columns.stride() * x.w : 0;
@@ -123,10 +125,10 @@ class WeightGradient final : public Executable {
                                       b_.panel(),
                                       panel_bytes});
     if (b_.is_depthwise()) {
-      loops.push_back({pixels, pixel * kFloatBytes});
-      own.multiply =
-          emit_lane_products(a, {ceil_div(filters, b_.vectors.lanes()), taps,
-                                 next_tap_ * kFloatBytes, loops, b_.panel() * kFloatBytes});
+      const int64_t dy_pixel = b_.panel() * kFloatBytes;
+      own.multiply = emit_lane_products(a, {ceil_div(filters, b_.vectors.lanes()), taps,
+                                 next_tap_ * kFloatBytes, {images, loops[0].a_bytes, scanlines * pixels * dy_pixel},
+{scanlines, loops[1].a_bytes, pixels * dy_pixel}, {{pixels, 0, taps.count}}, pixel * kFloatBytes, dy_pixel});
       return;
     }
     own.multiply = emit_micro_kernel(a, {.scanlines = taps.count,
@@ -155,7 +157,11 @@ class WeightGradient final : public Executable {
     if (has_totals_) std::fill_n(totals, sums_floats_, 0);
     const int64_t first = b_.patches() * slice / b_.slices;
     for (int64_t index = first; index < b_.patches() * (slice + 1) / b_.slices; ++index) {
-      add_patch(call, block, patch_at(index), scratch, sums);
+      if (in_place_) {
+        in_place_->add(code_, call, block.first_filter, block.filters, patch_at(index), sums + first_tap_);
+      } else {
+        add_patch(call, block, patch_at(index), scratch, sums);
+      }
       if (!has_totals_ || (index - first + 1) % kLongestChain != 0) continue;
       for (int64_t i = 0; i < sums_floats_; ++i) carry(sums[i], totals[i]);
     }
@@ -255,6 +261,8 @@ class WeightGradient final : public Executable {
   int64_t channel_floats_ = b_.sums_row() * (has_channels_last_ ? 1 : b_.taps());
   int64_t first_tap_ = g_.conv.flip ? (b_.taps() - 1) * tap_floats_ : 0;
   int64_t next_tap_ = g_.conv.flip ? -tap_floats_ : tap_floats_;
+  std::optional<DepthwiseGradient> in_place_ =
+      b_.reads_in_place() ? std::optional(DepthwiseGradient(b_, next_tap_)) : std::nullopt;
   cpu::Finisher finisher_ = finisher_of_dw();
   std::map<Shape, Functions> functions_;
   x86::CodeBlock code_;

@@ -14,12 +14,25 @@
 namespace shapejit::conv {
 
 struct GradientBlocking {
+  /// By the indices of its parts.
+  struct Patch {
+    int64_t images, depth, scanlines, pixels;
+  };
+
   static std::string algorithm() { return "direct"; }
   std::string parameters() const;
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 
   bool is_depthwise() const { return geometry.group_inputs() * geometry.group_outputs() == 1; }
+  /// Whole vectors of a depthwise layer's channels need no staging.
+  bool reads_in_place() const {
+    const auto is_modest = [](const Slide& slide) {
+      return slide.taps <= 32 && std::max({slide.stride, slide.dilation, slide.before, slide.after}) <= 1024;
+    };
+    return is_depthwise() && geometry.in.strides.c == 1 && geometry.out.strides.c == 1 &&
+           geometry.in.c % vectors.lanes() == 0 && std::ranges::all_of(geometry.window, is_modest);
+  }
   int64_t blocks() const { return bundles.count() * channels.count() * filters.count(); }
   int64_t items() const { return blocks() * slices; }
   int64_t patches() const {
@@ -57,5 +70,7 @@ struct GradientBlocking {
   cpu::Partition images{}, scanlines{}, pixels{};
   int64_t slices = 1;
 };
+
+void add_pointwise_gradient_plans(const Geometry& geometry, x86::Isa isa, Plans& plans);
 
 }  // namespace shapejit::conv

@@ -48,7 +48,7 @@ cpu::Cycles GradientBlocking::estimate() const {
   const double sums = real(sums_floats()) * kFloatBytes;
   const double tensors = real(geometry.in.elements() + geometry.out.elements()) * kFloatBytes;
   return {visits * real(kernel[kDepth] * kernel[kHeight]) * row_of_taps,
-          visits * (staged * costs.staged_byte + cpu::fetch_cycles(staged, tensors)) +
+          visits * ((reads_in_place() ? 0 : staged * costs.staged_byte) + cpu::fetch_cycles(staged, tensors)) +
               real(items()) * sums * costs.transposed_output / kFloatBytes,
           visits * cpu::fetch_cycles(sums, sums + staged)};
 }
@@ -72,6 +72,7 @@ Plans plan_weight_gradient_on_cpu(const Geometry& geometry, x86::Isa isa) {
     }
     return plans;
   }
+  add_pointwise_gradient_plans(geometry, isa, plans);
   const int64_t bundle =
       std::clamp<int64_t>(inputs > 64 ? 1 : vectors.lanes() / outputs, 1, groups);
   const int widest = static_cast<int>(

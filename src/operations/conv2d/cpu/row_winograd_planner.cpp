@@ -51,20 +51,21 @@ cpu::Cycles RowWinogradBlocking::estimate() const {
   const double multiplying =
       blocks * kPositions * filters.real_count() * costs.winograd_product *
       cpu::product_cycles({1, tiles(), filters.size(0), steps, panel_vectors}, vectors);
-  // A transform makes one pass, where that of a square tile makes two.
-  const double transformed = real(tiles() * kPositions * ceil_div(steps + filters.total, vectors.lanes())) / 2;
+  // A transform makes one pass where that of a square tile makes two, but is called more often.
+  const double transformed =
+      0.7 * real(tiles() * kPositions * ceil_div(steps + filters.total, vectors.lanes()));
   const double packed = real(packed_floats()) * x86::kFloatBytes;
   const double scratch = real(input_floats() + product_floats()) * x86::kFloatBytes;
   const double in_use = scratch + real(packed_offset(0, 1, 0)) * x86::kFloatBytes;
   const double images = cpu::fetch_cycles(image_bytes(geometry), image_bytes(geometry));
   // With channels first, pixels that are not neighbours are moved one by one.
   const double planar_bytes = blocks * transformed * real(vectors.lanes()) * x86::kFloatBytes *
-                              (tap_step() * output_step() > 1 ? 8 : 2);
+                              (tap_step() * output_step() > 1 ? 6 : 1.5);
   const double transposing =
       geometry.conv.layout == Layout::nchw ? planar_bytes * costs.winograd_planar_byte : 0;
   const double filters_fetched =
       costs.winograd_filters * real(spans.count()) * cpu::fetch_cycles(packed, packed + scratch);
-  return {multiplying,
+  return {multiplying * (panel_vectors == 1 ? 1.2 : 1),
           blocks * (transformed * costs.winograd_vector +
                     costs.winograd_spill * cpu::fetch_cycles(scratch, scratch)) +
               images * (streams() ? 1.2 : costs.winograd_images) + transposing +
