@@ -34,10 +34,29 @@ struct Attributes {
   cudnnBackendDescriptorType_t operation;
   cudnnBackendAttributeName_t first, second, result, window, alpha, beta;
 };
-constexpr Attributes kOfForward{CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA};
+constexpr Attributes kOfForward{CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+                                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+                                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+                                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+                                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+                                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA};
 /// And of a transposed layer.
-constexpr Attributes kOfDataGradient{CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA};
-constexpr Attributes kOfWeightGradient{CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA};
+constexpr Attributes kOfDataGradient{CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                                     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
+                                     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+                                     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+                                     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+                                     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+                                     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA};
+constexpr Attributes kOfWeightGradient{
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA};
 
 cudnnDataType_t cudnn_type(DType dtype) {
   if (dtype == DType::f16) return CUDNN_DATA_HALF;
@@ -128,15 +147,12 @@ class Layer {
                  is_quantized_ ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT)
             .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
                  conv_.flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION)
-            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::ssize(of_axes(conv_.stride, 1)))
-            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64,
-                 of_axes(conv_.before, 0))
-            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64,
-                 of_axes(conv_.after, 0))
-            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64,
-                 of_axes(conv_.dilation, 1))
-            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64,
-                 of_axes(conv_.stride, 1))
+            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64,
+                 std::ssize(of_axes(conv_.stride, 1)))
+            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, of_axes(conv_.before, 0))
+            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, of_axes(conv_.after, 0))
+            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, of_axes(conv_.dilation, 1))
+            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, of_axes(conv_.stride, 1))
             .finish();
     const Attributes& names = conv_.pass == ConvPass::forward            ? kOfForward
                               : conv_.pass == ConvPass::backward_weights ? kOfWeightGradient
@@ -264,8 +280,9 @@ class Cudnn final : public Peer {
   bool enters(const Problem& problem) const override {
     const auto conv = Convolution::of(problem);
     const DType dtype = conv ? conv->first.dtype : DType::u8;
-    return conv && is_none_or_relu(conv->act) && conv->result.dtype == dtype && dtype != DType::u8 &&
-           (dtype != DType::s8 || !conv->residual) && (!second_ || stand_in_for(problem));
+    return conv && is_none_or_relu(conv->act) && conv->result.dtype == dtype &&
+           dtype != DType::u8 && (dtype != DType::s8 || !conv->residual) &&
+           (!second_ || stand_in_for(problem));
   }
 
   /// Its f32 kernels are mostly for nchw, and its 8-bit ones need channels in fours or sixteens.
@@ -303,7 +320,8 @@ class Cudnn final : public Peer {
     if (conv.residual) return found;
     if (conv.pass == ConvPass::forward) add(Form::fused_with_add, "with add", {});
     // Its best kernels for these have no epilogue.
-    if ((conv.groups > 1 || dtype == DType::f32 || trial.problem().as<Conv>() != nullptr) && conv.bias && dtype != DType::s8) {
+    if ((conv.groups > 1 || dtype == DType::f32 || trial.problem().as<Conv>() != nullptr) &&
+        conv.bias && dtype != DType::s8) {
       const std::vector<Engine> epilogues = engines_for(trial, Form::epilogue);
       if (!epilogues.empty()) add(Form::convolution, "unfused", {epilogues.front()});
     }

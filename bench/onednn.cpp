@@ -214,7 +214,8 @@ class OneDnn final : public Peer {
   }
 
   /// With groups on an axis of their own. A deconvolution has the filters before the channels.
-  static memory::desc describe_filters(const OperandInfo& weights, std::int64_t groups, bool swaps) {
+  static memory::desc describe_filters(const OperandInfo& weights, std::int64_t groups,
+                                       bool swaps) {
     memory::dims extents = weights.shape;
     memory::dims strides = weights.strides;
     const std::int64_t group_stride = (extents[0] /= groups) * strides[0];
@@ -235,7 +236,8 @@ class OneDnn final : public Peer {
     if (conv.flip) return found;
     for (const auto& tags : std::span(kLayouts).first(keeps_layout_ ? 1 : std::size(kLayouts))) {
       const bool has_epilogue = conv.bias || conv.act != Activation::none;
-      const bool scatters = conv.pass == ConvPass::transposed || conv.pass == ConvPass::backward_data;
+      const bool scatters =
+          conv.pass == ConvPass::transposed || conv.pass == ConvPass::backward_data;
       if (!scatters || !has_epilogue) add_pass(trial, conv, tags[conv.rank() - 1], false, found);
       if (scatters) add_pass(trial, conv, tags[conv.rank() - 1], true, found);
     }
@@ -266,14 +268,17 @@ class OneDnn final : public Peer {
       --dilation[axis];
       after[axis] -= conv.output_pad[axis];
     }
-    const memory::desc bias = conv.bias ? memory::desc({conv.result.shape[1]}, kF32, Tag::a) : memory::desc();
+    const memory::desc bias =
+        conv.bias ? memory::desc({conv.result.shape[1]}, kF32, Tag::a) : memory::desc();
     const primitive_attr options = attributes(conv.act);
-    const auto plan_of = [&]<class Pass>(std::type_identity<Pass>, const auto& last, const auto&... first) {
-      return typename Pass::primitive_desc(engine_, first..., conv.stride, dilation, conv.before, after,
-                                           last, options, true);
+    const auto plan_of = [&]<class Pass>(std::type_identity<Pass>, const auto& last,
+                                         const auto&... first) {
+      return typename Pass::primitive_desc(engine_, first..., conv.stride, dilation, conv.before,
+                                           after, last, options, true);
     };
     const auto forward = [&]<class Pass>(std::type_identity<Pass>, prop_kind kind, algorithm how,
-                                         const memory::desc& x, const memory::desc& w, const memory::desc& y) {
+                                         const memory::desc& x, const memory::desc& w,
+                                         const memory::desc& y) {
       return typename Pass::primitive_desc(engine_, kind, how, x, w, bias, y, conv.stride, dilation,
                                            conv.before, after, options, true);
     };
@@ -288,14 +293,16 @@ class OneDnn final : public Peer {
       plan = forward(of_convolution, prop_kind::forward_inference, direct, own[0], own[1], own[2]);
     } else if (makes_weights) {
       roles = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
-      plan = plan_of(std::type_identity<convolution_backward_weights>(),
-                     forward(of_convolution, prop_kind::forward_training, direct, own[0], own[2], own[1]),
-                     direct, own[0], own[2], own[1]);
+      plan = plan_of(
+          std::type_identity<convolution_backward_weights>(),
+          forward(of_convolution, prop_kind::forward_training, direct, own[0], own[2], own[1]),
+          direct, own[0], own[2], own[1]);
     } else {
       roles = {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
-      plan = plan_of(std::type_identity<convolution_backward_data>(),
-                     forward(of_convolution, prop_kind::forward_training, direct, own[2], own[1], own[0]),
-                     direct, own[2], own[1], own[0]);
+      plan = plan_of(
+          std::type_identity<convolution_backward_data>(),
+          forward(of_convolution, prop_kind::forward_training, direct, own[2], own[1], own[0]),
+          direct, own[2], own[1], own[0]);
     }
     if (!plan || is_reference(plan)) return;
 
@@ -309,7 +316,9 @@ class OneDnn final : public Peer {
     }
     found.push_back(contender(plan.impl_info_str(), primitive(plan), arguments, keep));
     found.back().deliver = [this, from = arguments[roles[2]],
-                            to = memory(given[2], engine_, placed.y().pointer())] { reorder(from, to); };
+                            to = memory(given[2], engine_, placed.y().pointer())] {
+      reorder(from, to);
+    };
   }
 
   std::vector<Contender> products(const verify::Trial& trial, const Gemm& gemm) {

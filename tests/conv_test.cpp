@@ -43,7 +43,8 @@ TEST_P(ConvOnCpu, WinogradAlongRows) {
                     .layout = random.pick({Layout::nchw, Layout::nhwc}),
                     .bias = random.one_in(2),
                     .residual = random.one_in(2)};
-    problems.push_back(random.one_in(2) ? conv : Problem(conv).with_epilogue("acc * p", "p:tensor"));
+    problems.push_back(random.one_in(2) ? conv
+                                        : Problem(conv).with_epilogue("acc * p", "p:tensor"));
   }
   problems.emplace_back("conv3d x=2x9x4x7x20 k=17 kernel=2x3x5 stride=1x2x1 pad=1x2x2 act=relu");
   problems.emplace_back("conv_transpose2d x=1x16x5x30 k=8 kernel=4 stride=2 pad=1 layout=nhwc");
@@ -61,9 +62,12 @@ TEST_P(ConvOnCpu, SlicesThatAreCutIntoBands) {
 
 TEST_P(ConvOnCpu, WeightGradientsThatReadInPlace) {
   check({"conv2d_backward_weights x=3x48x9x70 k=48 kernel=3 pad=1 groups=48 layout=nhwc",
-         "conv2d_backward_weights x=5x16x4x5 k=16 kernel=7 stride=2 pad=9,3,2,8 groups=16 flip=1 layout=nhwc",
-         "conv1d_backward_weights x=2x160x300 k=160 kernel=31 dilation=5 pad=150,0 groups=160 layout=nhwc",
-         "conv3d_backward_weights x=1x32x5x40x6 k=32 kernel=3 stride=2x1x2 pad=1 groups=32 layout=nhwc",
+         "conv2d_backward_weights x=5x16x4x5 k=16 kernel=7 stride=2 pad=9,3,2,8 groups=16 flip=1 "
+         "layout=nhwc",
+         "conv1d_backward_weights x=2x160x300 k=160 kernel=31 dilation=5 pad=150,0 groups=160 "
+         "layout=nhwc",
+         "conv3d_backward_weights x=1x32x5x40x6 k=32 kernel=3 stride=2x1x2 pad=1 groups=32 "
+         "layout=nhwc",
          "conv2d_backward_weights x=3x40x9x7 k=21 kernel=1 layout=nhwc",
          "conv3d_backward_weights x=1x40x2x9x7 k=21 kernel=1"},
         every_plan());
@@ -76,7 +80,8 @@ const std::vector<Problem>& patched_layers() {
   static const std::vector<Problem> layers = {
       "conv1d x=2x40x700 k=72 kernel=7 dilation=3 pad=9 x_slope=0.1 layout=nhwc dtype=f16 bias=1",
       "conv3d x=1x3x5x20x22 k=64 kernel=3x7x7 stride=1x2x2 pad=1x3x3 dtype=bf16 act=relu",
-      "conv_transpose2d x=2x32x9x11 k=24 kernel=4 stride=2 pad=1 layout=nhwc dtype=f16 residual=1"};
+      "conv_transpose2d x=2x32x9x11 k=24 kernel=4 stride=2 pad=1 layout=nhwc dtype=f16 residual=1",
+      "conv2d_backward_data x=8x64x60x60 k=32 kernel=3x1 stride=2 groups=2 layout=nhwc dtype=f16"};
   return layers;
 }
 
@@ -90,6 +95,16 @@ TEST_P(ConvOnGpu, WeightGradientsOfSmallGroups) {
       {"conv2d_backward_weights x=5x48x14x15 k=48 kernel=7 pad=3 groups=48 layout=nhwc dtype=f16",
        "conv3d_backward_weights x=2x8x5x9x9 k=16 kernel=3 stride=2 pad=1 groups=2"},
       6);
+}
+
+TEST_P(ConvOnGpu, WeightGradientsOfBundledGroups) {
+  check_some_plans_with(
+      "bundled",
+      {"conv2d_backward_weights x=3x128x9x10 k=192 kernel=3 pad=1 groups=8 layout=nhwc dtype=f16",
+       "conv2d_backward_weights x=3x64x9x10 k=64 kernel=3x2 groups=2 w_layout=ohwi flip=1 "
+       "dtype=bf16",
+       "conv1d_backward_weights x=2x64x50 k=32 kernel=1 groups=4 layout=nhwc"},
+      4);
 }
 
 TEST(Conv, EachTemplateCompilesForEachCard) {

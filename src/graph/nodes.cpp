@@ -291,8 +291,8 @@ class Maker {
 
   Extents kernel_of(Id w) const { return {net_[w].shape.begin() + 2, net_[w].shape.end()}; }
 
-  Id convolution(const std::vector<Id>& factors, const Extents& x,
-                 int64_t k, const Extents& window) {
+  Id convolution(const std::vector<Id>& factors, const Extents& x, int64_t k,
+                 const Extents& window) {
     const Problem problem = fmt::format(
         "{} x={} k={} kernel={} dtype={}{}", f_.operation(), shape_text(x), k, shape_text(window),
         float_type_of(factors[0]), f_.line_of("stride dilation pad output_pad groups algo math"));
@@ -349,7 +349,8 @@ struct Meaning {
 };
 
 constexpr std::string_view kOfConv = "x w bias stride dilation pad groups algo math";
-constexpr std::string_view kOfTransposed = "x w bias stride dilation pad output_pad groups algo math";
+constexpr std::string_view kOfTransposed =
+    "x w bias stride dilation pad output_pad groups algo math";
 constexpr std::string_view kOfDataGradient = "dy w shape stride dilation pad groups algo math";
 constexpr std::string_view kOfWeightGradient = "x dy kernel stride dilation pad groups math";
 

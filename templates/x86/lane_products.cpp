@@ -63,7 +63,8 @@ std::size_t emit_lane_products(Assembler& a, const LaneProducts& products) {
       add_tile(a, products, own_vectors, {first, std::min(first + taps, products.taps.count)});
   };
   return a.function([&] {
-    a.for_parts(products.vectors, vectors, {{a.rdi, bytes}, {a.rsi, bytes}, {a.rdx, bytes}}, add_taps);
+    a.for_parts(products.vectors, vectors, {{a.rdi, bytes}, {a.rsi, bytes}, {a.rdx, bytes}},
+                add_taps);
   });
 }
 

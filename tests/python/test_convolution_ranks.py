@@ -168,7 +168,9 @@ def test_bad_arguments(random, name, x, w, options, cause):
 def test_the_cases_of_onnx(device):
     with warnings.catch_warnings(action="ignore"):
         cases = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
-    cases = [case for case in cases if case.model.graph.node[0].op_type in ("Conv", "ConvTranspose")]
+    cases = [
+        case for case in cases if case.model.graph.node[0].op_type in ("Conv", "ConvTranspose")
+    ]
     assert len(cases) >= 15
     for case in cases:
         (node,), ((inputs, (expected,)),) = case.model.graph.node, case.data_sets
@@ -203,6 +205,8 @@ def test_a_video_of_more_than_2_to_the_31_elements(device, name, groups):
     x = torch.randn(1, 68, 1024, 1024, 32, dtype=torch.half, device=device).movedim(-1, 1)
     w = torch.randn(32, 32 // groups, 3, 3, 3, dtype=torch.half, device=device) / 30
     y = getattr(shapejit, name)(x, w, padding=1, groups=groups)
-    corner = getattr(functional, name)(x[..., -3:, -9:, :].float(), w.float(), padding=1, groups=groups)
+    corner = getattr(functional, name)(
+        x[..., -3:, -9:, :].float(), w.float(), padding=1, groups=groups
+    )
     got = y[..., -2:, -8:, :].float()
     torch.testing.assert_close(got, corner[..., 1:, 1:, :], rtol=2e-3, atol=2e-3)

@@ -77,7 +77,8 @@ ExpectedOperands::ExpectedOperands(const Problem& problem) {
   const auto is_nhwc = [](const auto* op) { return op != nullptr && op->layout == Layout::nhwc; };
   const Conv* conv = problem.as<Conv>();
   has_nhwc_images = is_nhwc(problem.as<Conv2d>()) || is_nhwc(problem.as<Pool2d>()) ||
-                    is_nhwc(problem.as<Resize2d>()) || (is_nhwc(conv) && conv->pass != ConvPass::backward_weights);
+                    is_nhwc(problem.as<Resize2d>()) ||
+                    (is_nhwc(conv) && conv->pass != ConvPass::backward_weights);
 }
 
 int ExpectedOperands::find(std::string_view name) const {

@@ -20,9 +20,12 @@ std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geome
 std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent, const Resize<Conv>& resize,
                                            const Machine& machine);
 
-/// For any problem. Each of the next two states it as a simpler one, and comes back to this.
+/// For any problem. Each of the next three states it as a simpler one, and comes back to this.
 Plans plan(const Geometry& geometry, const Machine& machine);
 Plans plan_each_sample(const Geometry& geometry, const Machine& machine);
 Plans plan_with_activated_copy(const Geometry& geometry, const Machine& machine);
+/// A gradient of the weights on CUDA that takes so many groups as one, and then drops the sums
+/// between different groups.
+Plans plan_with_bundled_groups(const Geometry& geometry, int64_t bundle, const Machine& machine);
 
 }  // namespace shapejit::conv

@@ -14,9 +14,9 @@ Packing span_of(const View& view, int64_t samples, int64_t groups) {
   for (const Axis& axis :
        {Axis{samples, view.sample_stride}, Axis{groups, view.group_stride},
         Axis{std::min(view.extents.n, view.runs.extent), view.strides.n},
-        Axis{ceil_div(view.extents.n, view.runs.extent), view.runs.stride}, Axis{view.extents.c, view.strides.c},
-        Axis{view.extents.h, view.strides.h}, Axis{view.extents.w, view.strides.w},
-        Axis{view.depth.extent, view.depth.stride}}) {
+        Axis{ceil_div(view.extents.n, view.runs.extent), view.runs.stride},
+        Axis{view.extents.c, view.strides.c}, Axis{view.extents.h, view.strides.h},
+        Axis{view.extents.w, view.strides.w}, Axis{view.depth.extent, view.depth.stride}}) {
     (axis.stride < 0 ? lowest : highest) += (axis.extent - 1) * axis.stride;
   }
   return {.source_bytes = (highest - lowest + 1) * view.element_bytes,

@@ -34,7 +34,17 @@ struct FilterSet {
 };
 
 struct Tile {
-  DEVICE explicit Tile(u32 number) : set(take_digit(number, kFilterSets)) {
+  // Phases differ in their taps, and may have none. So they move on by one with each of a block's
+  // turns, which could otherwise all have the same phase.
+  static DEVICE u32 set_of(u32 number) {
+    constexpr u32 kPhases = kPhaseCountW * kPhaseCountH * kPhaseCountD;
+    const u32 set = number % kFilterSets;
+    if constexpr (kPhases == 1) return set;
+    return (set + (number - set) / gridDim.x % kPhases * kColumnTiles) % kFilterSets;
+  }
+
+  DEVICE explicit Tile(u32 number) : set(set_of(number)) {
+    number /= kFilterSets;
     w = take_digit(number, kTilesW) * kTileW;
     h = take_digit(number, kTilesH) * kTileH;
     slice = Index(number) * kTileSlices;

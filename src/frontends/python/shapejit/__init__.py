@@ -1,7 +1,14 @@
 """Convolutions, products and other network operations, specialized at run time on exact shapes."""
 
 from ._attention import attention
-from ._convolutions import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from ._convolutions import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from ._core import Kernel, Packed
 from ._core import version as __version__
 from ._errors import (

@@ -7,7 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._core import operands_of
-from ._lines import Shape, channels_last_strides, dense_strides, integers, is_channels_last, line_of, word
+from ._lines import (
+    Shape,
+    channels_last_strides,
+    dense_strides,
+    integers,
+    is_channels_last,
+    line_of,
+    word,
+)
 from ._nest import NestCall, Options
 from ._operations import images_of
 from ._tracing import traceable

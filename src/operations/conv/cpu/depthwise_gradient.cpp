@@ -27,8 +27,9 @@ DepthwiseGradient::DepthwiseGradient(const GradientBlocking& blocking, int64_t n
 
 Range DepthwiseGradient::scanlines_of(int64_t part, int64_t row) const {
   const Slide& slide = b_.geometry.window[kHeight];
-  return Range::inside(b_.scanlines.begin(part) * slide.stride - slide.before + row * slide.dilation,
-                       slide.stride, b_.scanlines.size(part), b_.geometry.in.size[kHeight]);
+  return Range::inside(
+      b_.scanlines.begin(part) * slide.stride - slide.before + row * slide.dilation, slide.stride,
+      b_.scanlines.size(part), b_.geometry.in.size[kHeight]);
 }
 
 void DepthwiseGradient::emit(x86::Assembler& a, int64_t channels, int64_t images) {

@@ -25,7 +25,8 @@ class DepthwiseGradient {
 
   const GradientBlocking& b_;
   int64_t next_tap_;
-  std::vector<std::vector<x86::LaneProducts::Run>> cuts_;  // The distinct ones of a scanline's parts.
+  std::vector<std::vector<x86::LaneProducts::Run>>
+      cuts_;  // The distinct ones of a scanline's parts.
   std::vector<int64_t> cut_of_part_;
   std::map<std::array<int64_t, 4>, std::size_t> functions_;  // By channels, images, scanlines, cut.
 };

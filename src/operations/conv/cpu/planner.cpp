@@ -86,7 +86,11 @@ CpuSublayers sublayers_of(const Geometry& geometry, bool merges, x86::Isa isa) {
       merges || (adds_up && geometry.formula) || (has_gaps && geometry.may_read_output());
   const bool is_one_pass = !adds_up && !has_gaps && !has_own_sums &&
                            phases.along[kHeight].size() * phases.along[kWidth].size() == 1;
-  return {geometry, phases, isa, has_own_sums, run_of(geometry, phases, is_one_pass),
+  return {geometry,
+          phases,
+          isa,
+          has_own_sums,
+          run_of(geometry, phases, is_one_pass),
           is_one_pass || has_own_sums || has_gaps ? kMaxExtent : band_rows_of(geometry, phases)};
 }
 

@@ -45,8 +45,11 @@ void add_pointwise_gradient_plans(const Geometry& geometry, x86::Isa isa, Plans&
       !conv.x_strides.empty() || !conv.y_strides.empty() || pixels == 0 || pixels > kMaxExtent ||
       !(has_channels_last || geometry.in.n == 1))
     return;
-  const Gemm product{
-      .m = conv.k, .n = geometry.in.c, .k = pixels, .ta = has_channels_last, .tb = !has_channels_last};
+  const Gemm product{.m = conv.k,
+                     .n = geometry.in.c,
+                     .k = pixels,
+                     .ta = has_channels_last,
+                     .tb = !has_channels_last};
   for (auto& plan : gemm::plan_on_cpu(gemm::Geometry(product), isa))
     plans.push_back(std::make_unique<PointwiseGradientPlan>(std::move(plan)));
 }

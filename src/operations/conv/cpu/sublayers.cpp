@@ -79,7 +79,8 @@ class Sublayers final : public Executable {
     for (int64_t n = 0; n < g_.out.n; ++n) {
       const Call sample = moved(call, g_, n, {}, {});
       for (const Band& band : bands_) {
-        for (const Phase& depth : p_.phases.along[kDepth]) run_phase(sample, depth, band, sums.data);
+        for (const Phase& depth : p_.phases.along[kDepth])
+          run_phase(sample, depth, band, sums.data);
       }
       auto phase = p_.phases.along[kDepth].begin();
       for (int64_t first = 0; first < std::min(step, slices); ++first) {

@@ -126,9 +126,15 @@ class WeightGradient final : public Executable {
                                       panel_bytes});
     if (b_.is_depthwise()) {
       const int64_t dy_pixel = b_.panel() * kFloatBytes;
-      own.multiply = emit_lane_products(a, {ceil_div(filters, b_.vectors.lanes()), taps,
-                                 next_tap_ * kFloatBytes, {images, loops[0].a_bytes, scanlines * pixels * dy_pixel},
-{scanlines, loops[1].a_bytes, pixels * dy_pixel}, {{pixels, 0, taps.count}}, pixel * kFloatBytes, dy_pixel});
+      own.multiply =
+          emit_lane_products(a, {ceil_div(filters, b_.vectors.lanes()),
+                                 taps,
+                                 next_tap_ * kFloatBytes,
+                                 {images, loops[0].a_bytes, scanlines * pixels * dy_pixel},
+                                 {scanlines, loops[1].a_bytes, pixels * dy_pixel},
+                                 {{pixels, 0, taps.count}},
+                                 pixel * kFloatBytes,
+                                 dy_pixel});
       return;
     }
     own.multiply = emit_micro_kernel(a, {.scanlines = taps.count,
@@ -158,7 +164,8 @@ class WeightGradient final : public Executable {
     const int64_t first = b_.patches() * slice / b_.slices;
     for (int64_t index = first; index < b_.patches() * (slice + 1) / b_.slices; ++index) {
       if (in_place_) {
-        in_place_->add(code_, call, block.first_filter, block.filters, patch_at(index), sums + first_tap_);
+        in_place_->add(code_, call, block.first_filter, block.filters, patch_at(index),
+                       sums + first_tap_);
       } else {
         add_patch(call, block, patch_at(index), scratch, sums);
       }

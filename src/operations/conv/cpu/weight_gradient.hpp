@@ -28,7 +28,8 @@ struct GradientBlocking {
   /// Whole vectors of a depthwise layer's channels need no staging.
   bool reads_in_place() const {
     const auto is_modest = [](const Slide& slide) {
-      return slide.taps <= 32 && std::max({slide.stride, slide.dilation, slide.before, slide.after}) <= 1024;
+      return slide.taps <= 32 &&
+             std::max({slide.stride, slide.dilation, slide.before, slide.after}) <= 1024;
     };
     return is_depthwise() && geometry.in.strides.c == 1 && geometry.out.strides.c == 1 &&
            geometry.in.c % vectors.lanes() == 0 && std::ranges::all_of(geometry.window, is_modest);

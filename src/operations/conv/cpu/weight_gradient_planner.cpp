@@ -48,7 +48,8 @@ cpu::Cycles GradientBlocking::estimate() const {
   const double sums = real(sums_floats()) * kFloatBytes;
   const double tensors = real(geometry.in.elements() + geometry.out.elements()) * kFloatBytes;
   return {visits * real(kernel[kDepth] * kernel[kHeight]) * row_of_taps,
-          visits * ((reads_in_place() ? 0 : staged * costs.staged_byte) + cpu::fetch_cycles(staged, tensors)) +
+          visits * ((reads_in_place() ? 0 : staged * costs.staged_byte) +
+                    cpu::fetch_cycles(staged, tensors)) +
               real(items()) * sums * costs.transposed_output / kFloatBytes,
           visits * cpu::fetch_cycles(sums, sums + staged)};
 }

@@ -116,7 +116,9 @@ void add_patchings(const PatchedLayer& given, const gpu::Product& product,
 
 std::optional<PatchedLayer> PatchedLayer::of(const Geometry& geometry, bool merges, bool folds) {
   PatchedLayer layer{.along = {},
-      .channels = geometry.group_inputs(), .folds = folds, .slope = geometry.conv.x_slope};
+                     .channels = geometry.group_inputs(),
+                     .folds = folds,
+                     .slope = geometry.conv.x_slope};
   for (const Slide& slide : geometry.window) {
     if (std::max({slide.reach(), slide.stride, slide.before}) > kLongestWindow) return std::nullopt;
   }

@@ -33,15 +33,18 @@ gpu::Demand demand_of(const gpu::Product& product, const Patching& p) {
   const double of_a_thread = outputs / real(128 * p.warpgroups);
   const double epilogue = 600 + of_a_thread * (product.out_access() < 8 ? 24 : 9) +
                           of_a_thread * real(product.arithmetic.formula_cost.operations);
-  return {.tiles = p.tiles(product.y),
-          .resident = p.resident,
-          .start = 3200 + (p.holds_weights() ? real(p.packed_bytes()) / 60 : 0),
-          .busy = 1.25 * multiply + (16 * units + weights) / 128 + narrow + finishing,
-          .latency = std::max(
-              {loading + narrow, waiting + epilogue, 1.1 * multiply + 30 * slots + epilogue, (16 * units + weights) / 48}),
-          .l2_bytes = 16 * units + weights,
-          .memory_factor = 1.4,
-          .overlap = 6};
+  // Some block ends on the phase with the most taps.
+  const double unevenness = (real(p.most_taps()) / taps - 1) * std::max(multiply, weights / 48) / 2;
+  return {
+      .tiles = p.tiles(product.y),
+      .resident = p.resident,
+      .start = 3200 + unevenness + (p.holds_weights() ? real(p.packed_bytes()) / 60 : 0),
+      .busy = 1.25 * multiply + (16 * units + weights) / 128 + narrow + finishing,
+      .latency = std::max({loading + narrow, waiting + epilogue,
+                           1.1 * multiply + 30 * slots + epilogue, (16 * units + weights) / 48}),
+      .l2_bytes = 16 * units + weights,
+      .memory_factor = 1.4,
+      .overlap = 6};
 }
 
 }  // namespace shapejit::conv

@@ -1,5 +1,7 @@
 // The gradient of the weights is a product that sums over pixels: the transposed windows of x, by
 // the transpose of dy.
+#include <algorithm>
+
 #include "src/core/restated_plan.hpp"
 #include "src/operations/conv/cuda/algorithms.hpp"
 #include "src/operations/conv/planners.hpp"
@@ -86,6 +88,13 @@ Plans plan_weight_gradient_on_cuda(const Geometry& geometry, const Machine& mach
     add_product_plans(route_of(by_filters(product)), swapped);
     for (auto& plan : swapped) plans.push_back(std::make_unique<SwappedPlan>(std::move(plan)));
   }
+  // TMA takes the windows of x only in whole lines of channels.
+  const int64_t line = layout::kLineBytes / size_of(geometry.conv.dtype);
+  const int64_t inputs = geometry.group_inputs();
+  if (inputs >= 8 && inputs < line && line % inputs == 0 &&
+      geometry.conv.groups % (line / inputs) == 0)
+    std::ranges::move(plan_with_bundled_groups(geometry, line / inputs, machine),
+                      std::back_inserter(plans));
   require<UnsupportedProblem>(!plans.empty(), "x", "it needs more blocks than one launch has");
   return plans;
 }

@@ -95,7 +95,8 @@ class RowWinograd final : public Executable {
 
   Reading reading_of(int64_t output, const Segment& segment) const {
     const Conv2d& conv = b_.geometry.conv;
-    const int64_t first = output * conv.stride.w - conv.pad.left + segment.first_tap * conv.dilation.w;
+    const int64_t first =
+        output * conv.stride.w - conv.pad.left + segment.first_tap * conv.dilation.w;
     const int most = b_.outputs() + segment.taps - 1;
     if (first >= 0 && first + (most - 1) * pixel_step_ < conv.x.w) return {{0, most}, first};
     const auto before = [&](int64_t pixel) {
@@ -110,7 +111,7 @@ class RowWinograd final : public Executable {
   int outputs_from(int64_t output) const {
     const int64_t left = b_.geometry.y.extents.w - output;
     return left >= span_ ? b_.outputs()
-                             : static_cast<int>(ceil_div(std::max<int64_t>(left, 0), output_step_));
+                         : static_cast<int>(ceil_div(std::max<int64_t>(left, 0), output_step_));
   }
   int64_t pixels_from(int64_t output) const {
     return std::min(span_, b_.geometry.y.extents.w - output);
@@ -236,15 +237,18 @@ class RowWinograd final : public Executable {
   void fetch_share(const Call& call, const Nchw& corner, int64_t share) const {
     const int64_t shares = b_.filters.count() * kPositions;
     const int64_t pixels = b_.spans.part * span_;
-    const auto fetch = [&](const std::byte* images, const Nchw& strides, int64_t first, int64_t count) {
+    const auto fetch = [&](const std::byte* images, const Nchw& strides, int64_t first,
+                           int64_t count) {
       const int64_t bytes = ceil_div(count * strides.w * kFloatBytes, shares);
-      const int64_t start = (corner.n * strides.n + first * strides.w) * kFloatBytes + share * bytes;
+      const int64_t start =
+          (corner.n * strides.n + first * strides.w) * kFloatBytes + share * bytes;
       for (int64_t at = start; images != nullptr && at < start + bytes; at += x86::kCacheLine)
         __builtin_prefetch(images + at, 0, 2);
     };
     const Conv2d& conv = b_.geometry.conv;
     const int64_t ahead = (conv.kernel.w - 1) * conv.dilation.w - conv.pad.left;
-    fetch(call.x(), b_.geometry.x.strides, (corner.w + pixels) * conv.stride.w + ahead, pixels * conv.stride.w);
+    fetch(call.x(), b_.geometry.x.strides, (corner.w + pixels) * conv.stride.w + ahead,
+          pixels * conv.stride.w);
     fetch(call.y(), b_.geometry.y.strides, corner.w, pixels);
     fetch(call.residual(), b_.geometry.y.strides, corner.w, pixels);
     for (std::size_t i = 0; b_.geometry.formula && i < b_.geometry.formula->operands.size(); ++i) {
@@ -288,7 +292,10 @@ class RowWinograd final : public Executable {
       }
       if (!finisher_) return;
       finisher_->run(code_, call,
-                     {{corner.n, k, corner.h, corner.w}, 1, pixels_from(corner.w), b_.filters.size(item.filter_block)},
+                     {{corner.n, k, corner.h, corner.w},
+                      1,
+                      pixels_from(corner.w),
+                      b_.filters.size(item.filter_block)},
                      sums);
     });
   }

@@ -26,9 +26,9 @@ struct RowWinogradBlocking {
     return fmt::format("taps={} tiles={} filters={}", taps, tiles(), filters.part);
   }
   std::string packed_format() const {
-    return geometry.packed_format(fmt::format("row_winograd taps={}x{} lanes={} filters={} panel={}",
-                                              taps, tap_step(), vectors.lanes(), filters.part,
-                                              panel()));
+    return geometry.packed_format(
+        fmt::format("row_winograd taps={}x{} lanes={} filters={} panel={}", taps, tap_step(),
+                    vectors.lanes(), filters.part, panel()));
   }
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
@@ -67,7 +67,8 @@ struct RowWinogradBlocking {
 
   /// Packed filters are [group][filter block][position][panel][step][filter].
   int64_t packed_offset(int64_t group, int64_t filter_block, int64_t position) const {
-    return ((group * filters.count() + filter_block) * kPositions + position) * filters.part * steps;
+    return ((group * filters.count() + filter_block) * kPositions + position) * filters.part *
+           steps;
   }
   int64_t packed_floats() const { return packed_offset(geometry.conv.groups, 0, 0); }
 

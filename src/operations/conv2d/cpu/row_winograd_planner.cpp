@@ -15,7 +15,8 @@ bool suits_row_winograd(const Geometry& geometry) {
   return conv.dtype == DType::f32 && geometry.x.block == 1 && geometry.pixels() > 0 &&
          std::max(conv.stride.w, conv.dilation.w) <= kWidestStep &&
          geometry.window.taps() <= kMostTaps && std::max(conv.pad.left, conv.pad.right) < reach &&
-         has_modest_padding(geometry) && std::min(geometry.group_inputs(), geometry.group_outputs()) >= 8;
+         has_modest_padding(geometry) &&
+         std::min(geometry.group_inputs(), geometry.group_outputs()) >= 8;
 }
 
 void add_blockings(RowWinogradBlocking b, Plans& plans) {
@@ -26,7 +27,8 @@ void add_blockings(RowWinogradBlocking b, Plans& plans) {
   for (int64_t block = b.panel(); block <= 64; block *= 2) {
     b.filters = {filters, block};
     for (int64_t previous = 0; const int64_t about : {12, 24, 54}) {
-      b.spans = {spans, even_part(spans, std::max<int64_t>(round_up(about, tile_rows) / b.output_step(), 1))};
+      b.spans = {spans, even_part(spans, std::max<int64_t>(
+                                             round_up(about, tile_rows) / b.output_step(), 1))};
       if (b.spans.part != std::exchange(previous, b.spans.part)) plans.push_back(cpu::plan_of(b));
     }
     if (block >= filters) break;
@@ -40,7 +42,8 @@ std::vector<RowWinogradBlocking::Segment> RowWinogradBlocking::segments() const 
   std::vector<Segment> list;
   for (int64_t phase = 0; phase < tap_step(); ++phase) {
     for (int64_t first = phase; first < all; first += taps * tap_step())
-      list.push_back({first, static_cast<int>(std::min<int64_t>(taps, ceil_div(all - first, tap_step())))});
+      list.push_back(
+          {first, static_cast<int>(std::min<int64_t>(taps, ceil_div(all - first, tap_step())))});
   }
   return list;
 }
@@ -81,7 +84,8 @@ void add_row_winograd_plans(const Geometry& geometry, x86::Isa isa, Plans& plans
   // A longer segment must do fewer products for an output.
   double least = 0.85 * real(geometry.conv.kernel.w);
   for (int taps = 2; taps <= 5; ++taps) {
-    RowWinogradBlocking b{geometry, vectors, taps, geometry.group_outputs() > vectors.lanes() ? 2 : 1};
+    RowWinogradBlocking b{geometry, vectors, taps,
+                          geometry.group_outputs() > vectors.lanes() ? 2 : 1};
     const auto segments = std::ssize(b.segments());
     const double products = real(segments * RowWinogradBlocking::kPositions) / b.outputs();
     if (products >= least) continue;

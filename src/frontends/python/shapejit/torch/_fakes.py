@@ -8,7 +8,14 @@ import torch
 from torch import Tensor
 
 from .._attention import attention, strides_of_result
-from .._convolutions import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from .._convolutions import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from .._lines import Shape, broadcast_strides, channels_last_strides, is_channels_last
 from .._matmul import matmul
 from .._nest import listed_axes, strides_like
@@ -39,7 +46,9 @@ def fake_conv(
     out_dtype: str | None = None,
     **_: Any,
 ) -> Tensor:
-    size = Window.of(w.shape[2:], stride, padding, dilation, output_padding).output_size(x.shape[2:])
+    size = Window.of(w.shape[2:], stride, padding, dilation, output_padding).output_size(
+        x.shape[2:]
+    )
     channels = w.shape[0] if output_padding is None else w.shape[1] * groups
     return _images_like(x, (x.shape[0], channels, *size), out_dtype)
 

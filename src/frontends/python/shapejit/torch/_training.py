@@ -54,7 +54,9 @@ def _product_line(missing: int, x: Tensor, w: Tensor, **fields: Any) -> str:
     return line_of("gemm", m=pixels, n=k, k=c, tb=True, **fields)
 
 
-def _layer_line(missing: int, x: Tensor, w: Tensor, y: Tensor, window: Window, **fields: Any) -> str:
+def _layer_line(
+    missing: int, x: Tensor, w: Tensor, y: Tensor, window: Window, **fields: Any
+) -> str:
     is_nhwc = is_channels_last(x.shape, x.stride()) or is_channels_last(y.shape, y.stride())
     return line_of(
         f"conv{x.dim() - 2}d{_PASSES[missing]}",
@@ -93,7 +95,9 @@ def _run(
         product = compile(_product_line(missing, x, w, **fields), views[0].target)
         product(rows, w.flatten(1), bias, out=out)
         return result
-    kernel = compile(_layer_line(missing, x, w, y, window, groups=groups, **fields), views[0].target)
+    kernel = compile(
+        _layer_line(missing, x, w, y, window, groups=groups, **fields), views[0].target
+    )
     if missing == _OF_W:
         kernel(x, y, out=result)
     elif x.is_cuda:
@@ -127,7 +131,9 @@ class _Convolution(torch.autograd.Function):
             like = known[place]
             others = [None if index == place else tensor for index, tensor in enumerate(known)]
             # An optimizer is fastest with a gradient that lies as its weights do.
-            channels_last = _is_dense_with_channels_last(like) if place == _OF_W else ctx.channels_last
+            channels_last = (
+                _is_dense_with_channels_last(like) if place == _OF_W else ctx.channels_last
+            )
             return convolution(*others, None, like.shape, channels_last, *ctx.window)
 
         wanted = ctx.needs_input_grad[1:]
