@@ -80,7 +80,8 @@ const std::vector<Problem>& patched_layers() {
   static const std::vector<Problem> layers = {
       "conv1d x=2x40x700 k=72 kernel=7 dilation=3 pad=9 x_slope=0.1 layout=nhwc dtype=f16 bias=1",
       "conv3d x=1x3x5x20x22 k=64 kernel=3x7x7 stride=1x2x2 pad=1x3x3 dtype=bf16 act=relu",
-      "conv_transpose2d x=2x32x9x11 k=24 kernel=4 stride=2 pad=1 layout=nhwc dtype=f16 residual=1",
+      "conv_transpose2d x=2x152x9x11 k=24 kernel=4 stride=2 pad=1 layout=nhwc dtype=f16 residual=1",
+      "conv3d x=2x128x4x6x7 k=32 kernel=3 pad=1 layout=nhwc dtype=f16",
       "conv2d_backward_data x=8x64x60x60 k=32 kernel=3x1 stride=2 groups=2 layout=nhwc dtype=f16"};
   return layers;
 }

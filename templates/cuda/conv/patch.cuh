@@ -95,9 +95,39 @@ class PatchLoader {
   DEVICE PatchLoader(const Operands& op, const Tile& tile, u32 thread)
       : x_(op.a + offset_of<A>({0, tile.set.group})), tile_(tile), thread_(thread) {}
 
-  DEVICE void load(u32 stage, u32 to) const {
-    constexpr u32 kUnits = kPatchPixels * kChunks;
-    constexpr int kTurns = ceil_div(kUnits, kLoaders);
+  // Stages must come in order.
+  DEVICE void load(u32 stage, u32 to) {
+    kKeepsOffsets ? load_at_offsets(stage, to) : locate_and_load(stage, to);
+  }
+
+ private:
+  static constexpr u32 kUnits = kPatchPixels * kChunks;
+  static constexpr int kTurns = ceil_div(kUnits, kLoaders);
+
+  // The slabs of a plane have the same pixels, which take far longer to locate than to copy.
+  DEVICE void load_at_offsets(u32 stage, u32 to) {
+    constexpr int kKept = kKeepsOffsets ? kTurns : 1;
+    const auto unit_of = [&](int turn) { return Unit(min(thread_ + turn * kLoaders, kUnits - 1)); };
+    const Index first_channel = stage % kSlabs * kSlab;
+    if (first_channel == 0) {
+      inside_ = 0;
+#pragma unroll
+      for (int turn = 0; turn < kKept; ++turn) {
+        const Source source = locate(stage, unit_of(turn));
+        offsets_[turn] = Index(source.pixel - x_) + source.channel;
+        inside_ |= u32{source.is_inside && Count(source.w) < A::kWidth} << turn;
+      }
+    }
+#pragma unroll
+    for (int turn = 0; turn < kKept; ++turn) {
+      const Unit unit = unit_of(turn);
+      const bool has_channel = kChannels % kSlab == 0 || first_channel + unit.chunk * 8 < kChannels;
+      copy_async<16>(to + unit.place(), x_ + first_channel + offsets_[turn],
+                     (inside_ >> turn & 1) != 0 && has_channel);
+    }
+  }
+
+  DEVICE void locate_and_load(u32 stage, u32 to) const {
     constexpr int kBatch = ceil_div(kTurns, ceil_div(kTurns, kLoadsInFlight));
 #pragma unroll 1
     for (u32 first = thread_; first - thread_ < kUnits; first += kBatch * kLoaders) {
@@ -125,7 +155,6 @@ class PatchLoader {
     }
   }
 
- private:
   // Neighbouring threads follow x's memory.
   struct Unit {
     static constexpr bool kIsAlongChannels = known_or(A::kStrideC, 0) == 1 && !kFolds;
@@ -174,4 +203,6 @@ class PatchLoader {
   const Element* x_;
   Tile tile_;
   u32 thread_;
+  Index offsets_[kKeepsOffsets ? kTurns : 1];
+  u32 inside_;  // A bit for each of those.
 };

@@ -47,7 +47,7 @@ DEVICE void load_patches(const Operands& op) {
   follow_previous_grid();
   SlotOf<Patches> slot;
   for_each_tile([&](const Tile& tile, bool /*is_last*/) {
-    const PatchLoader loader(op, tile, threadIdx.x - kThreads);
+    PatchLoader loader(op, tile, threadIdx.x - kThreads);
 #pragma unroll 1
     for (u32 stage = 0; stage < tile.set.stages(); ++stage, slot.advance()) {
       // A new mbarrier counts as having finished the phase before its first.

@@ -104,6 +104,7 @@ class PatchedPlan final : public gpu::TemplatePlan {
         .fixed_int("kWeightSlots", p_.weight_slots)
         .fixed_int("kSlotTaps", p_.slot_taps)
         .fixed_int("kLoaders", p_.loaders())
+        .fixed_bool("kKeepsOffsets", p_.keeps_offsets(whole.a))
         .fixed_int("kLoadsInFlight", loads_in_flight())
         .fixed_bool("kLendsRegisters", p_.lends_registers)
         .fixed_int("kBlocksPerSm", p_.resident);

@@ -59,6 +59,12 @@ struct Patching {
   int64_t packed_bytes() const { return filter_sets * set_bytes(); }
   bool holds_weights() const { return weight_slots == 0; }
   int64_t loaders() const { return holds_weights() ? 128 : 96; }
+  /// Whether a loader has the registers to locate its pixels once for all the slabs.
+  bool keeps_offsets(const gpu::View& x) const {
+    constexpr int64_t kMostKept = 22;
+    return x.access_along_channels() == 8 && !layer->folds && layer->slope == 1 && slabs() > 1 &&
+           patch_pixels() * chunks() <= kMostKept * loaders();
+  }
   int64_t shared_bytes() const {
     constexpr int64_t kBarrierBytes = 256;
     const int64_t weights =

@@ -210,7 +210,9 @@ class SublayersPlan final : public Plan {
       seconds += plans_[launch.kind]->estimated_seconds();
     for (const SharedPlan& plan : std::span(plans_).subspan(cut_->kinds.size()))
       seconds += plan->estimated_seconds();
-    return seconds;
+    // Later launches find x in L2.
+    constexpr double kShareOfSeveral = 0.88;
+    return cut_->launches.size() + plans_.size() > 2 ? kShareOfSeveral * seconds : seconds;
   }
   std::string reason() const override {
     return fmt::format("{} sublayers; the first has {}", cut_->launches.size(),
