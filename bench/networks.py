@@ -1,4 +1,4 @@
-"""Unmodified networks from timm, transformers and torchvision, with random weights and an input for each."""
+"""Unmodified networks from timm, transformers and torchvision, with random weights and inputs."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -254,7 +254,7 @@ class OneDnn final : public Peer {
     std::array<memory::desc, 3> given;
     std::array<memory::desc, 3> own;
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      const bool are_weights = i == (makes_weights ? 2 : 1);
+      const bool are_weights = i == (makes_weights ? 2U : 1U);
       given[i] = are_weights ? describe_filters(*operands[i], conv.groups, deconvolves)
                              : memory::desc(operands[i]->shape, kF32, operands[i]->strides);
       const bool is_free = are_weights || (operands[i]->shape[1] < 8 && is_blocked);

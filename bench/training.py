@@ -70,7 +70,8 @@ def main() -> None:
     for name, ours, theirs in zip(names, results[::2], results[1::2], strict=True):
         print(
             f"{name:<30}{theirs.seconds / ours.seconds:5.2f}  shapejit {ours.seconds * 1e3:.3f},"
-            f" inductor {theirs.seconds * 1e3:.3f} ms; off by {ours.error:.0e} and {theirs.error:.0e}"
+            f" inductor {theirs.seconds * 1e3:.3f} ms;"
+            f" off by {ours.error:.0e} and {theirs.error:.0e}"
         )
 
 

@@ -161,6 +161,14 @@ FUNCTIONS = {
 LAYERS = {
     "conv2d": lambda: nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 2), (1, 2), groups=2),
     "padded": lambda: nn.Sequential(nn.ZeroPad2d((0, 1, 2, 0)), nn.Conv2d(4, 4, 3, padding=1)),
+    "conv3d": lambda: nn.Sequential(
+        nn.Unflatten(1, (2, 2)),
+        nn.ConstantPad3d((1, 0, 0, 2, 1, 1), 0),
+        nn.Conv3d(2, 5, 3, (1, 2, 1)),
+    ),
+    "conv_transpose": lambda: nn.Sequential(
+        nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, 2), nn.BatchNorm2d(6)
+    ),
     "conv1d": lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 5, 3, 2, 2, 2), nn.BatchNorm1d(5)),
     "weight_norm": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(8, 3)),
 }
@@ -243,3 +251,9 @@ def test_a_view_with_other_strides_is_right():
 
     x = torch.randn(4, 4)
     torch.testing.assert_close(torch.compile(model, backend="shapejit")(x), model(x))
+
+
+def test_a_crop_does_not_cancel_the_padding_of_a_layer():
+    layers = nn.Sequential(nn.ZeroPad2d((-1, 0, 0, -1)), nn.Conv2d(4, 5, 3, padding=1))
+    x = torch.randn(2, 4, 6, 7)
+    torch.testing.assert_close(torch.compile(layers, backend="shapejit")(x), layers(x))

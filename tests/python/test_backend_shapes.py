@@ -29,6 +29,18 @@ def test_new_lengths_need_no_compiler(device):
         assert_close(fast(x := images(3, 7, device)), model(x))
 
 
+def test_a_vocoder_is_one_graph_for_every_length():
+    layers = [torch.nn.Conv1d(6, 16, 7, padding=3), torch.nn.LeakyReLU(0.1)]
+    layers += [torch.nn.ConvTranspose1d(16, 8, 8, 4, 2), torch.nn.Conv1d(8, 1, 3, dilation=3)]
+    model = torch.nn.Sequential(*layers)
+    fast = compiled(model, dynamic=True)
+    with mock.patch.object(_region, "Graph", wraps=_region.Graph) as new_graph:
+        for x in (torch.randn(1, 6, length) for length in (20, 3, 21, 300)):
+            assert_close(fast(x), model(x))
+    assert new_graph.call_count == 1
+    assert_all_taken(fast, x)
+
+
 @pytest.mark.parametrize("is_boolean", [False, True])
 def test_a_padded_mask_leaves_the_length_to_run_time(device, is_boolean):
     """PyTorch pads a mask in this way for its memory-efficient attention."""

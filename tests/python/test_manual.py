@@ -27,8 +27,18 @@ void fragment(const shapejit::Runtime& jit, const shapejit::Problem& problem, co
 MODEL = """
 <ir_version: 9, opset_import: ["" : 20]>
 net (float[batch, 8] x, float[8, 8] w) => (float[batch, 8] y) { y = MatMul (x, w) }"""
+CONVOLUTIONS = {
+    form.format(rank): f"x=1x8{'x4' * rank} k=8 kernel=3"
+    for form in (
+        "conv{}d",
+        "conv_transpose{}d",
+        "conv{}d_backward_data",
+        "conv{}d_backward_weights",
+    )
+    for rank in (1, 2, 3)
+}
 PROBLEMS = {
-    "conv2d": "x=1x8x4x4 k=8 kernel=3",
+    **CONVOLUTIONS,
     "gemm": "m=4 n=4 k=4",
     "transpose": "shape=4x4",
     "local2d": "x=1x8x4x4 k=8 kernel=3",
@@ -145,6 +155,6 @@ def test_the_support_table_has_exactly_what_has_a_kernel(target):
     cases = [
         (operation, dtype, layout)
         for operation, dtype in itertools.product(PROBLEMS, TYPES)
-        for layout in (LAYOUTS if operation in ("conv2d", "pool2d", "resize2d") else [None])
+        for layout in (LAYOUTS if operation in (*CONVOLUTIONS, "pool2d", "resize2d") else [None])
     ]
     assert {case for case in cases if has_kernel(*case)} == listed

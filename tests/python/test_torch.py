@@ -147,14 +147,14 @@ def test_a_norm_after_a_linear_layer_is_over_axis_one():
 
 def test_says_what_stays_in_pytorch():
     model = Model(
-        lambda m, x: functional.linear(m.up(m.b(m.a(x))), m.fc.weight),
+        lambda m, x: functional.linear(m.wide(m.b(m.a(x)).double()).float(), m.fc.weight),
         a=nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
-        up=nn.ConvTranspose2d(4, 4, 1),
+        wide=nn.Conv2d(4, 4, 1, dtype=torch.float64),
         spare=nn.Linear(2, 2),
     )
     model.b.register_forward_hook(lambda module, x, y: -y)
     assert copy.deepcopy(checked(model, (2, 4, 5, 6))).skipped == {
-        "up": "it is a transposed convolution",
+        "wide": "it has no kernel for torch.float64 on cpu",
         "spare": "the example does not reach it, or torch.compile cannot capture it",
     }
 

@@ -2,11 +2,38 @@
 
 #include <algorithm>
 
+#include "src/core/restated_plan.hpp"
+
 namespace shapejit::conv {
 namespace {
 
 /// As for packed weights.
 constexpr int64_t kAlignment = 256;
+
+class WithFactorsSwapped final : public Executable {
+ public:
+  explicit WithFactorsSwapped(std::unique_ptr<Executable> product) : product_(std::move(product)) {}
+
+  Footprint footprint() const override { return product_->footprint(); }
+  void run(const Call& call) const override {
+    Call swapped = call;
+    std::swap(swapped.pointers[Call::kInputs + kFirstFactor],
+              swapped.pointers[Call::kInputs + kSecondFactor]);
+    product_->run(swapped);
+  }
+
+ private:
+  std::unique_ptr<Executable> product_;
+};
+
+class SwappedPlan final : public RestatedPlan {
+ public:
+  using RestatedPlan::RestatedPlan;
+
+  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
+    return std::make_unique<WithFactorsSwapped>(RestatedPlan::load(code, listings));
+  }
+};
 
 }  // namespace
 
@@ -57,6 +84,10 @@ Room::Room(const Call& given, const Needs& needs) : call(given) {
   data = needs.is_cuda ? call.team.scratch + needs.inner.scratch_bytes
                        : call.team.common() + needs.inner.common_bytes;
   data += -reinterpret_cast<std::uintptr_t>(data) % kAlignment;
+}
+
+std::unique_ptr<Plan> with_factors_swapped(std::unique_ptr<Plan> product, const char* word) {
+  return std::make_unique<SwappedPlan>(std::move(product), word);
 }
 
 void add_needs(Footprint& all, const Footprint& one) {

@@ -41,6 +41,9 @@ class Room {
   std::optional<cuda::BorrowedMemory> borrowed_;
 };
 
+/// For a product that takes dy first, where a weight gradient has x. The word follows its name.
+std::unique_ptr<Plan> with_factors_swapped(std::unique_ptr<Plan> product, const char* word);
+
 /// What several kernels need, if they run one after another.
 void add_needs(Footprint& all, const Footprint& one);
 

@@ -99,7 +99,8 @@ Geometry::Geometry(const Conv& problem, SharedFormula its_formula)
   const Volumes weights = weights_of(*this);
   filters = {
       .filter = weights.strides.n, .channel = weights.strides.c, .taps = weights.strides.along};
-  filters.group = static_cast<int64_t>(std::uint64_t(weights.n / conv.groups) * weights.strides.n);
+  filters.group =
+      static_cast<int64_t>(static_cast<std::uint64_t>(weights.n / conv.groups) * weights.strides.n);
   if (scatters()) std::swap(filters.filter, filters.channel);
   for (std::size_t axis = 0; conv.flip && axis < kAxes; ++axis) {
     filters.origin += (window[axis].taps - 1) * filters.taps[axis];

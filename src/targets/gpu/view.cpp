@@ -69,7 +69,7 @@ View View::transposed_windows(bool keeps_windows) const {
   matrix.depth = {};
   matrix.is_of_images = false;
   if (!keeps_windows && is_matrix() && row_stride()) {
-    matrix.strides = {extents.c > 1 ? strides.c : 0, rows() > 1 ? *row_stride() : 1};
+    matrix.strides = {extents.c > 1 ? strides.c : 0, rows() > 1 ? row_stride().value_or(1) : 1};
   } else {
     // These say only which way its memory runs.
     matrix.strides = strides.c == 1 ? Nchw{1, 0} : Nchw{0, 1};

@@ -30,7 +30,7 @@ void add_axis(Conv& conv, int64_t rank, std::vector<int64_t>& after, Random& ran
                                     : random.pick<int64_t>({1, 1, 2, 2, random.between(1, 4)});
   const int64_t dilation = random.one_in(5) ? random.between(1, 4) : 1;
   const int64_t reach = (taps - 1) * dilation + 1;
-  const int64_t before = random.pick<int64_t>({0, taps / 2, random.between(0, reach + 1)});
+  const auto before = random.pick<int64_t>({0, taps / 2, random.between(0, reach + 1)});
   after.push_back(random.one_in(3) ? random.between(0, reach + 1) : before);
   conv.kernel.push_back(taps);
   conv.stride.push_back(stride);

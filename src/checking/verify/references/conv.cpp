@@ -85,7 +85,7 @@ class Layer {
 
   Sum gradient_of_weight(const Inputs& in, Coordinates weight) const {
     const int64_t first = op_.per_sample ? weight[0] : 0;
-    if (op_.per_sample) std::shift_left(weight.begin(), weight.end(), 1);
+    if (op_.per_sample) std::ranges::rotate(weight, weight.begin() + 1);
     const int64_t channel = weight[0] / narrow_group() * wide_group() + weight[1];
     Sum sum;
     for (int64_t n = first; n < (op_.per_sample ? first + 1 : op_.x[0]); ++n) {

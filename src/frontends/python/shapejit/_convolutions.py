@@ -149,9 +149,25 @@ def conv2d(
     acc; its other names are in `operands`, and broadcast against the result.
     """
     return _convolve(
-        *(2, x, w, bias, None, quantization),
-        *(stride, padding, dilation, groups),
-        *(residual, act, epilogue, operands, algo, math, out_dtype, out, wait),
+        2,
+        x,
+        w,
+        bias,
+        None,
+        quantization,
+        stride,
+        padding,
+        dilation,
+        groups,
+        residual,
+        act,
+        epilogue,
+        operands,
+        algo,
+        math,
+        out_dtype,
+        out,
+        wait,
     )
 
 

@@ -1,38 +1,9 @@
 // The gradient of 1x1 filters is one product, of dy and x over all the pixels.
-#include "src/core/restated_plan.hpp"
+#include "src/operations/conv/calls.hpp"
 #include "src/operations/conv/cpu/weight_gradient.hpp"
 #include "src/operations/gemm/planners.hpp"
 
 namespace shapejit::conv {
-namespace {
-
-/// A product takes dy first, and a layer x.
-class WithInputsSwapped final : public Executable {
- public:
-  explicit WithInputsSwapped(std::unique_ptr<Executable> product) : product_(std::move(product)) {}
-
-  Footprint footprint() const override { return product_->footprint(); }
-  void run(const Call& given) const override {
-    Call call = given;
-    std::swap(call.pointers[Call::kInputs], call.pointers[Call::kInputs + 1]);
-    product_->run(call);
-  }
-
- private:
-  std::unique_ptr<Executable> product_;
-};
-
-class PointwiseGradientPlan final : public RestatedPlan {
- public:
-  explicit PointwiseGradientPlan(std::unique_ptr<Plan> product)
-      : RestatedPlan(std::move(product), "pointwise") {}
-
-  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
-    return std::make_unique<WithInputsSwapped>(RestatedPlan::load(code, listings));
-  }
-};
-
-}  // namespace
 
 void add_pointwise_gradient_plans(const Geometry& geometry, x86::Isa isa, Plans& plans) {
   const Conv& conv = geometry.conv;
@@ -43,7 +14,7 @@ void add_pointwise_gradient_plans(const Geometry& geometry, x86::Isa isa, Plans&
   const int64_t pixels = geometry.in.elements() / geometry.in.c;
   if (conv.groups > 1 || !std::ranges::all_of(geometry.window, is_plain) ||
       !conv.x_strides.empty() || !conv.y_strides.empty() || pixels == 0 || pixels > kMaxExtent ||
-      !(has_channels_last || geometry.in.n == 1))
+      (!has_channels_last && geometry.in.n > 1))
     return;
   const Gemm product{.m = conv.k,
                      .n = geometry.in.c,
@@ -51,7 +22,7 @@ void add_pointwise_gradient_plans(const Geometry& geometry, x86::Isa isa, Plans&
                      .ta = has_channels_last,
                      .tb = !has_channels_last};
   for (auto& plan : gemm::plan_on_cpu(gemm::Geometry(product), isa))
-    plans.push_back(std::make_unique<PointwiseGradientPlan>(std::move(plan)));
+    plans.push_back(with_factors_swapped(std::move(plan), "pointwise"));
 }
 
 }  // namespace shapejit::conv

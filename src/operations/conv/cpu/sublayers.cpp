@@ -166,20 +166,29 @@ class Sublayers final : public Executable {
       }
       for (const Plane& plane : band) {
         if (plane.height.is_idle || plane.width.is_idle) continue;
-        for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-          const Sizes input{depth.first_input + axis.pixel_of(output, tap),
-                            plane.height.first_input, plane.width.first_input};
-          const Kernel& kernel =
-              kernels_[plane.kernels[(is_whole ? 4 : 0) + (tap == taps.begin ? 2 : 0) +
-                                     (tap == taps.end - 1 ? 1 : 0)]];
-          Call own = call_for(call, plane, input, slices.first, sums, tap == taps.begin);
-          own.pointers[Call::kInputs + kSecondFactor] +=
-              plane.packed_offset + (depth.first_tap + tap * depth.tap_step) * kernel.packed_bytes;
-          run_on_enough_threads(*kernel.code, kernel.threads, own);
-        }
+        add_taps(call, depth, plane, output, is_whole, sums);
       }
       if (p_.has_own_sums && taps.size() > 0) finish(of_sums_, call, slices, sums);
       output += slices.count;
+    }
+  }
+
+  /// All those of the depth, for one output of its phase or a whole run from there.
+  void add_taps(const Call& call, const Phase& depth, const Plane& plane, int64_t output,
+                bool is_whole, std::byte* sums) const {
+    const x86::SlidingAxis axis = axis_of(depth);
+    const x86::Range taps = axis.taps_inside(output);
+    const int64_t slice = depth.first_output + output * p_.phases.output_step[kDepth];
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+      const Sizes input{depth.first_input + axis.pixel_of(output, tap), plane.height.first_input,
+                        plane.width.first_input};
+      const Kernel& kernel =
+          kernels_[plane.kernels[(is_whole ? 4 : 0) + (tap == taps.begin ? 2 : 0) +
+                                 (tap == taps.end - 1 ? 1 : 0)]];
+      Call own = call_for(call, plane, input, slice, sums, tap == taps.begin);
+      own.pointers[Call::kInputs + kSecondFactor] +=
+          plane.packed_offset + (depth.first_tap + tap * depth.tap_step) * kernel.packed_bytes;
+      run_on_enough_threads(*kernel.code, kernel.threads, own);
     }
   }
 

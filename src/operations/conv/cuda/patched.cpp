@@ -44,7 +44,7 @@ class PatchedPlan final : public gpu::TemplatePlan {
     return packer;
   }
 
-  void declare_axis(cuda::Prelude& text, char letter, const PatchedLayer::Along& along) const {
+  static void declare_axis(cuda::Prelude& text, char letter, const PatchedLayer::Along& along) {
     std::vector<std::string> phases;
     for (const auto& [first_output, start, taps, first_tap, tap_step] : along.phases)
       phases.push_back(

@@ -53,7 +53,12 @@ bool fill_memory(Patching& p, const gpu::Architecture& gpu, bool holds_weights) 
     return gpu.resident_blocks(p.threads(), 8, p.shared_bytes()) >= p.resident;
   };
   const auto grow = [&](int64_t& count, int64_t most) {
-    while (count < most && (++count, fits() || (--count, false))) continue;
+    while (count < most) {
+      ++count;
+      if (fits()) continue;
+      --count;
+      return;
+    }
   };
   p.patch_stages = 2;
   p.weight_slots = holds_weights ? 0 : 3;

@@ -22,7 +22,10 @@ gpu::Demand demand_of(const gpu::Product& product, const Patching& p) {
   const double units = stages * real(p.patch_pixels() * p.chunks());
   const double weights = p.holds_weights() ? 0 : taps * real(p.slabs() * p.tap_bytes());
   const bool is_whole = product.a.access_along_channels() == 8 && !layer.folds;
-  const double per_unit = !is_whole ? 220 : layer.slope != 1 ? 130 : p.keeps_offsets(product.a) ? 25 + 80 / real(p.slabs()) : 80;
+  const double per_unit = !is_whole                    ? 220
+                          : layer.slope != 1           ? 130
+                          : p.keeps_offsets(product.a) ? 25 + 80 / real(p.slabs())
+                                                       : 80;
   const double loading = units / real(p.loaders()) * per_unit;
   const double outputs = real(p.rows() * p.tile_n);
   // Narrow loads and stores take a turn of L1 for each few lanes.
@@ -36,13 +39,14 @@ gpu::Demand demand_of(const gpu::Product& product, const Patching& p) {
   const double epilogue = 600 + of_a_thread * (product.out_access() < 8 ? 24 : 9) +
                           of_a_thread * real(product.arithmetic.formula_cost.operations);
   // Some block ends on the phase with the most taps.
-  const double unevenness = 0.7 * (real(p.most_taps()) / taps - 1) *
-                            std::max({multiply, loading, waiting, weights / 48});
+  const double unevenness =
+      0.7 * (real(p.most_taps()) / taps - 1) * std::max({multiply, loading, waiting, weights / 48});
   return {
       .tiles = p.tiles(product.y),
       .resident = p.resident,
       .start = 3200 + unevenness + (p.holds_weights() ? real(p.packed_bytes()) / 60 : 0),
-      .busy = std::max(1.25 * multiply + (16 * units + weights) / 128 + narrow, copying) + finishing,
+      .busy =
+          std::max(1.25 * multiply + (16 * units + weights) / 128 + narrow, copying) + finishing,
       .latency = std::max({loading + narrow, waiting + epilogue,
                            1.1 * multiply + 30 * slots + epilogue, (16 * units + weights) / 48}),
       .l2_bytes = 16 * units + weights,

@@ -2,7 +2,7 @@
 // the transpose of dy.
 #include <algorithm>
 
-#include "src/core/restated_plan.hpp"
+#include "src/operations/conv/calls.hpp"
 #include "src/operations/conv/cuda/algorithms.hpp"
 #include "src/operations/conv/planners.hpp"
 #include "src/targets/gpu/product_plans.hpp"
@@ -11,31 +11,6 @@ namespace shapejit::conv {
 namespace {
 
 using gpu::View;
-
-class WithFactorsSwapped final : public Executable {
- public:
-  explicit WithFactorsSwapped(std::unique_ptr<Executable> product) : product_(std::move(product)) {}
-
-  Footprint footprint() const override { return product_->footprint(); }
-  void run(const Call& call) const override {
-    Call swapped = call;
-    std::swap(swapped.pointers[Call::kInputs + kFirstFactor],
-              swapped.pointers[Call::kInputs + kSecondFactor]);
-    product_->run(swapped);
-  }
-
- private:
-  std::unique_ptr<Executable> product_;
-};
-
-class SwappedPlan final : public RestatedPlan {
- public:
-  explicit SwappedPlan(std::unique_ptr<Plan> plan) : RestatedPlan(std::move(plan), "swapped") {}
-
-  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
-    return std::make_unique<WithFactorsSwapped>(RestatedPlan::load(code, listings));
-  }
-};
 
 /// With a row of dw for each tap and channel.
 gpu::Product by_taps(const Geometry& geometry, const Machine& machine, bool keeps_windows) {
@@ -86,7 +61,7 @@ Plans plan_weight_gradient_on_cuda(const Geometry& geometry, const Machine& mach
   if (has_channels_last && !geometry.conv.flip) {
     Plans swapped;
     add_product_plans(route_of(by_filters(product)), swapped);
-    for (auto& plan : swapped) plans.push_back(std::make_unique<SwappedPlan>(std::move(plan)));
+    for (auto& plan : swapped) plans.push_back(with_factors_swapped(std::move(plan), "swapped"));
   }
   // TMA takes the windows of x only in whole lines of channels.
   const int64_t line = layout::kLineBytes / size_of(geometry.conv.dtype);

@@ -200,7 +200,8 @@ class RowWinograd final : public Executable {
     Nchw corner = first_corner_of(item);
     for (int64_t left = b_.spans.size(item.span_block); left > 0; --left) {
       visit(corner);
-      if ((corner.w += span_) < y.w) continue;
+      corner.w += span_;
+      if (corner.w < y.w) continue;
       corner.w = 0;
       if (++corner.h < y.h) continue;
       corner.h = 0;

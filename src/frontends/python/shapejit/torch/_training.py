@@ -1,7 +1,7 @@
 """With gradients on, a captured graph's convolutions become a differentiable operator of ours.
 
 A layer relates x, w and y. The operator is given two of them, and computes the third: y, the
-gradient of x (which is also a transposed layer), or that of w. So its gradients are calls of itself.
+gradient of x (which is also a transposed layer), or that of w. So its gradients call it again.
 """
 
 from collections.abc import Sequence

@@ -30,7 +30,7 @@ def _zero_padding(w: Writer, x: fx.Node, sides: int) -> tuple[fx.Node, list[int]
 
 def _follows_length(w: Writer, x: fx.Node) -> bool:
     """Whether a transposed convolution of x has code for a run-time length."""
-    return w.device.type == "cpu" or (
+    return w.device.type == "cpu" or bool(
         w.dtype_of(x) != torch.float32 and torch.cuda.get_device_capability(w.device) == (9, 0)
     )
 
