@@ -128,7 +128,7 @@ TEST(Normalization, EachFieldMakesAnotherProblem) {
 TEST(InvalidProblems, NameTheFieldAndTheCause) {
   const std::tuple<std::string, const char*, const char*> cases[] = {
       {"", "operation", "empty"},
-      {"conv3d k=1", "operation", "conv2d gemm local2d local2d_backward_data"},
+      {"conv4d k=1", "operation", "conv2d gemm local2d local2d_backward_data"},
       {"conv2d x=1x1x1x1 kernel=1", "k", "missing"},
       {"conv2d x=1x3x4 k=1 kernel=1", "x", "NxCxHxW"},
       {"conv2d x=1x0x4x4 k=1 kernel=1", "x", "at least 1"},

@@ -34,8 +34,11 @@ TEST(RandomProblems, UseEveryFieldOfEveryOperation) {
   std::map<std::string, std::set<std::string>> used;
   Random random = seeded_random();
   for (int i = 0; i < 4000; ++i) {
-    const auto words = words_of(random_problem(i % 2 == 0 ? "cpu" : "cuda", random).line());
-    for (const std::string& word : words) used[words[0]].insert(word.substr(0, word.find('=')));
+    const Problem problem = random_problem(i % 2 == 0 ? "cpu" : "cuda", random);
+    const auto words = words_of(problem.line());
+    // A Conv has several names, and only the transposed ones take all of its fields.
+    const std::string operation = problem.as<Conv>() != nullptr ? "conv_transpose1d" : words[0];
+    for (const std::string& word : words) used[operation].insert(word.substr(0, word.find('=')));
   }
   EXPECT_EQ(used.size(), std::variant_size_v<detail::WithOperations<std::variant>>);
   for (auto& [operation, fields] : used) {

@@ -147,7 +147,7 @@ def test_a_norm_after_a_linear_layer_is_over_axis_one():
 
 def test_says_what_stays_in_pytorch():
     model = Model(
-        lambda m, x: functional.linear(m.wide(m.b(m.a(x)).double()).float(), m.fc.weight),
+        lambda m, x: functional.linear(m.wide(m.b(m.a(x)).double()).to(x.dtype), m.fc.weight),
         a=nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
         wide=nn.Conv2d(4, 4, 1, dtype=torch.float64),
         spare=nn.Linear(2, 2),
