@@ -9,6 +9,7 @@ from torch import fx
 
 from .._nodes import arguments_of, shape_of, symbols_in
 from .._preparing import interpolate
+from .products import for_each_axis
 from .views import axis_of
 from .writer import Writer, require, translates
 
@@ -153,12 +154,6 @@ def _as_images(w: Writer, x: fx.Node) -> str:
     return w.reshape(x, (1,) * (4 - len(shape)) + shape)
 
 
-def _pair_of(numbers: Sequence[Any]) -> list[int]:
-    """For the height and the width. One number stands for both."""
-    require(all(isinstance(n, int) for n in numbers), "its window changes between calls")
-    return [numbers[0], numbers[-1]]
-
-
 @translates(aten.max_pool2d_with_indices.default, aten.avg_pool2d.default, is_layer=True)
 def _pool(w: Writer, node: fx.Node, x: fx.Node, *_: Any) -> str:
     given = arguments_of(node)
@@ -167,10 +162,10 @@ def _pool(w: Writer, node: fx.Node, x: fx.Node, *_: Any) -> str:
         "pool2d",
         x=_as_images(w, x),
         kind="mean" if node.target is aten.avg_pool2d.default else "max",
-        kernel=_pair_of(given["kernel_size"]),
-        stride=_pair_of(given["stride"] or given["kernel_size"]),
-        dilation=_pair_of(given.get("dilation", [1])),
-        pad=2 * _pair_of(given["padding"]),
+        kernel=for_each_axis(given["kernel_size"]),
+        stride=for_each_axis(given["stride"] or given["kernel_size"]),
+        dilation=for_each_axis(given.get("dilation", [1])),
+        pad=2 * for_each_axis(given["padding"]),
         ceil=given["ceil_mode"],
         count_pad=given.get("count_include_pad"),
     )

@@ -17,6 +17,12 @@ aten = torch.ops.aten
 _WIDEST_HEADS = {"cpu": 1024, "cuda": 128}
 
 
+def for_each_axis(numbers: Sequence[Any], sides: int = 2) -> list[int]:
+    """Of a window. One number stands for all of them."""
+    require(all(isinstance(n, int) for n in numbers), "its window changes between calls")
+    return list(numbers) * (sides // len(numbers))
+
+
 def _zero_padding(w: Writer, x: fx.Node, sides: int) -> tuple[fx.Node, list[int]]:
     """What was padded to give x, and by how much before each axis and then after each."""
     if w.is_inside(x, aten.constant_pad_nd.default):
@@ -49,10 +55,6 @@ def _convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> str:
-    def for_each_axis(numbers: Sequence[int]) -> list[int]:
-        require(all(isinstance(n, int) for n in numbers), "its window changes between calls")
-        return list(numbers) * (sides // len(numbers))
-
     sides = len(shape_of(x)) - 2
     require(w.is_known(filters), "its filters change between calls")
     w.float_type_of(x)
@@ -65,10 +67,10 @@ def _convolution(
         x=x,
         w=filters,
         bias=bias,
-        stride=for_each_axis(stride),
-        dilation=for_each_axis(dilation),
-        pad=[a + b for a, b in zip(2 * for_each_axis(padding), zeros, strict=True)],
-        output_pad=for_each_axis(output_padding) if is_transposed else None,
+        stride=for_each_axis(stride, sides),
+        dilation=for_each_axis(dilation, sides),
+        pad=[a + b for a, b in zip(2 * for_each_axis(padding, sides), zeros, strict=True)],
+        output_pad=for_each_axis(output_padding, sides) if is_transposed else None,
         groups=groups,
         math=w.math(x, "conv_math"),
     )
