@@ -108,11 +108,22 @@ TEST_P(ConvOnGpu, WeightGradientsOfBundledGroups) {
       4);
 }
 
+TEST_P(ConvOnGpu, WeightGradientsOfAnAlignedCopy) {
+  check_some_plans_with(
+      "aligned",
+      {"conv2d_backward_weights x=3x3x30x29 k=40 kernel=7 stride=2 pad=3 layout=nhwc dtype=f16",
+       "conv2d_backward_weights x=2x16x9x10 k=24 kernel=3x2 pad=1 dtype=bf16",
+       "conv3d_backward_weights x=2x5x4x9x9 k=8 kernel=3x1x2 flip=1 w_layout=ohwi",
+       "conv1d_backward_weights x=2x1x200 k=32 kernel=10 stride=5 dtype=f16"},
+      4);
+}
+
 TEST(Conv, EachTemplateCompilesForEachCard) {
   SKIP_IF_ABSENT(absence_of_nvrtc());
   std::vector<Problem> problems = patched_layers();
   problems.emplace_back("conv2d_backward_weights x=8x32x14x14 k=32 kernel=3 groups=32 dtype=f16");
   problems.emplace_back("conv3d_backward_weights x=2x32x4x9x9 k=64 kernel=3 layout=nhwc dtype=f16");
+  problems.emplace_back("conv2d_backward_weights x=32x3x224x224 k=64 kernel=7 stride=2 dtype=f16");
   problems.emplace_back("conv_transpose3d x=1x3x1x2x2 k=1 kernel=2x1x3 stride=1x2x2 layout=nhwc");
   for (const char* card : {"cuda:sm_80", "cuda:sm_90", "cuda:sm_120"}) {
     for (const Problem& problem : problems)

@@ -3,21 +3,28 @@
 namespace shapejit::x86 {
 namespace {
 
-/// Enough to hide the latency of the multiplications.
-constexpr int64_t kMostSums = 12;
-
-void add_tile(Assembler& a, const LaneProducts& products, int64_t vectors, Range taps) {
+void add_tile(Assembler& a, const LaneProducts& products, int64_t vectors, int64_t rows,
+              Range taps) {
   const int64_t width = a.vector_bytes();
-  std::vector<Vector> sums;
-  for (int64_t i = 0; i < vectors * taps.size(); ++i) sums.push_back(a.zeros());
+  struct Sum {
+    int64_t vector, row, tap;
+    Vector value;
+  };
+  std::vector<Sum> sums;
+  for (int64_t i = 0; i < vectors * rows * taps.size(); ++i) {
+    sums.push_back(
+        {i / taps.size() / rows, i / taps.size() % rows, taps.begin + i % taps.size(), a.zeros()});
+  }
   const auto add_pixel = [&](int64_t pixel, Range inside) {
     for (int64_t vector = 0; vector < vectors; ++vector) {
       const Vector dy = a.vector();
       a.vmovups(dy, a.at({a.rsi, pixel * products.dy_pixel_bytes + vector * width}));
-      for (int64_t tap = inside.begin; tap < inside.end; ++tap) {
-        a.vfmadd231(sums[vector * taps.size() + tap - taps.begin], dy,
+      for (const Sum& sum : sums) {
+        if (sum.vector != vector || sum.tap < inside.begin || sum.tap >= inside.end) continue;
+        a.vfmadd231(sum.value, dy,
                     a.at({a.rdi, pixel * products.x_pixel_bytes + vector * width +
-                                     tap * products.taps.a_bytes}));
+                                     sum.row * products.rows.a_bytes +
+                                     sum.tap * products.taps.a_bytes}));
       }
     }
   };
@@ -35,36 +42,45 @@ void add_tile(Assembler& a, const LaneProducts& products, int64_t vectors, Range
     }
   };
   repeat(products.images, [&] { repeat(products.scanlines, add_scanline); });
-  for (int64_t i = 0; i < vectors * taps.size(); ++i) {
-    const Pointer place{
-        a.rdx, i / taps.size() * width + (taps.begin + i % taps.size()) * products.sums_tap_bytes};
-    a.vadd(sums[i], sums[i], a.at(place));
-    a.vmovups(a.at(place), sums[i]);
+  for (const Sum& sum : sums) {
+    const int64_t tap = sum.row * products.taps.count + sum.tap;
+    const Pointer place{a.rdx, sum.vector * width + tap * products.sums_tap_bytes};
+    a.vadd(sum.value, sum.value, a.at(place));
+    a.vmovups(a.at(place), sum.value);
   }
 }
 
 }  // namespace
 
 std::size_t emit_lane_products(Assembler& a, const LaneProducts& products) {
-  const int64_t taps = even_part(products.taps.count, kMostSums);
-  const int64_t vectors = even_part(products.vectors, kMostSums / taps);
+  // With all rows of taps in one pass, x and dy come from L2 once.
+  const int64_t most_sums = a.vector_bytes() == 64 ? 28 : 14;
+  const int64_t taps = even_part(products.taps.count, most_sums);
+  const int64_t rows = even_part(products.rows.count, most_sums / taps);
+  const int64_t vectors = even_part(products.vectors, most_sums / taps / rows);
   const int64_t bytes = vectors * a.vector_bytes();
   // Pieces of a long filter that lie wholly inside are alike.
   const bool is_inside = products.runs.size() == 1 && products.runs[0].first_tap == 0 &&
                          products.runs[0].end_tap == products.taps.count;
-  const auto add_taps = [&](int64_t own_vectors) {
+  const auto add_taps = [&](int64_t own_vectors, int64_t own_rows) {
     if (is_inside) {
       a.for_parts(products.taps.count, taps,
                   {{a.rdi, taps * products.taps.a_bytes}, {a.rdx, taps * products.sums_tap_bytes}},
-                  [&](int64_t count) { add_tile(a, products, own_vectors, {0, count}); });
+                  [&](int64_t count) { add_tile(a, products, own_vectors, own_rows, {0, count}); });
       return;
     }
     for (int64_t first = 0; first < products.taps.count; first += taps)
-      add_tile(a, products, own_vectors, {first, std::min(first + taps, products.taps.count)});
+      add_tile(a, products, own_vectors, own_rows, {first, std::min(first + taps, products.taps.count)});
+  };
+  const auto add_rows = [&](int64_t own_vectors) {
+    a.for_parts(products.rows.count, rows,
+                {{a.rdi, rows * products.rows.a_bytes},
+                 {a.rdx, rows * products.taps.count * products.sums_tap_bytes}},
+                [&](int64_t own_rows) { add_taps(own_vectors, own_rows); });
   };
   return a.function([&] {
     a.for_parts(products.vectors, vectors, {{a.rdi, bytes}, {a.rsi, bytes}, {a.rdx, bytes}},
-                add_taps);
+                add_rows);
   });
 }
 

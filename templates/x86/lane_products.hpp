@@ -1,5 +1,5 @@
-// The gradient of depthwise filters over a block of pixels: for each tap of one row of the window,
-// the sum of x times dy, with a channel in each lane.
+// The gradient of depthwise filters over a block of pixels: for each tap of some rows of the
+// window, the sum of x times dy, with a channel in each lane.
 #pragma once
 
 #include "templates/x86/micro_kernel.hpp"
@@ -21,7 +21,7 @@ struct LaneProducts {
   };
 
   int64_t vectors;
-  MicroKernel::Taps taps;
+  MicroKernel::Taps rows, taps;  ///< The sums of one row of taps follow those of the last.
   int64_t sums_tap_bytes;
   /// All of their pixels together are no more than a chain.
   Loop images, scanlines;

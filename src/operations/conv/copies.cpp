@@ -4,6 +4,7 @@
 
 #include "src/core/restated_plan.hpp"
 #include "src/operations/conv/calls.hpp"
+#include "src/operations/conv/cpu/weight_gradient.hpp"
 #include "src/operations/conv/planners.hpp"
 #include "src/operations/elementwise/operation.hpp"
 
@@ -62,10 +63,14 @@ class PlanWithCopy final : public RestatedPlan {
     return code;
   }
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
+    Code of_layer = code;
     Code of_copy{code.compiler, {}, code.symbol + kSuffix};
-    if (needs_compiler()) of_copy.objects = {code.object(code.objects.size() - 1)};
+    if (needs_compiler()) {
+      of_copy.objects = {code.object(code.objects.size() - 1)};
+      of_layer.objects.pop_back();
+    }
     return std::make_unique<WithCopy>(copy_.plan->load(of_copy, nullptr),
-                                      RestatedPlan::load(code, listings), copy_);
+                                      RestatedPlan::load(of_layer, listings), copy_);
   }
 
  private:
@@ -85,24 +90,76 @@ Plans with_copy(Plans plans, Copy copy, const Elementwise& map, std::string_view
   return plans;
 }
 
+/// For plans that read x as `copy`, whose first channels are the expression of x.
+Plans with_copy_of_x(Plans plans, const char* word, const Geometry& geometry, const Volumes& copy,
+                     std::string_view expression, const Machine& machine) {
+  const Volumes& x = geometry.in;
+  const DType dtype = geometry.conv.dtype;
+  const Room::Needs needs{{}, copy.elements() * size_of(dtype), machine.is_cuda(), machine.device};
+  const Elementwise map{.shape = {x.n, x.c, x.size[kDepth], x.size[kHeight], x.size[kWidth]},
+                        .x_strides = strides_of(x.axes(kAxes)),
+                        .y_strides = strides_of(copy.axes(kAxes)),
+                        .dtype = dtype,
+                        .align = geometry.conv.align};
+  return with_copy(std::move(plans), {true, word, needs}, map, expression, machine);
+}
+
+/// Plans for a `larger` gradient of the weights, a part of which `map` then copies to dw.
+Plans with_copy_of_dw(const Geometry& larger, const char* word, Elementwise map,
+                      const Machine& machine) {
+  map.dtype = larger.conv.out_dtype.value_or(larger.conv.dtype);
+  map.align = larger.conv.align;
+  const Room::Needs needs{{}, larger.weight_count() * size_of(map.dtype), true, machine.device};
+  return with_copy(plan_weight_gradient_on_cuda(larger, machine), {false, word, needs}, map, "acc",
+                   machine);
+}
+
 }  // namespace
 
 Plans plan_with_activated_copy(const Geometry& geometry, const Machine& machine) {
-  const Conv& conv = geometry.conv;
   const Volumes& x = geometry.in;
   Geometry plain = geometry;
   plain.conv.x_slope = 1;
-  plain.in = Volumes::dense(x.n, x.c, x.size, conv.layout == Layout::nhwc);
+  plain.in = Volumes::dense(x.n, x.c, x.size, geometry.conv.layout == Layout::nhwc);
+  return with_copy_of_x(plan(plain, machine), "activated", geometry, plain.in,
+                        fmt::format("leaky_relu(acc, {})", geometry.conv.x_slope), machine);
+}
 
-  const Elementwise map{.shape = {x.n, x.c, x.size[kDepth], x.size[kHeight], x.size[kWidth]},
-                        .x_strides = strides_of(x.axes(kAxes)),
-                        .y_strides = strides_of(plain.in.axes(kAxes)),
-                        .dtype = conv.dtype,
-                        .align = conv.align};
-  const Room::Needs needs{
-      {}, x.elements() * size_of(conv.dtype), machine.is_cuda(), machine.device};
-  return with_copy(plan(plain, machine), {true, "activated", needs}, map,
-                   fmt::format("leaky_relu(acc, {})", conv.x_slope), machine);
+Plans plan_without_skipped_pixels(const Geometry& geometry, const Machine& machine) {
+  Geometry used = geometry;
+  for (std::size_t axis = 0; axis < kAxes; ++axis) {
+    const int64_t stride = std::exchange(used.window[axis].stride, 1);
+    used.in.size[axis] = geometry.out.size[axis];
+    used.in.strides.along[axis] *= used.in.size[axis] > 1 ? stride : 1;
+  }
+  Geometry dense = used;
+  dense.conv.x_strides.clear();
+  dense.in = Volumes::dense(used.in.n, used.in.c, used.in.size, used.conv.layout == Layout::nhwc);
+  Plans plans;
+  add_pointwise_gradient_plans(dense, machine.isa(), plans);
+  return with_copy_of_x(std::move(plans), "sampled", used, dense.in, "acc", machine);
+}
+
+Plans plan_with_aligned_pixels(const Geometry& geometry, int64_t channels, const Machine& machine) {
+  const Volumes& x = geometry.in;
+  Geometry aligned = geometry;
+  aligned.in = Volumes::dense(x.n, channels, x.size, true);
+  if (channels == x.c) {
+    return with_copy_of_x(plan_weight_gradient_on_cuda(aligned, machine), "aligned", geometry,
+                          aligned.in, "acc", machine);
+  }
+  // The further channels are never written. What they hold reaches only the sums that are dropped.
+  aligned.conv.x[1] = channels;
+  aligned.conv.w_layout = WeightLayout::ohwi;
+  aligned.filters = Geometry(aligned.conv).filters;
+  const auto strides_in = [](const Filters& dw) {
+    return std::vector<int64_t>{dw.filter, dw.channel, std::abs(dw.taps[kWidth])};
+  };
+  const Elementwise map{.shape = {geometry.out.c, x.c, product_of(geometry.kernel())},
+                        .x_strides = strides_in(aligned.filters),
+                        .y_strides = strides_in(geometry.filters)};
+  return with_copy_of_x(with_copy_of_dw(aligned, "trimmed", map, machine), "aligned", geometry,
+                        aligned.in, "acc", machine);
 }
 
 Plans plan_with_bundled_groups(const Geometry& geometry, int64_t bundle, const Machine& machine) {
@@ -114,16 +171,11 @@ Plans plan_with_bundled_groups(const Geometry& geometry, int64_t bundle, const M
                                 geometry.group_outputs() * dw.filter + next_group * dw.channel,
                                 dw.filter, dw.channel, std::abs(dw.taps[kWidth])};
   };
-  const DType dtype = geometry.conv.out_dtype.value_or(geometry.conv.dtype);
   const Elementwise map{.shape = {bundled.conv.groups, bundle, geometry.group_outputs(),
                                   geometry.group_inputs(), product_of(geometry.kernel())},
                         .x_strides = strides_in(bundled.filters, geometry.group_inputs()),
-                        .y_strides = strides_in(geometry.filters, 0),
-                        .dtype = dtype,
-                        .align = geometry.conv.align};
-  const Room::Needs needs{{}, bundled.weight_count() * size_of(dtype), true, machine.device};
-  return with_copy(plan_weight_gradient_on_cuda(bundled, machine), {false, "bundled", needs}, map,
-                   "acc", machine);
+                        .y_strides = strides_in(geometry.filters, 0)};
+  return with_copy_of_dw(bundled, "bundled", map, machine);
 }
 
 }  // namespace shapejit::conv

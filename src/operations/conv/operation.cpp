@@ -122,7 +122,7 @@ Plans conv::plan(const Geometry& geometry, const Machine& machine) {
   if (op.per_sample) return plan_each_sample(geometry, machine);
   if (op.pass == ConvPass::backward_weights) {
     return machine.is_cuda() ? plan_weight_gradient_on_cuda(geometry, machine)
-                             : plan_weight_gradient_on_cpu(geometry, machine.isa());
+                             : plan_weight_gradient_on_cpu(geometry, machine);
   }
   Plans plans;
   if (op.x_slope != 1) plans = plan_with_activated_copy(geometry, machine);

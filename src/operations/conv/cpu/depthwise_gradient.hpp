@@ -20,15 +20,15 @@ class DepthwiseGradient {
            const GradientBlocking::Patch& patch, float* sums) const;
 
  private:
-  /// Among those of a part, the scanlines for which a row of taps lies inside x.
-  x86::Range scanlines_of(int64_t part, int64_t row) const;
+  using Runs = std::vector<x86::LaneProducts::Run>;
 
   const GradientBlocking& b_;
   int64_t next_tap_;
-  std::vector<std::vector<x86::LaneProducts::Run>>
-      cuts_;  // The distinct ones of a scanline's parts.
+  std::vector<Runs> bands_;  // For each part of the scanlines, its runs with the same rows of taps.
+  std::vector<Runs> cuts_;   // The distinct ones of a scanline's parts.
   std::vector<int64_t> cut_of_part_;
-  std::map<std::array<int64_t, 4>, std::size_t> functions_;  // By channels, images, scanlines, cut.
+  // By channels, images, scanlines, rows of taps, and cut.
+  std::map<std::array<int64_t, 5>, std::size_t> functions_;
 };
 
 }  // namespace shapejit::conv

@@ -128,6 +128,7 @@ class WeightGradient final : public Executable {
       const int64_t dy_pixel = b_.panel() * kFloatBytes;
       own.multiply =
           emit_lane_products(a, {ceil_div(filters, b_.vectors.lanes()),
+                                 {g_.window[kHeight].taps, staging_.rows.dilation() * x.h * kFloatBytes},
                                  taps,
                                  next_tap_ * kFloatBytes,
                                  {images, loops[0].a_bytes, scanlines * pixels * dy_pixel},
@@ -205,16 +206,15 @@ class WeightGradient final : public Executable {
                        {n + image, block.first_channel, start(kHeight), start(kWidth)}, channels,
                        {}, reinterpret_cast<std::byte*>(x + image * staged.n));
       }
+      float* const plane = sums + first_tap_ + tap * kernel[kHeight] * kernel[kWidth] * next_tap_;
+      if (b_.is_depthwise()) {
+        code_.function_at<x86::LaneProductsFunction>(functions.multiply)(x, dy, plane);
+        continue;
+      }
       for (int64_t row = 0; row < kernel[kHeight]; ++row) {
-        const float* const window = x + row * staging_.rows.dilation() * staged.h;
-        float* const own =
-            sums + first_tap_ + (tap * kernel[kHeight] + row) * kernel[kWidth] * next_tap_;
-        if (b_.is_depthwise()) {
-          code_.function_at<x86::LaneProductsFunction>(functions.multiply)(window, dy, own);
-        } else {
-          code_.function_at<x86::MicroKernelFunction>(functions.multiply)(window, dy, own, nullptr,
-                                                                          nullptr, nullptr);
-        }
+        code_.function_at<x86::MicroKernelFunction>(functions.multiply)(
+            x + row * staging_.rows.dilation() * staged.h, dy,
+            plane + row * kernel[kWidth] * next_tap_, nullptr, nullptr, nullptr);
       }
     }
   }

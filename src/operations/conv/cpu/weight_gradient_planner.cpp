@@ -33,6 +33,7 @@ std::string GradientBlocking::parameters() const {
 }
 
 cpu::Cycles GradientBlocking::estimate() const {
+  constexpr double kCyclesOfAnItem = 400;
   const cpu::Costs& costs = cpu::costs();
   const Sizes kernel = geometry.kernel();
   const double visits = real(geometry.out.elements() / geometry.out.c) / real(patch_pixels()) *
@@ -50,11 +51,12 @@ cpu::Cycles GradientBlocking::estimate() const {
   return {visits * real(kernel[kDepth] * kernel[kHeight]) * row_of_taps,
           visits * ((reads_in_place() ? 0 : staged * costs.staged_byte) +
                     cpu::fetch_cycles(staged, tensors)) +
-              real(items()) * sums * costs.transposed_output / kFloatBytes,
+              real(items()) * (kCyclesOfAnItem + sums * costs.transposed_output / kFloatBytes),
           visits * cpu::fetch_cycles(sums, sums + staged)};
 }
 
-Plans plan_weight_gradient_on_cpu(const Geometry& geometry, x86::Isa isa) {
+Plans plan_weight_gradient_on_cpu(const Geometry& geometry, const Machine& machine) {
+  const x86::Isa isa = machine.isa();
   const x86::VectorType vectors(isa);
   const int64_t inputs = geometry.group_inputs();
   const int64_t outputs = geometry.group_outputs();
@@ -74,6 +76,10 @@ Plans plan_weight_gradient_on_cpu(const Geometry& geometry, x86::Isa isa) {
     return plans;
   }
   add_pointwise_gradient_plans(geometry, isa, plans);
+  const auto is_unpadded = [](const Slide& slide) { return slide.before + slide.after == 0; };
+  if (taps == 1 && std::ranges::all_of(geometry.window, is_unpadded) &&
+      geometry.in.size != geometry.out.size && geometry.in.elements() > 0)
+    std::ranges::move(plan_without_skipped_pixels(geometry, machine), std::back_inserter(plans));
   const int64_t bundle =
       std::clamp<int64_t>(inputs > 64 ? 1 : vectors.lanes() / outputs, 1, groups);
   const int widest = static_cast<int>(

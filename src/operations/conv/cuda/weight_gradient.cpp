@@ -70,6 +70,14 @@ Plans plan_weight_gradient_on_cuda(const Geometry& geometry, const Machine& mach
       geometry.conv.groups % (line / inputs) == 0)
     std::ranges::move(plan_with_bundled_groups(geometry, line / inputs, machine),
                       std::back_inserter(plans));
+  // Windows that come an element at a time cost more than a copy of x.
+  const int64_t unit = 16 / size_of(geometry.conv.dtype);
+  if (geometry.conv.groups == 1 && product.a.windows && product.a.access_along_rows() < unit / 2 &&
+      geometry.conv.align >= 16 && geometry.in.elements() > 0) {
+    const int64_t channels = round_up(inputs, inputs <= unit / 2 ? unit / 2 : unit);
+    std::ranges::move(plan_with_aligned_pixels(geometry, channels, machine),
+                      std::back_inserter(plans));
+  }
   require<UnsupportedProblem>(!plans.empty(), "x", "it needs more blocks than one launch has");
   return plans;
 }

@@ -1,6 +1,8 @@
 // What the planners on the micro-kernel share: where a factor is read from, and what that costs.
 #pragma once
 
+#include <numeric>
+
 #include "src/operations/gemm/geometry.hpp"
 #include "src/targets/cpu/model.hpp"
 #include "src/targets/cpu/panels.hpp"
@@ -47,6 +49,15 @@ inline double packing_cycles(const Matrices& matrices, double bytes,
                              const x86::VectorType& vectors) {
   return bytes / vectors.bytes * cpu::costs().packed_vector +
          (matrices.column_stride == 1 ? 0 : transposing_cycles(matrices, bytes, vectors));
+}
+
+/// For each panel, what a byte of a transposed A costs that is read in place, `depth` columns at a
+/// time. If those lie in a few sets of L1, the next tile finds none of their lines there.
+inline double reread_column_cycles(const Matrices& a, int64_t depth, int64_t element_bytes) {
+  constexpr double kOfSharedSets = 0.05;  // Measured on Zen 5.
+  const int64_t apart = std::gcd(a.column_stride * element_bytes, cpu::kWayBytes);
+  return cpu::costs().reread_columns +
+         (apart >= 1024 && depth * apart > cpu::l1_bytes() ? kOfSharedSets : 0);
 }
 
 /// For one pass over C.
