@@ -53,11 +53,19 @@ TEST_P(ConvOnCpu, WinogradAlongRows) {
 }
 
 TEST_P(ConvOnCpu, SlicesThatAreCutIntoBands) {
-  check({"conv3d x=1x64x4x45x90 k=64 kernel=3 pad=1 groups=64 layout=nhwc bias=1 residual=1",
+  check({"conv3d x=1x64x4x45x90 k=64 kernel=3 pad=1 groups=32 layout=nhwc bias=1 residual=1",
          "conv3d x=2x2x3x101x300 k=24 kernel=2x5x3 stride=1x2x1 dilation=1x3x1 pad=2,7,1,0,3,1",
          "conv_transpose2d x=1x16x70x200 k=24 kernel=3 stride=2 pad=1 layout=nhwc act=relu",
          "conv3d_backward_data x=1x32x4x61x128 k=8 kernel=4 stride=2 pad=1 layout=nhwc"},
         3);
+}
+
+TEST_P(ConvOnCpu, DepthwiseVolumes) {
+  check({"conv3d x=2x21x5x9x40 k=21 kernel=7 pad=3 groups=21 layout=nhwc flip=1 bias=1 act=relu",
+         "conv3d x=1x40x3x4x5 k=40 kernel=2x3x1 stride=2 dilation=3x1x1 pad=7,5,0,1,2,3 groups=40 "
+         "layout=nhwc bias=1 epilogue=silu(acc)*s operands=s:tensor",
+         "conv3d x=1x64x24x60x60 k=64 kernel=3 pad=1 groups=64 layout=nhwc w_layout=ohwi"},
+        every_plan());
 }
 
 TEST_P(ConvOnCpu, WeightGradientsThatReadInPlace) {
@@ -69,6 +77,7 @@ TEST_P(ConvOnCpu, WeightGradientsThatReadInPlace) {
          "conv3d_backward_weights x=1x32x5x40x6 k=32 kernel=3 stride=2x1x2 pad=1 groups=32 "
          "layout=nhwc",
          "conv2d_backward_weights x=3x40x9x7 k=21 kernel=1 layout=nhwc",
+         "conv2d_backward_weights x=3x40x9x8 k=21 kernel=1 stride=2x3 layout=nhwc",
          "conv3d_backward_weights x=1x40x2x9x7 k=21 kernel=1"},
         every_plan());
 }

@@ -21,10 +21,10 @@ void add_tile(Assembler& a, const LaneProducts& products, int64_t vectors, int64
       a.vmovups(dy, a.at({a.rsi, pixel * products.dy_pixel_bytes + vector * width}));
       for (const Sum& sum : sums) {
         if (sum.vector != vector || sum.tap < inside.begin || sum.tap >= inside.end) continue;
-        a.vfmadd231(sum.value, dy,
-                    a.at({a.rdi, pixel * products.x_pixel_bytes + vector * width +
-                                     sum.row * products.rows.a_bytes +
-                                     sum.tap * products.taps.a_bytes}));
+        a.vfmadd231(
+            sum.value, dy,
+            a.at({a.rdi, pixel * products.x_pixel_bytes + vector * width +
+                             sum.row * products.rows.a_bytes + sum.tap * products.taps.a_bytes}));
       }
     }
   };
@@ -70,7 +70,8 @@ std::size_t emit_lane_products(Assembler& a, const LaneProducts& products) {
       return;
     }
     for (int64_t first = 0; first < products.taps.count; first += taps)
-      add_tile(a, products, own_vectors, own_rows, {first, std::min(first + taps, products.taps.count)});
+      add_tile(a, products, own_vectors, own_rows,
+               {first, std::min(first + taps, products.taps.count)});
   };
   const auto add_rows = [&](int64_t own_vectors) {
     a.for_parts(products.rows.count, rows,

@@ -76,7 +76,8 @@ class LanewiseEmitter {
       for (int64_t byte = 0; byte < vectors * a_.vector_bytes(); byte += kCacheLine)
         a_.prefetcht0(a_.at(from + byte));
     };
-    const int64_t left = r_.x.bytes_to(r_.columns.pixel_of(later, r_.columns.taps - 1), 0);
+    const int64_t left = r_.x.bytes_to(r_.columns.pixel_of(later, r_.columns.taps - 1), 0) +
+                         (r_.tap_slices.count - 1) * r_.tap_slices.x_bytes;
     for (int64_t row = r_.tap_rows - r_.fetched_rows; row < r_.tap_rows; ++row)
       fetch({x_ahead_, row * r_.x_tap_row_bytes + left}, pixels * r_.columns.stride);
     fetch({y_ahead_, r_.y.bytes_to(later, 0)}, pixels);
@@ -84,16 +85,23 @@ class LanewiseEmitter {
 
   void add_window(const std::vector<Vector>& sums, int64_t first, int channels) {
     const int64_t row_terms = r_.group * r_.columns.taps;
-    Chains::emit(a_, {sums.begin(), sums.end()}, r_.tap_rows * row_terms, [&](Chains& chains) {
-      a_.repeat(r_.tap_rows,
-                {{x_ptr_, r_.x_tap_row_bytes}, {w_ptr_, row_terms * a_.vector_bytes()}}, [&] {
-                  chains.make_room(row_terms);
-                  const int64_t taps = r_.columns.taps;
-                  const int64_t turn = held_taps_ > 0 ? held_taps_ : taps;
-                  for (int64_t tap = 0; tap < taps; tap += turn)
-                    add_taps(sums, first, channels, {tap, std::min(tap + turn, taps)});
-                });
-    });
+    const auto add_row = [&](Chains& chains) {
+      chains.make_room(row_terms);
+      const int64_t taps = r_.columns.taps;
+      const int64_t turn = held_taps_ > 0 ? held_taps_ : taps;
+      for (int64_t tap = 0; tap < taps; tap += turn)
+        add_taps(sums, first, channels, {tap, std::min(tap + turn, taps)});
+    };
+    const auto& slices = r_.tap_slices;
+    Chains::emit(
+        a_, {sums.begin(), sums.end()}, slices.count * r_.tap_rows * row_terms,
+        [&](Chains& chains) {
+          a_.repeat(slices.count, {{x_ptr_, slices.x_bytes}, {w_ptr_, slices.w_bytes}}, [&] {
+            a_.repeat(r_.tap_rows,
+                      {{x_ptr_, r_.x_tap_row_bytes}, {w_ptr_, row_terms * a_.vector_bytes()}},
+                      [&] { add_row(chains); });
+          });
+        });
   }
 
   /// The input pixels that a tile reads for these taps, in order.

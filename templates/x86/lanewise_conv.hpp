@@ -30,6 +30,10 @@ struct LanewiseRow {
   /// If not 0, a tile fetches what a later one will write, and read of so many last tap rows. For
   /// whole pixels that adjoin, and come from memory.
   int64_t fetched_rows = 0;
+  /// Of a volume: the slices inside it, each with those tap rows.
+  struct {
+    int64_t count = 1, x_bytes = 0, w_bytes = 0;
+  } tap_slices{};
 };
 
 /// Emits a LanewiseFunction, and returns its offset.

@@ -10,6 +10,8 @@ namespace shapejit::conv {
 /// These take shared filters. Only those for CUDA may take an x_slope, and then give the plans that
 /// apply it themselves.
 Plans plan_on_cpu(const Geometry& given, x86::Isa isa);
+/// Null for any other layer.
+std::unique_ptr<Plan> plan_depthwise_volumes(const Geometry& geometry, x86::Isa isa);
 Plans plan_weight_gradient_on_cpu(const Geometry& geometry, const Machine& machine);
 Plans plan_on_cuda(const Geometry& geometry, const Machine& machine);
 Plans plan_weight_gradient_on_cuda(const Geometry& geometry, const Machine& machine);

@@ -55,16 +55,16 @@ void DepthwiseGradient::emit(x86::Assembler& a, int64_t channels, int64_t images
     for (int64_t cut = 0; cut < std::ssize(cuts_) && rows > 0; ++cut) {
       const auto [place, is_new] = functions_.insert({{channels, images, scanlines, rows, cut}, 0});
       if (!is_new) break;
-      place->second = emit_lane_products(
-          a, {.vectors = channels / b_.vectors.lanes(),
-              .rows = taps_along(kHeight, rows),
-              .taps = taps_along(kWidth, g.window[kWidth].taps),
-              .sums_tap_bytes = next_tap_ * kFloatBytes,
-              .images = {images, x.n * kFloatBytes, dy.n * kFloatBytes},
-              .scanlines = loop_along(kHeight, scanlines),
-              .runs = cuts_[cut],
-              .x_pixel_bytes = pixel.x_bytes,
-              .dy_pixel_bytes = pixel.dy_bytes});
+      place->second =
+          emit_lane_products(a, {.vectors = channels / b_.vectors.lanes(),
+                                 .rows = taps_along(kHeight, rows),
+                                 .taps = taps_along(kWidth, g.window[kWidth].taps),
+                                 .sums_tap_bytes = next_tap_ * kFloatBytes,
+                                 .images = {images, x.n * kFloatBytes, dy.n * kFloatBytes},
+                                 .scanlines = loop_along(kHeight, scanlines),
+                                 .runs = cuts_[cut],
+                                 .x_pixel_bytes = pixel.x_bytes,
+                                 .dy_pixel_bytes = pixel.dy_bytes});
     }
   }
 }

@@ -309,8 +309,12 @@ std::set<std::vector<std::string>> choices_of(const std::vector<Family>& familie
 }  // namespace
 
 Plans plan_on_cpu(const Geometry& given, x86::Isa isa) {
-  const Geometry geometry = with_few_taps_deep(given);
   Plans plans;
+  if (auto in_one_pass = plan_depthwise_volumes(given, isa)) {
+    plans.push_back(std::move(in_one_pass));
+    return plans;
+  }
+  const Geometry geometry = with_few_taps_deep(given);
   for (const bool merges : {false, true}) {
     if (merges && !Phases::may_merge(geometry)) continue;
     const CpuSublayers all = sublayers_of(geometry, merges, isa);

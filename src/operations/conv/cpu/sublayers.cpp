@@ -120,12 +120,7 @@ class Sublayers final : public Executable {
   }
 
   cpu::Finisher finisher_of(const cpu::Finisher::Sums& sums) const {
-    const Volumes& y = g_.out;
-    Nchw strides = y.strides.of_images();
-    strides.n = y.strides.along[kDepth];
-    return {formula_of_sublayer(g_, {1, 1, 1}, true),
-            Images({y.size[kDepth], y.c, y.size[kHeight], y.size[kWidth]}, g_.conv.layout, strides),
-            conv2d::kF32.epilogue(g_.conv), sums};
+    return finisher_of_slices(g_, conv2d::kF32.epilogue(g_.conv), sums);
   }
 
   /// In oihw.
@@ -245,6 +240,17 @@ class Sublayers final : public Executable {
 };
 
 }  // namespace
+
+cpu::Finisher finisher_of_slices(const Geometry& geometry, const x86::Epilogue& epilogue,
+                                 const cpu::Finisher::Sums& sums) {
+  const Volumes& y = geometry.out;
+  Nchw strides = y.strides.of_images();
+  strides.n = y.strides.along[kDepth];
+  return {
+      formula_of_sublayer(geometry, {1, 1, 1}, true),
+      Images({y.size[kDepth], y.c, y.size[kHeight], y.size[kWidth]}, geometry.conv.layout, strides),
+      epilogue, sums};
+}
 
 int64_t CpuSublayers::bands() const {
   return ceil_div(std::ranges::max(phases.along[kHeight], {}, &Phase::outputs).outputs, band_rows);

@@ -11,6 +11,7 @@
 
 #include "src/core/plan.hpp"
 #include "src/operations/conv/phases.hpp"
+#include "src/targets/cpu/finisher.hpp"
 #include "templates/x86/sliding_axis.hpp"
 
 namespace shapejit::conv {
@@ -59,6 +60,10 @@ inline x86::SlidingAxis axis_of(const Phase& phase) {
   const Slide& slide = phase.slide;
   return {phase.outputs, slide.taps, slide.stride, slide.dilation, slide.before, phase.inputs};
 }
+
+/// For one sample of y, whose slices it takes as images.
+cpu::Finisher finisher_of_slices(const Geometry& geometry, const x86::Epilogue& epilogue,
+                                 const cpu::Finisher::Sums& sums);
 
 std::unique_ptr<Executable> load_sublayers(const CpuSublayers& sublayers, Listings* listings);
 

@@ -126,16 +126,16 @@ class WeightGradient final : public Executable {
                                       panel_bytes});
     if (b_.is_depthwise()) {
       const int64_t dy_pixel = b_.panel() * kFloatBytes;
-      own.multiply =
-          emit_lane_products(a, {ceil_div(filters, b_.vectors.lanes()),
-                                 {g_.window[kHeight].taps, staging_.rows.dilation() * x.h * kFloatBytes},
-                                 taps,
-                                 next_tap_ * kFloatBytes,
-                                 {images, loops[0].a_bytes, scanlines * pixels * dy_pixel},
-                                 {scanlines, loops[1].a_bytes, pixels * dy_pixel},
-                                 {{pixels, 0, taps.count}},
-                                 pixel * kFloatBytes,
-                                 dy_pixel});
+      own.multiply = emit_lane_products(
+          a, {ceil_div(filters, b_.vectors.lanes()),
+              {g_.window[kHeight].taps, staging_.rows.dilation() * x.h * kFloatBytes},
+              taps,
+              next_tap_ * kFloatBytes,
+              {images, loops[0].a_bytes, scanlines * pixels * dy_pixel},
+              {scanlines, loops[1].a_bytes, pixels * dy_pixel},
+              {{pixels, 0, taps.count}},
+              pixel * kFloatBytes,
+              dy_pixel});
       return;
     }
     own.multiply = emit_micro_kernel(a, {.scanlines = taps.count,

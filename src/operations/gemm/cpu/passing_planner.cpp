@@ -77,7 +77,8 @@ cpu::Cycles PassingBlocking::estimate() const {
   double moving = costs.driver_start + calls * costs.passing_call +
                   real(depth.count()) * transposed_output_cycles(geometry) +
                   (geometry.a.column_stride != 1 && a_bytes > real(cpu::l1_bytes())
-                       ? real(ceil_div(geometry.gemm.n, panel())) * a_bytes * reread_column_cycles(geometry.a, depth.size(0), vectors.lane_bytes)
+                       ? real(ceil_div(geometry.gemm.n, panel())) * a_bytes *
+                             reread_column_cycles(geometry.a, depth.size(0), vectors.lane_bytes)
                        : 0);
   double fetching = costs.passing_fetch *
                     cpu::fetch_cycles(real(columns.count()) * a_bytes, all_bytes) *

@@ -115,8 +115,9 @@ double rereading_a_cycles(const GemmBlocking& b, double a_bytes) {
   const Matrices& a = b.geometry.a;
   const double block_span = real(b.rows.size(0)) * real(a.leading * b.numerics.operand_bytes());
   return real(ceil_div(b.geometry.gemm.n, b.panels().width)) *
-         (a.column_stride == 1 ? cpu::costs().reread_rows * cpu::fetch_cycles(a_bytes, block_span)
-                               : reread_column_cycles(a, b.depth.size(0), b.numerics.operand_bytes()) * a_bytes);
+         (a.column_stride == 1
+              ? cpu::costs().reread_rows * cpu::fetch_cycles(a_bytes, block_span)
+              : reread_column_cycles(a, b.depth.size(0), b.numerics.operand_bytes()) * a_bytes);
 }
 
 }  // namespace
