@@ -22,3 +22,10 @@ if(SHAPEJIT_CUDA)
 else()
   message(NOTICE "shapejit: SHAPEJIT_CUDA is off, so this build is CPU-only")
 endif()
+
+# Only its headers are needed: ONNX Runtime loads the provider, and hands it its functions.
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h HINTS ${onnxruntime_ROOT}/include
+  PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+if(NOT ONNXRUNTIME_INCLUDE_DIR)
+  message(NOTICE "shapejit: found no headers of ONNX Runtime 1.23 or later, so this build has no provider")
+endif()

@@ -1,5 +1,6 @@
 #include "jit/compiler_scope.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -20,7 +21,7 @@ thread_local int depth = 0;
 thread_local bool is_awaited = false;
 
 bool on_main_thread() {
-  return gettid() == getpid();
+  return syscall(SYS_gettid) == getpid();
 }
 
 void wait_for_other_threads() {

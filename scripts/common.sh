@@ -25,20 +25,36 @@ install_packages() {
 configure() {
   install_packages g++ cmake ninja-build llvm-19-dev clang-19 zlib1g-dev libzstd-dev libxbyak-dev \
     libfmt-dev libcli11-dev libxxhash-dev nlohmann-json3-dev libgtest-dev libgmock-dev
-  cmake --preset release "$@" >/dev/null
+  if [[ $conda && ! -d build/onnxruntime/include ]]; then
+    conda_environment "$PWD/build/onnxruntime" --no-deps "$onnxruntime_headers"
+  fi
+  cmake --preset release "-Donnxruntime_ROOT=$PWD/build/onnxruntime" "$@" >/dev/null
 }
+
+conda=$(command -v micromamba mamba conda | head -n 1 || true)
+
+# Makes a folder with these packages from conda-forge.
+conda_environment() {
+  if [[ ! $conda ]]; then
+    echo "$1 comes from conda-forge: install micromamba, mamba or conda." >&2
+    return 1
+  fi
+  "$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+}
+
+# Debian has no package of them. The provider takes only the functions of 1.23 from them.
+onnxruntime_headers='onnxruntime-cpp=1.24=*cpu'
 
 # Makes build/python-env, with what the Python tests and benchmarks import, and sets $python.
 python_environment() {
-  local folder=$PWD/build/python-env conda
+  local folder=$PWD/build/python-env
   python=$folder/bin/python
   [[ ! -e $folder/complete ]] || return 0
   echo "Fetching PyTorch and the other Python packages into $folder"
   rm -rf "$folder"
   # PyPI's PyTorch brings several GB of CUDA with it, so conda-forge's is preferred.
-  if conda=$(command -v micromamba mamba conda | head -n 1 || true) && [[ $conda ]]; then
-    "$conda" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge \
-      python=3.12 pip numpy 'pytorch-cpu=2.13' 'torchvision=*=cpu*'
+  if [[ $conda ]]; then
+    conda_environment "$folder" python=3.12 pip numpy 'pytorch-cpu=2.13' 'torchvision=*=cpu*'
   else
     install_packages python3-dev python3-venv
     python3 -m venv "$folder"

@@ -33,6 +33,7 @@ target_link_libraries(shapejit_settings PUBLIC fmt::fmt OpenMP::OpenMP_CXX)
 # tool, the tests and the benchmarks another.
 file(GLOB_RECURSE verify_sources CONFIGURE_DEPENDS checking/verify/*.cpp)
 add_library(shapejit_verify_objects OBJECT ${verify_sources})
+target_link_libraries(shapejit_verify_objects PRIVATE shapejit_jit)
 
 add_library(shapejit SHARED ${library_sources} $<TARGET_OBJECTS:shapejit_verify_objects>)
 add_library(shapejit::shapejit ALIAS shapejit)

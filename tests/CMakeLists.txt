@@ -43,7 +43,7 @@ endif()
 if(SHAPEJIT_PYTHON)
   find_package(Python REQUIRED)
   set(site ${PROJECT_BINARY_DIR}/python)
-  add_custom_target(python-package ALL DEPENDS shapejit_python shapejit_cli
+  add_custom_target(python-package ALL DEPENDS shapejit_python shapejit_cli $<TARGET_NAME_IF_EXISTS:shapejit_onnx>
     COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --component python --prefix ${site}
             >/dev/null)
   # What pip would write for pyproject.toml's entry point.

@@ -27,7 +27,9 @@ void copy(int, void*, const void*, std::size_t, void*) { refuse(); }
 bool is_device_memory(int, const void*) { refuse(); }
 void check_not_capturing(int, void*) { refuse(); }
 void wait(int, void*) { refuse(); }
-std::function<double()> capture_timed_graph(int, const std::function<void(void*)>&) { refuse(); }
+std::shared_ptr<void> make_stream(int) { refuse(); }
+Enqueue capture_graph(int, const Enqueue&) { refuse(); }
+std::function<double()> capture_timed_graph(int, const Enqueue&) { refuse(); }
 BorrowedMemory::BorrowedMemory(int device, std::size_t, void* stream) : device_(device), stream_(stream) { refuse(); }
 BorrowedMemory::~BorrowedMemory() = default;
 Function::Function(int, const std::string&, std::string_view, const char*, const LaunchShape& shape) : shape_(shape) { refuse(); }

@@ -95,7 +95,7 @@ class Bander {
   }
 
   double multiplications_of(const Node& node) const {
-    if (node.op != Op::conv2d) return 0;
+    if (node.op != Op::conv2d || node.has_8_bit_factors()) return 0;
     return real(count_of(node.shape)) * real(count_of(old_[node.inputs[1]].shape)) /
            real(node.shape[1]);
   }

@@ -20,6 +20,7 @@ Term* parent_of_acc(Term& term) {
 
 /// The axis of a layer's weights that counts its output channels, if one does.
 std::optional<std::size_t> filter_axis_of(const Node& layer) {
+  if (layer.has_8_bit_factors()) return std::nullopt;
   if (layer.op == Op::conv2d || layer.op == Op::linear) return 0;
   if (layer.op != Op::conv) return std::nullopt;
   const Conv& conv = *layer.problem.value().as<Conv>();
@@ -80,6 +81,7 @@ class Fuser {
   bool has_types_for(const Node& host, const Node& node) const {
     if (!host.is_product()) return host.op == Op::gather || type_of(node.dtype).is_float();
     const auto suits = [&](DType dtype) {
+      if (host.has_8_bit_factors()) return dtype == DType::f32 || is_quantized(dtype);
       return is_for_cuda_ ? type_of(dtype).is_float() : dtype == DType::f32;
     };
     return suits(node.dtype) && std::ranges::all_of(node.epilogue.values(), [&](Id id) {

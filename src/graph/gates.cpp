@@ -11,8 +11,8 @@ constexpr int64_t kLeastPixelsPerFilter = 8;
 
 bool has_few_plain_filters(const Node& node) {
   const auto* conv = node.op == Op::conv2d ? node.problem.value().as<Conv2d>() : nullptr;
-  return conv != nullptr && conv->groups == 1 && conv->kernel.h * conv->kernel.w == 1 &&
-         conv->algo == ConvAlgo::automatic &&
+  return conv != nullptr && !node.has_8_bit_factors() && conv->groups == 1 &&
+         conv->kernel.h * conv->kernel.w == 1 && conv->algo == ConvAlgo::automatic &&
          node.shape[2] * node.shape[3] >= kLeastPixelsPerFilter * node.shape[1];
 }
 

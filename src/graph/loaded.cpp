@@ -54,7 +54,7 @@ class GraphCall {
     scratch_ = {temporaries_ + graph.temporary_bytes, graph.scratch_bytes};
   }
 
-  void run(const LoadedGraph::Step& step, void* stream) const {
+  void run(const LoadedGraph::Step& step, void* stream) {
     Binder binder(*step.kernel);
     for (std::size_t row = 0; const LoadedGraph::Operand& operand : step.operands) {
       const void* base = operand.kind == Kind::input    ? from_[operand.index]
@@ -65,7 +65,8 @@ class GraphCall {
                       ? operand.constant
                       : static_cast<const std::byte*>(base) + operand.bytes);
     }
-    binder.run(none_, {scratch_, stream});
+    scalars_.quantization.x_zero = step.x_zero;
+    binder.run(scalars_, {scratch_, stream});
   }
 
  private:
@@ -73,7 +74,7 @@ class GraphCall {
   PointerList<void*> to_;
   std::byte* temporaries_;
   Workspace scratch_;
-  Operands none_;
+  Operands scalars_;
 };
 
 }  // namespace
@@ -91,7 +92,7 @@ std::size_t LoadedGraph::bytes() const {
 
 void LoadedGraph::run(PointerList<const void*> from, PointerList<void*> to,
                       const CallOptions& options) const {
-  const GraphCall call(*this, from, to, options.workspace);
+  GraphCall call(*this, from, to, options.workspace);
   for (const Step& step : steps) call.run(step, options.stream);
 }
 
@@ -99,7 +100,7 @@ std::vector<KernelTime> LoadedGraph::profile(PointerList<const void*> from,
                                              PointerList<void*> to) const {
   constexpr int kRounds = 7;
   const Buffer workspace(target, workspace_size);
-  const GraphCall call(*this, from, to, workspace);
+  GraphCall call(*this, from, to, workspace);
   // The timers take turns, so each kernel finds its inputs, and on the CPU the caches, as in a
   // call.
   std::vector<verify::Timer> timers;
@@ -126,8 +127,8 @@ LoadedGraph load(const Planned& planned, const std::vector<Kernel>& kernels, con
   LoadedGraph loaded{target, planned.inputs, planned.outputs};
   for (std::size_t i = 0; const Step& step : planned.schedule.steps) {
     const Kernel& kernel = kernels[i++];
-    LoadedGraph::Step& own =
-        loaded.steps.emplace_back(LoadedGraph::Step{step.name, LoadedKernel::of(kernel), {}});
+    LoadedGraph::Step& own = loaded.steps.emplace_back(
+        LoadedGraph::Step{step.name, LoadedKernel::of(kernel), {}, step.x_zero});
     for (const Step::Operand& operand : step.operands) {
       const Storage& storage = planned.schedule.storages[operand.storage];
       const bool is_packed = own.kernel->request.operands.at(own.operands.size()).is_packed;

@@ -17,6 +17,7 @@ struct LoadedGraph {
     std::string name;
     LoadedKernel::Pointer kernel;
     std::vector<Operand> operands;
+    std::int32_t x_zero;
   };
 
   /// For the cache of extents.

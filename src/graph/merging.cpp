@@ -24,8 +24,8 @@ std::string likeness_of(const Network& network, Id id) {
     conv.k = 1;
     options = conv;
   }
-  return fmt::format("{} {} {} {} {}", node.inputs[0], node.has_bias(), to_text(node.dtype),
-                     node.epilogue.text({}), options.line());
+  return fmt::format("{} {} {} {} {} {}", node.inputs[0], node.has_bias(), node.x_zero.value_or(0),
+                     to_text(node.dtype), node.epilogue.text({}), options.line());
 }
 
 /// Returns each one's slice.

@@ -44,7 +44,9 @@ struct Node {
   std::size_t rank() const { return shape.size(); }
   /// Of a convolution or a linear layer.
   std::size_t channel_axis() const { return is_convolution() ? 1 : rank() - 1; }
-  bool has_bias() const { return is_product() && inputs.size() == 3; }
+  /// Its third input is then the filters' scales.
+  bool has_8_bit_factors() const { return x_zero.has_value(); }
+  bool has_bias() const { return is_product() && inputs.size() == 3 && !has_8_bit_factors(); }
   /// Its inputs and its expression's operands, without repeats.
   std::vector<Id> reads() const;
   Node renumbered(const std::function<Id(Id)>& new_id) const;
@@ -68,6 +70,7 @@ struct Node {
   bool stays_view = false;
   /// Its statement asks for its type, so no later node may be fused past the rounding.
   bool is_cast = false;
+  std::optional<std::int32_t> x_zero{};  ///< Of a product of 8-bit factors.
 };
 
 struct Network {

@@ -144,6 +144,8 @@ class Maker {
     return convolution({x, w}, net_[x].shape, k, kernel_of(w));
   }
 
+  Id conv2d() { return has_8_bit_x() ? conv2d_of_8_bits() : conv(); }
+
   Id data_gradient() {
     const Id dy = of_rank("dy", 2 + spatial_axes());
     const Id w = constant_weights();
@@ -156,7 +158,9 @@ class Maker {
     return convolution({x, dy}, net_[x].shape, net_[dy].shape[1], f_.extents("kernel"));
   }
 
-  Id linear() { return linear_of(f_.value("x"), of_rank("w", 2), "w"); }
+  Id linear() {
+    return has_8_bit_x() ? linear_of_8_bits() : linear_of(f_.value("x"), of_rank("w", 2), "w");
+  }
 
   Id matmul() {
     const Id a = f_.value("a");
@@ -324,6 +328,56 @@ class Maker {
     return product(Op::linear, with_bias({x, w}, shape.back()), shape);
   }
 
+  /// Refuses the fields that its type does not take.
+  bool has_8_bit_x() const {
+    const bool has_8_bits = is_quantized(net_[f_.value("x")].dtype);
+    for (const std::string_view field : split(has_8_bits ? "bias math" : "w_scale x_zero", " "))
+      require(f_.find(field) == nullptr, field, "is not for an x of {}",
+              to_text(net_[f_.value("x")].dtype));
+    return has_8_bits;
+  }
+
+  Id conv2d_of_8_bits() {
+    const Node x = net_[of_rank("x", 4)];
+    const Id w = constant_weights();
+    const Problem problem =
+        fmt::format("conv2d x={} k={} kernel={} layout=nhwc dtype={} out_dtype=f32{}",
+                    shape_text(x.shape), net_[w].shape[0], shape_text(kernel_of(w)),
+                    to_text(x.dtype), f_.line_of("stride dilation pad groups algo"));
+    const std::vector<OperandInfo> operands = problem.operands();
+    expect("w", w, operands[1].shape, DType::s8);
+    return of_8_bits(Op::conv2d, operands[2].shape, problem);
+  }
+
+  Id linear_of_8_bits() {
+    const Node x = net_[f_.value("x")];
+    const Id w = of_rank("w", 2);
+    require(!x.shape.empty(), "x", "has no axes");
+    expect("w", w, {net_[w].shape[0], x.shape.back()}, DType::s8);
+    Extents shape = x.shape;
+    shape.back() = net_[w].shape[0];
+    check_extents(shape);
+    return of_8_bits(
+        Op::linear, shape,
+        Gemm{.m = 1, .n = 1, .k = x.shape.back(), .dtype = x.dtype, .out_dtype = DType::f32});
+  }
+
+  Id of_8_bits(Op op, const Extents& shape, const Problem& problem) {
+    const std::vector<Id> inputs = {f_.value("x"), f_.value("w"), f_.value("w_scale")};
+    expect("w_scale", inputs[2], {net_[inputs[1]].shape[0]}, DType::f32);
+    const auto zero = f_.get<int64_t>("x_zero", 0);
+    const int64_t least = net_[inputs[0]].dtype == DType::s8 ? -128 : 0;
+    require(zero >= least && zero <= least + 255, "x_zero", "must be a value of x's type, got {}",
+            zero);
+    return net_.add({.name = f_.name(),
+                     .op = op,
+                     .shape = shape,
+                     .dtype = DType::f32,
+                     .inputs = inputs,
+                     .problem = problem,
+                     .x_zero = static_cast<std::int32_t>(zero)});
+  }
+
   Id on_tensor(Op op, std::string_view operation, std::string_view options) {
     const Id x = f_.value("x");
     return kernel(op, {x},
@@ -365,7 +419,7 @@ constexpr Meaning kMeanings[] = {
     {"elementwise", "epilogue out_dtype", &Maker::elementwise},
     {"batch_norm", "x mean variance weight bias eps", &Maker::batch_norm},
     {"conv1d", kOfConv, &Maker::conv},
-    {"conv2d", kOfConv, &Maker::conv},
+    {"conv2d", "x w bias stride dilation pad groups algo math w_scale x_zero", &Maker::conv2d},
     {"conv3d", kOfConv, &Maker::conv},
     {"conv_transpose1d", kOfTransposed, &Maker::conv},
     {"conv_transpose2d", kOfTransposed, &Maker::conv},
@@ -376,7 +430,7 @@ constexpr Meaning kMeanings[] = {
     {"conv1d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
     {"conv2d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
     {"conv3d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
-    {"linear", "x w bias math", &Maker::linear},
+    {"linear", "x w bias math w_scale x_zero", &Maker::linear},
     {"matmul", "a b math", &Maker::matmul},
     {"reduce", "x axes kind", &Maker::reduce},
     {"normalize", "x axes kind groups eps", &Maker::normalize},

@@ -5,8 +5,11 @@
 
 namespace shapejit::graph {
 
-/// Makes one node of an RMS normalization that is written out in its steps.
+/// Makes one node of a layer or RMS normalization that is written out in its steps.
 Network with_normalizations_joined(Network network);
+
+/// Likewise for attention.
+Network with_attentions_joined(const Network& network, bool is_for_cuda);
 
 /// Moves elementwise work into constant weights, into epilogues, and into other elementwise work.
 Network with_elementwise_fused(const Network& network, bool is_for_cuda);

@@ -242,6 +242,7 @@ class Scheduler final : public Scheduling {
                            result([](const Place&) { return true; }), term, operands, *this);
     } else {
       add_steps(node, net_, *this);
+      schedule_.steps.back().x_zero = node.x_zero.value_or(0);
     }
   }
 

@@ -26,6 +26,7 @@ struct Step {
   std::string name;
   Problem problem;
   std::vector<Operand> operands;  ///< For each row of the problem's table.
+  std::int32_t x_zero = 0;
 };
 
 struct ScheduleRules {

@@ -32,11 +32,13 @@ void add_on_images(Struct op, const Node& node, const std::vector<Place>& later,
                    Scheduling& scheduling) {
   const Place x = scheduling.place_of(node.inputs[0]);
   const Place y = scheduling.result(anywhere);
-  op.layout = is_channels_last(x) || is_channels_last(y) ? Layout::nhwc : Layout::nchw;
+  // The CPU has no 8-bit kernels for nchw, and those for nhwc take any strides.
+  op.layout = is_channels_last(x) || is_channels_last(y) || node.has_8_bit_factors() ? Layout::nhwc
+                                                                                     : Layout::nchw;
   op.x_strides = as_nchw(x.strides);
   op.y_strides = as_nchw(y.strides);
   op.out_dtype = node.dtype;
-  // A convolution has its weights before y, and its bias after.
+  // A convolution has its weights before y, and its bias or scales after.
   std::vector<Place> own = later;
   own.insert(own.begin() + (later.empty() ? 0 : 1), y);
   own.insert(own.begin(), x);
@@ -48,7 +50,7 @@ void add_convolution(const Node& node, Scheduling& scheduling) {
   conv.k = node.shape[1];
   conv.bias = node.has_bias();
   std::vector<Place> later = {dense(node.inputs[1], scheduling)};
-  if (conv.bias) later.push_back(dense(node.inputs[2], scheduling));
+  if (node.inputs.size() > 2) later.push_back(dense(node.inputs[2], scheduling));
   add_on_images(conv, node, later, scheduling);
 }
 
@@ -161,7 +163,7 @@ void add_product(const Node& node, const Network& network, Scheduling& schedulin
   gemm.bias = node.has_bias();
   gemm.out_dtype = node.dtype;
   std::vector<Place> own = {a, b, c};
-  if (gemm.bias) own.push_back(dense(node.inputs[2], scheduling));
+  if (node.inputs.size() > 2) own.push_back(dense(node.inputs[2], scheduling));
   scheduling.add_step(gemm, own, node.epilogue, operands);
 }
 

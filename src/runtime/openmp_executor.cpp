@@ -2,11 +2,14 @@
 
 #include <omp.h>
 #include <pthread.h>
-#include <sys/single_threaded.h>
 
 #include <algorithm>
 
 #include "src/core/checks.hpp"
+
+// Only glibc 2.32 and later have it.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming,readability-redundant-declaration)
+extern "C" [[gnu::weak, gnu::visibility("default")]] char __libc_single_threaded;
 
 namespace shapejit {
 namespace {
@@ -18,9 +21,9 @@ constexpr int kMostThreads = 65536;
 // thread.
 thread_local bool may_have_dead_pool = false;
 thread_local bool parent_had_threads = false;
-[[maybe_unused]] const int kForkHandler =
-    pthread_atfork([] { parent_had_threads = __libc_single_threaded == 0; }, nullptr,
-                   [] { may_have_dead_pool = parent_had_threads; });
+[[maybe_unused]] const int kForkHandler = pthread_atfork(
+    [] { parent_had_threads = &__libc_single_threaded == nullptr || __libc_single_threaded == 0; },
+    nullptr, [] { may_have_dead_pool = parent_had_threads; });
 
 class OpenMpExecutor final : public Executor {
  public:

@@ -43,6 +43,17 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def target(request):
+    """Like `device`, for tests that need no PyTorch."""
+    shapejit = importlib.import_module("shapejit")
+    try:
+        shapejit.compile("elementwise shape=1", request.param)
+    except shapejit.TargetUnavailable as error:
+        pytest.skip(str(error))
+    return request.param
+
+
 @pytest.fixture(params=["backend", "optimize"])
 def capture(request):
     """Each gives a fast copy of a model."""

@@ -12,7 +12,7 @@ from onnx.backend.test.case.node import collect_testcases
 from torch.nn import functional
 
 import shapejit
-from shapejit.onnx import window_of
+from shapejit.onnx._manifest import window_of
 
 pytestmark = pytest.mark.usefixtures("inference")
 

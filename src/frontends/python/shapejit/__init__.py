@@ -1,5 +1,10 @@
 """Convolutions, products and other network operations, specialized at run time on exact shapes."""
 
+# First, as the module binds to OpenMP when it is loaded.
+from . import _libraries as _libraries
+
+# isort: split
+from . import onnx as onnx
 from ._attention import attention
 from ._convolutions import (
     conv1d,

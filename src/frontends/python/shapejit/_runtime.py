@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Literal
 
 from ._core import Kernel, Runtime
+from ._libraries import load_nvrtc
 
 _runtime: Runtime | None = None
 
@@ -12,6 +13,7 @@ _runtime: Runtime | None = None
 def _current() -> Runtime:
     # Made at the first use, so that importing reads no environment and cannot fail on it.
     global _runtime
+    load_nvrtc()
     _runtime = _runtime or Runtime()
     return _runtime
 

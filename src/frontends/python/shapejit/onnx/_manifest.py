@@ -1,27 +1,19 @@
-"""Prints the manifest of an ONNX model's Conv, ConvTranspose, Gemm, MatMul and Transpose nodes."""
+"""The manifest of an ONNX model's Conv, ConvTranspose, Gemm, MatMul and Transpose nodes."""
 
-import argparse
-import itertools
 import math
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from ._core import normalized_line
-from ._lines import Shape, dense_strides, line_of
-from ._onnx_model import Model
-from ._onnx_shapes import Graph, infer
-from ._products import Strided, as_matrices, gemm_of, product_shape
-from ._windows import Window
-
-__all__: list[str] = []
+from .._core import normalized_line
+from .._lines import Shape, dense_strides, line_of
+from .._products import Strided, as_matrices, gemm_of, product_shape
+from .._windows import Window
+from ._shapes import Graph
 
 _FLOATS = {
     TensorProto.DOUBLE: "f64",
@@ -154,20 +146,20 @@ _READERS: dict[str, Callable[[Graph, onnx.NodeProto, dict[str, Any]], tuple[str,
 }
 
 
-def _word(text: str) -> str:
+def word(text: str) -> str:
     """A model's text, made safe for a manifest."""
     return re.sub(r"[^\w./-]", "_", text, flags=re.ASCII)[-200:]
 
 
-def _manifest(model: onnx.ModelProto, graph: Graph) -> list[str]:
+def manifest(model: onnx.ModelProto, graph: Graph) -> list[str]:
     names: dict[str, str] = {}
     counts: Counter[str] = Counter()
     others: Counter[str] = Counter()
     skipped = []
     for index, node in enumerate(model.graph.node):
-        name = _word(node.name) or f"{_word(node.op_type)}_{index}"
+        name = word(node.name) or f"{word(node.op_type)}_{index}"
         if node.domain not in ("", "ai.onnx") or node.op_type not in _READERS:
-            others[_word(node.op_type)] += 1
+            others[word(node.op_type)] += 1
             continue
         try:
             attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
@@ -181,47 +173,3 @@ def _manifest(model: onnx.ModelProto, graph: Graph) -> list[str]:
     if others:
         skipped.append("# skipped " + ", ".join(f"{n} {op}" for op, n in sorted(others.items())))
     return [f"{line} name={names[line]} count={n}" for line, n in counts.items()] + skipped
-
-
-def _dim(text: str) -> tuple[str, list[int]]:
-    if not (match := re.fullmatch(r"(.+)=([1-9][0-9]{0,14}(?:,[1-9][0-9]{0,14})*)", text)):
-        raise argparse.ArgumentTypeError(f"expected NAME=N or NAME=N,N,..., got {text!r}")
-    return match[1], [int(value) for value in match[2].split(",")]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m shapejit.onnx", description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument(
-        "--dim",
-        type=_dim,
-        action="append",
-        default=[],
-        metavar="NAME=N[,N...]",
-        help="values for a symbolic dimension; every combination gets its lines",
-    )
-    arguments = parser.parse_args()
-    try:
-        model = Model(arguments.model)
-    except (OSError, DecodeError) as error:
-        parser.error(f"cannot read {arguments.model} as an ONNX model: {error}")
-    if not model.proto.graph.node:
-        parser.error(f"{arguments.model} holds no ONNX graph")
-    symbols, dims = model.symbols, dict(arguments.dim)
-    if unknown := dims.keys() - symbols:
-        parser.error(f"the model has no dimension {min(unknown)!r}; it has {sorted(symbols)}")
-    if unset := symbols - dims.keys():
-        print(f"shapejit.onnx: no --dim for {sorted(unset)}", file=sys.stderr)
-    for values in itertools.product(*dims.values()):
-        chosen = dict(zip(dims, values, strict=True))
-        if chosen:
-            print("#", *(f"{_word(name)}={value}" for name, value in chosen.items()))
-        try:
-            graph = infer(model, chosen)
-        except onnx.shape_inference.InferenceError as error:
-            parser.error(f"cannot infer the shapes of {arguments.model}: {error}")
-        print(*_manifest(model.proto, graph), sep="\n")
-
-
-if __name__ == "__main__":
-    main()

@@ -8,8 +8,8 @@ import onnx
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from ._lines import Shape
-from ._onnx_model import MOST_FOLDED_ELEMENTS, Model, graphs_in
+from .._lines import Shape
+from ._model import MOST_FOLDED_ELEMENTS, Model, graphs_in
 
 # What exporters compute shapes with. Inference follows only some of these, and not far.
 _SHAPE_ARITHMETIC = set(

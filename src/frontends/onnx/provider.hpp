@@ -1,0 +1,24 @@
+#pragma once
+
+#include "src/frontends/onnx/engine.hpp"
+
+namespace shapejit::onnx {
+
+constexpr const char* kProviderName = "ShapejitExecutionProvider";
+
+/// That of one session.
+class Provider : public OrtEp {
+ public:
+  /// `gpu` is null for the CPU.
+  Provider(const Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* logger);
+
+ private:
+  void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const;
+  void report(const std::string& text) const;
+
+  Engine engine_;
+  std::string report_file_;
+  Ort::Logger logger_;
+};
+
+}  // namespace shapejit::onnx

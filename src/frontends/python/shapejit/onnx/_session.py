@@ -1,0 +1,84 @@
+"""Sessions of ONNX Runtime that have our provider."""
+
+import functools
+import os
+import tempfile
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._errors import Error, TargetUnavailable
+from .._libraries import load_nvrtc
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession, OrtEpDevice, SessionOptions
+
+ModelSource = str | os.PathLike[str] | bytes
+
+_PROVIDER = "ShapejitExecutionProvider"
+_registering = threading.Lock()
+
+
+def library_path() -> str:
+    """The provider's shared library, for `register_execution_provider_library`."""
+    path = Path(__file__).parents[1] / "libshapejit_onnx.so"
+    if not path.exists():
+        raise Error("this build has no provider, as it found no headers of ONNX Runtime")
+    return str(path)
+
+
+@functools.cache
+def _devices() -> dict[str, "OrtEpDevice"]:
+    import onnxruntime
+
+    if all(device.ep_name != _PROVIDER for device in onnxruntime.get_ep_devices()):
+        onnxruntime.register_execution_provider_library("shapejit", library_path())
+    ours = [device for device in onnxruntime.get_ep_devices() if device.ep_name == _PROVIDER]
+    return {device.ep_metadata["target"]: device for device in ours}
+
+
+def _open(
+    model: ModelSource, options: "SessionOptions", target: str, **settings: str
+) -> "InferenceSession":
+    import onnxruntime
+
+    with _registering:
+        devices = _devices()
+    target = "cuda:0" if target == "cuda" else target
+    if target not in devices:
+        raise TargetUnavailable(f"target: expected one of {', '.join(devices)}, got {target!r}")
+    if target != "cpu":
+        load_nvrtc()
+    prefix = f"ep.{_PROVIDER.lower()}."
+    try:
+        earlier = options.get_session_config_entry(prefix + "target")
+    except RuntimeError:
+        if options.intra_op_num_threads > 0:
+            settings["threads"] = str(options.intra_op_num_threads)
+        options.add_provider_for_devices([devices[target]], {"target": target, **settings})
+    else:
+        if earlier != target:
+            raise ValueError(f"options: they were used for {earlier}, and cannot serve {target}")
+    # It would otherwise answer an error by running the model without us.
+    return onnxruntime.InferenceSession(model, options, enable_fallback=False)
+
+
+def session(
+    path_or_bytes: ModelSource, options: "SessionOptions | None" = None, *, target: str = "cpu"
+) -> "InferenceSession":
+    """A session in which shapejit runs what it can, and ONNX Runtime the rest.
+
+    The provider is added to `options`.
+    """
+    import onnxruntime
+
+    return _open(path_or_bytes, options or onnxruntime.SessionOptions(), target)
+
+
+def report(path_or_bytes: ModelSource, *, target: str = "cpu") -> str:
+    """How many of the model's nodes a session takes, and why it leaves the others."""
+    import onnxruntime
+
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as file:
+        _open(path_or_bytes, onnxruntime.SessionOptions(), target, report=file.name)
+        return file.read()
