@@ -11,6 +11,8 @@ import torch
 import torch._inductor.config
 from torch import Tensor, nn
 
+import shapejit
+
 Run = Callable[[], Any]
 
 
@@ -30,15 +32,31 @@ def inductor(model: nn.Module, inputs: Sequence[Tensor], _: int) -> Run:
     return lambda: compiled(*inputs)
 
 
-def onnx_runtime_of(file: bytes, threads: int) -> Callable[..., Tensor]:
+def _session_options(threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Its threads would otherwise go on spinning while the next contender is timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(file, options)
-    return lambda *inputs: torch.from_numpy(session.run(None, _named(inputs))[0])
+    return options
+
+
+def _calling(session: Any) -> Callable[..., Tensor]:
+    names = [given.name for given in session.get_inputs()]
+    return lambda *inputs: torch.from_numpy(
+        session.run(None, {name: x.numpy() for name, x in zip(names, inputs, strict=True)})[0]
+    )
+
+
+def onnx_runtime_of(file: bytes, threads: int) -> Callable[..., Tensor]:
+    import onnxruntime
+
+    return _calling(onnxruntime.InferenceSession(file, _session_options(threads)))
+
+
+def provider_of(file: bytes, threads: int) -> Callable[..., Tensor]:
+    return _calling(shapejit.onnx.session(file, _session_options(threads)))
 
 
 def openvino_of(file: bytes, threads: int) -> Callable[..., Tensor]:
@@ -49,11 +67,42 @@ def openvino_of(file: bytes, threads: int) -> Callable[..., Tensor]:
     options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(core.read_model(file), "CPU", options).create_infer_request()
     sharing = {"share_inputs": True, "share_outputs": True}
-    return lambda *inputs: torch.from_numpy(request.infer(_named(inputs), **sharing)[0])
+    return lambda *inputs: torch.from_numpy(request.infer([x.numpy() for x in inputs], **sharing)[0])
 
 
-def _named(inputs: Sequence[Tensor]) -> dict[str, Any]:
-    return {f"input{index}": x.numpy() for index, x in enumerate(inputs)}
+def exported(model: nn.Module, inputs: Sequence[Tensor]) -> bytes:
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, tuple(inputs), file, dynamo=False)
+    return file.getvalue()
+
+
+def with_provider(model: nn.Module, inputs: Sequence[Tensor], threads: int) -> Run:
+    """On a GPU its inputs and its output stay there, and a run does not wait, like a CUDA graph's."""
+    import onnxruntime
+
+    if not inputs[0].is_cuda:
+        return through_onnx(provider_of, model, inputs, threads)
+    dense, y = [x.contiguous() for x in inputs], model(*inputs).contiguous()
+    session = shapejit.onnx.session(exported(model, dense), target="cuda")
+    binding = session.io_binding()
+
+    def described(x: Tensor) -> tuple[Any, ...]:
+        return "cuda", 0, x[:0].cpu().numpy().dtype, x.shape, x.data_ptr()
+
+    for given, x in zip(session.get_inputs(), dense, strict=True):
+        binding.bind_input(given.name, *described(x))
+    binding.bind_output(session.get_outputs()[0].name, *described(y.zero_()))
+    options = onnxruntime.RunOptions()
+    options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    torch.cuda.synchronize()
+    session.run_with_iobinding(binding)
+
+    def run(_: Sequence[Tensor] = dense) -> Tensor:
+        session.run_with_iobinding(binding, options)
+        return y
+
+    return run
 
 
 def through_onnx(
@@ -62,14 +111,13 @@ def through_onnx(
     inputs: Sequence[Tensor],
     threads: int,
 ) -> Run:
-    file, dense = io.BytesIO(), tuple(x.contiguous() for x in inputs)
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, dense, file, input_names=list(_named(dense)), dynamo=False)
-    return partial(load(file.getvalue(), threads), *dense)
+    dense = [x.contiguous() for x in inputs]
+    return partial(load(exported(model, dense), threads), *dense)
 
 
 CONTENDERS: dict[str, Callable[[nn.Module, Sequence[Tensor], int], Run]] = {
     "shapejit": with_shapejit,
+    "provider": with_provider,
     "eager": eager,
     "inductor": inductor,
     "onnxruntime": partial(through_onnx, onnx_runtime_of),

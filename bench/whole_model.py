@@ -1,4 +1,4 @@
-"""Times whole networks: torch.compile with shapejit's backend, against the peers.
+"""Times whole networks: torch.compile with shapejit's backend, or its provider, against the peers.
 
 bench/networks.py has the networks. On a GPU each contender runs in a CUDA graph. A ratio is a time
 over that of shapejit, and each result is first checked against eager PyTorch in f32.
@@ -32,7 +32,9 @@ def seconds(run: Run, options: argparse.Namespace) -> float:
     calls = 20 if on_gpu else 1
     if options.threads > 1:
         time.sleep(0.25)  # The last contender's OpenMP threads spin for up to 0.2 s.
-    run().sum().item()
+    run()
+    if on_gpu:
+        torch.cuda.synchronize()
     start = time.perf_counter()
     for _ in range(calls):
         run()
@@ -60,14 +62,15 @@ def prepared(name: str, options: argparse.Namespace) -> tuple[Row, dict[str, Run
 
     row: Row = {"name": name, "first_result": {}, "errors": {}}
     runs = {}
-    for contender in ("shapejit", *options.peers.split(",")):
+    for contender in (options.ours, *options.peers.split(",")):
         start = time.perf_counter()
         run = CONTENDERS[contender](model, inputs, options.threads)
         error = (run().float() - expected).abs().max() / expected.abs().max()
         row["errors"][contender] = error.item()
         row["first_result"][contender] = time.perf_counter() - start
-        runs[contender] = graphed(run) if on_gpu and name not in networks.UNCAPTURABLE else run
-    row["is_right"] = row["errors"]["shapejit"] <= (2e-2 if on_gpu else 1e-4)
+        is_captured = on_gpu and name not in networks.UNCAPTURABLE and contender != "provider"
+        runs[contender] = graphed(run) if is_captured else run
+    row["is_right"] = row["errors"][options.ours] <= (2e-2 if on_gpu else 1e-4)
     return row, runs
 
 
@@ -86,8 +89,8 @@ def measure(name: str, options: argparse.Namespace, all_prepared: Any) -> Row:
     with turn():
         rounds = [[seconds(run, options) for run in runs.values()] for _ in range(options.rounds)]
     times = dict(zip(runs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
-    best = min(time for contender, time in times.items() if contender != "shapejit")
-    return row | {"seconds": times, "ratio": best / times["shapejit"]}
+    best = min(time for contender, time in times.items() if contender != options.ours)
+    return row | {"seconds": times, "ratio": best / times[options.ours]}
 
 
 def print_row(row: Row) -> None:
@@ -96,7 +99,7 @@ def print_row(row: Row) -> None:
         return
     times = (f"{contender} {time * 1e3:.3f}" for contender, time in row["seconds"].items())
     firsts = ", ".join(f"{time:.1f}" for time in row["first_result"].values())
-    verdict = f"off by {row['errors']['shapejit']:.0e}{'' if row['is_right'] else ', WRONG'}"
+    verdict = f"off by {[*row['errors'].values()][0]:.0e}{'' if row['is_right'] else ', WRONG'}"
     print(f"{row['name']:<30}{row['ratio']:5.2f}  {', '.join(times)} ms;", end=" ")
     print(f"first results {firsts} s; {verdict}", flush=True)
 
@@ -113,7 +116,8 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--peers", help=f"some of {','.join(list(CONTENDERS)[1:])}")
+    parser.add_argument("--ours", default="shapejit", choices=["shapejit", "provider"])
+    parser.add_argument("--peers", help=f"some of {','.join(CONTENDERS)}")
     parser.add_argument("--jobs", type=int, default=1, help="networks to compile side by side")
     parser.add_argument("--json", type=Path, help="where the results go")
     options = parser.parse_args()

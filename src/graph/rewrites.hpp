@@ -8,6 +8,9 @@ namespace shapejit::graph {
 /// Makes one node of a layer or RMS normalization that is written out in its steps.
 Network with_normalizations_joined(Network network);
 
+/// Likewise for a GELU. Its steps stay, with no reader.
+Network with_gelus_joined(Network network);
+
 /// Likewise for attention.
 Network with_attentions_joined(const Network& network, bool is_for_cuda);
 

@@ -312,3 +312,69 @@ def test_a_manifest_from_a_pipe_serves_every_target_as_a_graph_does(tmp_path):
     command = [TOOL, "prewarm", "/dev/stdin", path, *targets, "--cache", tmp_path / "kernels"]
     done = subprocess.run(command, input="gemm m=4 n=4 k=4", capture_output=True, text=True)
     assert "4 kernels" in done.stdout + done.stderr
+
+
+def operations_of(graph):
+    return [str(line).split()[0] for _, line in graph.kernels()]
+
+
+def test_a_layer_normalization_that_is_written_out_is_one_kernel(device):
+    graph = shapejit.Graph("""
+        x = input shape=5x48
+        mean = reduce x=x kind=mean
+        d = elementwise epilogue=x-mean
+        squares = elementwise epilogue=d*d
+        variance = reduce x=squares kind=mean
+        y = elementwise epilogue="d / sqrt(variance + 1e-5)"
+        output y""")
+    assert operations_of(graph) == ["normalize"]
+    x = torch.randn(5, 48, device=device) + 9
+    torch.testing.assert_close(graph.compile(device)(x), functional.layer_norm(x, (48,)))
+
+
+@pytest.mark.parametrize("guard", ["p", '"where(is_nan, 0, p)"'])
+@pytest.mark.parametrize("batch", [(3,), (2, 3)])
+def test_attention_that_is_written_out_keeps_what_hidden_rows_give(batch, guard, device):
+    heads = "x".join(map(str, batch))
+    graph = shapejit.Graph(f"""
+        q = input shape={heads}x5x16
+        keys = input shape={heads}x16x7
+        v = input shape={heads}x7x16
+        mask = input shape=5x7
+        small = elementwise epilogue=q*0.5
+        scores = matmul a=small b=keys
+        masked = elementwise epilogue="mask + scores / 3"
+        p = normalize x=masked kind=softmax
+        is_nan = elementwise epilogue=p!=p out_dtype=u8
+        weights = elementwise epilogue={guard}
+        y = matmul a=weights b=v
+        output y""")
+    assert "attention" in operations_of(graph) and "gemm" not in operations_of(graph)
+    q, keys, v = (torch.randn(*batch, *size, device=device) for size in [(5, 16), (16, 7), (7, 16)])
+    mask = torch.randn(5, 7, device=device)
+    mask[1], mask[2, 3:], mask[3] = -torch.inf, -torch.inf, torch.finfo().min
+    p = (q @ keys / 6 + mask).softmax(-1)
+    expected = (p if guard == "p" else p.nan_to_num()) @ v
+    torch.testing.assert_close(graph.compile(device)(q, keys, v, mask), expected, equal_nan=True)
+
+
+def test_layers_of_8_bits(random, device):
+    x, filters, w = random(2, 6, 5, 7, dtype=np.uint8), random(8, 6, 3, 3, dtype=np.int8), random(4, 7, dtype=np.int8)
+    scales = np.float32(2.0 ** -np.arange(7, 15))
+    graph = shapejit.Graph("x = input shape=2x6x5x7 dtype=u8")
+    for name, values in {"filters": filters, "w": w, "scales": scales, "four": scales[:4]}.items():
+        graph.constant(name, values)
+    graph.add("""
+        sums = conv2d x=x w=filters pad=1 w_scale=scales x_zero=100
+        narrow = elementwise epilogue=sums*0.25+1 out_dtype=s8
+        y = linear x=narrow w=w w_scale=four x_zero=-3
+        output y""")
+    assert graph.kernels()[0][0] == "sums+narrow"
+    sums = functional.conv2d(torch.tensor(x).double() - 100, torch.tensor(filters).double(), padding=1)
+    narrow = (sums.numpy() * scales[:, None, None] / 4 + 1).round().clip(-128, 127)
+    y = graph.compile(device)(torch.tensor(x, device=device))
+    np.testing.assert_array_equal(y.cpu(), (narrow + 3) @ w.T * scales[:4])
+    with pytest.raises(shapejit.InvalidProblem, match="x_zero: must be a value of x's type"):
+        graph.add("wrong = linear x=narrow w=w w_scale=four x_zero=200")
+    with pytest.raises(shapejit.InvalidProblem, match="w_scale: is not for an x of f32"):
+        graph.add("wrong = linear x=sums w=w w_scale=four")

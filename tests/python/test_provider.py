@@ -179,7 +179,7 @@ def test_the_bodies_of_loops_and_branches(random, target):
             else_branch = no () => (float[2, 8] b) { b = Neg(z) }>
     }"""
     pair = Pair(model_of(text, w=random(8, 8)), target)
-    assert pair.report.count("in 1 region") >= 2
+    assert pair.report.count("in 1 region") >= 2 or onnxruntime.__version__ < "1.24.4"
     for flag in [True, False]:
         pair.check(x=random(2, 8), steps=np.array(3), flag=np.array(flag))
 

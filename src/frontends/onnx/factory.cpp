@@ -1,6 +1,7 @@
 // The library's two entry points. It offers one device for the CPU and one for each GPU, whose
 // metadata has their `target`.
 #include <algorithm>
+#include <cstring>
 #include <span>
 
 #include "src/core/checks.hpp"
@@ -11,7 +12,9 @@ namespace {
 
 class Factory : public OrtEpFactory {
  public:
-  Factory() : OrtEpFactory{} {
+  /// Before 1.24.4, ONNX Runtime gives the fused nodes of different subgraphs one name.
+  explicit Factory(const char* its_version)
+      : OrtEpFactory{}, takes_subgraphs_(strverscmp(its_version, "1.24.4") >= 0) {
     ort_version_supported = kApiVersion;
     GetName = [](const OrtEpFactory* /*self*/) noexcept { return kProviderName; };
     GetVendor = [](const OrtEpFactory* /*self*/) noexcept { return "shapejit"; };
@@ -34,7 +37,8 @@ class Factory : public OrtEpFactory {
         require<InvalidArgument>(count == 1, "",
                                  "a session takes one of shapejit's devices, not {}", count);
         const char* target = Ort::ConstKeyValuePairs(metadata[0]).GetValue("target");
-        *made = new Provider(static_cast<Factory*>(self)->gpu_called(target),
+        const auto* own = static_cast<Factory*>(self);
+        *made = new Provider(own->gpu_called(target), own->takes_subgraphs_,
                              Ort::ConstSessionOptions(options), logger);
       });
     };
@@ -88,6 +92,7 @@ class Factory : public OrtEpFactory {
     return count;
   }
 
+  bool takes_subgraphs_;
   std::string version_{version()};
   Gpus gpus_ = all_gpus();
 };
@@ -106,7 +111,7 @@ extern "C" SHAPEJIT_API OrtStatus* CreateEpFactories(const char* /*registered_na
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "shapejit needs ONNX Runtime 1.23 or later");
   Ort::InitApi(api);
   return shapejit::onnx::status_of([&] {
-    factories[0] = new shapejit::onnx::Factory();
+    factories[0] = new shapejit::onnx::Factory(base->GetVersionString());
     *count = 1;
   });
 }

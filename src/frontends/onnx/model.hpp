@@ -66,6 +66,7 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   const Value& operator[](const std::string& name) const { return values_.at(name); }
+  std::size_t values() const { return values_.size(); }
   void keep_constants();
 
   std::deque<Node> nodes;  ///< Each after those that it reads.

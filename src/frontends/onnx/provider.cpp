@@ -28,12 +28,10 @@ int threads_in(Ort::ConstSessionOptions options) {
   return threads;
 }
 
-/// As the body of a SequenceMap is. ONNX Runtime inlines that later, and cannot with a fused node.
-bool is_within_a_function(Ort::ConstGraph graph) {
-  const Ort::ConstNode parent = graph.GetParentNode();
-  if (parent == nullptr) return false;
-  const std::string op = parent.GetOperatorType();
-  return op != "If" && op != "Loop" && op != "Scan";
+/// ONNX Runtime inlines any other node with a body later, and cannot once that has a fused node.
+bool is_control_flow(Ort::ConstNode node) {
+  const std::string op = node.GetOperatorType();
+  return op == "If" || op == "Loop" || op == "Scan";
 }
 
 struct FusedNode : OrtNodeComputeInfo {
@@ -56,9 +54,10 @@ struct FusedNode : OrtNodeComputeInfo {
 
 }  // namespace
 
-Provider::Provider(const Gpu* gpu, Ort::ConstSessionOptions options, const OrtLogger* logger)
+Provider::Provider(const Gpu* gpu, bool takes_subgraphs, Ort::ConstSessionOptions options, const OrtLogger* logger)
     : OrtEp{},
       engine_(gpu, threads_in(options)),
+      takes_subgraphs_(takes_subgraphs),
       report_file_(option(options, "report")),
       logger_(logger) {
   ort_version_supported = kApiVersion;
@@ -88,7 +87,8 @@ Provider::Provider(const Gpu* gpu, Ort::ConstSessionOptions options, const OrtLo
 }
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const {
-  if (is_within_a_function(graph)) return;
+  const Ort::ConstNode parent = graph.GetParentNode();
+  if (parent != nullptr && !(takes_subgraphs_ && is_control_flow(parent))) return;
   const Model model(graph);
   const Partition partition(model, engine_.target.is_cuda());
   const std::vector<Ort::ConstNode> nodes = graph.GetNodes();

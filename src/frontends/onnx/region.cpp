@@ -24,15 +24,15 @@ std::string signature_of(const std::vector<Tensor>& inputs) {
   return signature;
 }
 
-void write(const Node& node, std::map<std::size_t, Tensor>& tensors, Writer& writer) {
+void write(const Node& node, Tensors& tensors, Writer& writer) {
   for (const Value* input : node.inputs) {
     if (input != nullptr && input->constant)
       tensors[input->index] = {.type = input->type, .shape = input->shape, .source = input};
   }
   try {
-    const Tensors results = operator_of(node)->write({node, tensors, writer});
+    Tensors results = operator_of(node)->write({node, tensors, writer});
     for (std::size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
-      if (node.outputs[i] != nullptr) tensors[node.outputs[i]->index] = results[i];
+      if (node.outputs[i] != nullptr) tensors[node.outputs[i]->index] = std::move(results[i]);
     }
   } catch (const std::exception& error) {
     throw InvalidArgument("", error.what(), fmt::format("{} {}", node.op, node.name));
@@ -113,7 +113,7 @@ Region::SharedLaunch Region::find(const std::string& signature) {
 }
 
 Region::SharedLaunch Region::prepare(const std::vector<Tensor>& inputs) {
-  std::map<std::size_t, Tensor> tensors;
+  Tensors tensors(model_.values());
   std::map<const Value*, std::size_t> positions;
   for (std::size_t position = 0; const Tensor& input : inputs) {
     tensors[input.source->index] = input;

@@ -73,6 +73,7 @@ int64_t bytes_of(Type type) {
 Numbers decoded(Type type, std::span<const std::byte> bytes) {
   return with_element_of(type, [&](auto element, auto /*name*/) {
     Numbers numbers;
+    numbers.reserve(bytes.size() / sizeof(element));
     for (std::size_t at = 0; at < bytes.size(); at += sizeof(element)) {
       std::memcpy(static_cast<void*>(&element), &bytes[at], sizeof(element));
       numbers.push_back(number_of(element));

@@ -43,8 +43,8 @@ Tensor computed_on_host(Type type, const Shape& shape, const Function& function,
 
 /// Empty if it must be an operand.
 std::string literal_of(const Tensor& x) {
-  if (!x.is_known() || count_of(x.shape) != 1 || std::isnan(x.numbers()[0])) return {};
-  return fmt::format("({})", static_cast<double>(x.numbers()[0]));
+  const auto number = static_cast<double>(x.is_known() && count_of(x.shape) == 1 ? x.numbers()[0] : NAN);
+  return std::isnan(number) ? "" : fmt::format("({})", number);
 }
 
 }  // namespace

@@ -110,7 +110,9 @@ bool has_objects(std::string_view format) {
 
 /// Unlike NumPy's DLPack, buffers have always served read-only and byte-swapped arrays.
 View buffered(nb::object memory, const char* name) {
-  const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(memory.ptr());
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(memory.ptr(), &buffer, PyBUF_FULL_RO) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
   if (buffer.suboffsets != nullptr) refuse<nb::type_error>(name, "its rows are behind pointers");
   if (has_objects(buffer.format) || buffer.itemsize < 1 || buffer.itemsize > 16)
     refuse<nb::type_error>(name, "its elements are objects, or not of 1 to 16 bytes");

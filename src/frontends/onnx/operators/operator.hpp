@@ -18,7 +18,7 @@ struct Visit {
   std::optional<Shape> list(const std::string& attribute, std::size_t position) const;
 
   const Node& node;
-  const std::map<std::size_t, Tensor>& inputs;  ///< By their values' indices.
+  const std::vector<Tensor>& inputs;  ///< By their values' indices.
   Writer& out;
 };
 

@@ -134,20 +134,16 @@ conv2d::Geometry call_of(const CpuSublayers& all, const Phase& height, const Pha
 /// Planes whose filters have one shape. They are packed alike.
 struct Family {
   struct Member {
-    double calls = 0;  ///< In one call of the whole.
-    Candidates plans;  ///< In the planner's order.
-  };
-
-  /// Null if it has none.
-  static std::shared_ptr<const Plan> best_of(const Member& member, const std::string& format) {
-    std::shared_ptr<const Plan> best;
-    for (const auto& plan : member.plans) {
-      if ((!best || plan->estimated_seconds() < best->estimated_seconds()) &&
-          plan->packed_format() == format)
-        best = plan;
+    void add(std::shared_ptr<const Plan> plan) {
+      const auto [place, is_new] = best.insert({plan->packed_format(), plan});
+      if (is_new) formats.push_back(place->first);
+      if (plan->estimated_seconds() < place->second->estimated_seconds()) place->second = plan;
     }
-    return best;
-  }
+
+    double calls = 0;                  ///< In one call of the whole.
+    std::vector<std::string> formats;  ///< In the planner's order.
+    std::map<std::string, std::shared_ptr<const Plan>> best;  ///< For each format.
+  };
 
   const Member& busiest() const {
     return std::ranges::max_element(
@@ -160,20 +156,17 @@ struct Family {
   double seconds_with(const std::string& format) const {
     double seconds = 0;
     for (const auto& [variety, member] : members) {
-      const auto plan = best_of(member, format);
-      seconds += plan ? member.calls * plan->estimated_seconds() : INFINITY;
+      const auto found = member.best.find(format);
+      if (found == member.best.end()) return INFINITY;
+      seconds += member.calls * found->second->estimated_seconds();
     }
     return seconds;
   }
 
   /// Those that all the members have, in the planner's order.
   std::vector<std::string> formats() const {
-    std::vector<std::string> all;
-    std::set<std::string> seen;
-    for (const auto& plan : busiest().plans) {
-      const std::string format = plan->packed_format();
-      if (seen.insert(format).second && seconds_with(format) < INFINITY) all.push_back(format);
-    }
+    std::vector<std::string> all = busiest().formats;
+    std::erase_if(all, [&](const std::string& format) { return seconds_with(format) == INFINITY; });
     return all;
   }
 
@@ -226,11 +219,11 @@ std::vector<Family> families_of(const CpuSublayers& all) {
       const Variety variety{height.kind(), width.kind(), way.slices, way.is_first, way.is_last};
       Family::Member& member = by_filters[shape_of(height, width)].members[variety];
       if (!height.is_idle && !width.is_idle) member.calls += calls;
-      if (!member.plans.empty()) continue;
+      if (!member.formats.empty()) continue;
       const conv2d::Geometry call = call_of(all, height, width, variety, algo);
       Plans plans = conv2d::plan_on_cpu(call, all.vectors.isa);
       if (algo == ConvAlgo::automatic) add_row_winograd_plans(call, all.vectors.isa, plans);
-      std::ranges::move(plans, std::back_inserter(member.plans));
+      for (auto& plan : plans) member.add(std::move(plan));
     }
   });
   std::vector<Family> families;
@@ -248,9 +241,9 @@ class SublayersPlan final : public Plan {
                                      all_.phases.are_merged, fmt::join(formats, "; "));
     for (std::size_t i = 0; i < families.size(); ++i) {
       for (const auto& [variety, member] : families[i].members)
-        all_.calls[variety] = Family::best_of(member, formats[i]);
+        all_.calls[variety] = member.best.at(formats[i]);
       seconds_ += families[i].seconds_with(formats[i]);
-      leaders_.push_back(Family::best_of(families[i].busiest(), formats[i]));
+      leaders_.push_back(families[i].busiest().best.at(formats[i]));
     }
     if (all_.has_own_sums) {
       const double bytes = real(all_.geometry.out.elements()) * x86::kFloatBytes;
@@ -289,7 +282,7 @@ std::set<std::vector<std::string>> choices_of(const std::vector<Family>& familie
     fastest.push_back(
         std::ranges::min(formats, {}, [&](const auto& own) { return family.seconds_with(own); }));
     for (const std::string& format : formats) {
-      auto& lists = by_algorithm[Family::best_of(family.busiest(), format)->algorithm()];
+      auto& lists = by_algorithm[family.busiest().best.at(format)->algorithm()];
       lists.resize(families.size());
       lists[i].push_back(format);
     }

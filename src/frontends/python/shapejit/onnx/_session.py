@@ -1,6 +1,5 @@
 """Sessions of ONNX Runtime that have our provider."""
 
-import functools
 import os
 import tempfile
 import threading
@@ -27,14 +26,17 @@ def library_path() -> str:
     return str(path)
 
 
-@functools.cache
-def _devices() -> dict[str, "OrtEpDevice"]:
+def _devices_of(provider: str) -> list["OrtEpDevice"]:
     import onnxruntime
 
-    if all(device.ep_name != _PROVIDER for device in onnxruntime.get_ep_devices()):
-        onnxruntime.register_execution_provider_library("shapejit", library_path())
-    ours = [device for device in onnxruntime.get_ep_devices() if device.ep_name == _PROVIDER]
-    return {device.ep_metadata["target"]: device for device in ours}
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == provider]
+
+
+def _entry(options: "SessionOptions", key: str) -> str | None:
+    try:
+        return str(options.get_session_config_entry(key))
+    except RuntimeError:
+        return None
 
 
 def _open(
@@ -43,22 +45,24 @@ def _open(
     import onnxruntime
 
     with _registering:
-        devices = _devices()
+        if not _devices_of(_PROVIDER):
+            onnxruntime.register_execution_provider_library("shapejit", library_path())
+    devices = {device.ep_metadata["target"]: device for device in _devices_of(_PROVIDER)}
     target = "cuda:0" if target == "cuda" else target
     if target not in devices:
         raise TargetUnavailable(f"target: expected one of {', '.join(devices)}, got {target!r}")
     if target != "cpu":
         load_nvrtc()
-    prefix = f"ep.{_PROVIDER.lower()}."
-    try:
-        earlier = options.get_session_config_entry(prefix + "target")
-    except RuntimeError:
+    earlier = _entry(options, f"ep.{_PROVIDER.lower()}.target")
+    if earlier is None:
         if options.intra_op_num_threads > 0:
             settings["threads"] = str(options.intra_op_num_threads)
         options.add_provider_for_devices([devices[target]], {"target": target, **settings})
-    else:
-        if earlier != target:
-            raise ValueError(f"options: they were used for {earlier}, and cannot serve {target}")
+        # Unless its own provider is asked for, ONNX Runtime warns of each model that needs it.
+        if _entry(options, "session.disable_cpu_ep_fallback") != "1":
+            options.add_provider_for_devices(_devices_of("CPUExecutionProvider"), {})
+    elif earlier != target:
+        raise ValueError(f"options: they were used for {earlier}, and cannot serve {target}")
     # It would otherwise answer an error by running the model without us.
     return onnxruntime.InferenceSession(model, options, enable_fallback=False)
 
