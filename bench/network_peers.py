@@ -67,7 +67,9 @@ def openvino_of(file: bytes, threads: int) -> Callable[..., Tensor]:
     options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(core.read_model(file), "CPU", options).create_infer_request()
     sharing = {"share_inputs": True, "share_outputs": True}
-    return lambda *inputs: torch.from_numpy(request.infer([x.numpy() for x in inputs], **sharing)[0])
+    return lambda *inputs: torch.from_numpy(
+        request.infer([x.numpy() for x in inputs], **sharing)[0]
+    )
 
 
 def exported(model: nn.Module, inputs: Sequence[Tensor]) -> bytes:
@@ -79,12 +81,20 @@ def exported(model: nn.Module, inputs: Sequence[Tensor]) -> bytes:
 
 def with_provider(model: nn.Module, inputs: Sequence[Tensor], threads: int) -> Run:
     """On a GPU its inputs and its output stay there, and a run does not wait, like a CUDA graph's."""
+    import onnx
     import onnxruntime
+    from onnxruntime.transformers.float16 import convert_float_to_float16
 
     if not inputs[0].is_cuda:
         return through_onnx(provider_of, model, inputs, threads)
     dense, y = [x.contiguous() for x in inputs], model(*inputs).contiguous()
-    session = shapejit.onnx.session(exported(model, dense), target="cuda")
+    # PyTorch exports some networks of halves with mixed types, which ONNX Runtime refuses.
+    file = exported(
+        copy.deepcopy(model).float(), [x.float() if x.is_floating_point() else x for x in dense]
+    )
+    if y.dtype == torch.float16:
+        file = convert_float_to_float16(onnx.load_from_string(file)).SerializeToString()
+    session = shapejit.onnx.session(file, target="cuda")
     binding = session.io_binding()
 
     def described(x: Tensor) -> tuple[Any, ...]:

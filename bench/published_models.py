@@ -68,7 +68,10 @@ def compare(name: str) -> None:
                     error = float((y - expected).norm() / expected.norm()) if is_alike else 1
                     errors[contender] = max(errors[contender], error)
     for contender in serves:
-        times = (f"{own[contender] * 1e3:>9.0f} ms{own[contender] / own['provider']:>6.2f}" for own in passes)
+        times = (
+            f"{own[contender] * 1e3:>9.0f} ms{own[contender] / own['provider']:>6.2f}"
+            for own in passes
+        )
         print(f"{name:<12}{contender:<12}", *times, f"{errors[contender]:>9.0e}", flush=True)
 
 

@@ -27,5 +27,5 @@ endif()
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h HINTS ${onnxruntime_ROOT}/include
   PATH_SUFFIXES onnxruntime onnxruntime/core/session)
 if(NOT ONNXRUNTIME_INCLUDE_DIR)
-  message(NOTICE "shapejit: found no headers of ONNX Runtime 1.23 or later, so this build has no provider")
+  message(NOTICE "shapejit: found no headers of ONNX Runtime 1.24 or later, so this build has no provider")
 endif()

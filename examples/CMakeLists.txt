@@ -22,3 +22,12 @@ foreach(source conv_c.c conv_cpu.cpp conv_gpu.cpp graphs.cpp own_template.cpp)
     PASS_REGULAR_EXPRESSION "corner 256, centre 576|the ramp ends at 501.5|block gives 6.06, and the layer 3.00"
     SKIP_REGULAR_EXPRESSION "no GPU to run on")
 endforeach()
+
+find_library(ONNXRUNTIME_LIBRARY onnxruntime HINTS ${onnxruntime_ROOT}/lib)
+if(ONNXRUNTIME_INCLUDE_DIR AND ONNXRUNTIME_LIBRARY)
+  add_executable(example-onnx_session onnx_session.cpp)
+  target_include_directories(example-onnx_session SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+  target_link_libraries(example-onnx_session PRIVATE ${ONNXRUNTIME_LIBRARY})
+  # conda-forge's build needs the newer libstdc++ beside it, which the linker does not look at.
+  target_link_options(example-onnx_session PRIVATE LINKER:--allow-shlib-undefined)
+endif()

@@ -26,7 +26,7 @@ configure() {
   install_packages g++ cmake ninja-build llvm-19-dev clang-19 zlib1g-dev libzstd-dev libxbyak-dev \
     libfmt-dev libcli11-dev libxxhash-dev nlohmann-json3-dev libgtest-dev libgmock-dev
   if [[ $conda && ! -d build/onnxruntime/include ]]; then
-    conda_environment "$PWD/build/onnxruntime" --no-deps "$onnxruntime_headers"
+    conda_environment "$PWD/build/onnxruntime" "$onnxruntime_headers"
   fi
   cmake --preset release "-Donnxruntime_ROOT=$PWD/build/onnxruntime" "$@" >/dev/null
 }

@@ -91,7 +91,7 @@ class AttentionMatcher : Matcher {
     found.keys = unscaled(Term::of(scores.inputs[1]), found.scale).value;
     const int64_t width = result.shape.back();
     const bool has_kernel =
-        is_for_cuda_ ? width <= 128 : width <= 1024 && result.dtype == DType::f32;
+        is_for_cuda_ ? width >= 16 && width <= 128 : width <= 1024 && result.dtype == DType::f32;
     const bool suits = scores.shape == net_[result.inputs[0]].shape &&
                        net_[found.q].shape.back() == width && net_[found.q].dtype == result.dtype &&
                        net_[found.keys].dtype == result.dtype;

@@ -16,8 +16,8 @@ class GeluMatcher : Matcher {
   std::optional<Id> argument_of_gelu(const Term& term) const {
     for (const auto& [pair, third] : sides_of(term, "*")) {
       for (const auto& [first, second] : sides_of(pair, "*")) {
-        for (const auto& [x, half, sum] : {std::array{first, second, third},
-                                           {first, third, second}, {third, first, second}}) {
+        for (const auto& [x, half, sum] :
+             {std::array{first, second, third}, {first, third, second}, {third, first, second}}) {
           if (x.value >= 0 && is_number(half, 0.5) && is_one_plus_erf(sum, x.value)) return x.value;
         }
       }

@@ -48,8 +48,8 @@ Planned GraphSource::plan(const Target& target, const GraphOptions& options,
           "the graph has none; add a statement such as: output y");
   Network network = given.needed_for(given.outputs, true);
   if (options.fuse) {
-    network =
-        with_attentions_joined(with_normalizations_joined(with_gelus_joined(std::move(network))), target.is_cuda());
+    network = with_attentions_joined(
+        with_normalizations_joined(with_gelus_joined(std::move(network))), target.is_cuda());
     network = with_products_merged(with_elementwise_fused(network, target.is_cuda()));
   }
   // These depend on the sizes, and a run-time extent needs the same kernels at all of them.

@@ -359,7 +359,11 @@ def test_attention_that_is_written_out_keeps_what_hidden_rows_give(batch, guard,
 
 
 def test_layers_of_8_bits(random, device):
-    x, filters, w = random(2, 6, 5, 7, dtype=np.uint8), random(8, 6, 3, 3, dtype=np.int8), random(4, 7, dtype=np.int8)
+    x, filters, w = (
+        random(2, 6, 5, 7, dtype=np.uint8),
+        random(8, 6, 3, 3, dtype=np.int8),
+        random(4, 7, dtype=np.int8),
+    )
     scales = np.float32(2.0 ** -np.arange(7, 15))
     graph = shapejit.Graph("x = input shape=2x6x5x7 dtype=u8")
     for name, values in {"filters": filters, "w": w, "scales": scales, "four": scales[:4]}.items():
@@ -370,7 +374,9 @@ def test_layers_of_8_bits(random, device):
         y = linear x=narrow w=w w_scale=four x_zero=-3
         output y""")
     assert graph.kernels()[0][0] == "sums+narrow"
-    sums = functional.conv2d(torch.tensor(x).double() - 100, torch.tensor(filters).double(), padding=1)
+    sums = functional.conv2d(
+        torch.tensor(x).double() - 100, torch.tensor(filters).double(), padding=1
+    )
     narrow = (sums.numpy() * scales[:, None, None] / 4 + 1).round().clip(-128, 127)
     y = graph.compile(device)(torch.tensor(x, device=device))
     np.testing.assert_array_equal(y.cpu(), (narrow + 3) @ w.T * scales[:4])

@@ -26,7 +26,7 @@ void fragment(const shapejit::Runtime& jit, const shapejit::Problem& problem, co
 }"""
 MODEL = """
 <ir_version: 9, opset_import: ["" : 20]>
-net (float[batch, 8] x, float[8, 8] w) => (float[batch, 8] y) { y = MatMul (x, w) }"""
+net (float[batch, 8] x) => (float[batch, batch] y) { y = Gemm<transB = 1>(x, x) }"""
 CONVOLUTIONS = {
     form.format(rank): f"x=1x8{'x4' * rank} k=8 kernel=3"
     for form in (
@@ -75,6 +75,7 @@ def tool(*arguments):
 def in_an_empty_folder(tmp_path, cache, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SHAPEJIT_CACHE_DIR", str(cache))
+    onnx.save(onnx.parser.parse_model(MODEL), "model.onnx")
 
 
 @pytest.fixture
@@ -121,7 +122,6 @@ def test_commands_succeed(code, nvrtc, monkeypatch):
     monkeypatch.setenv("I", "0")
     Path("service").write_text("#!/bin/sh\nshapejit bench 'gemm m=8 n=8 k=8'\n")
     Path("service").chmod(0o755)
-    onnx.save(onnx.parser.parse_model(MODEL), "model.onnx")
     for command in "".join(code).splitlines():
         if "--target cuda " not in command or torch.cuda.is_available():
             subprocess.run(command, shell=True, check=True)

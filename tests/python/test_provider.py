@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -121,6 +122,22 @@ def test_a_prewarmed_cache_needs_no_compiler(encoder, target, tmp_path, monkeypa
     assert_same(serve(9, 20, 37)[:2], expected)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integers_are_cast_and_masks_stay_on_the_gpu(target, dtype):
+    text = f"""
+    cast ({dtype.__name__}[N] x) => (float[1, N] y, bool[N] z, float[1, 2] product)
+    <int64[1] zero = {{0}}, float[5, 2] w = {{1, 0, 0, 0, 0, 0, 0, 0, 0, 0}}> {{
+        row = Unsqueeze(x, zero)
+        y = Cast<to = 1>(row)
+        z = Cast<to = 9>(x)
+        product = MatMul(y, w)
+    }}"""
+    pair = Pair(model_of(text), target)
+    assert target == "cpu" or "left" not in pair.report
+    pair.check(0, x=dtype([0, 1, -1, -65536, 2**24 - 1]))
+    pair.check(1e-6, x=dtype([np.iinfo(dtype).min, np.iinfo(dtype).max, 2**30, -(2**30), 256]))
+
+
 def test_extents_that_follow_from_the_data(random, target):
     text = """
     chosen (float[N, 8] x, float[N] score) => (float[M, 4] y, float[K, 4] z)
@@ -237,6 +254,18 @@ def test_options_serve_several_sessions(encoder):
             "ShapejitExecutionProvider",
             "CPUExecutionProvider",
         ]
+
+
+def test_a_program_in_cpp_loads_the_provider(tmp_path, monkeypatch):
+    program = Path(shapejit.__file__).parents[2] / "example-onnx_session"
+    if not program.exists():
+        pytest.skip("the example is not built")
+    text = "sums (float[N, 8] x) => (float[N, 3] y) { y = MatMul(x, w) }"
+    (tmp_path / "model.onnx").write_bytes(model_of(text, w=np.full((8, 3), 2, np.float32)))
+    monkeypatch.setenv("SHAPEJIT_RECORD", str(tmp_path / "lines"))
+    command = [program, shapejit.onnx.library_path(), tmp_path / "model.onnx"]
+    assert subprocess.check_output(command, text=True) == "the first output is 16\n"
+    assert "gemm m=1 n=3 k=8" in (tmp_path / "lines").read_text()
 
 
 def test_the_command_that_compares(encoder, tmp_path):

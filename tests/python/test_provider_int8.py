@@ -78,5 +78,5 @@ def test_dynamic_quantization(files, random, target, per_channel, weights):
 @pytest.mark.parametrize("zero", [0, 3, 128])
 def test_ties_round_to_even_before_the_zero_point(target, zero):
     text = "ties (float[N] x) => (uint8[N] y) { y = QuantizeLinear(x, scale, zero) }"
-    pair = Pair(model_of(text, scale=np.float32(0.5), zero=np.uint8(zero)), target)
-    pair.check(0, x=np.float32([*np.arange(-70, 140, 0.25), np.inf, -np.inf, 1e30]))
+    pair = Pair(model_of(text, scale=np.float32(0.75), zero=np.uint8(zero)), target)
+    pair.check(0, x=np.float32([*np.arange(-105, 210, 0.375), np.inf, -np.inf, 1e30]))

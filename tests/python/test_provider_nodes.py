@@ -13,6 +13,8 @@ import shapejit
 
 pytestmark = needs_provider
 
+PARTS = 6  # A GPU compiles for each case, and several processes can share them.
+
 
 @pytest.fixture(scope="module")
 def cases():
@@ -53,10 +55,11 @@ def model_and_inputs(case, with_constants):
     return model.SerializeToString(), inputs
 
 
+@pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("with_constants", [False, True])
-def test_every_case_that_onnx_runtime_passes(cases, with_constants, target):
+def test_every_case_that_onnx_runtime_passes(cases, with_constants, part, target):
     passed, taken, failures = 0, 0, []
-    for case in cases:
+    for case in cases[part::PARTS]:
         try:
             model, inputs = model_and_inputs(case, with_constants)
             check(onnxruntime.InferenceSession(model, quiet_options()), inputs, case)
@@ -68,6 +71,6 @@ def test_every_case_that_onnx_runtime_passes(cases, with_constants, target):
             taken += " 0 regions" not in shapejit.onnx.report(model, target=target).split("\n")[0]
         except Exception as error:
             failures.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
-    print(f"ONNX Runtime passes {passed} of {len(cases)}, and shapejit runs a region in {taken}")
+    print(f"ONNX Runtime passes {passed}, and shapejit runs a region in {taken}")
     assert not failures, "\n".join(failures)
-    assert taken > 300
+    assert taken > passed / 4

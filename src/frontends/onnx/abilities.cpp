@@ -42,6 +42,18 @@ void check_form(const Node& node) {
     leave_unless(is_listed(parameter->type), "a parameter has a type that shapejit lacks");
 }
 
+/// Whether the node's kernel can have this value of indices.
+bool serves_indices(const Node& node, const Value& value, bool is_for_cuda) {
+  if (operator_of(node)->takes == Operator::Takes::checked) return true;
+  const Node* maker = value.producer;
+  if (maker != nullptr && maker->op == "MatMulInteger" &&
+      why_no_kernel(*maker, is_for_cuda).empty())
+    return true;
+  // A mask of integers would otherwise go to the host and back, and the GPU would wait for it.
+  const bool reshapes = operator_of(node)->takes == Operator::Takes::only_reshapes;
+  return is_for_cuda && !value.constant && (reshapes || (node.op == "Cast" && maker != &node));
+}
+
 void check_kernel(const Node& node, bool is_for_cuda) {
   constexpr std::size_t kMostAxes = 8;
   check_form(node);
@@ -49,12 +61,10 @@ void check_kernel(const Node& node, bool is_for_cuda) {
   leave_unless(row.work != Work::only_on_host, "its operands do not follow from shapes");
   for (const Value* value : operands_and_results(node)) {
     const Type type = value->type;
-    const bool holds_floats = value->producer != nullptr && value->producer->op == "MatMulInteger";
     leave_unless(is_listed(type) && type != Type::f64, "it has a type that shapejit lacks");
     leave_unless(is_for_cuda || (type != Type::f16 && type != Type::bf16), "halves need a GPU");
     leave_unless(row.takes != Operator::Takes::floats || is_float(type), "it is not of floats");
-    leave_unless(row.takes == Operator::Takes::checked || !is_index(type) ||
-                     (holds_floats && why_no_kernel(*value->producer, is_for_cuda).empty()),
+    leave_unless(!is_index(type) || serves_indices(node, *value, is_for_cuda),
                  "it has integers that do not follow from shapes");
     leave_unless(value->shape.size() <= kMostAxes, "it has more than 8 axes");
   }

@@ -53,6 +53,16 @@ const Buffer& Engine::Call::workspace(std::size_t bytes) {
   return workspace_;
 }
 
+const void* Engine::Call::on_target(Ort::ConstValue input) {
+  const Gpu* own = engine_.gpu;
+  if (own == nullptr || input.GetTensorMemoryInfo().GetDeviceType() != OrtMemoryInfoDeviceType_CPU)
+    return input.GetTensorRawData();
+  const std::size_t bytes = input.GetTensorSizeInBytes();
+  void* const copy = copies_.emplace_back(own->device(), bytes, own->stream()).data();
+  own->copy(copy, input.GetTensorRawData(), bytes);
+  return copy;
+}
+
 Engine::Engine(const Gpu* its_gpu, int threads)
     : gpu(its_gpu),
       target(gpu != nullptr ? gpu->target() : "cpu"),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <mutex>
 
 #include "shapejit/graph.hpp"
@@ -20,9 +21,13 @@ class Engine {
 
     /// It is this call's alone.
     const Buffer& workspace(std::size_t bytes);
+    /// The data of an input. ONNX Runtime leaves what its own nodes compute on the host, even for a
+    /// provider on a GPU, and then this is a copy.
+    const void* on_target(Ort::ConstValue input);
 
    private:
     Engine& engine_;
+    std::list<cuda::BorrowedMemory> copies_;
     Buffer workspace_;
   };
 

@@ -33,7 +33,7 @@ void Launch::run(Ort::KernelContext context, Engine::Call& call) const {
   std::vector<const void*> from;
   for (const Input& input : inputs_) {
     from.push_back(input.position
-                       ? context.GetInput(*input.position).GetTensorRawData()
+                       ? call.on_target(context.GetInput(*input.position))
                        : static_cast<const std::byte*>(known_inputs_.data()) + input.offset);
   }
   const Buffer& workspace = call.workspace(graph_->workspace_size());

@@ -54,7 +54,8 @@ struct FusedNode : OrtNodeComputeInfo {
 
 }  // namespace
 
-Provider::Provider(const Gpu* gpu, bool takes_subgraphs, Ort::ConstSessionOptions options, const OrtLogger* logger)
+Provider::Provider(const Gpu* gpu, bool takes_subgraphs, Ort::ConstSessionOptions options,
+                   const OrtLogger* logger)
     : OrtEp{},
       engine_(gpu, threads_in(options)),
       takes_subgraphs_(takes_subgraphs),

@@ -10,7 +10,8 @@ constexpr const char* kProviderName = "ShapejitExecutionProvider";
 class Provider : public OrtEp {
  public:
   /// `gpu` is null for the CPU.
-  Provider(const Gpu* gpu, bool takes_subgraphs, Ort::ConstSessionOptions options, const OrtLogger* logger);
+  Provider(const Gpu* gpu, bool takes_subgraphs, Ort::ConstSessionOptions options,
+           const OrtLogger* logger);
 
  private:
   void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const;

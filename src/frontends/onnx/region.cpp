@@ -120,6 +120,7 @@ Region::SharedLaunch Region::prepare(const std::vector<Tensor>& inputs) {
     positions[input.source] = position++;
   }
   Writer writer;
+  writer.is_for_cuda = engine_.target.is_cuda();
   for (const Node& node : model_.nodes) {
     writer.is_on_host = is_on_host_[node.index];
     write(node, tensors, writer);

@@ -43,7 +43,8 @@ Tensor computed_on_host(Type type, const Shape& shape, const Function& function,
 
 /// Empty if it must be an operand.
 std::string literal_of(const Tensor& x) {
-  const auto number = static_cast<double>(x.is_known() && count_of(x.shape) == 1 ? x.numbers()[0] : NAN);
+  const auto number =
+      static_cast<double>(x.is_known() && count_of(x.shape) == 1 ? x.numbers()[0] : NAN);
   return std::isnan(number) ? "" : fmt::format("({})", number);
 }
 
@@ -77,19 +78,20 @@ Shape axes_between(std::size_t first, std::size_t end) {
 
 std::string Writer::name_of(const Tensor& x) {
   if (!x.name.empty() || x.is_empty()) return x.name;
-  if (const auto found = names_of_sources_.find(x.source); found != names_of_sources_.end())
-    return found->second;
   const std::string fields = fmt::format("shape={} dtype={}", extents(x.shape), dtype_of(x.type));
+  if (const auto found = names_of_sources_.find({x.source, fields});
+      found != names_of_sources_.end())
+    return found->second;
   if (x.source != nullptr && x.source->constant) {
     // The graphs of all shapes share a constant by its name.
     const std::string name = fmt::format("weights_{}", x.source->index);
     text += fmt::format("{} = constant {}\n", name, fields);
     constants[name] = x.source;
-    return names_of_sources_[x.source] = name;
+    return names_of_sources_[{x.source, fields}] = name;
   }
   inputs.push_back({x.source, x.source != nullptr ? Bytes() : encoded(x.type, *x.known)});
   const std::string name = add(x.type, x.shape, "input", fields).name;
-  if (x.source != nullptr) names_of_sources_[x.source] = name;
+  if (x.source != nullptr) names_of_sources_[{x.source, fields}] = name;
   return name;
 }
 
@@ -107,6 +109,9 @@ Tensor Writer::reshaped(const Tensor& x, const Shape& shape) {
   if (shape == x.shape) return x;
   const bool stays_known = x.is_known() && (x.source == nullptr || count_of(shape) == 1);
   if (is_on_host || stays_known) return known_tensor(x.type, shape, x.numbers());
+  // So that a Cast can still read the input's bytes.
+  if (is_index(x.type) && x.source != nullptr && !x.source->constant)
+    return {.type = x.type, .shape = shape, .source = x.source};
   return add(x.type, shape, "reshape", fmt::format("x={} shape={}", name_of(x), extents(shape)));
 }
 
@@ -248,7 +253,10 @@ Tensor Writer::computed(Type type, const Function& function, const std::vector<T
   }
   std::string fields = fmt::format("epilogue=\"{}\"", fmt::vformat(function.expression, arguments));
   if (type != own_type.value_or(Type::f32)) fields += fmt::format(" out_dtype={}", dtype_of(type));
-  return reshaped(add(type, own_shape, "elementwise", fields), shape);
+  // Exporters prepare the same mask again for each layer.
+  Tensor& result = computed_[fields];
+  if (result.name.empty()) result = add(type, own_shape, "elementwise", fields);
+  return reshaped(result, shape);
 }
 
 Tensor Writer::reduced(const Tensor& x, const Shape& axes, std::string_view kind) {

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <unordered_map>
 
 #include "src/frontends/onnx/model.hpp"
 
@@ -65,6 +66,7 @@ class Writer {
   /// It keeps the axes. `kind` is sum, mean or max.
   Tensor reduced(const Tensor& x, const Shape& axes, std::string_view kind);
 
+  bool is_for_cuda = false;
   /// While it is set, all operands are known, and so is each result.
   bool is_on_host = false;
   std::string text;
@@ -72,7 +74,9 @@ class Writer {
   std::map<std::string, const Value*> constants;  ///< By their statements' names.
 
  private:
-  std::map<const Value*, std::string> names_of_sources_;
+  // An input may be stated with several shapes and types.
+  std::map<std::pair<const Value*, std::string>, std::string> names_of_sources_;
+  std::unordered_map<std::string, Tensor> computed_;  // By their fields.
   int statements_ = 0;
 };
 

@@ -88,12 +88,36 @@ Tensors clip(const Visit& v) {
   return {v.out.reshaped(applied(v, {"min(max({0}, {1}), {2})"}, operands)[0], v[0].shape)};
 }
 
+/// No kernel has arithmetic on indices, so this one reads their bytes. A negative number's are
+/// inverted first, as their sum would cancel.
+Tensor index_as(Type type, const Tensor& x, Writer& out) {
+  const int64_t width = bytes_of(x.type);
+  const Tensor bytes{.type = Type::u8, .shape = {count_of(x.shape), width}, .source = x.source};
+  const std::string sign = fmt::format("({{{}}} > 127)", width - 1);
+  Tensors digits;
+  std::string magnitude = "0";
+  for (int64_t i = 0; i < width; ++i) {
+    digits.push_back(out.sliced(bytes, 1, i, 1));
+    magnitude = fmt::format("({} * 256 + abs({{{}}} - 255 * {}))", magnitude, width - 1 - i, sign);
+  }
+  const std::string number = fmt::format("({0} + {1}) * (1 - 2 * {1})", magnitude, sign);
+  return out.reshaped(
+      out.computed(type, {type == Type::boolean ? number + " != 0" : number}, digits), x.shape);
+}
+
 Tensors cast(const Visit& v) {
   const Type to = v.node.outputs[0]->type;
   Tensor x = v[0];
   // The sums of MatMulInteger are floats already.
-  if (x.type == Type::s32 && !v.out.is_on_host) x.type = Type::f32;
+  if (x.type == Type::s32 && !x.name.empty()) x.type = Type::f32;
   if (x.type == to) return {x};
+  if (x.known) {
+    Numbers numbers = *x.known;
+    for (Number& number : numbers) number = converted(to, number);
+    return {known_tensor(to, x.shape, numbers)};
+  }
+  if (is_index(x.type) && !v.out.is_on_host)
+    return {x.is_empty() ? Tensor{to, x.shape} : index_as(to, x, v.out)};
   return applied(
       v, {to == Type::boolean ? "{0} != 0" : "{0}", [](Arguments own) { return own[0]; }}, {x});
 }

@@ -26,7 +26,12 @@ using Tensors = std::vector<Tensor>;
 
 struct Operator {
   /// What the types of its operands may be, where a kernel runs it.
-  enum class Takes : std::uint8_t { floats, any_data, checked };
+  enum class Takes : std::uint8_t {
+    floats,
+    any_data,       ///< Also bytes and bools.
+    only_reshapes,  ///< On a GPU also indices.
+    checked,        ///< Whatever its check allows.
+  };
   enum class Work : std::uint8_t {
     light,
     also_on_host,  ///< If its operands are known.

@@ -26,10 +26,19 @@ bool is_all(const Tensor& x, Number number) {
   return x.is_known() && std::ranges::count(x.numbers(), number) == count_of(x.shape);
 }
 
+/// A GPU's own may be off by two units, which would round a tie the wrong way.
+std::string exact_quotient(std::string_view dividend, std::string_view divisor, const Writer& out) {
+  const std::string rough = fmt::format("({} / {})", dividend, divisor);
+  if (!out.is_for_cuda) return rough;
+  return fmt::format("where(abs({0}) < inf, {0} + ({0} * -{2} + {1}) / {2}, {0})", rough, dividend,
+                     divisor);
+}
+
 Tensor quantized(Type type, const Tensor& x, const Tensor& scale, const Tensor& zero, Writer& out) {
-  if (is_all(zero, 0)) return out.computed(type, {"{0} / {1}"}, {x, scale});
+  const std::string steps = exact_quotient("{0}", "{1}", out);
+  if (is_all(zero, 0)) return out.computed(type, {steps}, {x, scale});
   // ONNX rounds before it adds the zero point. Near 1.5 * 2^23 every f32 is a whole number.
-  return out.computed(type, {"{0} / {1} + 12582912 - 12582912 + {2}"}, {x, scale, zero});
+  return out.computed(type, {steps + " + 12582912 - 12582912 + {2}"}, {x, scale, zero});
 }
 
 Tensors quantize(const Visit& v) {
@@ -64,10 +73,12 @@ Tensors quantize_dynamically(const Visit& v) {
   };
   const Tensor above = greatest(v[0]);
   const Tensor below = greatest(v.out.computed(Type::f32, {"-{0}"}, {v[0]}));
-  const Tensor scale =
-      v.out.computed(Type::f32, {"where(max({0}, {1}) <= 0, 1, (max({0}, 0) + max({1}, 0)) / 255)"},
-                     {above, below});
-  const Tensor zero = v.out.computed(Type::u8, {"max({0}, 0) / {1}"}, {below, scale});
+  const Tensor range = v.out.computed(Type::f32, {"max({0}, 0) + max({1}, 0)"}, {above, below});
+  const Tensor scale = v.out.computed(
+      Type::f32, {fmt::format("where({{0}} == 0, 1, {})", exact_quotient("{0}", "255", v.out))},
+      {range});
+  const Tensor zero =
+      v.out.computed(Type::u8, {exact_quotient("max({0}, 0)", "{1}", v.out)}, {below, scale});
   return {quantized(Type::u8, v[0], scale, zero, v.out), scale, zero};
 }
 
@@ -99,8 +110,7 @@ Tensors matmul_of_integers(const Visit& v) {
     return v.node.has_input(position) ? v[position] : known_tensor(Type::f32, {}, {0});
   };
   const Tensor x_zero = out.reshaped(zero_of(2), {});
-  y = out.computed(Type::f32, {"{0} - {1} * {2}"},
-                   {y, x_zero, sums});
+  y = out.computed(Type::f32, {"{0} - {1} * {2}"}, {y, x_zero, sums});
   if (const int middle = v[1].type == Type::u8 ? 128 : 0; !is_all(zero_of(3), middle)) {
     y = out.computed(Type::f32,
                      {fmt::format("{{0}} - ({{1}} - {}) * ({{2}} - {} * {{3}})", middle, terms)},

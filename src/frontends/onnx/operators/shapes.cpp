@@ -92,17 +92,18 @@ Tensors unsqueeze(const Visit& v) {
 
 Operators shape_operators() {
   constexpr auto kAny = Operator::Takes::any_data;
+  constexpr auto kReshapes = Operator::Takes::only_reshapes;
   using enum Operator::Work;
   const auto identity = [](const Visit& v) { return Tensors{v[0]}; };
   return {{"Shape", shape_of, "start end", kAny, only_on_host},
           {"Size", size_of, "", kAny, only_on_host},
           {"Range", range, "", kAny, only_on_host, {0, 1, 2}},
           {"ConstantOfShape", constant_of_shape, "value", kAny, also_on_host, {0}},
-          {"Identity", identity, "", kAny, also_on_host},
-          {"Reshape", reshape, "allowzero", kAny, also_on_host, {1}},
-          {"Flatten", flatten, "axis", kAny, also_on_host},
-          {"Squeeze", squeeze, "axes", kAny, also_on_host, {1}},
-          {"Unsqueeze", unsqueeze, "axes", kAny, also_on_host, {1}}};
+          {"Identity", identity, "", kReshapes, also_on_host},
+          {"Reshape", reshape, "allowzero", kReshapes, also_on_host, {1}},
+          {"Flatten", flatten, "axis", kReshapes, also_on_host},
+          {"Squeeze", squeeze, "axes", kReshapes, also_on_host, {1}},
+          {"Unsqueeze", unsqueeze, "axes", kReshapes, also_on_host, {1}}};
 }
 
 }  // namespace shapejit::onnx

@@ -140,8 +140,8 @@ struct Family {
       if (plan->estimated_seconds() < place->second->estimated_seconds()) place->second = plan;
     }
 
-    double calls = 0;                  ///< In one call of the whole.
-    std::vector<std::string> formats;  ///< In the planner's order.
+    double calls = 0;                                         ///< In one call of the whole.
+    std::vector<std::string> formats;                         ///< In the planner's order.
     std::map<std::string, std::shared_ptr<const Plan>> best;  ///< For each format.
   };
 
