@@ -9,6 +9,12 @@
 
 #include "shapejit/error.hpp"
 
+// glibc's own list of a thread's destructors. A libstdc++ that was built for older systems, as the
+// wheel's is, has those of thread_local variables run by atexit instead.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" int __cxa_thread_atexit_impl(void (*run)(void*), void* argument,
+                                        void* in_library) noexcept;
+
 namespace shapejit {
 namespace {
 
@@ -28,20 +34,16 @@ void wait_for_other_threads() {
   while (busy_threads > (depth > 0 ? 1 : 0)) std::this_thread::sleep_for(1ms);
 }
 
-/// exit() destroys its thread's thread_local variables before any static one. An atexit handler
-/// would come too late for the statics that a compiler makes as it goes.
-struct ExitGate {
-  ~ExitGate() {
-    if (!on_main_thread()) return;
-    exiting = true;
-    wait_for_other_threads();
-  }
-};
+void close_gate(void* /*nothing*/) {
+  if (!on_main_thread()) return;
+  exiting = true;
+  wait_for_other_threads();
+}
 
-[[maybe_unused]] const bool kInstalled = []() noexcept {
-  thread_local const ExitGate gate;
-  return true;
-}();
+/// exit() runs its thread's destructors before it destroys any static variable. An atexit handler
+/// would come too late for the statics that a compiler makes as it goes.
+[[maybe_unused]] const int kInstalled =
+    __cxa_thread_atexit_impl(close_gate, nullptr, &busy_threads);
 
 void enter() {
   for (++busy_threads; pauses > 0; ++busy_threads) {

@@ -91,7 +91,7 @@ class AttentionMatcher : Matcher {
     found.keys = unscaled(Term::of(scores.inputs[1]), found.scale).value;
     const int64_t width = result.shape.back();
     const bool has_kernel =
-        is_for_cuda_ ? width >= 16 && width <= 128 : width <= 1024 && result.dtype == DType::f32;
+        is_for_cuda_ ? width <= 128 : width <= 1024 && result.dtype == DType::f32;
     const bool suits = scores.shape == net_[result.inputs[0]].shape &&
                        net_[found.q].shape.back() == width && net_[found.q].dtype == result.dtype &&
                        net_[found.keys].dtype == result.dtype;
@@ -107,15 +107,17 @@ class AttentionMatcher : Matcher {
 /// A softmax gives NaN for a row of -inf, and attention gives zeros. So such a row becomes NaN.
 Id with_hidden_rows_as_nan(Id mask, Network& network) {
   const Node given = network[mask];
-  const Problem greatest =
-      Reduce{.shape = given.shape, .kind = Reduction::max, .dtype = given.dtype};
-  const Id most = given.shape.empty() ? mask
-                                      : network.add({.name = given.name,
-                                                     .op = Op::reduce,
-                                                     .shape = greatest.operands().back().shape,
-                                                     .dtype = given.dtype,
-                                                     .inputs = {mask},
-                                                     .problem = greatest});
+  Id most = mask;
+  if (!given.shape.empty()) {
+    const Problem greatest =
+        Reduce{.shape = given.shape, .kind = Reduction::max, .dtype = given.dtype};
+    most = network.add({.name = given.name,
+                        .op = Op::reduce,
+                        .shape = greatest.operands().back().shape,
+                        .dtype = given.dtype,
+                        .inputs = {mask},
+                        .problem = greatest});
+  }
   const Term zero_or_nan = Term::call("-", Term::of(most), Term::of(most));
   return network.computed(given.name, Term::call("+", Term::of(mask), zero_or_nan), given.dtype);
 }

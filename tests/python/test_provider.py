@@ -170,6 +170,47 @@ def test_extents_that_are_not_linear_in_the_length(random, target):
         pair.check(x=random(1, 4, length))
 
 
+def test_a_causal_mask_is_made_by_a_kernel(random, target, tmp_path, monkeypatch):
+    text = """
+    causal (float[B, S, 4] x) => (float[B, S, S] y)
+    <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}, float hidden = {-9}> {
+        turned = Transpose<perm = [0, 2, 1]>(x)
+        scores = MatMul(x, turned)
+        size = Shape(scores)
+        length = Gather(size, one)
+        keys = Range(zero, length, one)
+        queries = Unsqueeze(keys, last)
+        sees = LessOrEqual(keys, queries)
+        mask = Expand(sees, size)
+        y = Where(mask, scores, hidden)
+    }"""
+    monkeypatch.setenv("SHAPEJIT_RECORD", str(tmp_path / "lines"))
+    pair = Pair(model_of(text), target)
+    for length in [5, 9, 300, 1]:
+        pair.check(x=random(2, length, 4))
+    assert "<=" in (tmp_path / "lines").read_text()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shapes"),
+    [
+        ("s = MatMul(a, a) t = Add(s, b) p = Softmax(t) y = MatMul(p, a)", [(2, 4, 4), ()]),
+        ("y = ConvTranspose(a, w, bias)", [(1, 4, 0), ()]),
+        ("y = Conv<pads = [2, 2]>(a, w, bias)", [(1, 4, 0), ()]),
+        ("y = Concat<axis = 1>(b, a)", [(2, 3), (0, 0)]),
+        ("n = Size(odd) f = Cast<to = 1>(n) p = MatMul(a, a) y = Div(p, f)", [(3, 3), ()]),
+    ],
+)
+def test_unusual_operands(random, target, nodes, shapes):
+    text = f"unusual (float[] a, float[] b) => (float[] y) {{ {nodes} }}"
+    model = model_of(text, w=random(4, 4, 3), bias=random(4), odd=np.zeros((3, 5), np.uint16))
+    options = quiet_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    inputs = {name: random(*shape) for name, shape in zip("ab", shapes, strict=True)}
+    expected = onnxruntime.InferenceSession(model, options).run(None, inputs)
+    assert_same(shapejit.onnx.session(model, options, target=target).run(None, inputs), expected)
+
+
 def test_a_cache_that_starts_empty_and_grows(random, target):
     text = """
     step (float[P, 8] past, float[1, 8] x) => (float[T, 8] present, float[1, T] y) {

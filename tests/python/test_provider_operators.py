@@ -51,7 +51,7 @@ class Draws:
         rank, op = self.pick(1, 2), self.pick("MaxPool", "AveragePool")
         attributes = self.window(rank) | {"ceil_mode": self.pick(0, 1)}
         attributes |= {"count_include_pad": self.pick(0, 1)} if op == "AveragePool" else {}
-        return op, [self.floats(2, 3, *self.some(rank, 7, 8, 11))], attributes
+        return op, [self.floats(2, 3, *self.some(rank, 1, 2, 7, 8, 11))], attributes
 
     def resize(self):
         x = self.floats(2, 3, *self.some(self.pick(1, 2, 2, 3), 1, 4, 7))
@@ -88,7 +88,7 @@ class Draws:
 
     def reduce(self):
         x = self.tensor()
-        op = "Reduce" + self.pick("Sum", "Max", "Min", "L1", "L2", "SumSquare")
+        op = "Reduce" + self.pick("Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare")
         axes = np.int64(self.random.permutation(x.ndim)[: self.pick(0, 1, 2)])
         return op, [x, axes], {"keepdims": self.pick(0, 1)}
 

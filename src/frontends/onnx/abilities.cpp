@@ -89,7 +89,11 @@ bool may_run_on_host(const Node& node) {
   const auto suits = [&](const Value* value) {
     // Larger floats are a network's data.
     const bool is_data = is_float(value->type) && value->shape.size() > 1 && node.op != "Cast";
-    return is_listed(value->type) && !has_8_bits(value->type) && !is_data &&
+    // The host hands a comparison of indices to a kernel.
+    const bool is_mask =
+        value->is_mask() &&
+        !(value->producer == &node && node.op != "ConstantOfShape" && is_index(node.input(0).type));
+    return is_listed(value->type) && !has_8_bits(value->type) && !is_data && !is_mask &&
            (!value->constant || count_of(value->shape) <= kMostElements);
   };
   const Work work = operator_of(node)->work;

@@ -89,6 +89,8 @@ Value* Model::add(Ort::ConstValueInfo info) {
   const auto tensor = Ort::ConstTypeInfo(described).GetTensorTypeAndShapeInfo();
   value.type = static_cast<Type>(tensor.GetElementType());
   value.shape = tensor.GetShape();
+  // A fused node would get neither its values nor its shape.
+  if (!is_listed(value.type) && info.IsConstantInitializer()) value.type = Type::none;
   if (is_listed(value.type) && info.IsConstantInitializer()) {
     Ort::ConstValue initializer(nullptr);
     check(info.GetInitializer(initializer));

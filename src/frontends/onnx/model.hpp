@@ -16,6 +16,8 @@ struct Node;
 struct Value {
   /// Whether it has one element, whatever the inputs are.
   bool is_single() const { return std::ranges::count(shape, 1) == std::ssize(shape); }
+  /// It may be as large as the square of a length, and so is not for the host to work out.
+  bool is_mask() const { return type == Type::boolean && shape.size() > 1; }
 
   std::size_t index;
   Type type = Type::none;  ///< Also for what is no tensor.

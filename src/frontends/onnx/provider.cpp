@@ -34,6 +34,15 @@ bool is_control_flow(Ort::ConstNode node) {
   return op == "If" || op == "Loop" || op == "Scan";
 }
 
+/// ONNX Runtime 1.23 shows no subgraph's parent, so this is the only sign of one.
+bool reads_outer_scope(Ort::ConstGraph graph) {
+  return std::ranges::any_of(graph.GetNodes(), [](const Ort::ConstNode& node) {
+    return std::ranges::any_of(node.GetInputs(), [](const Ort::ConstValueInfo& input) {
+      return input != nullptr && input.IsFromOuterScope();
+    });
+  });
+}
+
 struct FusedNode : OrtNodeComputeInfo {
   FusedNode(Engine& engine, const OrtGraph* graph, const OrtNode* fused)
       : OrtNodeComputeInfo{}, region(engine, Ort::ConstGraph(graph), Ort::ConstNode(fused)) {
@@ -90,6 +99,7 @@ Provider::Provider(const Gpu* gpu, bool takes_subgraphs, Ort::ConstSessionOption
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const {
   const Ort::ConstNode parent = graph.GetParentNode();
   if (parent != nullptr && !(takes_subgraphs_ && is_control_flow(parent))) return;
+  if (!takes_subgraphs_ && reads_outer_scope(graph)) return;
   const Model model(graph);
   const Partition partition(model, engine_.target.is_cuda());
   const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
@@ -104,7 +114,12 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const
   }
   // ONNX Runtime asks again after it has changed a graph, which then has our own fused nodes.
   const auto is_ours = [](Ort::ConstNode node) { return node.GetEpName() == kProviderName; };
-  if (std::ranges::none_of(nodes, is_ours)) report(partition.report(model));
+  if (std::ranges::any_of(nodes, is_ours)) return;
+  const std::string body =
+      parent != nullptr
+          ? fmt::format("In a body of {} {}, ", parent.GetOperatorType(), parent.GetName())
+          : "";
+  report(body + partition.report(model));
 }
 
 void Provider::report(const std::string& text) const {

@@ -123,6 +123,7 @@ Region::SharedLaunch Region::prepare(const std::vector<Tensor>& inputs) {
   writer.is_for_cuda = engine_.target.is_cuda();
   for (const Node& node : model_.nodes) {
     writer.is_on_host = is_on_host_[node.index];
+    writer.makes_mask = node.outputs[0]->is_mask();
     write(node, tensors, writer);
   }
   std::vector<Launch::Output> outputs;

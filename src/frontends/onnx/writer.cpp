@@ -41,6 +41,18 @@ Tensor computed_on_host(Type type, const Shape& shape, const Function& function,
   return known_tensor(type, shape, std::move(result));
 }
 
+/// Empty if f32 would round any of these known tensors.
+std::optional<std::vector<Tensor>> as_exact_floats(const std::vector<Tensor>& operands) {
+  std::vector<Tensor> floats;
+  for (const Tensor& x : operands) {
+    const Numbers numbers = x.numbers();
+    if (std::ranges::any_of(numbers, [](Number number) { return std::abs(number) > 0x1p24; }))
+      return std::nullopt;
+    floats.push_back(known_tensor(Type::f32, x.shape, numbers));
+  }
+  return floats;
+}
+
 /// Empty if it must be an operand.
 std::string literal_of(const Tensor& x) {
   const auto number =
@@ -198,7 +210,11 @@ Tensor Writer::gathered(const Tensor& x, std::size_t axis, const Tensor& indices
 }
 
 Tensor Writer::concatenated(std::vector<Tensor> parts, std::size_t axis) {
-  const Tensor first = parts.front();
+  const auto filled = std::ranges::find(parts, false, &Tensor::is_empty);
+  const Tensor first = filled != parts.end() ? *filled : parts.front();
+  checked_axis(static_cast<int64_t>(axis), first.rank());
+  // ONNX Runtime lets an empty part have any shape.
+  if (!first.is_empty()) std::erase_if(parts, std::mem_fn(&Tensor::is_empty));
   Shape shape = first.shape;
   shape[axis] = 0;
   for (const Tensor& part : parts) {
@@ -208,7 +224,7 @@ Tensor Writer::concatenated(std::vector<Tensor> parts, std::size_t axis) {
                              text_of(first.shape), text_of(part.shape), axis);
     shape[axis] += part.shape[axis];
   }
-  std::erase_if(parts, std::mem_fn(&Tensor::is_empty));
+  if (first.is_empty()) return known_tensor(first.type, shape, {});
   if (parts.size() == 1) return parts.front();
   if (!is_on_host) {
     std::vector<std::string> names;
@@ -236,7 +252,12 @@ Tensor Writer::filled(Type type, const Shape& shape, Number number) {
 Tensor Writer::computed(Type type, const Function& function, const std::vector<Tensor>& operands) {
   Shape shape;
   for (const Tensor& x : operands) shape = broadcast(shape, x.shape);
-  if (is_on_host) return computed_on_host(type, shape, function, operands);
+  if (is_on_host) {
+    const auto floats = makes_mask ? as_exact_floats(operands) : std::nullopt;
+    if (!floats) return computed_on_host(type, shape, function, operands);
+    is_on_host = false;
+    return computed(type, function, *floats);
+  }
   std::vector<std::string> words;
   std::ranges::transform(operands, std::back_inserter(words), literal_of);
   if (std::ranges::none_of(words, &std::string::empty)) words.front().clear();
@@ -263,8 +284,7 @@ Tensor Writer::reduced(const Tensor& x, const Shape& axes, std::string_view kind
   if (axes.empty()) return x;
   Shape shape = x.shape;
   for (const int64_t axis : axes) shape[axis] = 1;
-  if (x.is_empty())
-    return filled(x.type, shape, kind == "sum" ? 0 : kind == "max" ? -INFINITY : NAN);
+  if (x.is_empty()) return filled(x.type, shape, kind == "max" ? -INFINITY : 0);
   return add(x.type, shape, "reduce",
              fmt::format("x={} axes={} kind={}", name_of(x), fmt::join(axes, ","), kind));
 }

@@ -69,6 +69,7 @@ class Writer {
   bool is_for_cuda = false;
   /// While it is set, all operands are known, and so is each result.
   bool is_on_host = false;
+  bool makes_mask = false;  ///< An exception to that: a kernel may compute this result.
   std::string text;
   std::vector<Input> inputs;
   std::map<std::string, const Value*> constants;  ///< By their statements' names.

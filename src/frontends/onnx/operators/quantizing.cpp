@@ -104,13 +104,13 @@ Tensors matmul_of_integers(const Visit& v) {
   std::string fields = "x=" + out.name_of(x);
   fields += " w=" + out.name_of(out.permuted(w, {1, 0}));
   fields += " w_scale=" + out.name_of(out.computed(Type::f32, {"{0} * 0 + 1"}, {sums}));
-  Tensor y = out.add(Type::f32, shape, "linear", fields);
-
   const auto zero_of = [&](std::size_t position) {
     return v.node.has_input(position) ? v[position] : known_tensor(Type::f32, {}, {0});
   };
   const Tensor x_zero = out.reshaped(zero_of(2), {});
-  y = out.computed(Type::f32, {"{0} - {1} * {2}"}, {y, x_zero, sums});
+  if (x_zero.is_known()) fields += fmt::format(" x_zero={}", x_zero.integers()[0]);
+  Tensor y = out.add(Type::f32, shape, "linear", fields);
+  if (!x_zero.is_known()) y = out.computed(Type::f32, {"{0} - {1} * {2}"}, {y, x_zero, sums});
   if (const int middle = v[1].type == Type::u8 ? 128 : 0; !is_all(zero_of(3), middle)) {
     y = out.computed(Type::f32,
                      {fmt::format("{{0}} - ({{1}} - {}) * ({{2}} - {} * {{3}})", middle, terms)},

@@ -43,6 +43,7 @@ struct ResizedAxis {
   /// Whether resize2d reads the same pixels.
   bool is_usual(const Node& node) const {
     const std::string transformation = transformation_of(node);
+    if (std::max(inputs, outputs) > 1 << 23) return false;
     if (!changes()) return true;
     if (node.text("mode", "nearest") == "linear") {
       return transformation == "align_corners" ||
@@ -71,7 +72,7 @@ std::vector<ResizedAxis> axes_of(const Visit& v) {
     ResizedAxis& axis = all[checked_axis(axes[i], all.size())];
     const auto number = static_cast<float>(given[i]);
     const Number size = has_sizes ? given[i] : number * axis.from();
-    require<InvalidArgument>(size >= 0 && size <= 1 << 23 && (axis.inputs > 0 || size == 0), "",
+    require<InvalidArgument>(size >= 0 && size <= kMaxExtent && (axis.inputs > 0 || size == 0), "",
                              "an extent of {} cannot become {}", axis.inputs, size);
     axis.outputs = static_cast<int64_t>(size);
     if (axis.inputs > 0) axis.scale = has_sizes ? axis.to() / axis.from() : number;

@@ -41,8 +41,8 @@ struct Window {
       if (keeps_size())
         share_padding(axis, std::max<int64_t>(round_up(size, step) - step + reach(axis) - size, 0));
       const int64_t room = size + padding(axis) - reach(axis) + (rounds_up ? step - 1 : 0);
-      require<InvalidArgument>(room >= 0 && size > 0, "", "{} is smaller than its window",
-                               text_of(x));
+      // As in ONNX Runtime, a window that overhangs by less than a step has an output.
+      require<InvalidArgument>(room / step >= -1, "", "{} is smaller than its window", text_of(x));
       const bool last_is_outside = rounds_up && room / step * step >= size + pads[axis];
       y[2 + axis] = room / step + (last_is_outside ? 0 : 1);
     }
@@ -78,6 +78,13 @@ void check_conv(const Node& node) {
 
 Tensor convolution(const Visit& v, std::string_view operation, const Shape& shape,
                    const Window& window, const std::string& more = "") {
+  const auto with_bias = [&](const Tensor& y) {
+    if (!v.node.has_input(2)) return y;
+    Shape by_channel(shape.size() - 1, 1);
+    by_channel[0] = shape[1];
+    return v.out.computed(y.type, {"{0} + {1}"}, {y, v.out.reshaped(v[2], by_channel)});
+  };
+  if (v[0].is_empty()) return with_bias(v.out.filled(v[0].type, shape, 0));
   const int64_t groups = v.node.integer("group", 1);
   // The kernels for small groups are faster in floats.
   const auto integers = operation == "conv" && window.rank() == 2 && groups == 1
@@ -86,12 +93,11 @@ Tensor convolution(const Visit& v, std::string_view operation, const Shape& shap
   std::string fields = fmt::format("{} groups={}{}", window.fields(), groups, more);
   fields += " x=" + v.out.name_of(integers ? integers->x : v[0]);
   fields += " w=" + v.out.name_of(integers ? integers->w : v[1]);
-  const bool has_bias = v.node.has_input(2);
   if (integers) fields += " " + integers->fields;
-  if (!integers && has_bias) fields += " bias=" + v.out.name_of(v[2]);
-  Tensor y = v.out.add(v[0].type, shape, fmt::format("{}{}d", operation, window.rank()), fields);
-  if (!integers || !has_bias) return y;
-  return v.out.computed(y.type, {"{0} + {1}"}, {y, v.out.reshaped(v[2], {shape[1], 1, 1})});
+  if (!integers && v.node.has_input(2)) fields += " bias=" + v.out.name_of(v[2]);
+  const Tensor y =
+      v.out.add(v[0].type, shape, fmt::format("{}{}d", operation, window.rank()), fields);
+  return integers ? with_bias(y) : y;
 }
 
 Tensors conv(const Visit& v) {
@@ -160,6 +166,12 @@ Tensors pool(const Visit& v) {
   const bool rounds_up = v.node.integer("ceil_mode", 0) != 0;
   const int64_t channels = v[0].shape[checked_axis(1, v[0].rank())];
   const Shape shape = window.slide_over(v[0].shape, channels, rounds_up);
+  // The only window along an axis may overhang it.
+  for (std::size_t axis = 0; axis < window.rank(); ++axis) {
+    window.kernel[axis] =
+        std::min(window.kernel[axis],
+                 ceil_div(v[0].shape[2 + axis] + window.padding(axis), window.dilation[axis]));
+  }
   const auto as_images = [&](Shape list, std::ptrdiff_t height, int64_t number) {
     if (shape.size() == 3) list.insert(list.begin() + height, number);
     return list;
