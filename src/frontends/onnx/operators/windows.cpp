@@ -43,7 +43,7 @@ struct Window {
       const int64_t room = size + padding(axis) - reach(axis) + (rounds_up ? step - 1 : 0);
       // As in ONNX Runtime, a window that overhangs by less than a step has an output.
       require<InvalidArgument>(room / step >= -1, "", "{} is smaller than its window", text_of(x));
-      const bool last_is_outside = rounds_up && room / step * step >= size + pads[axis];
+      const bool last_is_outside = rounds_up && (room < 0 || room / step * step >= size + pads[axis]);
       y[2 + axis] = room / step + (last_is_outside ? 0 : 1);
     }
     return y;
