@@ -80,7 +80,7 @@ def exported(model: nn.Module, inputs: Sequence[Tensor]) -> bytes:
 
 
 def with_provider(model: nn.Module, inputs: Sequence[Tensor], threads: int) -> Run:
-    """On a GPU its inputs and its output stay there, and a run does not wait, like a CUDA graph's."""
+    """On a GPU its tensors stay there, and a run does not wait, like a CUDA graph's."""
     import onnx
     import onnxruntime
     from onnxruntime.transformers.float16 import convert_float_to_float16

@@ -90,9 +90,9 @@ bool may_run_on_host(const Node& node) {
     // Larger floats are a network's data.
     const bool is_data = is_float(value->type) && value->shape.size() > 1 && node.op != "Cast";
     // The host hands a comparison of indices to a kernel.
-    const bool is_mask =
-        value->is_mask() &&
-        !(value->producer == &node && node.op != "ConstantOfShape" && is_index(node.input(0).type));
+    const bool compares_indices =
+        value->producer == &node && node.op != "ConstantOfShape" && is_index(node.input(0).type);
+    const bool is_mask = value->is_mask() && !compares_indices;
     return is_listed(value->type) && !has_8_bits(value->type) && !is_data && !is_mask &&
            (!value->constant || count_of(value->shape) <= kMostElements);
   };

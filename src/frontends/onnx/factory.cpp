@@ -38,8 +38,9 @@ class Factory : public OrtEpFactory {
                                  "a session takes one of shapejit's devices, not {}", count);
         const char* target = Ort::ConstKeyValuePairs(metadata[0]).GetValue("target");
         const auto* own = static_cast<Factory*>(self);
-        *made = new Provider(own->gpu_called(target), own->takes_subgraphs_,
-                             Ort::ConstSessionOptions(options), logger);
+        *made = std::make_unique<Provider>(own->gpu_called(target), own->takes_subgraphs_,
+                                           Ort::ConstSessionOptions(options), logger)
+                    .release();
       });
     };
     ReleaseEp = [](OrtEpFactory* /*self*/, OrtEp* done) noexcept {

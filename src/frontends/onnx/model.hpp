@@ -37,7 +37,7 @@ struct Node {
   }
   const Value& input(std::size_t position) const;
   template <class Kind>
-  Kind get(const std::string& attribute, Kind absent) const {
+  Kind get(const std::string& attribute, const Kind& absent) const {
     const auto found = attributes.find(attribute);
     return found != attributes.end() ? std::get<Kind>(found->second) : absent;
   }

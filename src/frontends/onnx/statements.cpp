@@ -41,7 +41,8 @@ std::optional<Family> Family::through(const Statements& earlier, const Statement
     return typical.extents[index] - earlier.extents[index];
   };
   Family family;
-  std::vector<std::size_t> changed, of_inputs;
+  std::vector<std::size_t> changed;
+  std::vector<std::size_t> of_inputs;
   for (const std::string_view line : split(typical.skeleton, "\n")) {
     const std::size_t first = family.extents_.size();
     std::vector<std::size_t> own;

@@ -28,7 +28,7 @@ bool is_all(const Tensor& x, Number number) {
 
 /// A GPU's own may be off by two units, which would round a tie the wrong way.
 std::string exact_quotient(std::string_view dividend, std::string_view divisor, const Writer& out) {
-  const std::string rough = fmt::format("({} / {})", dividend, divisor);
+  std::string rough = fmt::format("({} / {})", dividend, divisor);
   if (!out.is_for_cuda) return rough;
   return fmt::format("where(abs({0}) < inf, {0} + ({0} * -{2} + {1}) / {2}, {0})", rough, dividend,
                      divisor);

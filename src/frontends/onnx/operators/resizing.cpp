@@ -81,7 +81,8 @@ std::vector<ResizedAxis> axes_of(const Visit& v) {
 }
 
 Tensor interpolated(const Visit& v, const Tensor& x, std::size_t axis, const ResizedAxis& along) {
-  Shape below, above;
+  Shape below;
+  Shape above;
   Numbers shares;
   for (int64_t i = 0; i < along.outputs; ++i) {
     const float position =

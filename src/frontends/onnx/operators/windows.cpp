@@ -42,9 +42,9 @@ struct Window {
         share_padding(axis, std::max<int64_t>(round_up(size, step) - step + reach(axis) - size, 0));
       const int64_t room = size + padding(axis) - reach(axis) + (rounds_up ? step - 1 : 0);
       // As in ONNX Runtime, a window that overhangs by less than a step has an output.
-      require<InvalidArgument>(room / step >= -1, "", "{} is smaller than its window", text_of(x));
-      const bool last_is_outside = rounds_up && (room < 0 || room / step * step >= size + pads[axis]);
-      y[2 + axis] = room / step + (last_is_outside ? 0 : 1);
+      y[2 + axis] = rounds_up && room < 0 ? 0 : room / step + 1;
+      require<InvalidArgument>(y[2 + axis] >= 0, "", "{} is smaller than its window", text_of(x));
+      if (rounds_up && y[2 + axis] > 0 && room / step * step >= size + pads[axis]) --y[2 + axis];
     }
     return y;
   }
@@ -109,7 +109,7 @@ Tensors conv(const Visit& v) {
 /// The shape of the output. It sets the pads that `auto_pad` or `output_shape` imply.
 Shape spread_over(const Node& node, const Shape& x, int64_t channels, Window& window) {
   const Shape extra = node.get("output_padding", Shape(window.rank()));
-  const Shape wanted = node.get<Shape>("output_shape", {});
+  const auto wanted = node.get<Shape>("output_shape", {});
   leave_unless(extra.size() == window.rank() && (wanted.empty() || wanted.size() == window.rank()),
                "its window is unusual");
   Shape y = window.with_channels(x, channels);

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def share_openmp() -> None:
-    """Loads the OpenMP that PyTorch has or will, as the threads of a second would spin against it."""
+    """Loads PyTorch's OpenMP, as the threads of a second one would spin against it."""
     torch = importlib.util.find_spec("torch")
     if torch is None or torch.origin is None:
         return

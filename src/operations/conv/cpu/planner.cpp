@@ -134,7 +134,7 @@ conv2d::Geometry call_of(const CpuSublayers& all, const Phase& height, const Pha
 /// Planes whose filters have one shape. They are packed alike.
 struct Family {
   struct Member {
-    void add(std::shared_ptr<const Plan> plan) {
+    void add(const std::shared_ptr<const Plan>& plan) {
       const auto [place, is_new] = best.insert({plan->packed_format(), plan});
       if (is_new) formats.push_back(place->first);
       if (plan->estimated_seconds() < place->second->estimated_seconds()) place->second = plan;
