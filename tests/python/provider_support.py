@@ -7,10 +7,8 @@ import pytest
 
 import shapejit
 
-needs_provider = pytest.mark.skipif(
-    not Path(shapejit.__file__).with_name("libshapejit_onnx.so").exists(),
-    reason="this build found no headers of ONNX Runtime",
-)
+HAS_PROVIDER = Path(shapejit.__file__).with_name("libshapejit_onnx.so").exists()
+needs_provider = pytest.mark.skipif(not HAS_PROVIDER, reason="this build has no provider")
 
 
 def quiet_options(threads=1):

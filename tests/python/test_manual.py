@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
+from provider_support import HAS_PROVIDER
 
 import shapejit
 
@@ -105,6 +106,8 @@ def test_programs_run_and_fragments_compile(code):
 
 @for_each_page_with("python")
 def test_python_runs(code):
+    if "onnx.session" in "".join(code) and not HAS_PROVIDER:
+        pytest.skip("this build has no provider")
     exec("".join(code), {})
 
 
@@ -123,6 +126,8 @@ def test_commands_succeed(code, nvrtc, monkeypatch):
     Path("service").write_text("#!/bin/sh\nshapejit bench 'gemm m=8 n=8 k=8'\n")
     Path("service").chmod(0o755)
     for command in "".join(code).splitlines():
+        if "--bench" in command and not HAS_PROVIDER:
+            continue
         if "--target cuda " not in command or torch.cuda.is_available():
             subprocess.run(command, shell=True, check=True)
 

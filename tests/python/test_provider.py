@@ -195,8 +195,6 @@ def test_a_causal_mask_is_made_by_a_kernel(random, target, tmp_path, monkeypatch
     ("nodes", "shapes"),
     [
         ("s = MatMul(a, a) t = Add(s, b) p = Softmax(t) y = MatMul(p, a)", [(2, 4, 4), ()]),
-        ("y = ConvTranspose(a, w, bias)", [(1, 4, 0), ()]),
-        ("y = Conv<pads = [2, 2]>(a, w, bias)", [(1, 4, 0), ()]),
         ("y = Concat<axis = 1>(b, a)", [(2, 3), (0, 0)]),
         ("n = Size(odd) f = Cast<to = 1>(n) p = MatMul(a, a) y = Div(p, f)", [(3, 3), ()]),
     ],
@@ -209,6 +207,15 @@ def test_unusual_operands(random, target, nodes, shapes):
     inputs = {name: random(*shape) for name, shape in zip("ab", shapes, strict=True)}
     expected = onnxruntime.InferenceSession(model, options).run(None, inputs)
     assert_same(shapejit.onnx.session(model, options, target=target).run(None, inputs), expected)
+
+
+@pytest.mark.parametrize("layer", ["ConvTranspose", "Conv<pads = [2, 2]>"])
+def test_a_convolution_of_an_empty_signal_gives_its_bias(random, target, layer):
+    text = f"empty (float[1, 4, L] x) => (float[1, 4, M] y) {{ y = {layer}(x, w, bias) }}"
+    bias = random(4)
+    session = shapejit.onnx.session(model_of(text, w=random(4, 4, 3), bias=bias), target=target)
+    (y,) = session.run(None, {"x": random(1, 4, 0)})
+    np.testing.assert_array_equal(y, bias[None, :, None].repeat(2, 2))
 
 
 def test_a_cache_that_starts_empty_and_grows(random, target):
