@@ -1,5 +1,6 @@
 import array
 import importlib.util
+import os
 import re
 import subprocess
 import sys
@@ -163,22 +164,21 @@ def test_works_beside_another_llvm_or_openmp(library, first):
 @pytest.mark.parametrize("order", [1, -1])
 def test_pytorch_and_we_have_one_pool_of_threads(order):
     uses = [
-        "import torch; torch.set_num_threads(2); torch.ones(2**22).exp()",
-        "import shapejit; shapejit.configure(threads=2); shapejit.matmul(*[numpy.eye(600)] * 2)",
+        "import torch; torch.ones(2**22).exp()",
+        "import shapejit; shapejit.matmul(*[numpy.eye(600)] * 2)",
     ]
     first, second = uses[::order]
-    # A thread of a second OpenMP would be among those that the second use starts, and has run.
     program = f"""
 import numpy, os
-def ticks(task):
-    return sum(map(int, open(f"/proc/self/task/{{task}}/stat").read().split()[13:15]))
+def threads(): return set(os.listdir("/proc/self/task"))
+alone = threads()
 {first}
-earlier = os.listdir("/proc/self/task")
-for _ in range(100):
-    {second}
-assert not [task for task in os.listdir("/proc/self/task") if task not in earlier and ticks(task)]
+pool = threads()
+{second}
+assert threads() == pool > alone
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "MKL_DYNAMIC": "false"}
+    subprocess.run([sys.executable, "-c", program], check=True, env=environment)
 
 
 def test_the_command_and_an_import_of_nothing_else():

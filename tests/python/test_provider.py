@@ -173,7 +173,8 @@ def test_extents_that_are_not_linear_in_the_length(random, target):
 def test_a_causal_mask_is_made_by_a_kernel(random, target, tmp_path, monkeypatch):
     text = """
     causal (float[B, S, 4] x) => (float[B, S, S] y)
-    <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}, float hidden = {-9}> {
+    <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}, float hidden = {-9},
+     bool[S, S] sees, bool[B, S, S] mask> {
         turned = Transpose<perm = [0, 2, 1]>(x)
         scores = MatMul(x, turned)
         size = Shape(scores)

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import importlib.util
-import sys
 from pathlib import Path
 
 
@@ -12,9 +11,9 @@ def share_openmp() -> None:
     torch = importlib.util.find_spec("torch")
     if torch is None or torch.origin is None:
         return
-    of_pip = Path(torch.origin).parent.glob("lib/libgomp*.so*")
-    of_conda = Path(sys.prefix).glob("lib/libgomp.so.1")
-    for library in [*of_pip, *of_conda][:1]:
+    folder = Path(torch.origin).parent
+    of_pip, of_conda = folder.glob("lib/libgomp*.so*"), folder / "../../../libgomp.so.1"
+    if (library := next(of_pip, of_conda)).exists():
         ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
