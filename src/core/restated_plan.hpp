@@ -29,4 +29,37 @@ class RestatedPlan : public Plan {
   const char* word_;
 };
 
+/// One whose kernel has the operands in other places of a call, to which `rebind` moves them.
+class ReboundPlan final : public RestatedPlan {
+ public:
+  using Rebind = void (*)(Call& call);
+
+  ReboundPlan(std::unique_ptr<Plan> plan, const char* word, Rebind rebind)
+      : RestatedPlan(std::move(plan), word), rebind_(rebind) {}
+
+  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
+    return std::make_unique<Loaded>(RestatedPlan::load(code, listings), rebind_);
+  }
+
+ private:
+  class Loaded final : public Executable {
+   public:
+    Loaded(std::unique_ptr<Executable> kernel, Rebind rebind)
+        : kernel_(std::move(kernel)), rebind_(rebind) {}
+
+    Footprint footprint() const override { return kernel_->footprint(); }
+    void run(const Call& call) const override {
+      Call own = call;
+      rebind_(own);
+      kernel_->run(own);
+    }
+
+   private:
+    std::unique_ptr<Executable> kernel_;
+    Rebind rebind_;
+  };
+
+  Rebind rebind_;
+};
+
 }  // namespace shapejit

@@ -366,9 +366,9 @@ class Maker {
     const std::vector<Id> inputs = {f_.value("x"), f_.value("w"), f_.value("w_scale")};
     expect("w_scale", inputs[2], {net_[inputs[1]].shape[0]}, DType::f32);
     const auto zero = f_.get<int64_t>("x_zero", 0);
-    const int64_t least = net_[inputs[0]].dtype == DType::s8 ? -128 : 0;
-    require(zero >= least && zero <= least + 255, "x_zero", "must be a value of x's type, got {}",
-            zero);
+    const Type& type = type_of(net_[inputs[0]].dtype);
+    require(zero >= type.least() && zero <= type.most(), "x_zero",
+            "must be a value of x's type, got {}", zero);
     return net_.add({.name = f_.name(),
                      .op = op,
                      .shape = shape,

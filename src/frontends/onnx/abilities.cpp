@@ -1,5 +1,6 @@
 #include "src/frontends/onnx/abilities.hpp"
 
+#include "src/core/tensors.hpp"
 #include "src/frontends/onnx/operators/operator.hpp"
 
 namespace shapejit::onnx {
@@ -55,7 +56,6 @@ bool serves_indices(const Node& node, const Value& value, bool is_for_cuda) {
 }
 
 void check_kernel(const Node& node, bool is_for_cuda) {
-  constexpr std::size_t kMostAxes = 8;
   check_form(node);
   const Operator& row = *operator_of(node);
   leave_unless(row.work != Work::only_on_host, "its operands do not follow from shapes");
@@ -66,7 +66,7 @@ void check_kernel(const Node& node, bool is_for_cuda) {
     leave_unless(row.takes != Operator::Takes::floats || is_float(type), "it is not of floats");
     leave_unless(!is_index(type) || serves_indices(node, *value, is_for_cuda),
                  "it has integers that do not follow from shapes");
-    leave_unless(value->shape.size() <= kMostAxes, "it has more than 8 axes");
+    leave_unless(value->shape.size() <= kMostTensorAxes, "it has more than 8 axes");
   }
   if (row.check) row.check(node);
 }

@@ -10,31 +10,6 @@ namespace {
 /// As for packed weights.
 constexpr int64_t kAlignment = 256;
 
-class WithFactorsSwapped final : public Executable {
- public:
-  explicit WithFactorsSwapped(std::unique_ptr<Executable> product) : product_(std::move(product)) {}
-
-  Footprint footprint() const override { return product_->footprint(); }
-  void run(const Call& call) const override {
-    Call swapped = call;
-    std::swap(swapped.pointers[Call::kInputs + kFirstFactor],
-              swapped.pointers[Call::kInputs + kSecondFactor]);
-    product_->run(swapped);
-  }
-
- private:
-  std::unique_ptr<Executable> product_;
-};
-
-class SwappedPlan final : public RestatedPlan {
- public:
-  using RestatedPlan::RestatedPlan;
-
-  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
-    return std::make_unique<WithFactorsSwapped>(RestatedPlan::load(code, listings));
-  }
-};
-
 }  // namespace
 
 Call moved(Call call, const Geometry& geometry, int64_t n, const Sizes& input,
@@ -87,7 +62,10 @@ Room::Room(const Call& given, const Needs& needs) : call(given) {
 }
 
 std::unique_ptr<Plan> with_factors_swapped(std::unique_ptr<Plan> product, const char* word) {
-  return std::make_unique<SwappedPlan>(std::move(product), word);
+  return std::make_unique<ReboundPlan>(std::move(product), word, [](Call& call) {
+    std::swap(call.pointers[Call::kInputs + kFirstFactor],
+              call.pointers[Call::kInputs + kSecondFactor]);
+  });
 }
 
 void add_needs(Footprint& all, const Footprint& one) {

@@ -6,33 +6,13 @@
 namespace shapejit::gemm {
 namespace {
 
-class OuterProduct final : public Executable {
- public:
-  explicit OuterProduct(std::unique_ptr<Executable> map) : map_(std::move(map)) {}
-
-  Footprint footprint() const override { return map_->footprint(); }
-  void run(const Call& call) const override {
-    Call renamed = call;
-    std::size_t next = Call::kFormulaOperands;
-    // In the order of their names.
-    for (const std::byte* operand : {call.w(), call.bias(), call.residual()}) {
-      if (operand != nullptr) renamed.pointers[next++] = operand;
-    }
-    map_->run(renamed);
+void as_operands_of_the_map(Call& call) {
+  std::size_t next = Call::kFormulaOperands;
+  // In the order of their names.
+  for (const std::byte* operand : {call.w(), call.bias(), call.residual()}) {
+    if (operand != nullptr) call.pointers[next++] = operand;
   }
-
- private:
-  std::unique_ptr<Executable> map_;
-};
-
-class OuterPlan final : public RestatedPlan {
- public:
-  explicit OuterPlan(std::unique_ptr<Plan> plan) : RestatedPlan(std::move(plan), "outer") {}
-
-  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
-    return std::make_unique<OuterProduct>(RestatedPlan::load(code, listings));
-  }
-};
+}
 
 }  // namespace
 
@@ -61,7 +41,8 @@ void add_outer_plans(const Geometry& geometry, const Machine& machine, Plans& pl
   const auto product =
       std::make_shared<const Formula>(text, operands, Map::epilogue_output(map), gemm.dtype);
   for (auto& plan : Map::plan(map, product, machine))
-    plans.push_back(std::make_unique<OuterPlan>(std::move(plan)));
+    plans.push_back(
+        std::make_unique<ReboundPlan>(std::move(plan), "outer", as_operands_of_the_map));
 }
 
 }  // namespace shapejit::gemm
