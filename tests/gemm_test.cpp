@@ -104,7 +104,20 @@ TEST_P(CpuGemmSweep, ABatchWithABroadcastOperandIsOneProduct) {
     EXPECT_GT(check_plans_with("merged", {fmt::format("gemm batch=19 {}", fields)}), 0) << fields;
   }
   EXPECT_THAT(plans("gemm m=4096 n=1 k=4096 batch=192 stride_a=0", target()).front().name,
-              HasSubstr("merged"));
+              testing::AnyOf(HasSubstr("merged"), HasSubstr("stacked")));
+}
+
+TEST_P(CpuGemmSweep, ABatchWithOneAIsOneProduct) {
+  for (const char* fields :
+       {"n=3", "n=5 tb=1", "n=5 tb=1 ldb=91 stride_b=500 ta=1 ldc=7", "n=2 alpha=3 bias=1 act=relu",
+        "n=17 residual=1", "n=4 epilogue=acc*r+s-g operands=r:0x1x0,s:tensor,g:image_channel"}) {
+    EXPECT_GT(
+        check_plans_with("stacked", {fmt::format("gemm batch=19 m=70 k=90 stride_a=0 {}", fields)}),
+        0)
+        << fields;
+  }
+  EXPECT_THAT(plans("gemm m=2048 n=3 k=2048 batch=64 stride_a=0", target()).front().name,
+              HasSubstr("stacked"));
 }
 
 TEST_P(GemmSweep, AnEmptySumLeavesTheEpilogue) {

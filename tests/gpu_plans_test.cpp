@@ -176,6 +176,11 @@ TEST_P(GpuPlans, ABatchWithABroadcastOperandIsOneProduct) {
                         {"gemm m=5 n=72 k=64 batch=9 stride_b=0 prepack=b dtype=f16 bias=1",
                          "gemm m=75 n=1 k=333 batch=20 stride_a=0"},
                         5);
+  check_some_plans_with(
+      "stacked",
+      {"gemm m=75 n=3 k=333 batch=20 stride_a=0 dtype=f16 bias=1 residual=1",
+       "gemm m=64 n=8 k=64 batch=9 stride_a=0 tb=1 epilogue=acc*g operands=g:0x1x0"},
+      5);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "src/graph/matcher.hpp"
@@ -24,9 +25,10 @@ class AttentionMatcher : Matcher {
     if (node.op != Op::matmul || node.rank() > 4) return std::nullopt;
     WrittenOut found{.v = node.inputs[1]};
     Id weights = uncopied(node.inputs[0]);
-    if (const auto guarded = without_nan_guard(weights)) {
+    const std::optional<Guard> guard = guard_of(weights);
+    if (guard) {
       found.zeroes_nan = true;
-      weights = *guarded;
+      weights = guard->weights;
     } else if (readers_[weights] != 1) {
       return std::nullopt;
     }
@@ -36,8 +38,10 @@ class AttentionMatcher : Matcher {
     for (const auto& [product, mask] : sides_of(Term::of(scores), "+")) {
       found.mask = mask.value;
       if (mask.value < 0 || net_[mask.value].dtype != node.dtype) continue;
+      if (guard && guard->mask.value_or(mask.value) != mask.value) continue;
       if (const auto whole = with_factors(found, product, node)) return whole;
     }
+    if (guard && guard->mask) return std::nullopt;
     found.mask.reset();
     return with_factors(found, Term::of(scores), node);
   }
@@ -50,25 +54,46 @@ class AttentionMatcher : Matcher {
     return is_copy ? uncopied(source) : id;
   }
 
-  /// The x of where(x != x, 0, x).
-  std::optional<Id> without_nan_guard(Id id) const {
+  /// where(weights != weights, 0, weights), or else where(max(mask) == -inf, 0, weights).
+  struct Guard {
+    Id weights;
+    std::optional<Id> mask;
+  };
+
+  std::optional<Guard> guard_of(Id id) const {
     const auto choice = arguments_of(Term::of(id), "where");
-    if (choice.empty() || !choice[1].is_number() || choice[1].number != 0 || choice[0].value < 0)
+    if (choice.empty() || !choice[1].is_number() || choice[1].number != 0 || choice[0].value < 0 ||
+        choice[2].value < 0 || readers_[id] != 1)
       return std::nullopt;
-    const auto sides = arguments_of(net_[choice[0].value].epilogue, "!=");
     const Id x = choice[2].value;
-    const bool is_guard = !sides.empty() && x >= 0 && sides[0].value == x && sides[1].value == x;
-    return is_guard && readers_[id] == 1 && readers_[x] == 2 ? std::optional(x) : std::nullopt;
+    const Term& condition = net_[choice[0].value].epilogue;
+    for (const auto& [left, right] : sides_of(condition, "!=")) {
+      if (left.value == x && right.value == x && readers_[x] == 2) return Guard{x, std::nullopt};
+    }
+    for (const auto& [most, bound] : sides_of(condition, "==")) {
+      if (bound.is_number() && bound.number == -INFINITY && is_greatest_of_rows(most) &&
+          readers_[x] == 1)
+        return Guard{x, net_[most.value].inputs[0]};
+    }
+    return std::nullopt;
+  }
+
+  bool is_greatest_of_rows(const Term& term) const {
+    if (!is(term, Op::reduce)) return false;
+    const Reduce& op = *net_[term.value].problem.value().as<Reduce>();
+    return op.kind == Reduction::max && is_along_rows(op);
+  }
+
+  template <class Statistic>
+  static bool is_along_rows(const Statistic& op) {
+    return std::ranges::all_of(
+        op.axes, [&](int64_t axis) { return axis == -1 || axis + 1 == std::ssize(op.shape); });
   }
 
   static bool is_softmax_of_rows(const Node& node) {
     if (node.op != Op::normalize) return false;
     const Normalize& op = *node.problem.value().as<Normalize>();
-    const auto is_last = [&](int64_t axis) {
-      return axis == -1 || axis + 1 == std::ssize(op.shape);
-    };
-    return op.kind == Normalization::softmax && op.groups == 1 &&
-           std::ranges::all_of(op.axes, is_last);
+    return op.kind == Normalization::softmax && op.groups == 1 && is_along_rows(op);
   }
 
   /// Takes the numbers that the term is multiplied or divided by into `scale`.

@@ -332,7 +332,7 @@ def test_a_layer_normalization_that_is_written_out_is_one_kernel(device):
     torch.testing.assert_close(graph.compile(device)(x), functional.layer_norm(x, (48,)))
 
 
-@pytest.mark.parametrize("guard", ["p", '"where(is_nan, 0, p)"'])
+@pytest.mark.parametrize("guard", ["p", '"where(is_nan, 0, p)"', '"where(is_hidden, 0, p)"'])
 @pytest.mark.parametrize("batch", [(3,), (2, 3)])
 def test_attention_that_is_written_out_keeps_what_hidden_rows_give(batch, guard, device):
     heads = "x".join(map(str, batch))
@@ -346,6 +346,8 @@ def test_attention_that_is_written_out_keeps_what_hidden_rows_give(batch, guard,
         masked = elementwise epilogue="mask + scores / 3"
         p = normalize x=masked kind=softmax
         is_nan = elementwise epilogue=p!=p out_dtype=u8
+        most = reduce x=mask kind=max
+        is_hidden = elementwise epilogue=most==-inf out_dtype=u8
         weights = elementwise epilogue={guard}
         y = matmul a=weights b=v
         output y""")

@@ -72,8 +72,5 @@ def test_every_case_that_onnx_runtime_passes(cases, with_constants, part, target
         except Exception as error:
             failures.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
     print(f"ONNX Runtime passes {passed}, and shapejit runs a region in {taken}")
-    # Its bound is one unit of f16, which only steps that are kept in f32 meet, as the CPU's are.
-    known = "test_attention_4d_causal_fp16_expanded: Not equal" if target == "cuda" else None
-    failures = [failure for failure in failures if not (known and failure.startswith(known))]
     assert not failures, "\n".join(failures)
     assert taken > passed / 4

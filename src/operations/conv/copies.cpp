@@ -1,9 +1,6 @@
-// Plans that pass an operand through the workspace, with an elementwise kernel before or after the
-// layer's own.
-#include <algorithm>
+// The plans of a convolution that copy x first, or dw afterwards.
+#include "src/operations/copies.hpp"
 
-#include "src/core/restated_plan.hpp"
-#include "src/operations/conv/calls.hpp"
 #include "src/operations/conv/cpu/weight_gradient.hpp"
 #include "src/operations/conv/planners.hpp"
 #include "src/operations/elementwise/operation.hpp"
@@ -11,83 +8,11 @@
 namespace shapejit::conv {
 namespace {
 
-struct Copy {
-  bool is_of_x;  ///< Or else of the result.
-  const char* word;
-  Room::Needs needs;
-  std::shared_ptr<const Plan> plan{};
-};
-
-class WithCopy final : public Executable {
- public:
-  WithCopy(std::unique_ptr<Executable> copy, std::unique_ptr<Executable> layer, const Copy& how)
-      : copy_(std::move(copy)), layer_(std::move(layer)), is_of_x_(how.is_of_x), needs_(how.needs) {
-    needs_.inner = layer_->footprint();
-    add_needs(needs_.inner, copy_->footprint());
-  }
-
-  Footprint footprint() const override { return needs_.whole(); }
-  void pack(std::size_t input, const std::byte* source, std::byte* packed,
-            void* stream) const override {
-    layer_->pack(input, source, packed, stream);
-  }
-
-  void run(const Call& call) const override {
-    const Room between(call, needs_);
-    Call own = between.call;
-    own.pointers[Call::kOutputs] = between.data;
-    (is_of_x_ ? copy_ : layer_)->run(own);
-    own = between.call;
-    own.pointers[Call::kInputs + kFirstFactor] = between.data;
-    (is_of_x_ ? layer_ : copy_)->run(own);
-  }
-
- private:
-  std::unique_ptr<Executable> copy_, layer_;
-  bool is_of_x_;
-  Room::Needs needs_;
-};
-
-/// The copy's code is the last of its objects.
-class PlanWithCopy final : public RestatedPlan {
- public:
-  PlanWithCopy(std::unique_ptr<Plan> layer, Copy copy)
-      : RestatedPlan(std::move(layer), copy.word), copy_(std::move(copy)) {}
-
-  double estimated_seconds() const override {
-    return RestatedPlan::estimated_seconds() + copy_.plan->estimated_seconds();
-  }
-  Code compile(const std::string& symbol, Listings* listings) const override {
-    Code code = RestatedPlan::compile(symbol, listings);
-    code.objects.push_back(copy_.plan->compile(symbol + kSuffix, nullptr).object(0));
-    return code;
-  }
-  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
-    Code of_layer = code;
-    Code of_copy{code.compiler, {}, code.symbol + kSuffix};
-    if (needs_compiler()) {
-      of_copy.objects = {code.object(code.objects.size() - 1)};
-      of_layer.objects.pop_back();
-    }
-    return std::make_unique<WithCopy>(copy_.plan->load(of_copy, nullptr),
-                                      RestatedPlan::load(of_layer, listings), copy_);
-  }
-
- private:
-  static constexpr const char* kSuffix = "_copy";
-
-  Copy copy_;
-};
-
-Plans with_copy(Plans plans, Copy copy, const Elementwise& map, std::string_view expression,
-                const Machine& machine) {
+Plans plans_of(const Elementwise& map, std::string_view expression, const Machine& machine) {
   using Map = Operation<Elementwise>;
-  Plans copies = Map::plan(
+  return Map::plan(
       map, std::make_shared<const Formula>(expression, "", Map::epilogue_output(map), map.dtype),
       machine);
-  copy.plan = std::move(*std::ranges::min_element(copies, {}, &Plan::estimated_seconds));
-  for (auto& own : plans) own = std::make_unique<PlanWithCopy>(std::move(own), copy);
-  return plans;
 }
 
 /// For plans that read x as `copy`, whose first channels are the expression of x.
@@ -95,13 +20,15 @@ Plans with_copy_of_x(Plans plans, const char* word, const Geometry& geometry, co
                      std::string_view expression, const Machine& machine) {
   const Volumes& x = geometry.in;
   const DType dtype = geometry.conv.dtype;
-  const Room::Needs needs{{}, copy.elements() * size_of(dtype), machine.is_cuda(), machine.device};
   const Elementwise map{.shape = {x.n, x.c, x.size[kDepth], x.size[kHeight], x.size[kWidth]},
                         .x_strides = strides_of(x.axes(kAxes)),
                         .y_strides = strides_of(copy.axes(kAxes)),
                         .dtype = dtype,
                         .align = geometry.conv.align};
-  return with_copy(std::move(plans), {true, word, needs}, map, expression, machine);
+  return with_copy(
+      std::move(plans),
+      {Call::kInputs, word, copy.elements() * size_of(dtype), plans_of(map, expression, machine)},
+      machine);
 }
 
 /// Plans for a `larger` gradient of the weights, a part of which `map` then copies to dw.
@@ -109,8 +36,9 @@ Plans with_copy_of_dw(const Geometry& larger, const char* word, Elementwise map,
                       const Machine& machine) {
   map.dtype = larger.conv.out_dtype.value_or(larger.conv.dtype);
   map.align = larger.conv.align;
-  const Room::Needs needs{{}, larger.weight_count() * size_of(map.dtype), true, machine.device};
-  return with_copy(plan_weight_gradient_on_cuda(larger, machine), {false, word, needs}, map, "acc",
+  return with_copy(plan_weight_gradient_on_cuda(larger, machine),
+                   {Call::kOutputs, word, larger.weight_count() * size_of(map.dtype),
+                    plans_of(map, "acc", machine)},
                    machine);
 }
 

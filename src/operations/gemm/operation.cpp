@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "src/operations/gemm/maps.hpp"
 #include "src/operations/gemm/planners.hpp"
 #include "src/targets/gpu/templates.hpp"
 
@@ -84,7 +85,10 @@ EpilogueOutput Operation<Gemm>::epilogue_output(const Gemm& op) {
 
 Plans Operation<Gemm>::plan(const Gemm& op, const SharedFormula& formula, const Machine& machine) {
   const gemm::Geometry geometry(op, formula);
-  return machine.is_cuda() ? plan_on_cuda(geometry, machine) : plan_on_cpu(geometry, machine.isa());
+  Plans plans =
+      machine.is_cuda() ? plan_on_cuda(geometry, machine) : plan_on_cpu(geometry, machine.isa());
+  add_stacked_plans(geometry, machine, plans);
+  return plans;
 }
 
 std::vector<Gemm> Operation<Gemm>::exemplars(const Gemm& op, const Machine& machine) {

@@ -9,8 +9,6 @@ namespace shapejit::gemm {
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa);
 Plans plan_on_cuda(const Geometry& geometry, const Machine& machine);
-/// With k = 1 there is no sum, and the product is an elementwise operation.
-void add_outer_plans(const Geometry& geometry, const Machine& machine, Plans& plans);
 std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geometry& exemplar,
                                            const Machine& machine);
 std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent, const Resize<Gemm>& resize,

@@ -106,9 +106,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     __syncthreads();
     Scores scores;
     score(scores, shared_memory(), slot.stage());
-    softmax.weigh(scores, mask, rows, first_key);
+    softmax.weigh<kType == kF32>(scores, mask, rows, first_key);
     softmax.let_decay(outputs);
-    add_values(outputs, scores, slot.stage() + KeyRing::kStageBytes);
+    add_values(outputs, softmax, scores, slot.stage() + KeyRing::kStageBytes);
     if (number + kTilesInFlight < tile.key_tiles) {
       __syncthreads();
       load_key_tile(op, tile, number + kTilesInFlight, slot.stage());

@@ -87,10 +87,24 @@ DEVICE void score(Scores& scores, u32 queries, u32 keys) {
   }
 }
 
-DEVICE void add_values(Outputs& outputs, const Scores& scores, u32 values) {
+// The totals are of the weights as they are rounded, so that the result is a true mean of the
+// values. Each thread of a row gets a quarter.
+DEVICE void count_weights(Softmax& softmax, const Weights& weights) {
+  constexpr float kQuarter[] = {0.25F, 0.25F};
+  const u32 quarter = Vector<kType, 2>::of(kQuarter).words[0];
+  const u32 quarters[] = {quarter, quarter};
+  float sums[4] = {};
+#pragma unroll
+  for (const auto& words : weights.words) mma(sums, words, quarters);
+  softmax.totals[0] += sums[0];
+  softmax.totals[1] += sums[2];
+}
+
+DEVICE void add_values(Outputs& outputs, Softmax& softmax, const Scores& scores, u32 values) {
   if constexpr (kType == kF32) return add_float_values(outputs, scores, values);
   Weights weights;
   weights.set(scores);
+  count_weights(softmax, weights);
 #pragma unroll
   for (int key = 0; key < kWarpKeys; key += 16) {
 #pragma unroll

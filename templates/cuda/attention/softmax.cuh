@@ -48,7 +48,8 @@ class TileMask {
 };
 
 struct Softmax {
-  // Turns a warp's scores into weights.
+  // Turns a warp's scores into weights. Without kCounts, its caller adds them to the totals.
+  template <bool kCounts = true>
   DEVICE void weigh(Scores& scores, const TileMask& mask, const OwnRows& rows, Index first_key) {
     auto& values = scores.values[0];
 #pragma unroll
@@ -81,7 +82,7 @@ struct Softmax {
       sums[row_of(i)] += values[i];
     }
 #pragma unroll
-    for (int row = 0; row < 2; ++row) totals[row] += sums[row];
+    for (int row = 0; row < 2; ++row) totals[row] += kCounts ? sums[row] : 0;
   }
 
   // The outputs must then be given to let_decay().
@@ -124,7 +125,7 @@ struct Softmax {
   }
 
   float largest[2] = {kLowest, kLowest};
-  float totals[2] = {};  // Of this thread's weights alone, until store().
+  float totals[2] = {};  // The four threads of a row each have a part, until store().
   float decays[2];
 };
 

@@ -111,8 +111,8 @@ Tensors cast(const Visit& v) {
   // The sums of MatMulInteger are floats already.
   if (x.type == Type::s32 && !x.name.empty()) x.type = Type::f32;
   if (x.type == to) return {x};
-  if (x.known) {
-    Numbers numbers = *x.known;
+  if (x.known || (x.is_known() && count_of(x.shape) == 1)) {
+    Numbers numbers = x.numbers();
     for (Number& number : numbers) number = converted(to, number);
     return {known_tensor(to, x.shape, numbers)};
   }
@@ -176,6 +176,13 @@ Operators elementwise_operators() {
       folded("Min", {"min({0}, {1})", least}),
       {"Clip", clip, "min max"},
       {"Cast", cast, "to saturate round_mode", Takes::any_data, Work::also_on_host, {}, check_cast},
+      {"CastLike",
+       cast,
+       "saturate round_mode",
+       Takes::any_data,
+       Work::also_on_host,
+       {},
+       check_cast},
 
       comparison("Equal", "==", std::equal_to()),
       comparison("Less", "<", std::less()),

@@ -1,5 +1,6 @@
 // States a GEMM as a product, and collects the plans of every template that suits it.
 #include "src/core/operation.hpp"
+#include "src/operations/gemm/maps.hpp"
 #include "src/operations/gemm/merged_batch.hpp"
 #include "src/operations/gemm/planners.hpp"
 #include "src/targets/gpu/product_plans.hpp"
