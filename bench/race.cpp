@@ -10,6 +10,8 @@
 
 #include "bench/roofline.hpp"
 #include "bench/turn.hpp"
+#include "jit/nvrtc/device.hpp"
+#include "jit/stopwatch.hpp"
 #include "src/checking/verify/timing.hpp"
 
 namespace shapejit::bench {
@@ -88,11 +90,29 @@ verify::Timer checked_timer(Trial& trial, const Kernel& kernel, const RaceRules&
         c = placed.y().pointer()](void*) { function(a, b, c); }});
 }
 
+/// No other timing makes a winner of a contender that is so many times slower than the best.
+constexpr double kHopeless = 4;
+
 struct Entrant {
   Contender contender;
   verify::Timer timer;
   double seconds;
 };
+
+/// Some of cuDNN's engines launch a kernel for each of thousands of groups, and a graph of those takes
+/// seconds to make.
+bool is_worth_capturing(const Launch& launch, double best_seconds, const Target& target) {
+  constexpr double kOverhead = 300e-6;
+  if (!target.is_cuda()) return true;
+  // The first call loads the code.
+  for (int call = 0; call < 2; ++call) {
+    const Stopwatch watch;
+    launch(nullptr);
+    cuda::wait(verify::device_of(target), nullptr);
+    if (watch.seconds() < kHopeless * best_seconds + kOverhead) return true;
+  }
+  return false;
+}
 
 /// The peer's contenders that come near its best in a rough heat, fastest first by a precise
 /// timing.
@@ -103,10 +123,11 @@ std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial, const Rac
   double least = INFINITY;
   for (const Contender& contender : contenders) {
     try {
+      const Launch launch = contender.bind(0);
+      if (!is_worth_capturing(launch, least, trial.target())) continue;
       const auto rough =
-          verify::make_timer(trial.target(), {contender.bind(0)}, verify::Effort::rough);
+          verify::make_timer(trial.target(), {launch}, verify::Effort::rough);
       const double once = rough();
-      constexpr double kHopeless = 4;
       entrants.push_back(
           {contender, rough, once > kHopeless * least ? once : std::min(once, rough())});
       least = std::min(least, entrants.back().seconds);

@@ -88,8 +88,11 @@ SHAPEJIT_SHARED bool normalizes(NestKind kind) {
 }
 
 /// The address of each view.
+/// Those of a nest, and three for a product's scales and offsets.
+constexpr int kLaunchViews = 3 + kMostFormulaOperands + 3;
+
 struct NestArguments {
-  const void* views[3 + kMostFormulaOperands];
+  const void* views[kLaunchViews];
 };
 
 // Tiled products. templates/cuda/product/lines.cuh describes their lines.

@@ -4,12 +4,14 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace shapejit {
 
-/// c128 is any 16-byte element, and for transposes only. s64 is for those and for indices.
-enum class DType : std::uint8_t { f64, f32, f16, bf16, s8, u8, s32, c128, s64 };
+/// c128 is any 16-byte element, and for transposes only. s64 is for those and for indices. e4m3
+/// is the 8-bit float without infinities, for a Linear.
+enum class DType : std::uint8_t { f64, f32, f16, bf16, s8, u8, s32, c128, s64, e4m3 };
 /// nchw4 and nchw8 hold channels in blocks of 4 or 8, the last block padded with zeros.
 enum class Layout : std::uint8_t { nchw, nhwc, nchw4, nchw8 };
 enum class WeightLayout : std::uint8_t { oihw, ohwi };
@@ -28,6 +30,7 @@ constexpr int size_of(DType dtype) {
   switch (dtype) {
     case DType::s8:
     case DType::u8:
+    case DType::e4m3:
       return 1;
     case DType::f16:
     case DType::bf16:
@@ -289,13 +292,45 @@ struct Attention {
   std::optional<std::int64_t> align{};
 };
 
+/// y = x w', for weights that are narrow, gated, or one matrix for each expert. x is m x k, and a
+/// matrix of w is n x k. A bias goes in an expression.
+struct Linear {
+  std::int64_t m = 0, n = 0, k = 0;
+  /// If not 0, `offsets` says where the rows of each expert end.
+  std::int64_t experts = 0;
+  /// If set, w has 2n rows, and y = gate(x w[:n]') * (x w[n:]').
+  Activation gate = Activation::none;
+  /// 4 or 8: w is bytes, which stand for (w - w_zeros) * w_scales.
+  std::int64_t bits = 0;
+  std::int64_t group = 0;  ///< Terms that share a scale; 0 is all of them.
+  bool zeros = false;      ///< Else each zero point is the middle of the range.
+  bool prepack = false;    ///< Of floats on the CPU. Weights with `bits` are always packed.
+  std::optional<std::int64_t> ldx{}, ldy{};
+  /// One per axis; empty is dense. Only e4m3 has the last two.
+  std::vector<std::int64_t> w_strides{}, x_scales_strides{}, w_scales_strides{};
+  DType dtype = DType::f32;
+  std::optional<DType> w_dtype{};  ///< Of floats; `dtype` if unset.
+  std::optional<DType> out_dtype{};
+  std::optional<std::int64_t> align{};
+};
+
+/// c = numpy.einsum(indices, a, b).
+struct Einsum {
+  std::string indices{};  ///< As in "abcd,ebfd->afce".
+  std::vector<std::int64_t> a{}, b{};  ///< Their shapes.
+  std::vector<std::int64_t> a_strides{}, b_strides{}, c_strides{};  ///< One per axis; empty is dense.
+  DType dtype = DType::f32;
+  Math math = Math::strict;
+  std::optional<std::int64_t> align{};
+};
+
 namespace detail {
 
 /// Every operation, as the arguments of a template. The list grows, so it is not for callers.
 template <template <class...> class Template>
 using WithOperations =
     Template<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose,
-             Elementwise, Reduce, Normalize, Pool2d, Resize2d, Gather, Attention, Conv>;
+             Elementwise, Reduce, Normalize, Pool2d, Resize2d, Gather, Attention, Conv, Linear, Einsum>;
 
 }  // namespace detail
 

@@ -21,7 +21,7 @@ void TensorMap::encode(const void* operand, void* descriptor) const {
                 CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
-    const std::array<unsigned, 4> box = {line, lines, 1, 1};
+    const std::array<unsigned, 4> box = {line, lines, planes, 1};
     const std::array<unsigned, 4> steps = {1, 1, 1, 1};
     SHAPEJIT_CU(cuTensorMapEncodeTiled, map, type, 4, address, extents.data(), strides.data(),
                 box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,

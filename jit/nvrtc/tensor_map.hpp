@@ -26,6 +26,7 @@ struct TensorMap {
   std::array<std::uint64_t, 5> extents{};
   std::array<std::uint64_t, 4> strides{};  ///< In bytes, of all but the first axis.
   unsigned lines = 0;                      ///< Along the second axis, or windows.
+  unsigned planes = 1;                     ///< Along the third axis.
   std::optional<Windows> windows{};
 };
 

@@ -12,7 +12,7 @@ namespace shapejit {
 /// The operands of a call, already checked. Those of one role are in the order of their table, and
 /// one that is absent is null.
 struct Call {
-  static constexpr std::size_t kMostInputs = 4;
+  static constexpr std::size_t kMostInputs = 5;
   static constexpr std::size_t kMostOutputs = 2;
   /// Where each role starts among `pointers`.
   static constexpr std::size_t kInputs = 0, kOutputs = kInputs + kMostInputs,

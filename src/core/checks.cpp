@@ -71,6 +71,8 @@ void check_arithmetic_types(DType dtype, DType out_dtype, Math math) {
   require(dtype != DType::c128, "dtype", "c128 is for transposes only");
   require(out_dtype != DType::c128, "out_dtype", "c128 is for transposes only");
   require(dtype != DType::s64, "dtype", "s64 is for transposes and indices only");
+  require(dtype != DType::e4m3, "dtype", "e4m3 needs scales, which the operation linear takes");
+  require(out_dtype != DType::e4m3, "out_dtype", "no product gives e4m3");
   require(type_of(dtype).is_factor(), "dtype", "{} is only an output type; use out_dtype",
           to_text(dtype));
   require(is_quantized(dtype) || type_of(out_dtype).is_float(), "out_dtype",

@@ -107,7 +107,7 @@ Formula::Formula(std::string_view expression_text, std::string_view operands_tex
     : expression(Expression::parse(expression_text)),
       text(without_blanks(expression_text)),
       declarations(without_blanks(operands_text)) {
-  const DType usual = is_quantized(dtype) ? DType::f32 : dtype;
+  const DType usual = size_of(dtype) == 1 ? DType::f32 : dtype;
   const std::vector<std::string_view> names(expression.operands.begin(), expression.operands.end());
   for (const std::string_view declaration : split(declarations, ",")) {
     if (declarations.empty()) break;

@@ -36,6 +36,16 @@ concept IsOperation = requires(const Op& op, const SharedFormula& formula, const
   { Operation<Op>::plan_generic(op, formula, op, machine) } -> std::same_as<std::unique_ptr<Plan>>;
 };
 
+/// A base for an operation that has none.
+template <class Op>
+struct WithoutGenericKernels {
+  static std::vector<Op> exemplars(const Op& /*op*/, const Machine& /*machine*/) { return {}; }
+  static std::unique_ptr<Plan> plan_generic(const Op& /*op*/, const SharedFormula& /*formula*/,
+                                            const Op& /*exemplar*/, const Machine& /*machine*/) {
+    return nullptr;
+  }
+};
+
 /// Such a struct serves several operations. `named` makes a default one, and `name_of` may be asked
 /// before validation.
 template <class Op>

@@ -62,4 +62,12 @@ class ReboundPlan final : public RestatedPlan {
   Rebind rebind_;
 };
 
+/// For a product that takes the second input first.
+inline std::unique_ptr<Plan> with_factors_swapped(std::unique_ptr<Plan> product, const char* word) {
+  return std::make_unique<ReboundPlan>(std::move(product), word, [](Call& call) {
+    std::swap(call.pointers[Call::kInputs + kFirstFactor],
+              call.pointers[Call::kInputs + kSecondFactor]);
+  });
+}
+
 }  // namespace shapejit

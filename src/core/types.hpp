@@ -8,13 +8,14 @@
 
 namespace shapejit {
 
-enum class Encoding : std::uint8_t { floating, signed_integer, unsigned_integer, opaque };
+/// A scaled float means nothing without its scale, so only a Linear computes with it.
+enum class Encoding : std::uint8_t { floating, scaled_float, signed_integer, unsigned_integer, opaque };
 
 struct Type {
   constexpr bool is_float() const { return encoding == Encoding::floating; }
   constexpr bool is_half() const { return is_float() && bits == 16; }
   /// Whether a value is a multiple of a scale, from a zero point.
-  constexpr bool is_quantized() const { return !is_float() && sum != dtype; }
+  constexpr bool is_quantized() const { return exponent_bits == 0 && sum != dtype; }
   /// Whether a product can take it as its first factor.
   constexpr bool is_factor() const { return is_float() || is_quantized(); }
   /// Of a float.
@@ -46,6 +47,7 @@ inline constexpr Type kTypes[] = {
     {DType::s32, "s32", 32, Encoding::signed_integer, 0, DType::s32, DType::s32},
     {DType::c128, "c128", 128, Encoding::opaque, 0, DType::c128, DType::c128},
     {DType::s64, "s64", 64, Encoding::signed_integer, 0, DType::s64, DType::s64},
+    {DType::e4m3, "e4m3", 8, Encoding::scaled_float, 4, DType::e4m3, DType::f32},
 };
 
 // A type's number finds its row, and the public size_of() agrees with it.

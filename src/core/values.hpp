@@ -51,6 +51,9 @@ void read_value(const Token& token, Nchw& value);
 void read_value(const Token& token, Size2d& value);
 void read_value(const Token& token, Padding& value);
 void read_value(const Token& token, std::vector<std::int64_t>& value);
+inline void read_value(const Token& token, std::string& value) {
+  value = lower_case(token.value);
+}
 std::size_t read_name(const Token& token, Names names);
 
 template <class Enum>
@@ -71,6 +74,9 @@ std::string to_text(const Nchw& value);
 std::string to_text(const Size2d& value);
 std::string to_text(const Padding& value);
 std::string to_text(const std::vector<std::int64_t>& value);
+inline std::string to_text(const std::string& value) {
+  return value;
+}
 
 template <class Enum>
   requires std::is_enum_v<Enum>

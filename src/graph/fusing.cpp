@@ -82,7 +82,9 @@ class Fuser {
     if (!host.is_product()) return host.op == Op::gather || type_of(node.dtype).is_float();
     const auto suits = [&](DType dtype) {
       if (host.has_8_bit_factors()) return dtype == DType::f32 || is_quantized(dtype);
-      return is_for_cuda_ ? type_of(dtype).is_float() : dtype == DType::f32;
+      // Of the CPU's products, only those that widen their weights store halves.
+      const bool widens = host.op == Op::narrow_linear || type_of(net_[host.inputs[0]].dtype).is_half();
+      return is_for_cuda_ || widens ? type_of(dtype).is_float() : dtype == DType::f32;
     };
     return suits(node.dtype) && std::ranges::all_of(node.epilogue.values(), [&](Id id) {
              return suits(net_[id].dtype) || is_quantized(net_[id].dtype);

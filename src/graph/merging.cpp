@@ -2,6 +2,7 @@
 #include <map>
 #include <ranges>
 
+#include "src/graph/narrow_linear.hpp"
 #include "src/graph/rewrites.hpp"
 
 namespace shapejit::graph {
@@ -12,7 +13,7 @@ std::string likeness_of(const Network& network, Id id) {
   // Each part of the result stays aligned for the widest loads.
   constexpr int64_t kAlignment = 16;
   const Node& node = network[id];
-  if ((node.op != Op::conv2d && node.op != Op::linear) || !node.epilogue.values().empty() ||
+  if ((node.op != Op::conv2d && node.op != Op::linear && !has_weights_to_join(node, network)) || !node.epilogue.values().empty() ||
       node.shape[node.channel_axis()] * size_of(node.dtype) % kAlignment != 0 ||
       !std::ranges::all_of(node.inputs | std::views::drop(1),
                            [&](Id own) { return network[own].is_constant; }))
@@ -39,7 +40,7 @@ std::vector<Id> add_merged(const std::vector<Node>& alike, Network& network) {
   for (std::size_t input = 1; input < all.inputs.size(); ++input) {
     std::vector<Id> parts;
     for (const Node& node : alike) parts.push_back(node.inputs[input]);
-    all.inputs[input] = network.concatenated(parts, 0);
+    all.inputs[input] = network.concatenated(parts, filter_axis_in_input(all, input));
   }
   const Id merged = network.add(all);
   std::vector<Id> slices;

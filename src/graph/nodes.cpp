@@ -1,6 +1,7 @@
 // What each operation's statement means: its fields, its checks, and the shape of its result.
 #include <algorithm>
 
+#include "src/graph/narrow_linear.hpp"
 #include "src/graph/statement.hpp"
 
 namespace shapejit::graph {
@@ -159,6 +160,7 @@ class Maker {
   }
 
   Id linear() {
+    if (!f_.line_of(kOfNarrowLinear).empty()) return add_narrow_linear(f_, net_);
     return has_8_bit_x() ? linear_of_8_bits() : linear_of(f_.value("x"), of_rank("w", 2), "w");
   }
 
@@ -430,7 +432,7 @@ constexpr Meaning kMeanings[] = {
     {"conv1d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
     {"conv2d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
     {"conv3d_backward_weights", kOfWeightGradient, &Maker::weight_gradient},
-    {"linear", "x w bias math w_scale x_zero", &Maker::linear},
+    {"linear", "x w bias math w_scale x_zero bits group w_scales w_zeros x_scales offsets gate out_dtype", &Maker::linear},
     {"matmul", "a b math", &Maker::matmul},
     {"reduce", "x axes kind", &Maker::reduce},
     {"normalize", "x axes kind groups eps", &Maker::normalize},

@@ -81,6 +81,7 @@ class Scheduler final : public Scheduling {
     }
   }
 
+  bool is_for_cuda() const override { return rules_.is_for_cuda; }
   bool varies() const override { return rules_.varies; }
 
   const Place& place_of(Id id) override {

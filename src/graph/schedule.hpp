@@ -55,6 +55,7 @@ class Scheduling {
  public:
   virtual ~Scheduling() = default;
 
+  virtual bool is_for_cuda() const = 0;
   /// Whether the graph has a run-time extent.
   virtual bool varies() const = 0;
   virtual const Place& place_of(Id id) = 0;

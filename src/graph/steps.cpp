@@ -167,6 +167,51 @@ void add_product(const Node& node, const Network& network, Scheduling& schedulin
   scheduling.add_step(gemm, own, node.epilogue, operands);
 }
 
+bool is_one_matrix(const Place& place) {
+  const auto matrix = Matrices::of(place, 0);
+  return matrix && matrix->is_stored(false);
+}
+
+/// With strides for only its rows and columns.
+Place as_matrix(Place place, Scheduling& scheduling) {
+  if (!Matrices::of(place, 0)) place = scheduling.copy_of(place);
+  const Matrices own = Matrices::of(place, 0).value();
+  place.strides = {own.row_stride, own.column_stride};
+  return place;
+}
+
+void add_narrow_product(const Node& node, const Network& network, Scheduling& scheduling) {
+  Linear op = *node.problem.value().as<Linear>();
+  op.n = node.shape.back();
+  op.m = count_of(node.shape) / op.n;
+  op.out_dtype = node.dtype;
+  op.prepack = !scheduling.is_for_cuda() && network[node.inputs[1]].is_constant;
+  const std::vector<OperandInfo> table = Problem(op).operands();
+  std::vector<Place> own;
+  for (const Id id : node.inputs) own.push_back(scheduling.place_of(id));
+  if (!is_one_matrix(own[0])) own[0] = scheduling.copy_of(own[0]);
+  if (!own[1].has_dense_rows()) own[1] = scheduling.copy_of(own[1]);
+  op.w_strides = own[1].strides;
+  const bool is_fp8 = op.dtype == DType::e4m3;
+  if (is_fp8) {
+    Extents shape = node.shape;
+    shape.back() = table[2].shape.back();
+    own[2] = own[2].broadcast_to(shape);
+    // Its stride between groups would follow a run-time extent.
+    if (scheduling.varies() && !own[2].has_dense_rows()) own[2] = scheduling.copy_of(own[2]);
+    own[2] = as_matrix(own[2], scheduling);
+    op.x_scales_strides = own[2].strides;
+    op.w_scales_strides = own[3].broadcast_to(table[3].shape).strides;
+  }
+  for (std::size_t input = is_fp8 ? 4 : 2; input < own.size(); ++input) own[input] = dense(node.inputs[input], scheduling);
+  std::vector<Place> operands = operands_of(node, scheduling);
+  for (Place& operand : operands) operand = as_matrix(operand, scheduling);
+  own.push_back(scheduling.result(is_one_matrix));
+  op.ldx = Matrices::of(own.front(), 0).value().leading(false);
+  op.ldy = Matrices::of(own.back(), 0).value().leading(false);
+  scheduling.add_step(op, own, node.epilogue, operands);
+}
+
 Extents strides_of_heads(const Place& heads) {
   const Extents strides = heads.broadcast_to(heads.shape).strides;
   const int64_t implied =
@@ -211,6 +256,7 @@ void add_steps(const Node& node, const Network& network, Scheduling& scheduling)
   if (node.op == Op::conv2d) add_convolution(node, scheduling);
   if (node.op == Op::conv) add_convolution_of_any_pass(node, scheduling);
   if (node.op == Op::linear || node.op == Op::matmul) add_product(node, network, scheduling);
+  if (node.op == Op::narrow_linear) add_narrow_product(node, network, scheduling);
   if (node.op == Op::reduce) add_on_tensors(*problem.as<Reduce>(), node, scheduling);
   if (node.op == Op::normalize) add_on_tensors(*problem.as<Normalize>(), node, scheduling);
   if (node.op == Op::gather) add_on_tensors(*problem.as<Gather>(), node, scheduling);

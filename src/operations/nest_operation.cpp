@@ -46,7 +46,7 @@ std::vector<int64_t> normal_axes(const std::vector<int64_t>& shape,
 void check_nest_type(std::string_view field, DType dtype, bool takes_bytes) {
   check_enum(field, dtype);
   const Type& type = type_of(dtype);
-  require(type.is_float() ? type.bits <= 32 : takes_bytes && type.bits == 8, field,
+  require(type.is_float() ? type.bits <= 32 : takes_bytes && type.is_quantized(), field,
           "expected {}, got {}", takes_bytes ? "f32, f16, bf16, s8 or u8" : "f32, f16 or bf16",
           type.name);
 }

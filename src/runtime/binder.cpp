@@ -49,9 +49,12 @@ bool must_be_apart(const OperandInfo& operand, const OperandInfo& out) {
 }
 
 /// An expression's operand or a mask is loaded for as many outputs at once as the output is stored
-/// for.
+/// for. Offsets, and scales in f32, are loaded one at a time.
 std::uintptr_t alignment_of(const OperandInfo& operand, const OperandInfo& out, int64_t promised) {
   const int size = size_of(operand.dtype);
+  if (operand.role == Role::input && size == 4 &&
+      (operand.name == "offsets" || operand.name.ends_with("_scales")))
+    return size;
   if ((operand.role == Role::expression || operand.name == "mask") && size < size_of(out.dtype))
     promised = promised * size / size_of(out.dtype);
   return std::max<int64_t>(promised, std::min(size, 8));

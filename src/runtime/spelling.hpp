@@ -79,6 +79,11 @@ class Spelling {
     for (const std::int64_t number : list) put(size, number);
   }
 
+  void put(std::size_t& size, const std::string& text) {
+    put(size, text.size());
+    for (const char letter : text) put(size, letter);
+  }
+
   void append(const char* text, std::size_t length) {
     if (size_ + length <= kCapacity) std::copy_n(text, length, bytes_.begin() + size_);
     size_ += length;

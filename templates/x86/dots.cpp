@@ -1,7 +1,7 @@
 #include "templates/x86/dots.hpp"
 
 #include "templates/x86/chains.hpp"
-#include "templates/x86/vector_memory.hpp"
+#include "templates/x86/conversions.hpp"
 
 namespace shapejit::x86 {
 namespace {
@@ -37,7 +37,7 @@ class DotsEmitter {
     std::vector<Vector> sums;
     for (int64_t i = 0; i < parts * count; ++i) sums.push_back(a_.zeros());
     Chains::emit(a_, {sums.begin(), sums.end()}, turns, [&](Chains& chains) {
-      a_.repeat(turns, {{vectors_ptr_, turn_bytes}, {matrix_ptr_, turn_bytes}}, [&] {
+      a_.repeat(turns, {{vectors_ptr_, turn_bytes}, {matrix_ptr_, turn_bytes / lane_bytes_ * matrix_bytes_}}, [&] {
         chains.make_room(1);
         for (int64_t part = 0; part < parts; ++part)
           multiply(std::span(sums).subspan(part * count, count), vectors,
@@ -67,14 +67,14 @@ class DotsEmitter {
       factors.push_back(
           load_contiguous(a_, {vectors_ptr_, v * d_.vector_bytes + step * lane_bytes_}, count));
     for (int64_t row = 0; row < std::ssize(sums) / vectors; ++row) {
-      const Pointer from{matrix_ptr_, row * d_.row_bytes + step * lane_bytes_};
-      const bool starts_line = d_.splits_rows || step * lane_bytes_ % kCacheLine == 0;
+      const Pointer from{matrix_ptr_, row * d_.row_bytes + step * matrix_bytes_};
+      const bool starts_line = d_.splits_rows || step * matrix_bytes_ % kCacheLine == 0;
       if (d_.lookahead_bytes != 0 && starts_line) a_.prefetcht0(a_.at(from + d_.lookahead_bytes));
-      if (vectors == 1 && count == a_.lanes()) {
+      if (!d_.halves && vectors == 1 && count == a_.lanes()) {
         a_.vfmadd231(sums[row], factors[0], a_.at(from));
         continue;
       }
-      const Vector piece = load_contiguous(a_, from, count);
+      const Vector piece = d_.halves ? load_as_floats(a_, {from, 1, count, *d_.halves}) : load_contiguous(a_, from, count);
       for (int64_t v = 0; v < vectors; ++v)
         a_.vfmadd231(sums[row * vectors + v], piece, factors[v]);
     }
@@ -112,6 +112,7 @@ class DotsEmitter {
   Assembler& a_;
   const Dots& d_;
   int64_t lane_bytes_ = a_.vector_type().lane_bytes;
+  int64_t matrix_bytes_ = d_.halves ? size_of(*d_.halves) : lane_bytes_;
   Xbyak::Reg64 vectors_ptr_ = a_.rdi;
   Xbyak::Reg64 matrix_ptr_ = a_.rsi;
   Xbyak::Reg64 sums_ptr_ = a_.rdx;

@@ -6,6 +6,7 @@
 
 #include "jit/arithmetic.hpp"
 #include "jit/x86/assembler.hpp"
+#include "shapejit/operations.hpp"
 
 namespace shapejit::x86 {
 
@@ -31,6 +32,8 @@ struct Dots {
   std::int64_t lookahead_bytes = 0;
   /// A tile with few sums reads each row as several streams that lie apart.
   bool splits_rows = false;
+  /// Set if the matrix is of halves, which are widened as they are loaded.
+  std::optional<DType> halves{};
 };
 
 /// Emits a DotsFunction, and returns its offset.

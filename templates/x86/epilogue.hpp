@@ -21,6 +21,8 @@ struct Epilogue {
   std::optional<DType> requantize_to{};
   /// The bias has a value for each row, and not for each column. For floats.
   bool bias_by_row = false;
+  /// Set if they are halves. Only a Finish takes those.
+  std::optional<DType> half_out{}, half_bias{};
 };
 
 /// The run-time scalars of an 8-bit product, each repeated across a vector.

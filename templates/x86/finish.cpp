@@ -1,5 +1,6 @@
 #include "templates/x86/finish.hpp"
 
+#include "templates/x86/conversions.hpp"
 #include "templates/x86/evaluate.hpp"
 #include "templates/x86/vector_memory.hpp"
 
@@ -93,9 +94,9 @@ class FinishEmitter {
     if (f_.epilogue.alpha != 1) a_.vmul(sum, sum, a_.constant(f_.epilogue.alpha));
     if (f_.epilogue.bias)
       a_.vadd(sum, sum,
-              load_floats({registers_[kBias], f_.bias.bytes_to(row, column)}, f_.bias, count));
+              load_floats({registers_[kBias], f_.bias.bytes_to(row, column)}, f_.bias, count, f_.epilogue.half_bias));
     if (f_.epilogue.beta != 0) {
-      const Vector old = load_floats(to.out, f_.out, count);
+      const Vector old = load_floats(to.out, f_.out, count, f_.epilogue.half_out);
       a_.vfmadd231(sum, old, a_.constant(f_.epilogue.beta));
     }
     std::vector<Vector> values;
@@ -103,12 +104,19 @@ class FinishEmitter {
       const Finish::Operand& operand = f_.operands[number];
       const Pointer from{registers_[kFirstOperand + number], operand.view.bytes_to(row, column)};
       return operand.view.element_bytes == 1 ? load_bytes_as_floats(from, operand, count)
-                                             : load_floats(from, operand.view, count);
+                                             : load_floats(from, operand.view, count, operand.dtype);
     }));
-    store_values(a_, f_.epilogue, std::move(values), to, count);
+    if (!f_.epilogue.half_out) {
+      store_values(a_, f_.epilogue, std::move(values), to, count);
+      return;
+    }
+    Vector& value = values.front();
+    if (f_.epilogue.residual) a_.vadd(value, value, load_floats(to.residual, f_.out, count, f_.epilogue.half_out));
+    store_floats_as(a_, activate(a_, f_.epilogue.act, std::move(value)), {to.out, f_.out.column_stride, count, *f_.epilogue.half_out});
   }
 
-  Vector load_floats(const Pointer& from, const MatrixView& view, int count) {
+  Vector load_floats(const Pointer& from, const MatrixView& view, int count, std::optional<DType> dtype = {}) {
+    if (dtype && size_of(*dtype) == 2) return load_as_floats(a_, {from, view.column_stride, count, *dtype});
     if (view.column_stride != 0) return std::move(load_rows(a_, from, view, 1, count).front());
     Vector all = a_.vector();
     a_.vbroadcast(all, a_.at(from));
@@ -116,7 +124,7 @@ class FinishEmitter {
   }
 
   Vector load_bytes_as_floats(const Pointer& from, const Finish::Operand& operand, int count) {
-    Vector numbers = load_bytes(a_, from, operand.view, count, operand.is_signed);
+    Vector numbers = load_bytes(a_, from, operand.view, count, operand.dtype == DType::s8);
     if (!a_.is_f64()) {
       a_.vcvtdq2ps(numbers, numbers);
     } else if (a_.vector_bytes() == 64) {

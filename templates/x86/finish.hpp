@@ -11,8 +11,8 @@ namespace shapejit::x86 {
 
 struct Finish {
   struct Operand {
-    MatrixView view;  ///< Of bytes, or of floats as wide as a lane.
-    bool is_signed;
+    MatrixView view;
+    DType dtype;  ///< Bytes, halves, or floats as wide as a lane.
   };
 
   int64_t rows, columns;

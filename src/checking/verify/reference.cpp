@@ -9,10 +9,8 @@ Reference completed(const Op& op) {
   reference.dtype = reference.out_dtype = op.dtype;
   reference.alignment = op.align.value_or(0);
   if constexpr (requires { op.out_dtype; }) reference.out_dtype = op.out_dtype.value_or(op.dtype);
-  if constexpr (requires { op.act; }) {
-    reference.act = op.act;
-    reference.tf32 = op.math == Math::tf32;
-  }
+  if constexpr (requires { op.act; }) reference.act = op.act;
+  if constexpr (requires { op.math; }) reference.tf32 = op.math == Math::tf32;
   return reference;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <functional>
+#include <map>
 
 #include "shapejit/kernel.hpp"
 #include "src/checking/verify/by_operand.hpp"
@@ -51,8 +52,10 @@ struct Reference {
   int channel_axis = -1;
   /// So many neighbouring outputs cost hardly more than one of them.
   int64_t outputs_together = 1;
-  /// Makes an element of the last input from random bits, if it must be an index or a mask.
-  std::function<double(std::uint64_t)> draw_last_input{};
+  /// By their rows: the inputs that cannot have just any values, such as indices and masks.
+  std::map<std::size_t, Draw> drawn_inputs{};
+  /// If not 0, it replaces Tolerance::of_terms on a GPU.
+  double gpu_tolerance = 0;
 
   // reference_of() fills in the rest.
   DType dtype{}, out_dtype{};

@@ -23,13 +23,15 @@ void Tensor::write_truncated(int64_t offset, double value) {
   std::byte* const to = element(offset);
   if (type_.dtype == DType::f64) write(to, value);
   if (type_.dtype == DType::f32) write(to, static_cast<float>(value));
-  if (type_.encoding != Encoding::floating) {
+  if (type_.exponent_bits == 0) {
     const auto whole = static_cast<int64_t>(value);
     std::memcpy(to, &whole, size_);
   }
-  if (type_.is_half()) {
+  if (type_.exponent_bits > 0 && type_.bits <= 16) {
     const auto bits = std::bit_cast<std::uint64_t>(value / widening_);
-    write<std::uint16_t>(to, bits >> 63 << 15 | (bits >> (52 - type_.fraction_bits()) & 0x7FFFU));
+    const std::uint64_t sign = std::uint64_t{1} << (type_.bits - 1);
+    const std::uint64_t narrow = (bits >> 63) * sign | (bits >> (52 - type_.fraction_bits())) % sign;
+    std::memcpy(to, &narrow, size_);
   }
 }
 
@@ -79,7 +81,7 @@ void in_parallel(int64_t count, int64_t work_per_item,
 }
 
 Tensor::Tensor(const Shape& shape, DType dtype) : type_(type_of(dtype)), size_(size_of(dtype)) {
-  if (type_.is_float()) widening_ = std::ldexp(1, 1023 - type_.exponent_bias());
+  if (type_.exponent_bits > 0) widening_ = std::ldexp(1, 1023 - type_.exponent_bias());
   if (shape.count() == 0) return;
   for (std::size_t axis = 0; axis < shape.extents.size(); ++axis) {
     const int64_t reach = (shape.extents[axis] - 1) * shape.strides[axis] * size_;
@@ -101,7 +103,7 @@ Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, Value
       std::memcpy(element, bits.data(), tensor.size_);
     } else {
       const double value = static_cast<double>(static_cast<int64_t>(bits[0])) *
-                           (type_of(dtype).is_float() ? 0x1p-63 : 0x1p-48);
+                           (type_of(dtype).exponent_bits > 0 ? 0x1p-63 : 0x1p-48);
       tensor.write_truncated(offset, values == Values::one_sign ? std::abs(value) : value);
     }
   });
@@ -109,10 +111,10 @@ Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, Value
 }
 
 Tensor Tensor::drawn(const Shape& shape, DType dtype, std::uint64_t seed,
-                     const std::function<double(std::uint64_t)>& draw) {
+                     const Draw& draw) {
   Tensor tensor(shape, dtype);
   shape.for_each(1, [&](const Coordinates& /*at*/, int64_t offset, int64_t /*index*/) {
-    tensor.write_truncated(offset, draw(scramble(scramble(seed) + offset)));
+    tensor.write_truncated(offset, draw(scramble(scramble(seed) + offset), offset));
   });
   return tensor;
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <limits>
 #include <vector>
 
 #include "src/core/types.hpp"
@@ -77,6 +78,9 @@ enum class Values : std::uint8_t {
   any_bits,
 };
 
+/// Makes the element at this offset from random bits.
+using Draw = std::function<double(std::uint64_t bits, int64_t offset)>;
+
 /// An operand in host memory, from its lowest address to its highest. Every byte starts as 0xFF,
 /// which is NaN in each floating-point type.
 class Tensor {
@@ -89,9 +93,7 @@ class Tensor {
   /// There are zeros in the padding, and poison between the elements.
   static Tensor random(const Shape& shape, DType dtype, std::uint64_t seed, Values values);
 
-  /// `draw` makes each value from random bits.
-  static Tensor drawn(const Shape& shape, DType dtype, std::uint64_t seed,
-                      const std::function<double(std::uint64_t)>& draw);
+  static Tensor drawn(const Shape& shape, DType dtype, std::uint64_t seed, const Draw& draw);
 
   double at(int64_t offset) const {
     if (type_.dtype == DType::f32) return read<float>(offset);
@@ -100,6 +102,7 @@ class Tensor {
     if (type_.dtype == DType::u8) return read<std::uint8_t>(offset);
     if (type_.dtype == DType::s32) return read<std::int32_t>(offset);
     if (type_.dtype == DType::s64) return static_cast<double>(read<std::int64_t>(offset));
+    if (type_.dtype == DType::e4m3) return value_of_e4m3(read<std::uint8_t>(offset));
     const std::uint64_t bits = read<std::uint16_t>(offset);
     const std::uint64_t magnitude = (bits & 0x7FFFU) << (52 - type_.fraction_bits());
     const bool is_finite = (magnitude >> 52) + 1 < 1U << type_.exponent_bits;
@@ -122,6 +125,11 @@ class Tensor {
     Value value;
     std::memcpy(&value, element(offset), sizeof(value));
     return value;
+  }
+
+  double value_of_e4m3(std::uint64_t bits) const {
+    if ((bits & 0x7FU) == 0x7FU) return std::numeric_limits<double>::quiet_NaN();
+    return std::bit_cast<double>(bits >> 7 << 63 | (bits & 0x7FU) << 49) * widening_;
   }
 
   /// Truncates, which is as good as rounding for test data.

@@ -63,10 +63,9 @@ Inputs make_inputs(const std::vector<OperandInfo>& table, const Reference& refer
     const std::size_t source = table[row].role == Role::output ? row_in_place(table, options) : row;
     const Shape shape = shape_of(source, table, reference);
     const DType dtype = table[row].dtype;
-    if (reference.draw_last_input && table[row].role == Role::input &&
-        table[row + 1].role != Role::input) {
+    if (reference.drawn_inputs.contains(row)) {
       inputs.add(Role::input,
-                 Tensor::drawn(shape, dtype, options.seed * 32 + row, reference.draw_last_input));
+                 Tensor::drawn(shape, dtype, options.seed * 32 + row, reference.drawn_inputs.at(row)));
       continue;
     }
     inputs.add(table[row].role,
@@ -266,8 +265,9 @@ Verdict Trial::check(const Kernel& kernel) {
   // tf32 rounds both factors of each term to 11 bits.
   const bool rounds = reference_.tf32 && target_.is_cuda();
   const DType arithmetic = reference_.is_product ? reference_.dtype : DType::f32;
-  Verdict verdict = check(
-      bind(kernel), rounds ? Tolerance{1e-3, 0} : Tolerance::of(arithmetic, kernel.algorithm()));
+  Tolerance tolerance = rounds ? Tolerance{1e-3, 0} : Tolerance::of(arithmetic, kernel.algorithm());
+  if (target_.is_cuda() && reference_.gpu_tolerance != 0) tolerance.of_terms = reference_.gpu_tolerance;
+  Verdict verdict = check(bind(kernel), tolerance);
   if (!verdict.failure.empty()) verdict.failure += fmt::format(" ({})", kernel.plan());
   return verdict;
 }

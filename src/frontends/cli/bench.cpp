@@ -38,7 +38,7 @@ std::string rate(const verify::Reference& reference, double seconds) {
   const double giga_outputs = static_cast<double>(reference.y.count()) / 1e9;
   if (reference.source || (!reference.is_product && reference.outputs_together == 1)) {
     // A gather reads only a part of its table.
-    const bool reads_as_many = reference.source || reference.draw_last_input;
+    const bool reads_as_many = reference.source || !reference.drawn_inputs.empty();
     const double giga_inputs =
         reads_as_many ? giga_outputs : static_cast<double>(reference.x().count()) / 1e9;
     return fmt::format("{:.1f} GB/s", (giga_inputs * size_of(reference.dtype) +

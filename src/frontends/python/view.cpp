@@ -242,6 +242,7 @@ std::string name_of(dlpack::Type type) {
     return "byte-swapped " + name_of(type);
   }
   if (type.code == dlpack::kBool) return "bool";
+  if (type.code == dlpack::kE4m3) return "float8_e4m3fn";
   return fmt::format("{}{}", type.code < kNames.size() ? kNames[type.code] : "opaque", type.bits);
 }
 

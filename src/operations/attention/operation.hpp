@@ -5,7 +5,7 @@
 namespace shapejit {
 
 template <>
-struct Operation<Attention> {
+struct Operation<Attention> : WithoutGenericKernels<Attention> {
   static constexpr std::string_view kName = "attention";
   static constexpr auto kFields = std::tuple(
       field("batch", &Attention::batch), field("heads", &Attention::heads),
@@ -22,16 +22,6 @@ struct Operation<Attention> {
   static Attention normalize(Attention op);
   static OperandTable operands(const Attention& op);
   static Plans plan(const Attention& op, const SharedFormula& formula, const Machine& machine);
-  /// It has no generic kernel.
-  static std::vector<Attention> exemplars(const Attention& /*op*/, const Machine& /*machine*/) {
-    return {};
-  }
-  static std::unique_ptr<Plan> plan_generic(const Attention& /*op*/,
-                                            const SharedFormula& /*formula*/,
-                                            const Attention& /*exemplar*/,
-                                            const Machine& /*machine*/) {
-    return nullptr;
-  }
 
   static std::vector<Varying> varying_axes(const Attention& op);
   static int64_t& extent(Attention& op, Varying axis);

@@ -1,7 +1,5 @@
 #include "src/operations/conv/calls.hpp"
 
-#include "src/core/restated_plan.hpp"
-
 namespace shapejit::conv {
 
 Call moved(Call call, const Geometry& geometry, int64_t n, const Sizes& input,
@@ -33,13 +31,6 @@ SharedFormula formula_of_sublayer(const Geometry& geometry, const Sizes& step,
     own.operands[i].depth_stride = strides.along[kDepth];
   }
   return std::make_shared<const Formula>(std::move(own));
-}
-
-std::unique_ptr<Plan> with_factors_swapped(std::unique_ptr<Plan> product, const char* word) {
-  return std::make_unique<ReboundPlan>(std::move(product), word, [](Call& call) {
-    std::swap(call.pointers[Call::kInputs + kFirstFactor],
-              call.pointers[Call::kInputs + kSecondFactor]);
-  });
 }
 
 }  // namespace shapejit::conv

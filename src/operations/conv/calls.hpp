@@ -18,7 +18,4 @@ Call moved(Call call, const Geometry& geometry, int64_t n, const Sizes& input, c
 SharedFormula formula_of_sublayer(const Geometry& geometry, const Sizes& step,
                                   bool slices_are_images);
 
-/// For a product that takes dy first, where a weight gradient has x. The word follows its name.
-std::unique_ptr<Plan> with_factors_swapped(std::unique_ptr<Plan> product, const char* word);
-
 }  // namespace shapejit::conv

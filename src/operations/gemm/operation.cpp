@@ -92,7 +92,7 @@ Plans Operation<Gemm>::plan(const Gemm& op, const SharedFormula& formula, const 
 }
 
 std::vector<Gemm> Operation<Gemm>::exemplars(const Gemm& op, const Machine& machine) {
-  if (!machine.is_cuda()) return {};
+  if (!machine.is_cuda() || op.dtype == DType::f64) return {};
   return gpu::exemplars_like(Gemm{.m = 16,
                                   .n = 16,
                                   .k = 16,

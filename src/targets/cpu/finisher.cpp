@@ -16,8 +16,9 @@ void Finisher::check_supported(const Formula* formula, DType dtype) {
   if (formula == nullptr) return;
   const DType floats = is_quantized(dtype) ? DType::f32 : dtype;
   for (const Broadcast& operand : formula->operands) {
-    require<UnsupportedProblem>(operand.dtype == floats || is_quantized(operand.dtype), "operands",
-                                "on the CPU {} must be {}, s8 or u8, not {}", operand.name,
+    const bool is_widened = type_of(operand.dtype).is_half() && floats == DType::f32 && operand.block == 1;
+    require<UnsupportedProblem>(operand.dtype == floats || is_quantized(operand.dtype) || is_widened, "operands",
+                                "on the CPU {} must be {}, s8 or u8 here, not {}", operand.name,
                                 to_text(floats), to_text(operand.dtype));
   }
 }
@@ -39,8 +40,9 @@ Finisher::Finisher(SharedFormula formula, const Images& y, const x86::Epilogue& 
                    const Sums& sums, bool pads)
     : formula_(std::move(formula)),
       y_(y),
-      y_bytes_(epilogue.requantize_to ? size_of(*epilogue.requantize_to)
+      y_bytes_(epilogue.requantize_to ? size_of(*epilogue.requantize_to) : epilogue.half_out ? size_of(*epilogue.half_out)
                                       : sums.scanline.element_bytes),
+      bias_bytes_(epilogue.half_bias ? size_of(*epilogue.half_bias) : sums.scanline.element_bytes),
       epilogue_(epilogue),
       sums_(sums),
       pads_(pads) {}
@@ -68,7 +70,7 @@ void Finisher::emit(x86::Assembler& a, const Block& example) {
   std::vector<x86::Finish::Operand> views;
   for (const Broadcast& operand : operands()) {
     views.push_back({view_of(operand.strides, operand.block, size_of(operand.dtype)),
-                     type_of(operand.dtype).encoding == Encoding::signed_integer});
+                     operand.dtype});
   }
   functions_.push_back({shape, x86::emit_finish(a, {example.pixels,
                                                     example.channels,
@@ -77,7 +79,7 @@ void Finisher::emit(x86::Assembler& a, const Block& example) {
                                                     views,
                                                     &program_,
                                                     epilogue_,
-                                                    {.element_bytes = y_bytes_}})});
+                                                    {.element_bytes = bias_bytes_}})});
 }
 
 void Finisher::run(const x86::CodeBlock& code, const Call& call, const Block& block,
@@ -86,7 +88,7 @@ void Finisher::run(const x86::CodeBlock& code, const Call& call, const Block& bl
       std::ranges::find(functions_, shape_of(block), &Function::shape)->offset);
   const std::span<const Broadcast> named = operands();
   const void* const bias_or_scalars =
-      epilogue_.bias ? static_cast<const void*>(call.bias() + block.corner.c * y_bytes_) : scalars;
+      epilogue_.bias ? static_cast<const void*>(call.bias() + block.corner.c * bias_bytes_) : scalars;
   Nchw at = block.corner;
   for (int64_t scanline = 0; scanline < block.scanlines; ++scanline, ++at.h) {
     const int64_t offset = y_.offset(at.n, at.c, at.h, at.w) * y_bytes_;

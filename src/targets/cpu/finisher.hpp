@@ -68,7 +68,7 @@ class Finisher {
   SharedFormula formula_;
   expression::Program program_;
   Images y_;
-  int64_t y_bytes_;
+  int64_t y_bytes_, bias_bytes_;
   x86::Epilogue epilogue_;
   Sums sums_;
   bool pads_;

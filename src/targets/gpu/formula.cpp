@@ -62,7 +62,7 @@ std::string statements_of(const expression::Program& program) {
     if (primitive == Primitive::constant || immediate != 0)
       terms.push_back(fmt::format("{:#x}", immediate));
     text += fmt::format(
-        "  const float v{} = {};\n", index++,
+        "  const auto v{} = {};\n", index++,
         primitive == Primitive::input
             ? fmt::format("inputs[{}]", immediate)
             : fmt::format("primitive::{}({})", name_of(primitive), fmt::join(terms, ", ")));
@@ -70,7 +70,13 @@ std::string statements_of(const expression::Program& program) {
   return text + fmt::format("  return v{};\n", index - 1);
 }
 
+std::string_view real_type_for(DType dtype) {
+  return dtype == DType::f64 ? "double" : "float";
+}
+
 expression::Program program_for(const Formula& formula, DType dtype) {
+  // The hardware has no function of doubles.
+  if (dtype == DType::f64) return formula.expression.program(Dialect::x86_f64);
   return formula.expression.program(type_of(dtype).is_half() ? Dialect::cuda_rough : Dialect::cuda);
 }
 
@@ -147,7 +153,7 @@ void declare_types(cuda::Prelude& prelude, DType factor, DType out) {
       .macro("MMA_WEIGHT", in_ptx(in.second_factor, true))
       .macro("MMA_SUM", in_ptx(in.sum, false))
       .macro("MMA_DEPTH", fmt::format("\"k{}\"", 256 / in.bits))
-      .macro("SUMS_ARE_INTEGERS", type_of(in.sum).is_float() ? 0 : 1)
+      .macro("SUMS_ARE_INTEGERS", in.is_quantized() ? 1 : 0)
       .macro("FACTORS_ARE_HALVES", in.is_half() ? 1 : 0);
 }
 
@@ -155,8 +161,8 @@ FormulaCost FormulaCost::of(const Formula* formula, DType dtype) {
   if (formula == nullptr) return {};
   FormulaCost cost{program_for(*formula, dtype).operations()};
   for (const Broadcast& operand : formula->operands) {
-    require<UnsupportedProblem>(operand.dtype != DType::f64, "operands",
-                                "CUDA has no kernel for f64");
+    require<UnsupportedProblem>(operand.dtype != DType::f64 || dtype == DType::f64, "operands",
+                                "on CUDA only a gemm of f64 reads f64");
     if (operand.varies_only_by_channel()) {
       ++cost.channel_operands;
     } else if (operand.strides.c != 0) {
@@ -168,8 +174,16 @@ FormulaCost FormulaCost::of(const Formula* formula, DType dtype) {
 
 void define_formula(cuda::Prelude& prelude, const Formula* formula, DType dtype) {
   prelude.code(
-      fmt::format("DEVICE float formula(const float* inputs) {{\n{}}}\n",
+      fmt::format("DEVICE {0} formula(const {0}* inputs) {{\n{1}}}\n", real_type_for(dtype),
                   formula != nullptr ? statements_of(program_for(*formula, dtype)) : kUnchanged));
+}
+
+void define_activation(cuda::Prelude& prelude, Activation act, DType dtype) {
+  const expression::Function* activation = function_of(act);
+  const Dialect dialect = dtype == DType::f64 ? Dialect::x86_f64 : Dialect::cuda;
+  prelude.code(fmt::format(
+      "DEVICE {0} activate({0} value) {{\n  const {0} inputs[] = {{value}};\n{1}}}\n", real_type_for(dtype),
+      activation != nullptr ? statements_of(program_of(*activation, dialect)) : kUnchanged));
 }
 
 void define_epilogue(cuda::Prelude& prelude, const Formula* formula, DType dtype, Activation act,
@@ -191,9 +205,7 @@ void define_epilogue(cuda::Prelude& prelude, const Formula* formula, DType dtype
     prelude.code(*functions);
     return;
   }
-  prelude.code(fmt::format(
-      "DEVICE float activate(float value) {{\n  const float inputs[] = {{value}};\n{}}}\n",
-      activation != nullptr ? statements_of(program_of(*activation, Dialect::cuda)) : kUnchanged));
+  define_activation(prelude, act, dtype);
 }
 
 layout::Script script_of(const Formula* formula) {

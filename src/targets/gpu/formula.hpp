@@ -37,6 +37,9 @@ struct FormulaCost {
 /// Defines formula(), for a problem of this type. `formula` may be null.
 void define_formula(cuda::Prelude& prelude, const Formula* formula, DType dtype);
 
+/// Defines activate(), in the precision of a problem of this type.
+void define_activation(cuda::Prelude& prelude, Activation act, DType dtype);
+
 /// Defines activate(), formula() and the formula's operands, or in a generic prelude the functions
 /// that a script may call. `formula` may be null.
 void define_epilogue(cuda::Prelude& prelude, const Formula* formula, DType dtype, Activation act,

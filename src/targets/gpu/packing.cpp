@@ -1,5 +1,7 @@
 #include "src/targets/gpu/packing.hpp"
 
+#include "src/targets/gpu/templates.hpp"
+
 namespace shapejit::gpu {
 namespace {
 
@@ -86,11 +88,7 @@ void Packer::queue(const cuda::Function& kernel, const std::byte* elements, std:
   const void* how = std::visit([](const auto& one) -> const void* { return &one; }, order);
   const std::array<cuda::Function::Argument, 4> arguments = {
       {{&elements}, {&packed}, {&source}, {how}}};
-  kernel.launch(arguments, stream);
-  // The next kernel may fetch packed weights before the one ahead of it has ended. So that one is a
-  // block with nothing to do, which starts only when these are complete.
-  packed = nullptr;
-  cuda::Function(kernel, {1, 32, 0}).launch(arguments, stream);
+  queue_packing(kernel, arguments, packed, stream);
 }
 
 Packer packer_of_a(const Product& product) {

@@ -16,8 +16,8 @@ struct LoadedRecipe final : Executable {
   struct Step {
     cuda::Function function;
     std::vector<int64_t> given_words;
-    std::array<Address, kMostViews> views;
-    std::vector<cuda::TensorMap> maps;
+    Addresses views;
+    std::vector<MappedView> maps;
   };
 
   /// The workspace starts with a line of L2.
@@ -26,7 +26,13 @@ struct LoadedRecipe final : Executable {
   }
 
   Footprint footprint() const override {
-    return {.code_bytes = code_bytes, .scratch_bytes = padded_workspace()};
+    return {.code_bytes = code_bytes, .scratch_bytes = padded_workspace(), .packed = {{{}, weights}}};
+  }
+
+  void pack(std::size_t /*input*/, const std::byte* source, std::byte* packed,
+            void* stream) const override {
+    const std::array<cuda::Function::Argument, 2> arguments = {{{&source}, {&packed}}};
+    queue_packing(packer.value(), arguments, packed, stream);
   }
 
   void run(const Call& call) const override {
@@ -44,14 +50,15 @@ struct LoadedRecipe final : Executable {
       std::array<cuda::Function::Argument, cuda::Function::kMostArguments> arguments{{{&operands}}};
       std::size_t count = 1;
       if (!step.given_words.empty()) arguments[count++] = {step.given_words.data()};
-      for (std::size_t i = 0; i < step.maps.size(); ++i)
-        arguments[count++] = {operands.views[i], &step.maps[i]};
+      for (const auto& [view, map] : step.maps) arguments[count++] = {operands.views[view], &map};
       step.function.launch(std::span(arguments).first(count), call.stream);
     }
   }
 
   std::vector<Step> steps;              ///< Empty if this machine has no such GPU.
   std::vector<cuda::Prelude> preludes;  ///< If any may be shared.
+  Packing weights;
+  std::optional<cuda::Function> packer;
   int64_t workspace_bytes = 0;
   std::size_t code_bytes = 0;
   int device = -1;
@@ -108,6 +115,11 @@ class RecipePlan final : public Plan {
       own->code_bytes += loaded_bytes(code.object(first_object + i));
       if (!given_.empty()) own->preludes.push_back(prelude_of(i));
     }
+    if (recipe_.weights.packed_bytes > 0 && device_ >= 0) {
+      constexpr int64_t kThreads = layout::kPackThreads;
+      own->packer = own->steps.front().function.sibling(
+          "shapejit_pack", {ceil_div(recipe_.weights.packed_bytes / 4, kThreads), kThreads, 0});
+    }
     return own;
   }
 
@@ -135,6 +147,7 @@ class RecipePlan final : public Plan {
   std::unique_ptr<LoadedRecipe> with_functions(const FunctionOf& function_of) const {
     auto own = std::make_unique<LoadedRecipe>();
     own->workspace_bytes = recipe_.workspace_bytes;
+    own->weights = recipe_.weights;
     own->device = device_;
     for (std::size_t i = 0; i < steps() && device_ >= 0; ++i) {
       const RecipeStep& step = recipe_.steps[i];
@@ -197,6 +210,10 @@ struct LoadedVariants final : Executable {
   Footprint footprint() const override { return needs; }
   /// Each call goes through at().
   void run(const Call& /*call*/) const override {}
+  void pack(std::size_t input, const std::byte* source, std::byte* packed,
+            void* stream) const override {
+    code.front()->pack(input, source, packed, stream);
+  }
   Sized at(int64_t extent) const override {
     Sized sized{variants->plan_at(extent), nullptr};
     if (sized.plan) sized.executable = sized.plan->load_sharing(*code[variants->index_for(extent)]);
@@ -243,6 +260,7 @@ class VariantsPlan final : public Plan {
       own->needs.code_bytes += own->code.emplace_back(plan->load_from(code, objects))->code_bytes;
       objects += plan->steps();
     }
+    own->needs.packed = own->code.front()->footprint().packed;
     own->needs.scratch_bytes = own->at(extent_).executable->footprint().scratch_bytes;
     return own;
   }

@@ -1,5 +1,5 @@
 // A plan as plain data: the launches of some templates, which each take layout::NestArguments.
-// Nests and attention are planned this way.
+// Nests, attention, linear layers and products of f64 are planned this way.
 #pragma once
 
 #include <map>
@@ -20,6 +20,13 @@ struct Address {
   int64_t offset = 0;
 };
 
+using Addresses = std::array<Address, layout::kLaunchViews>;
+
+struct MappedView {
+  int view;
+  cuda::TensorMap map;
+};
+
 struct RecipeStep {
   std::string_view template_name;
   cuda::Prelude prelude;
@@ -29,8 +36,8 @@ struct RecipeStep {
   cuda::LaunchShape shape{};
   /// If not 0, its blocks take tile after tile, and the grid has at most so many for each SM.
   int64_t persistent_blocks = 0;
-  std::array<Address, kMostViews> views{};
-  std::vector<cuda::TensorMap> maps{};  ///< Of its first views.
+  Addresses views{};
+  std::vector<MappedView> maps{};
 };
 
 struct Recipe {
@@ -44,6 +51,9 @@ struct Recipe {
   double seconds = 0;
   std::vector<RecipeStep> steps{};
   int64_t workspace_bytes = 0;
+  /// If the weights are packed, the first step's template also has the kernel `shapejit_pack`. That
+  /// takes the source and the packed bytes, and has a thread for every 4 of those.
+  Packing weights{};
 };
 
 std::unique_ptr<Plan> plan_of(Recipe recipe, const Machine& machine);

@@ -14,6 +14,12 @@ using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
+// A prelude lists the operands of its formula in this.
+template <class... Operands>
+struct OperandList {
+  static constexpr int kCount = sizeof...(Operands);
+};
+
 // The block's dynamic shared memory, aligned as the 128-byte swizzle needs.
 DEVICE u32 shared_memory() {
   extern __shared__ __align__(1024) char memory[];
@@ -137,6 +143,12 @@ DEVICE void sync_first_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(kCount) : "memory");
 }
 
+// Likewise for one of several teams of kCount threads, counted from 0.
+template <int kCount>
+DEVICE void sync_team(u32 team) {
+  asm volatile("bar.sync %0, %1;" ::"r"(team + 1), "n"(kCount) : "memory");
+}
+
 // Under programmatic dependent launch, a grid starts while the stream's previous one still runs.
 // Until this call it may read only packed weights, which are complete by then.
 DEVICE void wait_for_previous_grid() {
@@ -212,6 +224,24 @@ DEVICE u32 to_half_pair(float low, float high) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
+}
+
+// x y + addend, for two halves in each.
+template <bool kAsBf16>
+DEVICE u32 half_pair_fma(u32 x, u32 y, u32 addend) {
+  if constexpr (kAsBf16) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(addend));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(addend));
+  }
+  return x;
+}
+
+// (word & kMask) | others. The compiler would make two instructions of two constants.
+template <u32 kMask>
+DEVICE u32 masked_into(u32 word, u32 others) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(word) : "n"(kMask), "r"(others));
+  return word;
 }
 
 DEVICE u32 round_to_tf32(u32 bits) {

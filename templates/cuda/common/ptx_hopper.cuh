@@ -1,4 +1,5 @@
 // Wrappers for what sm_90 added: mbarriers that count bytes, the copy engine (TMA), and clusters.
+// sm_80 has plain mbarriers too.
 #pragma once
 
 #include "templates/cuda/common/ptx.cuh"
@@ -51,12 +52,18 @@ DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
                : "memory");
 }
 
+#if __CUDA_ARCH__ >= 900
+#define WAIT "try_wait"
+#else
+#define WAIT "test_wait"
+#endif
+
 DEVICE void wait_for_mbarrier(u32 barrier, u32 parity) {
   asm volatile(
       "{\n"
       ".reg .pred done;\n"
       "retry:\n"
-      "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "mbarrier." WAIT ".parity.shared::cta.b64 done, [%0], %1;\n"
       "@!done bra retry;\n"
       "}" ::"r"(barrier),
       "r"(parity)
@@ -95,6 +102,12 @@ DEVICE void copy_box(u32 to, const TensorMap& map, int4 at, u32 barrier) {
   COPY("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
        "[%0], [%1, {%2, %3, %4, %5}], [%6]", "%7", "r"(to), "l"(&map), "r"(at.x), "r"(at.y),
        "r"(at.z), "r"(at.w), "r"(barrier))
+}
+
+// Into L2, which may come before the previous grid has ended.
+DEVICE void prefetch_box(const TensorMap& map, int4 at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w));
 }
 
 // Copies one tap of a run of windows. `corner` is the channel, left, top and image of the first.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "templates/cuda/common/elements.cuh"
+#include "templates/cuda/common/ptx_f64.cuh"
 
 // An asm statement takes only literal text, so the prelude spells out the types, as MMA_INPUT,
 // MMA_WEIGHT, MMA_SUM and MMA_DEPTH.
@@ -26,14 +27,6 @@ DEVICE void mma(Sum* sums, const u32* a, const u32* b) {
 
 DEVICE void mma_weights_first(Sum* sums, const u32* a, const u32* b) {
   MMA(MMA_WEIGHT MMA_INPUT);
-}
-
-// With the layout of mma for 4-byte elements.
-DEVICE void mma_f64(double* sums, const double (&a)[4], const double (&b)[2]) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
-      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
 }
 
 // Loads four matrices of 8 x 16 bytes, whose rows the lanes point to.

@@ -6,7 +6,9 @@
 
 // An asm statement must name each accumulator register.
 // clang-format off
-#define REGISTERS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define REGISTERS_4 "%0, %1, %2, %3"
+#define REGISTERS_8 REGISTERS_4 ", %4, %5, %6, %7"
+#define REGISTERS_16 REGISTERS_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define REGISTERS_32 REGISTERS_16 \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define REGISTERS_48 REGISTERS_32 \
@@ -20,7 +22,8 @@
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define SUMS_4(i) SUM(i), SUM(i + 1), SUM(i + 2), SUM(i + 3)
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
+#define SUMS_8(i) SUMS_4(i), SUMS_4(i + 4)
+#define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
 #define SUMS_48(i) SUMS_32(i), SUMS_16(i + 32)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
@@ -46,6 +49,8 @@
 template <int kTransposedA, int kTransposedB, int kAdds, int kCount>
 DEVICE void wgmma(Sum (&sums)[kCount], u64 a, u64 b) {
 #define FROM_SHARED "l"(a), "l"(b), "n"(kAdds), "n"(kTransposedA), "n"(kTransposedB)
+  WGMMA(8, 4, "%4, %5, %6", "%7, %8", FROM_SHARED);
+  WGMMA(16, 8, "%8, %9, %10", "%11, %12", FROM_SHARED);
   WGMMA(32, 16, "%16, %17, %18", "%19, %20", FROM_SHARED);
   WGMMA(64, 32, "%32, %33, %34", "%35, %36", FROM_SHARED);
   WGMMA(96, 48, "%48, %49, %50", "%51, %52", FROM_SHARED);
@@ -58,8 +63,14 @@ DEVICE void wgmma(Sum (&sums)[kCount], u64 a, u64 b) {
 template <int kTransposedB, int kCount>
 DEVICE void wgmma_from_registers(Sum (&sums)[kCount], const u32 (&a)[4], u64 b) {
 #define FROM_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kTransposedB)
+  WGMMA(8, 4, "{%4, %5, %6, %7}, %8, 1", "%9", FROM_REGISTERS);
+  WGMMA(16, 8, "{%8, %9, %10, %11}, %12, 1", "%13", FROM_REGISTERS);
+  WGMMA(32, 16, "{%16, %17, %18, %19}, %20, 1", "%21", FROM_REGISTERS);
   WGMMA(64, 32, "{%32, %33, %34, %35}, %36, 1", "%37", FROM_REGISTERS);
+  WGMMA(96, 48, "{%48, %49, %50, %51}, %52, 1", "%53", FROM_REGISTERS);
   WGMMA(128, 64, "{%64, %65, %66, %67}, %68, 1", "%69", FROM_REGISTERS);
+  WGMMA(192, 96, "{%96, %97, %98, %99}, %100, 1", "%101", FROM_REGISTERS);
+  WGMMA(256, 128, "{%128, %129, %130, %131}, %132, 1", "%133", FROM_REGISTERS);
 }  // clang-format on
 
 // Keeps the compiler from moving uses of the accumulators across this point.

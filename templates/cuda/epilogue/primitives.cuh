@@ -4,11 +4,6 @@
 
 #include "templates/cuda/common/ptx.cuh"
 
-template <class... Operands>
-struct OperandList {
-  static constexpr int kCount = sizeof...(Operands);
-};
-
 namespace primitive {
 
 // clang-format off

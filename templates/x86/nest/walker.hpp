@@ -2,7 +2,7 @@
 #pragma once
 
 #include "templates/x86/nest/block.hpp"
-#include "templates/x86/nest/conversions.hpp"
+#include "templates/x86/conversions.hpp"
 
 namespace shapejit::x86 {
 

@@ -42,8 +42,15 @@ Problem random_gemm(const Target& target, Random& random) {
     gemm.alpha = 1;
     gemm.beta = 0;
     make_quantized(gemm, random);
+  } else if (target.is_cuda() && random.one_in(6)) {
+    gemm.dtype = DType::f64;
+    gemm.prepack = Prepack::none;
   } else if (target.is_cuda()) {
     choose_gpu_floats(gemm, random);
+  } else if (random.one_in(8)) {
+    gemm.dtype = random_type(random, is_gpu_float);
+    gemm.out_dtype = random_type(random, is_gpu_float);
+    gemm.prepack = random.pick({Prepack::none, Prepack::b});
   } else {
     gemm.dtype = random.pick({DType::f32, DType::f64});
     choose_cpu_options(gemm, random);

@@ -13,14 +13,14 @@ Reference meaning_of(const Gather& op) {
     const auto row = static_cast<int64_t>(in.w().at(offset_in(indices, at)));
     return Sum{in.x().at(offset_in(x, {row < 0 ? row + rows : row, at[indices.extents.size()]}))};
   };
-  const auto any_row = [rows = op.rows](std::uint64_t bits) {
+  const auto any_row = [rows = op.rows](std::uint64_t bits, int64_t /*offset*/) {
     return static_cast<double>(static_cast<int64_t>(bits % (2 * rows)) - rows);
   };
   return {.inputs = {x, indices},
           .y = view_shape(shape, op.y_strides),
           .compute = compute,
           .is_product = false,
-          .draw_last_input = any_row};
+          .drawn_inputs = {{1, any_row}}};
 }
 
 }  // namespace shapejit::verify

@@ -56,6 +56,7 @@ Operators elementwise_operators();
 Operators shape_operators();
 Operators view_operators();
 Operators product_operators();
+Operators low_bit_operators();
 Operators window_operators();
 Operators resizing_operators();
 Operators statistics_operators();

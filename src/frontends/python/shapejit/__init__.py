@@ -16,6 +16,7 @@ from ._convolutions import (
 )
 from ._core import Kernel, Packed
 from ._core import version as __version__
+from ._einsum import einsum
 from ._errors import (
     CacheMiss,
     Error,
@@ -25,6 +26,8 @@ from ._errors import (
     UnsupportedProblem,
 )
 from ._graph import CompiledGraph, Graph
+from ._linear import linear
+from ._low_bits import LowBitWeights
 from ._matmul import matmul
 from ._operations import local2d, transpose
 from ._quantization import Quantization
@@ -40,6 +43,7 @@ __all__ = [
     "InvalidArgument",
     "InvalidProblem",
     "Kernel",
+    "LowBitWeights",
     "Packed",
     "Quantization",
     "TargetUnavailable",
@@ -55,10 +59,12 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "counters",
+    "einsum",
     "elementwise",
     "gather",
     "group_norm",
     "layer_norm",
+    "linear",
     "local2d",
     "matmul",
     "pool2d",

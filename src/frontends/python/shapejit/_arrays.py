@@ -71,6 +71,21 @@ def scalar_like(like: Any, value: float, dtype: str) -> Any:
     return numpy.full((), value, dtype)
 
 
+def converted(array: Any, dtype: Any) -> Any:
+    """A copy. `dtype` is a name, or a type of the array's own library."""
+    if torch := _library_of(array, "torch", "Tensor"):
+        kind = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+        return array.detach().to(kind, copy=True, memory_format=torch.contiguous_format)
+    return array.astype(dtype)
+
+
+def stacked(arrays: Sequence[Any], axis: int) -> Any:
+    """Along a new axis."""
+    first = arrays[0]
+    library = _library_of(first, "torch", "Tensor") or _library_of(first, "cupy", "ndarray")
+    return (library or first.__array_namespace__()).stack(arrays, axis)
+
+
 def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True))
 

@@ -5,7 +5,9 @@ from ._call import Call
 from ._core import View
 from ._epilogue import Epilogue, narrowness
 from ._expression import Expression
-from ._lines import dense_strides, line_of
+from ._linear import linear
+from ._lines import dense_strides, line_of, word
+from ._low_bits import LowBitWeights
 from ._products import Strided, as_matrices, gemm_of, product_shape, storage_of, with_unit_axis
 from ._quantization import Quantization
 from ._tracing import traceable
@@ -17,6 +19,11 @@ def _strided(view: View) -> Strided:
 
 def _moved(view: View, to: Strided, offset: int) -> View:
     return view.restrided(*to, offset)
+
+
+def _has_narrower_weights(call: Call, b: Any) -> bool:
+    is_of_halves = call.first.dtype == "float32" and getattr(b, "itemsize", 0) == 2
+    return is_of_halves and call.first.target == "cpu" and b.ndim == 2 and "float" in str(b.dtype)
 
 
 @traceable
@@ -38,8 +45,17 @@ def matmul(
 
     An `epilogue` such as "silu(acc) * up" is applied to a @ b + bias, which it calls acc. Its other
     names are in `operands`, and broadcast against the result.
+
+    b may be LowBitWeights. On the CPU it may also be a matrix of halves when a is float32.
     """
     call = Call(a, "a", wait)
+    if isinstance(b, LowBitWeights) or _has_narrower_weights(call, b):
+        if math is not None or quantization is not None:
+            raise TypeError("math and quantization: are not for narrow weights")
+        if word("act", act, "relu") and str(act).lower() != "none":
+            epilogue = f"{act}({epilogue or 'acc'})"
+        w = b if isinstance(b, LowBitWeights) else b.T
+        return linear(a, w, bias, epilogue=epilogue, operands=operands, out_dtype=out_dtype, out=out)
     given = [call.first, call.input(b, "b")]
     for name, view in zip("ab", given, strict=True):
         if not view.shape:

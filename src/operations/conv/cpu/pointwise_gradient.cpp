@@ -1,4 +1,5 @@
 // The gradient of 1x1 filters is one product, of dy and x over all the pixels.
+#include "src/core/restated_plan.hpp"
 #include "src/operations/conv/calls.hpp"
 #include "src/operations/conv/cpu/weight_gradient.hpp"
 #include "src/operations/gemm/planners.hpp"

@@ -2,6 +2,7 @@
 // the transpose of dy.
 #include <algorithm>
 
+#include "src/core/restated_plan.hpp"
 #include "src/operations/conv/calls.hpp"
 #include "src/operations/conv/cuda/algorithms.hpp"
 #include "src/operations/conv/planners.hpp"

@@ -6,6 +6,7 @@
 #include "src/operations/gemm/cpu/passing.hpp"
 #include "src/operations/gemm/merged_batch.hpp"
 #include "src/operations/gemm/planners.hpp"
+#include "src/operations/linear/cpu/product.hpp"
 #include "src/targets/cpu/finisher.hpp"
 #include "templates/chains.hpp"
 
@@ -120,6 +121,22 @@ double rereading_a_cycles(const GemmBlocking& b, double a_bytes) {
               : reread_column_cycles(a, b.depth.size(0), b.numerics.operand_bytes()) * a_bytes);
 }
 
+Plans plan_with_halves(const Geometry& geometry, x86::Isa isa) {
+  const auto& [gemm, formula, a, b, c, is_swapped] = geometry;
+  require<UnsupportedProblem>(gemm.prepack == Prepack::none || gemm.prepack == Prepack::b, "prepack", "with halves the CPU packs only b");
+  const auto if_half = [](DType dtype) { return type_of(dtype).is_half() ? std::optional(dtype) : std::nullopt; };
+  return linear::plan_product(
+      {.x = {gemm.dtype, a.batch_stride, a.row_stride, a.column_stride},
+       .w = {gemm.dtype, b.batch_stride, b.column_stride, b.row_stride},
+       .y = geometry.c_as_images(),
+       .k = gemm.k,
+       .is_packed = gemm.prepack == Prepack::b,
+       .formula = formula,
+       .epilogue = {.alpha = gemm.alpha, .beta = gemm.beta, .bias = gemm.bias, .residual = gemm.residual, .act = function_of(gemm.act),
+                    .half_out = if_half(gemm.out_dtype.value_or(gemm.dtype)), .half_bias = if_half(gemm.dtype)}},
+      isa);
+}
+
 }  // namespace
 
 std::string GemmBlocking::parameters() const {
@@ -232,6 +249,9 @@ void add_blocked_plans(const Geometry& geometry, const cpu::Numerics& numerics, 
 
 Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   const Gemm& gemm = geometry.gemm;
+  const Type& in = type_of(gemm.dtype);
+  const Type& out = type_of(gemm.out_dtype.value_or(gemm.dtype));
+  if (in.sum == DType::f32 && out.sum == DType::f32 && (in.is_half() || out.is_half())) return plan_with_halves(geometry, isa);
   cpu::Finisher::check_supported(geometry.formula.get(), gemm.dtype);
   const auto ways =
       cpu::Numerics::options(gemm.dtype, gemm.out_dtype.value_or(gemm.dtype), gemm.k, "k", isa);

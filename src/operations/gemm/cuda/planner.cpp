@@ -1,5 +1,6 @@
 // States a GEMM as a product, and collects the plans of every template that suits it.
 #include "src/core/operation.hpp"
+#include "src/operations/gemm/cuda/doubles.hpp"
 #include "src/operations/gemm/maps.hpp"
 #include "src/operations/gemm/merged_batch.hpp"
 #include "src/operations/gemm/planners.hpp"
@@ -58,11 +59,13 @@ gpu::Product product_of(const Geometry& geometry, int64_t alignment, const Machi
 
 Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
   const Gemm& gemm = geometry.gemm;
-  const auto product = std::make_shared<const gpu::Product>(
-      product_of(geometry, alignment_of(gemm, machine), machine));
   Plans plans;
-  add_product_plans(gpu::Route(product), plans);
-  add_outer_plans(geometry, machine, plans);
+  if (gemm.dtype == DType::f64) {
+    plans = plan_doubles(geometry, machine);
+  } else {
+    add_product_plans(gpu::Route(std::make_shared<const gpu::Product>(product_of(geometry, alignment_of(gemm, machine), machine))), plans);
+    add_outer_plans(geometry, machine, plans);
+  }
   add_merged_plans(
       geometry, [&](const Geometry& merged) { return plan_on_cuda(merged, machine); }, plans);
   require<UnsupportedProblem>(!plans.empty(), "m",
@@ -80,6 +83,7 @@ std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geome
 
 std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent, const Resize<Gemm>& resize,
                                            const Machine& machine) {
+  if (resize(extent.typical).first.dtype == DType::f64) return plan_varying_doubles(extent, resize, machine);
   const auto exact = [=](int64_t m) {
     const auto [gemm, formula] = resize(m);
     return product_of(Geometry(gemm, formula), alignment_of(gemm, machine), machine);

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kWidestAccess = 16;
 
 /// With room for the threads past the end.
-bool needs_wide_index(const Nest& nest) {
+bool reaches_far(const Nest& nest) {
   constexpr double kSlack = 1 << 20;
   double most = real(std::max(turns_of(nest.loops), nest.divisor));
   for (int view = 0; view < nest.views(); ++view) {
@@ -97,6 +97,10 @@ bool NestStage::is_multiple(std::size_t loop, int64_t width) const {
       alike, [&](const Nest& nest) { return nest.loops[loop].extent % width == 0; });
 }
 
+bool NestStage::needs_wide_index() const {
+  return std::ranges::any_of(alike, reaches_far);
+}
+
 double NestStage::formula_operations() const {
   return real(FormulaCost::of(formula.get(), formula_type).operations);
 }
@@ -105,14 +109,21 @@ RecipeStep NestStage::step(std::string_view template_name, std::size_t vector_lo
                            int64_t width) const {
   const Nest& nest = own();
   RecipeStep step{.template_name = template_name,
-                  .prelude = {std::ranges::any_of(alike, needs_wide_index), {}},
+                  .prelude = {needs_wide_index(), {}},
                   .views = views};
-  cuda::Prelude& text = step.prelude;
-  text.code("#include \"templates/cuda/epilogue/primitives.cuh\"\n")
+  step.prelude
       .fixed("auto", "kKind", fmt::format("layout::NestKind({})", static_cast<int>(nest.kind)))
       .fixed_int("kType", format_of(nest.types[kViewOfX]))
       .fixed_int("kSumType", format_of(DType::f32))
-      .variable_float("kEps", nest.eps)
+      .variable_float("kEps", nest.eps);
+  declare_views(step, vector_loop, width);
+  return step;
+}
+
+void NestStage::declare_views(RecipeStep& step, std::size_t vector_loop, int64_t width) const {
+  const Nest& nest = own();
+  cuda::Prelude& text = step.prelude;
+  text.code("#include \"templates/cuda/epilogue/primitives.cuh\"\n")
       .fixed_int("kLoops", std::ssize(nest.loops))
       .fixed_int("kVectorLoop", static_cast<int64_t>(vector_loop))
       .fixed_int("kWidth", width)
@@ -133,7 +144,6 @@ RecipeStep NestStage::step(std::string_view template_name, std::size_t vector_lo
   text.code(fmt::format("using FormulaOperands = OperandList<{}>;\n",
                         fmt::join(std::span(names).subspan(kFirstOperandView), ", ")));
   define_formula(text, formula.get(), formula_type);
-  return step;
 }
 
 /// Its constants are estimates from times on an H200.

@@ -24,18 +24,22 @@ struct NestStage {
   /// The widest vectors that suit the types of x and y.
   int64_t widest() const;
   bool is_multiple(std::size_t loop, int64_t width) const;
+  bool needs_wide_index() const;
   /// Per element, besides its loads and stores.
   double formula_operations() const;
 
   /// With all that views.cuh and statistics.cuh need.
   RecipeStep step(std::string_view template_name, std::size_t vector_loop, int64_t width) const;
 
+  /// Adds the part of that which is for views.cuh, but for the types.
+  void declare_views(RecipeStep& step, std::size_t vector_loop, int64_t width) const;
+
   /// The problem's own nest comes first, and the largest last. Code must suit all of them.
   std::vector<Nest> alike;
   SharedFormula formula;
   DType formula_type;  ///< Which decides how exact its functions are.
   int64_t alignment;
-  std::array<Address, kMostViews> views;
+  Addresses views;
   Architecture gpu;
   /// It has one choice, whose code suits as many other extents as it can.
   bool is_generic = false;

@@ -84,16 +84,19 @@ def backend(
     """What torch.compile calls for backend="shapejit".
 
     With options={"fallback": "eager"}, what shapejit lacks is left to eager PyTorch, and not to
-    Inductor.
+    Inductor. With {"weight_bits": 8} or 4, the weights of linear layers are quantized.
     """
     others = dict(options or {})
     fallback = others.pop("fallback", "inductor")
+    weight_bits = others.pop("weight_bits", None)
+    if weight_bits not in (None, 4, 8):
+        raise ValueError(f"weight_bits: expected 4 or 8, got {weight_bits!r}")
     if others:
-        raise ValueError(f"options: shapejit has only 'fallback', got {', '.join(others)}")
+        raise ValueError(f"options: shapejit has only 'fallback' and 'weight_bits', got {', '.join(others)}")
     if fallback not in ("inductor", "eager"):
         raise ValueError(f"fallback: expected 'inductor' or 'eager', got {fallback!r}")
     settings = {"uses_inductor": fallback == "inductor", "replays": mode in _MODES_WITH_CUDA_GRAPHS}
-    return compile_graph(module, example_inputs, **settings)
+    return compile_graph(module, example_inputs, weight_bits=weight_bits, **settings)
 
 
 backend.reset = _warned.clear  # type: ignore[attr-defined]  # torch.compiler.reset() calls it.

@@ -16,6 +16,9 @@ from .._convolutions import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from .._einsum import contraction_of, einsum
+from .._epilogue import name_of_dtype
+from .._linear import linear, result_of
 from .._lines import Shape, broadcast_strides, channels_last_strides, is_channels_last
 from .._matmul import matmul
 from .._nest import listed_axes, strides_like
@@ -33,6 +36,16 @@ def fake_matmul(a: Tensor, b: Tensor, out_dtype: str | None = None, **_: Any) ->
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
     return a.new_empty(shape, dtype=_dtype(a, out_dtype))
+
+
+def fake_linear(x: Tensor, w: Tensor, gate: str | None = None, out_dtype: str | None = None, **_: Any) -> Tensor:
+    shape, dtype = result_of(x.shape, name_of_dtype(x.dtype), w.shape[-2], gate, out_dtype)
+    return x.new_empty(shape, dtype=getattr(torch, dtype))
+
+
+def fake_einsum(subscripts: str, a: Tensor, b: Tensor, **_: Any) -> Tensor:
+    # Its cache cannot hash symbolic extents.
+    return a.new_empty(contraction_of.__wrapped__(subscripts, a.shape, b.shape).shapes[-1])
 
 
 def fake_conv(
@@ -118,10 +131,12 @@ FAKES: dict[Callable[..., Any], Callable[..., Tensor]] = {
     **dict.fromkeys(
         [conv_transpose1d, conv_transpose2d, conv_transpose3d], partial(fake_conv, output_padding=0)
     ),
+    einsum: fake_einsum,
     elementwise: fake_elementwise,
     gather: fake_gather,
     group_norm: fake_normalization,
     layer_norm: fake_normalization,
+    linear: fake_linear,
     local2d: fake_local2d,
     matmul: fake_matmul,
     pool2d: fake_pool2d,

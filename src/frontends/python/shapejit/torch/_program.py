@@ -37,6 +37,7 @@ class Options(NamedTuple):
     uses_inductor: bool = True
     math: str | None = None  # PyTorch's settings decide, if it is not given.
     replays: bool = False
+    weight_bits: int | None = None
 
 
 class _Step(NamedTuple):
@@ -131,7 +132,7 @@ class Program:
             elif runner == "pytorch":
                 run, inputs = _in_pytorch(partition, nodes, outputs, options)
             elif outputs:
-                run = Region(partition, nodes, outputs, options.math, options.replays)
+                run = Region(partition, nodes, outputs, options.math, options.replays, options.weight_bits)
                 inputs = run.inputs
             else:
                 continue

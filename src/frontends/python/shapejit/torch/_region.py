@@ -52,6 +52,9 @@ class _Recipe:
             module = module_of(self.weights, [source])
             self.key = f"{torch.get_default_dtype()} {module.code}"
             self.compute = lambda *weights: module.forward(*weights)[0]
+        if part := constant.part:
+            whole = self.compute
+            self.key, self.compute = f"{part} {self.key}", lambda *weights: part.of(whole(*weights))
 
 
 class _Bound:
@@ -74,11 +77,12 @@ class Region:
         outputs: Sequence[fx.Node],
         math: str | None,
         replays: bool,
+        weight_bits: int | None,
     ) -> None:
         self.device = tensor_of(nodes[0]).device
         self.failure: str | None = None  # Why a graph did not compile, if one did not.
         inside = partition.views.union(nodes)
-        writer = Writer(self.device, inside, partition.known)
+        writer = Writer(self.device, inside, partition.known, weight_bits)
         for node in nodes:
             writer.name(node)
         for node in outputs:

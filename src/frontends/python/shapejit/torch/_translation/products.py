@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from .._nodes import arguments_of, shape_of, symbols_in
+from .narrow import low_bit_fields
 from .pointwise import number_in
 from .views import RESHAPES
 from .writer import Writer, require, translates
@@ -57,7 +58,8 @@ def _convolution(
 ) -> str:
     sides = len(shape_of(x)) - 2
     require(w.is_known(filters), "its filters change between calls")
-    w.float_type_of(x)
+    dtype = w.float_type_of(x)
+    require(w.device.type == "cuda" or dtype == torch.float32, f"it has no kernel for {dtype} on cpu")
     if is_transposed and symbols_in(shape_of(x)):
         require(_follows_length(w, x), "it is transposed, and would compile for each size")
     x, zeros = (x, [0] * 2 * sides) if is_transposed else _zero_padding(w, x, sides)
@@ -82,8 +84,8 @@ def _linear(w: Writer, a: fx.Node, b: fx.Node, bias: fx.Node | None = None) -> s
     while w.is_inside(rows, *RESHAPES) and shape_of(rows.args[0])[-1:] == shape_of(a)[-1:]:
         rows = rows.args[0]
     w.float_type_of(a)
-    weights = w.permute(b, (1, 0))
-    y = w.add("linear", x=rows, w=weights, bias=bias, math=w.math(a, "product_math"))
+    weights = low_bit_fields(w, b) or {"w": w.permute(b, (1, 0)), "math": w.math(a, "product_math")}
+    y = w.add("linear", x=rows, bias=bias, **weights)
     return w.reshape(y, (shape_of(a)[0], shape_of(b)[1]))
 
 
@@ -159,6 +161,10 @@ def _attention(w: Writer, node: fx.Node, q: fx.Node, k: fx.Node, v: fx.Node, *_:
     )
     mask = given.get("attn_mask", given.get("attn_bias"))
     mask = mask and _plainest_mask(w, mask)
-    return w.add(
-        "attention", q=q, k=k, v=v, mask=mask, causal=given["is_causal"], scale=given["scale"]
-    )
+    # The CPU has attention only in f32.
+    dtype = w.float_type_of(q)
+    wide = torch.float32 if w.device.type == "cpu" else dtype
+    inputs = {"q": q, "k": k, "v": v, "mask": mask}
+    names = {field: w.cast(own, wide) if w.dtype_of(own) == dtype else own for field, own in inputs.items() if own}
+    y = w.add("attention", **names, causal=given["is_causal"], scale=given["scale"])
+    return y if wide == dtype else w.compute(y, dtype)

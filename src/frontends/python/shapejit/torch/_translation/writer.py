@@ -17,6 +17,7 @@ from .._nodes import (
     symbols_in,
     tensor_of,
 )
+from .._quantizing import Part
 
 DTYPES = {
     torch.float32: "f32",
@@ -25,6 +26,7 @@ DTYPES = {
     torch.bool: "u8",
     torch.int32: "s32",
     torch.int64: "s64",
+    torch.float8_e4m3fn: "e4m3",
 }
 
 Translate = Callable[..., str]
@@ -77,6 +79,7 @@ class Constant(NamedTuple):
 
     source: fx.Node | float
     dtype: torch.dtype
+    part: Part | None = None  # Set if it stands for one part of the node's quantized form.
 
 
 class Writer:
@@ -87,9 +90,12 @@ class Writer:
     """
 
     def __init__(
-        self, device: torch.device, inside: Container[fx.Node], known: Container[fx.Node]
+        self, device: torch.device, inside: Container[fx.Node], known: Container[fx.Node], weight_bits: int | None = None
     ) -> None:
         self.device = device
+        self.weight_bits = weight_bits
+        # Only a scaled product reads such values.
+        self.fp8_factors: set[fx.Node] = set()
         self.statements: list[str] = []
         self.inputs: list[fx.Node] = []
         self.constants: dict[Constant, str] = {}
@@ -121,7 +127,7 @@ class Writer:
             self._names[node] = (
                 self._translated(node)
                 if node in self._inside
-                else self._constant(Constant(node, self.dtype_of(node)), shape_of(node))
+                else self.constant(Constant(node, self.dtype_of(node)), shape_of(node))
                 if node in self._known
                 else self.input(node)
             )
@@ -153,9 +159,8 @@ class Writer:
         require(tensor is not None, "it takes a number that changes between calls")
         require(tensor.layout == torch.strided and not tensor.is_neg(), "a tensor is not plain")
         require(tensor.device == self.device or node in self._known, "it mixes devices")
-        is_half = tensor.dtype in (torch.float16, torch.bfloat16)
         require(
-            tensor.dtype in DTYPES and (self.device.type == "cuda" or not is_half),
+            tensor.dtype in DTYPES and (tensor.dtype != torch.float8_e4m3fn or node in self.fp8_factors),
             f"it has no kernel for {tensor.dtype} on {self.device.type}",
         )
         require(0 not in shape_of(node), "a tensor is empty")
@@ -176,15 +181,15 @@ class Writer:
     def output(self, node: fx.Node) -> None:
         self.statements.append(f"output {self.permute(self.name(node), order_of(node))}")
 
-    def _constant(self, constant: Constant, shape: Sequence[Extent]) -> str:
+    def constant(self, constant: Constant, shape: Sequence[Extent]) -> str:
         if constant not in self.constants:
             name = self.constants[constant] = f"{{c{len(self.constants)}}}"
-            fields = f"shape={self._text(shape)} dtype={DTYPES[constant.dtype]}"
+            fields = f"shape={self._text(shape)} dtype={'u8' if constant.dtype == torch.uint8 else DTYPES[constant.dtype]}"
             self.statements.append(f"{name} = constant {fields}")
         return self.constants[constant]
 
     def filled(self, shape: Sequence[Extent], number: float, dtype: torch.dtype) -> str:
-        return self.add("expand", x=self._constant(Constant(number, dtype), ()), shape=shape)
+        return self.add("expand", x=self.constant(Constant(number, dtype), ()), shape=shape)
 
     def permute(self, x: Any, axes: Sequence[int]) -> str:
         is_in_order = list(axes) == sorted(axes)

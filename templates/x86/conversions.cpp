@@ -1,4 +1,4 @@
-#include "templates/x86/nest/conversions.hpp"
+#include "templates/x86/conversions.hpp"
 
 namespace shapejit::x86 {
 namespace {
@@ -113,6 +113,15 @@ void store_floats_as(Assembler& a, Vector value, const Elements& to) {
     a.vcvtps2dq(value, value);
     store_bytes(a, value, to.first, view_of(to), to.count);
   }
+}
+
+std::size_t emit_widen_row(Assembler& a, int64_t count, int64_t stride, DType dtype) {
+  return a.function([&] {
+    const std::vector<Step> steps = {{a.rdi, a.lanes() * stride * size_of(dtype)}, {a.rsi, a.vector_bytes()}};
+    a.for_parts(count, a.lanes(), steps, [&](int64_t own) {
+      a.vmovups(a.ptr[a.rsi], load_as_floats(a, {{a.rdi}, stride, static_cast<int>(own), dtype}));
+    });
+  });
 }
 
 }  // namespace shapejit::x86

@@ -1,4 +1,4 @@
-// Moves f32 lanes from and to elements of any type that a nest takes, at any stride.
+// Moves f32 lanes from and to elements of f32, halves or bytes, at any stride.
 #pragma once
 
 #include "shapejit/operations.hpp"
@@ -17,5 +17,10 @@ struct Elements {
 Vector load_as_floats(Assembler& a, const Elements& from);
 /// It rounds to nearest even, and saturates an integer.
 void store_floats_as(Assembler& a, Vector value, const Elements& to);
+
+using WidenRowFunction = void(const void* from, float* to);
+
+/// Emits a WidenRowFunction for so many elements, and returns its offset. It writes whole vectors.
+std::size_t emit_widen_row(Assembler& a, int64_t count, int64_t stride, DType dtype);
 
 }  // namespace shapejit::x86

@@ -1,0 +1,72 @@
+#include "src/operations/einsum/folding.hpp"
+
+#include <algorithm>
+
+namespace shapejit::einsum {
+namespace {
+
+using Kind = Index::Kind;
+
+/// Neighbours become one index where every operand runs through them evenly.
+Indices joined(const Indices& indices) {
+  Indices runs;
+  for (const Index& inner : indices) {
+    const auto follows_on = [&](int64_t outer, int64_t own) { return outer == own * inner.extent; };
+    if (!runs.empty() && runs.back().kind == inner.kind && runs.back().extent * inner.extent <= kMaxExtent &&
+        std::ranges::equal(runs.back().strides, inner.strides, follows_on)) {
+      runs.back() = {inner.kind, runs.back().extent * inner.extent, inner.strides};
+    } else {
+      runs.push_back(inner);
+    }
+  }
+  return runs;
+}
+
+/// The leading dimension of an operand, if it is stored with `inner` contiguous.
+std::optional<int64_t> leading_of(std::size_t operand, const Index& outer, const Index& inner) {
+  const int64_t leading = outer.extent > 1 && inner.extent > 0 ? outer.strides[operand] : inner.extent;
+  const bool is_stored = (inner.extent <= 1 || outer.extent == 0 || inner.strides[operand] == 1) && leading >= inner.extent && leading <= kMaxExtent;
+  return is_stored ? std::optional(leading) : std::nullopt;
+}
+
+std::optional<Gemm> product_of(const Index& rows, const Index& columns, const Index& terms) {
+  Gemm gemm{.m = rows.extent, .n = columns.extent, .k = terms.extent};
+  gemm.ta = !leading_of(kA, rows, terms);
+  gemm.tb = !leading_of(kB, terms, columns);
+  gemm.lda = gemm.ta ? leading_of(kA, terms, rows) : leading_of(kA, rows, terms);
+  gemm.ldb = gemm.tb ? leading_of(kB, columns, terms) : leading_of(kB, terms, columns);
+  gemm.ldc = leading_of(kC, rows, columns);
+  return gemm.lda && gemm.ldb && gemm.ldc ? std::optional(gemm) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Folded> folded(const Indices& indices) {
+  Indices runs = joined(indices);
+  if (std::ranges::count(runs, Kind::term, &Index::kind) > 1) return std::nullopt;
+  // A product may have none of a kind.
+  for (const Kind kind : {Kind::row, Kind::column, Kind::term}) runs.push_back({kind});
+  const Index& terms = *std::ranges::find(runs, Kind::term, &Index::kind);
+  std::optional<Folded> best;
+  for (const Index& rows : runs) {
+    for (const Index& columns : runs) {
+      const auto gemm = rows.kind == Kind::row && columns.kind == Kind::column ? product_of(rows, columns, terms) : std::nullopt;
+      if (!gemm || (best && best->gemm.m * best->gemm.n >= gemm->m * gemm->n)) continue;
+      best = {*gemm, {}};
+      for (const Index& other : runs) {
+        if (other.extent > 1 && &other != &rows && &other != &columns && &other != &terms)
+          best->loops.push_back({Kind::batch, other.extent, other.strides});
+      }
+    }
+  }
+  if (!best || best->loops.empty()) return best;
+  std::ranges::sort(best->loops, std::greater(), [](const Index& loop) { return std::abs(loop.strides[kC]); });
+  best->loops = joined(best->loops);
+  const auto batch = std::ranges::max_element(best->loops, {}, &Index::extent);
+  best->gemm.batch = batch->extent;
+  std::tie(best->gemm.stride_a, best->gemm.stride_b, best->gemm.stride_c) = std::tuple_cat(batch->strides);
+  best->loops.erase(batch);
+  return best;
+}
+
+}  // namespace shapejit::einsum

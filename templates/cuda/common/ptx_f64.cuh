@@ -1,0 +1,19 @@
+// The tensor cores' instructions for doubles.
+#pragma once
+
+#include "templates/cuda/common/ptx.cuh"
+
+// From sm_90 on. It has the layout of mma() for 4-byte elements.
+DEVICE void mma_f64(double* sums, const double (&a)[4], const double (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+}
+
+// A quarter of that: the first 8 rows, through the first 4 terms.
+DEVICE void small_mma_f64(double* sums, double a, double b) {
+  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+      : "+d"(sums[0]), "+d"(sums[1])
+      : "d"(a), "d"(b));
+}
