@@ -99,8 +99,8 @@ struct Entrant {
   double seconds;
 };
 
-/// Some of cuDNN's engines launch a kernel for each of thousands of groups, and a graph of those takes
-/// seconds to make.
+/// Some of cuDNN's engines launch a kernel for each of thousands of groups, and a graph of those
+/// takes seconds to make.
 bool is_worth_capturing(const Launch& launch, double best_seconds, const Target& target) {
   constexpr double kOverhead = 300e-6;
   if (!target.is_cuda()) return true;
@@ -125,8 +125,7 @@ std::vector<Entrant> ranked_contenders(Peer& peer, const Trial& trial, const Rac
     try {
       const Launch launch = contender.bind(0);
       if (!is_worth_capturing(launch, least, trial.target())) continue;
-      const auto rough =
-          verify::make_timer(trial.target(), {launch}, verify::Effort::rough);
+      const auto rough = verify::make_timer(trial.target(), {launch}, verify::Effort::rough);
       const double once = rough();
       entrants.push_back(
           {contender, rough, once > kHopeless * least ? once : std::min(once, rough())});

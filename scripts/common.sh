@@ -49,7 +49,10 @@ onnxruntime_headers='onnxruntime-cpp=1.24=*cpu'
 python_environment() {
   local folder=$PWD/build/python-env
   python=$folder/bin/python
-  [[ ! -e $folder/complete ]] || return 0
+  local packages=('nanobind==2.15.*' pytest 'torch==2.13.*' 'timm==1.*' 'onnx==1.24.*'
+    'onnxruntime==1.32.*' 'transformers==5.17.*' 'jax<0.13' 'llvmlite==0.50.*' 'triton==3.9.*'
+    'compressed-tensors==0.21.*')
+  if grep -qsxF "${packages[*]}" "$folder/complete"; then return; fi
   echo "Fetching PyTorch and the other Python packages into $folder"
   rm -rf "$folder"
   # PyPI's PyTorch brings several GB of CUDA with it, so conda-forge's is preferred.
@@ -60,9 +63,8 @@ python_environment() {
     python3 -m venv "$folder"
   fi
   "$python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
-    'nanobind==2.15.*' pytest 'torch==2.13.*' 'timm==1.*' 'onnx==1.24.*' 'onnxruntime==1.32.*' \
-    'transformers==5.17.*' 'jax<0.13' 'llvmlite==0.50.*' 'triton==3.9.*'
-  touch "$folder/complete"
+    "${packages[@]}"
+  echo "${packages[*]}" >"$folder/complete"
 }
 
 has_gpu() {

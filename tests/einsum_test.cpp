@@ -10,24 +10,31 @@ RUN_ON_ALL_TARGETS(EinsumSweep);
 
 TEST_P(EinsumSweep, RandomProblems) {
   std::vector<Problem> problems;
-  while (problems.size() < 16) problems.push_back(sweep::drawer_of<Einsum>().draw(target(), random));
+  while (problems.size() < 16)
+    problems.push_back(sweep::drawer_of<Einsum>().draw(target(), random));
   check(problems, 1);
 }
 
 TEST_P(EinsumSweep, LoopsAndEachTranspose) {
-  for (const char* word : {"looped", "first_transposed", "second_transposed", "result_transposed", "exchanged"})
+  for (const char* word :
+       {"looped", "first_transposed", "second_transposed", "result_transposed", "exchanged"})
     check_some_plans_with(word, {"einsum indices=aibk,kcj->iacbj a=3x4x5x9 b=9x2x7 dtype=f64"}, 1);
 }
 
 TEST(EinsumPlans, TransposeOnlyWhereThatPays) {
-  const auto plan_of = [](const char* fields) { return plans(fmt::format("einsum dtype=f64 {}", fields), "cpu:avx2").front().name; };
+  const auto plan_of = [](const char* fields) {
+    return plans(fmt::format("einsum dtype=f64 {}", fields), "cpu:avx2").front().name;
+  };
   EXPECT_THAT(plan_of("indices=ij,ekjl->ekil a=8x8 b=4096x8x8x8"), Not(HasSubstr("transposed")));
-  EXPECT_THAT(plan_of("indices=abcd,ijcd->ijab a=40x40x40x40 b=10x10x40x40"), Not(HasSubstr("transposed")));
-  EXPECT_THAT(plan_of("indices=abcd,ebfd->afce a=20x20x20x20 b=20x20x20x20"), HasSubstr("transposed"));
+  EXPECT_THAT(plan_of("indices=abcd,ijcd->ijab a=40x40x40x40 b=10x10x40x40"),
+              Not(HasSubstr("transposed")));
+  EXPECT_THAT(plan_of("indices=abcd,ebfd->afce a=20x20x20x20 b=20x20x20x20"),
+              HasSubstr("transposed"));
 }
 
 TEST(EinsumLines, LettersAreRenamedInOrder) {
-  EXPECT_EQ(Problem("einsum indices=XJ,jk->kx a=2x3 b=3x4 a_strides=3,1").normalized().line(), "einsum indices=ab,bc->ca a=2x3 b=3x4");
+  EXPECT_EQ(Problem("einsum indices=XJ,jk->kx a=2x3 b=3x4 a_strides=3,1").normalized().line(),
+            "einsum indices=ab,bc->ca a=2x3 b=3x4");
 }
 
 TEST(EinsumLines, BadOnesAreRefusedByField) {

@@ -316,9 +316,10 @@ struct Linear {
 
 /// c = numpy.einsum(indices, a, b).
 struct Einsum {
-  std::string indices{};  ///< As in "abcd,ebfd->afce".
+  std::string indices{};               ///< As in "abcd,ebfd->afce".
   std::vector<std::int64_t> a{}, b{};  ///< Their shapes.
-  std::vector<std::int64_t> a_strides{}, b_strides{}, c_strides{};  ///< One per axis; empty is dense.
+  std::vector<std::int64_t> a_strides{}, b_strides{},
+      c_strides{};  ///< One per axis; empty is dense.
   DType dtype = DType::f32;
   Math math = Math::strict;
   std::optional<std::int64_t> align{};
@@ -328,9 +329,9 @@ namespace detail {
 
 /// Every operation, as the arguments of a template. The list grows, so it is not for callers.
 template <template <class...> class Template>
-using WithOperations =
-    Template<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights, Transpose,
-             Elementwise, Reduce, Normalize, Pool2d, Resize2d, Gather, Attention, Conv, Linear, Einsum>;
+using WithOperations = Template<Conv2d, Gemm, Local2d, Local2dBackwardData, Local2dBackwardWeights,
+                                Transpose, Elementwise, Reduce, Normalize, Pool2d, Resize2d, Gather,
+                                Attention, Conv, Linear, Einsum>;
 
 }  // namespace detail
 

@@ -9,7 +9,13 @@
 namespace shapejit {
 
 /// A scaled float means nothing without its scale, so only a Linear computes with it.
-enum class Encoding : std::uint8_t { floating, scaled_float, signed_integer, unsigned_integer, opaque };
+enum class Encoding : std::uint8_t {
+  floating,
+  scaled_float,
+  signed_integer,
+  unsigned_integer,
+  opaque
+};
 
 struct Type {
   constexpr bool is_float() const { return encoding == Encoding::floating; }

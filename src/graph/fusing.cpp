@@ -83,7 +83,8 @@ class Fuser {
     const auto suits = [&](DType dtype) {
       if (host.has_8_bit_factors()) return dtype == DType::f32 || is_quantized(dtype);
       // Of the CPU's products, only those that widen their weights store halves.
-      const bool widens = host.op == Op::narrow_linear || type_of(net_[host.inputs[0]].dtype).is_half();
+      const bool widens =
+          host.op == Op::narrow_linear || type_of(net_[host.inputs[0]].dtype).is_half();
       return is_for_cuda_ || widens ? type_of(dtype).is_float() : dtype == DType::f32;
     };
     return suits(node.dtype) && std::ranges::all_of(node.epilogue.values(), [&](Id id) {

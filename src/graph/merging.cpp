@@ -13,7 +13,8 @@ std::string likeness_of(const Network& network, Id id) {
   // Each part of the result stays aligned for the widest loads.
   constexpr int64_t kAlignment = 16;
   const Node& node = network[id];
-  if ((node.op != Op::conv2d && node.op != Op::linear && !has_weights_to_join(node, network)) || !node.epilogue.values().empty() ||
+  if ((node.op != Op::conv2d && node.op != Op::linear && !has_weights_to_join(node, network)) ||
+      !node.epilogue.values().empty() ||
       node.shape[node.channel_axis()] * size_of(node.dtype) % kAlignment != 0 ||
       !std::ranges::all_of(node.inputs | std::views::drop(1),
                            [&](Id own) { return network[own].is_constant; }))

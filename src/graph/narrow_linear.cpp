@@ -17,7 +17,8 @@ Linear problem_of(const Fields& f, const Network& network) {
   const Node& w = network[f.value("w")];
   const bool has_experts = f.find("offsets") != nullptr;
   require(!x.shape.empty(), "x", "has no axes");
-  require(w.rank() == (has_experts ? 3 : 2), "w", "expected {} axes, but {} is {}", has_experts ? 3 : 2, w.name, shape_text(w.shape));
+  require(w.rank() == (has_experts ? 3 : 2), "w", "expected {} axes, but {} is {}",
+          has_experts ? 3 : 2, w.name, shape_text(w.shape));
   Linear op{.m = count_of(x.shape) / x.shape.back(),
             .n = w.shape[w.rank() - 2],
             .k = x.shape.back(),
@@ -36,7 +37,8 @@ Linear problem_of(const Fields& f, const Network& network) {
 
 bool broadcasts_to(const Extents& shape, const Extents& wanted) {
   return shape.size() <= wanted.size() &&
-         std::equal(shape.rbegin(), shape.rend(), wanted.rbegin(), [](int64_t own, int64_t other) { return own == other || own == 1; });
+         std::equal(shape.rbegin(), shape.rend(), wanted.rbegin(),
+                    [](int64_t own, int64_t other) { return own == other || own == 1; });
 }
 
 /// activation(gate) * other, where each is the result of a narrow layer.
@@ -57,7 +59,8 @@ class GateMatcher : Matcher {
           (opening.value >= 0 && readers_[opening.value] != 1))
         continue;
       if (are_alike(net_[gate], net_[other.value])) return Gated{activation, gate, other.value};
-      if (are_halves(net_[gate], net_[other.value])) return Gated{activation, net_[gate].inputs[0], net_[gate].inputs[0]};
+      if (are_halves(net_[gate], net_[other.value]))
+        return Gated{activation, net_[gate].inputs[0], net_[gate].inputs[0]};
     }
     return std::nullopt;
   }
@@ -77,14 +80,16 @@ class GateMatcher : Matcher {
     // As ONNX writes it.
     for (const auto& [x, factor] : sides_of(term, "*")) {
       const std::vector<Term> arguments = arguments_of(factor, "sigmoid");
-      if (!arguments.empty() && arguments[0].value == x.value) return {Activation::silu, x.value, term.value < 0 && factor.value < 0 ? 1 : 2};
+      if (!arguments.empty() && arguments[0].value == x.value)
+        return {Activation::silu, x.value, term.value < 0 && factor.value < 0 ? 1 : 2};
     }
     return {};
   }
 
   bool are_alike(const Node& gate, const Node& other) const {
-    return has_weights_to_join(gate, net_) && has_weights_to_join(other, net_) && gate.inputs[0] == other.inputs[0] &&
-           gate.shape == other.shape && gate.problem.value().line() == other.problem.value().line();
+    return has_weights_to_join(gate, net_) && has_weights_to_join(other, net_) &&
+           gate.inputs[0] == other.inputs[0] && gate.shape == other.shape &&
+           gate.problem.value().line() == other.problem.value().line();
   }
 
   bool are_halves(const Node& gate, const Node& other) const {
@@ -92,8 +97,10 @@ class GateMatcher : Matcher {
     const Node& whole = net_[gate.inputs[0]];
     const int64_t last = std::ssize(whole.shape) - 1;
     const int64_t n = gate.shape.back();
-    return whole.op == Op::narrow_linear && options_of(whole).gate == Activation::none && readers_[gate.inputs[0]] == 2 &&
-           whole.shape.back() == 2 * n && other.shape == gate.shape && gate.numbers == Extents{last, 0, 1} && other.numbers == Extents{last, n, 1} &&
+    return whole.op == Op::narrow_linear && options_of(whole).gate == Activation::none &&
+           readers_[gate.inputs[0]] == 2 && whole.shape.back() == 2 * n &&
+           other.shape == gate.shape && gate.numbers == Extents{last, 0, 1} &&
+           other.numbers == Extents{last, n, 1} &&
            (options_of(whole).dtype != DType::e4m3 || options_of(whole).group == 0 || n % 128 == 0);
   }
 
@@ -106,16 +113,24 @@ Id add_narrow_linear(const Fields& fields, Network& network) {
   Linear op = problem_of(fields, network);
   const std::vector<OperandInfo> table = Problem(op).operands();
   for (const std::string_view field : {"math", "w_scale", "x_zero", "x_scales", "w_scales"}) {
-    require(fields.find(field) == nullptr || std::ranges::count(table, field, &OperandInfo::name) > 0, field, "is not for these weights");
+    require(
+        fields.find(field) == nullptr || std::ranges::count(table, field, &OperandInfo::name) > 0,
+        field, "is not for these weights");
   }
-  Node node{.name = fields.name(), .op = Op::narrow_linear, .shape = network[fields.value("x")].shape, .dtype = table.back().dtype, .inputs = {fields.value("x")}};
+  Node node{.name = fields.name(),
+            .op = Op::narrow_linear,
+            .shape = network[fields.value("x")].shape,
+            .dtype = table.back().dtype,
+            .inputs = {fields.value("x")}};
   for (const OperandInfo& operand : std::span(table).subspan(1, table.size() - 2)) {
     const Node& given = network[node.inputs.emplace_back(fields.value(operand.name))];
     Extents shape = operand.shape;
     if (operand.name == "x_scales") (shape = node.shape).back() = operand.shape.back();
     const bool may_broadcast = op.dtype == DType::e4m3 && operand.name.ends_with("_scales");
-    require(given.dtype == operand.dtype && (may_broadcast ? broadcasts_to(given.shape, shape) : given.shape == shape), operand.name,
-            "expected {} of {}, but {} is {} of {}", shape_text(shape), to_text(operand.dtype), given.name, shape_text(given.shape), to_text(given.dtype));
+    require(given.dtype == operand.dtype &&
+                (may_broadcast ? broadcasts_to(given.shape, shape) : given.shape == shape),
+            operand.name, "expected {} of {}, but {} is {} of {}", shape_text(shape),
+            to_text(operand.dtype), given.name, shape_text(given.shape), to_text(given.dtype));
   }
   node.shape.back() = op.n;
   // Layers that differ only in their extents have the same options.
@@ -125,20 +140,27 @@ Id add_narrow_linear(const Fields& fields, Network& network) {
   if (fields.find("bias") == nullptr) return product;
   const Id bias = fields.value("bias");
   require(op.gate == Activation::none, "bias", "cannot be combined with gate");
-  require(network[bias].shape == Extents{node.shape.back()}, "bias", "expected {} elements, but {} is {}", node.shape.back(), network[bias].name, shape_text(network[bias].shape));
-  return network.computed(node.name, Term::call("+", Term::of(product), Term::of(bias)), node.dtype);
+  require(network[bias].shape == Extents{node.shape.back()}, "bias",
+          "expected {} elements, but {} is {}", node.shape.back(), network[bias].name,
+          shape_text(network[bias].shape));
+  return network.computed(node.name, Term::call("+", Term::of(product), Term::of(bias)),
+                          node.dtype);
 }
 
 bool has_weights_to_join(const Node& node, const Network& network) {
-  return node.op == Op::narrow_linear && options_of(node).bits != 0 && options_of(node).gate == Activation::none && options_of(node).experts == 0 &&
-         std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](Id id) { return network[id].is_constant; });
+  return node.op == Op::narrow_linear && options_of(node).bits != 0 &&
+         options_of(node).gate == Activation::none && options_of(node).experts == 0 &&
+         std::all_of(node.inputs.begin() + 1, node.inputs.end(),
+                     [&](Id id) { return network[id].is_constant; });
 }
 
 Network with_gated_layers_joined(const Network& network) {
   const GateMatcher matcher(network);
   Network joined;
   std::vector<Id> new_ids;
-  const auto renumbered = [&](Id id) { return network[id].renumbered([&](Id read) { return new_ids[read]; }); };
+  const auto renumbered = [&](Id id) {
+    return network[id].renumbered([&](Id read) { return new_ids[read]; });
+  };
   for (Id id = 0; id < network.size(); ++id) {
     const auto found = matcher.gated(id);
     if (!found || network[id].dtype != network[found->gate].dtype) {
@@ -148,7 +170,8 @@ Network with_gated_layers_joined(const Network& network) {
     Node layer = renumbered(found->gate);
     const Node other = renumbered(found->other);
     for (std::size_t input = 1; found->gate != found->other && input < layer.inputs.size(); ++input)
-      layer.inputs[input] = joined.concatenated({layer.inputs[input], other.inputs[input]}, filter_axis_in_input(layer, input));
+      layer.inputs[input] = joined.concatenated({layer.inputs[input], other.inputs[input]},
+                                                filter_axis_in_input(layer, input));
     Linear options = options_of(layer);
     options.gate = found->activation;
     layer.problem = options;

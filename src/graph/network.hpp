@@ -39,7 +39,9 @@ enum class Op : std::uint8_t {
 struct Node {
   bool is_convolution() const { return op == Op::conv2d || op == Op::conv; }
   bool is_weight_gradient() const;
-  bool is_product() const { return is_convolution() || op == Op::linear || op == Op::narrow_linear || op == Op::matmul; }
+  bool is_product() const {
+    return is_convolution() || op == Op::linear || op == Op::narrow_linear || op == Op::matmul;
+  }
   /// Whether its kernel can go on to an expression of its result.
   bool takes_epilogue() const;
   std::size_t rank() const { return shape.size(); }
@@ -47,7 +49,9 @@ struct Node {
   std::size_t channel_axis() const { return is_convolution() ? 1 : rank() - 1; }
   /// Its third input is then the filters' scales.
   bool has_8_bit_factors() const { return x_zero.has_value(); }
-  bool has_bias() const { return is_product() && op != Op::narrow_linear && inputs.size() == 3 && !has_8_bit_factors(); }
+  bool has_bias() const {
+    return is_product() && op != Op::narrow_linear && inputs.size() == 3 && !has_8_bit_factors();
+  }
   /// Its inputs and its expression's operands, without repeats.
   std::vector<Id> reads() const;
   Node renumbered(const std::function<Id(Id)>& new_id) const;

@@ -14,7 +14,8 @@ Network with_gelus_joined(Network network);
 /// Likewise for attention.
 Network with_attentions_joined(const Network& network, bool is_for_cuda);
 
-/// Likewise for a gated layer with low-bit weights, and for a Linear whose halves are its gate and the rest.
+/// Likewise for a gated layer with low-bit weights, and for a Linear whose halves are its gate and
+/// the rest.
 Network with_gated_layers_joined(const Network& network);
 
 /// Moves elementwise work into constant weights, into epilogues, and into other elementwise work.

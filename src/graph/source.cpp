@@ -50,7 +50,8 @@ Planned GraphSource::plan(const Target& target, const GraphOptions& options,
   if (options.fuse) {
     network = with_attentions_joined(
         with_normalizations_joined(with_gelus_joined(std::move(network))), target.is_cuda());
-    if (std::ranges::count(network.nodes, graph::Op::narrow_linear, &graph::Node::op) > 0) network = with_gated_layers_joined(network);
+    if (std::ranges::count(network.nodes, graph::Op::narrow_linear, &graph::Node::op) > 0)
+      network = with_gated_layers_joined(network);
     network = with_products_merged(with_elementwise_fused(network, target.is_cuda()));
   }
   // These depend on the sizes, and a run-time extent needs the same kernels at all of them.

@@ -203,7 +203,8 @@ void add_narrow_product(const Node& node, const Network& network, Scheduling& sc
     op.x_scales_strides = own[2].strides;
     op.w_scales_strides = own[3].broadcast_to(table[3].shape).strides;
   }
-  for (std::size_t input = is_fp8 ? 4 : 2; input < own.size(); ++input) own[input] = dense(node.inputs[input], scheduling);
+  for (std::size_t input = is_fp8 ? 4 : 2; input < own.size(); ++input)
+    own[input] = dense(node.inputs[input], scheduling);
   std::vector<Place> operands = operands_of(node, scheduling);
   for (Place& operand : operands) operand = as_matrix(operand, scheduling);
   own.push_back(scheduling.result(is_one_matrix));

@@ -117,7 +117,8 @@ void store_floats_as(Assembler& a, Vector value, const Elements& to) {
 
 std::size_t emit_widen_row(Assembler& a, int64_t count, int64_t stride, DType dtype) {
   return a.function([&] {
-    const std::vector<Step> steps = {{a.rdi, a.lanes() * stride * size_of(dtype)}, {a.rsi, a.vector_bytes()}};
+    const std::vector<Step> steps = {{a.rdi, a.lanes() * stride * size_of(dtype)},
+                                     {a.rsi, a.vector_bytes()}};
     a.for_parts(count, a.lanes(), steps, [&](int64_t own) {
       a.vmovups(a.ptr[a.rsi], load_as_floats(a, {{a.rdi}, stride, static_cast<int>(own), dtype}));
     });

@@ -37,12 +37,15 @@ class DotsEmitter {
     std::vector<Vector> sums;
     for (int64_t i = 0; i < parts * count; ++i) sums.push_back(a_.zeros());
     Chains::emit(a_, {sums.begin(), sums.end()}, turns, [&](Chains& chains) {
-      a_.repeat(turns, {{vectors_ptr_, turn_bytes}, {matrix_ptr_, turn_bytes / lane_bytes_ * matrix_bytes_}}, [&] {
-        chains.make_room(1);
-        for (int64_t part = 0; part < parts; ++part)
-          multiply(std::span(sums).subspan(part * count, count), vectors,
-                   part * (d_.splits_rows ? turns : 1) * a_.lanes());
-      });
+      a_.repeat(
+          turns,
+          {{vectors_ptr_, turn_bytes}, {matrix_ptr_, turn_bytes / lane_bytes_ * matrix_bytes_}},
+          [&] {
+            chains.make_room(1);
+            for (int64_t part = 0; part < parts; ++part)
+              multiply(std::span(sums).subspan(part * count, count), vectors,
+                       part * (d_.splits_rows ? turns : 1) * a_.lanes());
+          });
     });
     for (int64_t step = parts * turns * a_.lanes(); step < d_.depth; step += a_.lanes())
       multiply(std::span(sums).first(count), vectors, step);
@@ -74,7 +77,8 @@ class DotsEmitter {
         a_.vfmadd231(sums[row], factors[0], a_.at(from));
         continue;
       }
-      const Vector piece = d_.halves ? load_as_floats(a_, {from, 1, count, *d_.halves}) : load_contiguous(a_, from, count);
+      const Vector piece = d_.halves ? load_as_floats(a_, {from, 1, count, *d_.halves})
+                                     : load_contiguous(a_, from, count);
       for (int64_t v = 0; v < vectors; ++v)
         a_.vfmadd231(sums[row * vectors + v], piece, factors[v]);
     }

@@ -94,7 +94,8 @@ class FinishEmitter {
     if (f_.epilogue.alpha != 1) a_.vmul(sum, sum, a_.constant(f_.epilogue.alpha));
     if (f_.epilogue.bias)
       a_.vadd(sum, sum,
-              load_floats({registers_[kBias], f_.bias.bytes_to(row, column)}, f_.bias, count, f_.epilogue.half_bias));
+              load_floats({registers_[kBias], f_.bias.bytes_to(row, column)}, f_.bias, count,
+                          f_.epilogue.half_bias));
     if (f_.epilogue.beta != 0) {
       const Vector old = load_floats(to.out, f_.out, count, f_.epilogue.half_out);
       a_.vfmadd231(sum, old, a_.constant(f_.epilogue.beta));
@@ -103,20 +104,25 @@ class FinishEmitter {
     values.push_back(evaluate(a_, *f_.formula, std::move(sum), [&](int number) {
       const Finish::Operand& operand = f_.operands[number];
       const Pointer from{registers_[kFirstOperand + number], operand.view.bytes_to(row, column)};
-      return operand.view.element_bytes == 1 ? load_bytes_as_floats(from, operand, count)
-                                             : load_floats(from, operand.view, count, operand.dtype);
+      return operand.view.element_bytes == 1
+                 ? load_bytes_as_floats(from, operand, count)
+                 : load_floats(from, operand.view, count, operand.dtype);
     }));
     if (!f_.epilogue.half_out) {
       store_values(a_, f_.epilogue, std::move(values), to, count);
       return;
     }
     Vector& value = values.front();
-    if (f_.epilogue.residual) a_.vadd(value, value, load_floats(to.residual, f_.out, count, f_.epilogue.half_out));
-    store_floats_as(a_, activate(a_, f_.epilogue.act, std::move(value)), {to.out, f_.out.column_stride, count, *f_.epilogue.half_out});
+    if (f_.epilogue.residual)
+      a_.vadd(value, value, load_floats(to.residual, f_.out, count, f_.epilogue.half_out));
+    store_floats_as(a_, activate(a_, f_.epilogue.act, std::move(value)),
+                    {to.out, f_.out.column_stride, count, *f_.epilogue.half_out});
   }
 
-  Vector load_floats(const Pointer& from, const MatrixView& view, int count, std::optional<DType> dtype = {}) {
-    if (dtype && size_of(*dtype) == 2) return load_as_floats(a_, {from, view.column_stride, count, *dtype});
+  Vector load_floats(const Pointer& from, const MatrixView& view, int count,
+                     std::optional<DType> dtype = {}) {
+    if (dtype && size_of(*dtype) == 2)
+      return load_as_floats(a_, {from, view.column_stride, count, *dtype});
     if (view.column_stride != 0) return std::move(load_rows(a_, from, view, 1, count).front());
     Vector all = a_.vector();
     a_.vbroadcast(all, a_.at(from));

@@ -22,7 +22,9 @@ struct NarrowPanel {
   int64_t columns() const { return int64_t{kVectors} * lanes; }
   int64_t step_terms() const { return bits == 4 ? 8 : 1; }
   int64_t element_bits() const { return bits != 0 ? bits : 8 * size_of(floats); }
-  int64_t bytes_for(int64_t terms) const { return round_up(terms, step_terms()) * columns() * element_bits() / 8; }
+  int64_t bytes_for(int64_t terms) const {
+    return round_up(terms, step_terms()) * columns() * element_bits() / 8;
+  }
 
   int lanes;
   int64_t bits;  ///< 0 for floats.
@@ -31,7 +33,8 @@ struct NarrowPanel {
 
 /// Adds to the sums, of which it writes whole vectors. The last two are at the first group's first
 /// column.
-using WideningFunction = void(const float* x, const void* panel, float* sums, const void* scales, const void* zeros);
+using WideningFunction = void(const float* x, const void* panel, float* sums, const void* scales,
+                              const void* zeros);
 
 struct WideningProduct {
   /// A chain of additions to the totals is then short too.

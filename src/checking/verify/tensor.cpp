@@ -30,7 +30,8 @@ void Tensor::write_truncated(int64_t offset, double value) {
   if (type_.exponent_bits > 0 && type_.bits <= 16) {
     const auto bits = std::bit_cast<std::uint64_t>(value / widening_);
     const std::uint64_t sign = std::uint64_t{1} << (type_.bits - 1);
-    const std::uint64_t narrow = (bits >> 63) * sign | (bits >> (52 - type_.fraction_bits())) % sign;
+    const std::uint64_t narrow =
+        (bits >> 63) * sign | (bits >> (52 - type_.fraction_bits())) % sign;
     std::memcpy(to, &narrow, size_);
   }
 }
@@ -110,8 +111,7 @@ Tensor Tensor::random(const Shape& shape, DType dtype, std::uint64_t seed, Value
   return tensor;
 }
 
-Tensor Tensor::drawn(const Shape& shape, DType dtype, std::uint64_t seed,
-                     const Draw& draw) {
+Tensor Tensor::drawn(const Shape& shape, DType dtype, std::uint64_t seed, const Draw& draw) {
   Tensor tensor(shape, dtype);
   shape.for_each(1, [&](const Coordinates& /*at*/, int64_t offset, int64_t /*index*/) {
     tensor.write_truncated(offset, draw(scramble(scramble(seed) + offset), offset));

@@ -64,8 +64,8 @@ Inputs make_inputs(const std::vector<OperandInfo>& table, const Reference& refer
     const Shape shape = shape_of(source, table, reference);
     const DType dtype = table[row].dtype;
     if (reference.drawn_inputs.contains(row)) {
-      inputs.add(Role::input,
-                 Tensor::drawn(shape, dtype, options.seed * 32 + row, reference.drawn_inputs.at(row)));
+      inputs.add(Role::input, Tensor::drawn(shape, dtype, options.seed * 32 + row,
+                                            reference.drawn_inputs.at(row)));
       continue;
     }
     inputs.add(table[row].role,
@@ -266,7 +266,8 @@ Verdict Trial::check(const Kernel& kernel) {
   const bool rounds = reference_.tf32 && target_.is_cuda();
   const DType arithmetic = reference_.is_product ? reference_.dtype : DType::f32;
   Tolerance tolerance = rounds ? Tolerance{1e-3, 0} : Tolerance::of(arithmetic, kernel.algorithm());
-  if (target_.is_cuda() && reference_.gpu_tolerance != 0) tolerance.of_terms = reference_.gpu_tolerance;
+  if (target_.is_cuda() && reference_.gpu_tolerance != 0)
+    tolerance.of_terms = reference_.gpu_tolerance;
   Verdict verdict = check(bind(kernel), tolerance);
   if (!verdict.failure.empty()) verdict.failure += fmt::format(" ({})", kernel.plan());
   return verdict;

@@ -68,7 +68,9 @@ void check_kernel(const Node& node, bool is_for_cuda) {
                  "it has integers that do not follow from shapes");
     leave_unless(value->shape.size() <= kMostTensorAxes, "it has more than 8 axes");
   }
-  leave_unless(!is_for_cuda || node.op != "com.microsoft.MatMulNBits" || node.input(0).type != Type::f32, "on a GPU its x must be halves");
+  leave_unless(
+      !is_for_cuda || node.op != "com.microsoft.MatMulNBits" || node.input(0).type != Type::f32,
+      "on a GPU its x must be halves");
   if (row.check) row.check(node);
 }
 

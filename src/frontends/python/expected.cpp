@@ -13,7 +13,7 @@ namespace shapejit::python {
 dlpack::Type dlpack_type(DType dtype) {
   const Type& type = type_of(dtype);
   const auto code = dtype == DType::bf16                          ? dlpack::kBfloat
- : dtype == DType::e4m3 ? dlpack::kE4m3
+                    : dtype == DType::e4m3                        ? dlpack::kE4m3
                     : type.encoding == Encoding::signed_integer   ? dlpack::kInt
                     : type.encoding == Encoding::unsigned_integer ? dlpack::kUInt
                     : type.encoding == Encoding::opaque           ? dlpack::kComplex

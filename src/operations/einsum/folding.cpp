@@ -12,7 +12,8 @@ Indices joined(const Indices& indices) {
   Indices runs;
   for (const Index& inner : indices) {
     const auto follows_on = [&](int64_t outer, int64_t own) { return outer == own * inner.extent; };
-    if (!runs.empty() && runs.back().kind == inner.kind && runs.back().extent * inner.extent <= kMaxExtent &&
+    if (!runs.empty() && runs.back().kind == inner.kind &&
+        runs.back().extent * inner.extent <= kMaxExtent &&
         std::ranges::equal(runs.back().strides, inner.strides, follows_on)) {
       runs.back() = {inner.kind, runs.back().extent * inner.extent, inner.strides};
     } else {
@@ -24,8 +25,10 @@ Indices joined(const Indices& indices) {
 
 /// The leading dimension of an operand, if it is stored with `inner` contiguous.
 std::optional<int64_t> leading_of(std::size_t operand, const Index& outer, const Index& inner) {
-  const int64_t leading = outer.extent > 1 && inner.extent > 0 ? outer.strides[operand] : inner.extent;
-  const bool is_stored = (inner.extent <= 1 || outer.extent == 0 || inner.strides[operand] == 1) && leading >= inner.extent && leading <= kMaxExtent;
+  const int64_t leading =
+      outer.extent > 1 && inner.extent > 0 ? outer.strides[operand] : inner.extent;
+  const bool is_stored = (inner.extent <= 1 || outer.extent == 0 || inner.strides[operand] == 1) &&
+                         leading >= inner.extent && leading <= kMaxExtent;
   return is_stored ? std::optional(leading) : std::nullopt;
 }
 
@@ -50,7 +53,9 @@ std::optional<Folded> folded(const Indices& indices) {
   std::optional<Folded> best;
   for (const Index& rows : runs) {
     for (const Index& columns : runs) {
-      const auto gemm = rows.kind == Kind::row && columns.kind == Kind::column ? product_of(rows, columns, terms) : std::nullopt;
+      const auto gemm = rows.kind == Kind::row && columns.kind == Kind::column
+                            ? product_of(rows, columns, terms)
+                            : std::nullopt;
       if (!gemm || (best && best->gemm.m * best->gemm.n >= gemm->m * gemm->n)) continue;
       best = {*gemm, {}};
       for (const Index& other : runs) {
@@ -60,11 +65,13 @@ std::optional<Folded> folded(const Indices& indices) {
     }
   }
   if (!best || best->loops.empty()) return best;
-  std::ranges::sort(best->loops, std::greater(), [](const Index& loop) { return std::abs(loop.strides[kC]); });
+  std::ranges::sort(best->loops, std::greater(),
+                    [](const Index& loop) { return std::abs(loop.strides[kC]); });
   best->loops = joined(best->loops);
   const auto batch = std::ranges::max_element(best->loops, {}, &Index::extent);
   best->gemm.batch = batch->extent;
-  std::tie(best->gemm.stride_a, best->gemm.stride_b, best->gemm.stride_c) = std::tuple_cat(batch->strides);
+  std::tie(best->gemm.stride_a, best->gemm.stride_b, best->gemm.stride_c) =
+      std::tuple_cat(batch->strides);
   best->loops.erase(batch);
   return best;
 }

@@ -23,8 +23,8 @@ struct Folded {
   Indices loops;  ///< The product runs once for each of their values.
 };
 
-/// With matrices as large as the strides allow; empty if they allow none. Only neighbours in the list
-/// are joined. The Gemm has only its extents and strides.
+/// With matrices as large as the strides allow; empty if they allow none. Only neighbours in the
+/// list are joined. The Gemm has only its extents and strides.
 std::optional<Folded> folded(const Indices& indices);
 
 }  // namespace shapejit::einsum

@@ -1,5 +1,5 @@
-// Offers the plans of a product for each choice of the operands to transpose first, and of the factor
-// that comes first. The estimates then say which transposes pay.
+// Offers the plans of a product for each choice of the operands to transpose first, and of the
+// factor that comes first. The estimates then say which transposes pay.
 #include <algorithm>
 #include <bitset>
 #include <map>
@@ -41,7 +41,8 @@ class LoopedProduct final : public Executable {
     Call own = call;
     for (int64_t turn = 0; turn < loops_[loop].extent; ++turn) {
       for (const std::size_t operand : {kA, kB, kC})
-        own.pointers[kSlots[operand]] = offset_by(call.pointers[kSlots[operand]], turn * loops_[loop].strides[operand] * element_bytes_);
+        own.pointers[kSlots[operand]] = offset_by(
+            call.pointers[kSlots[operand]], turn * loops_[loop].strides[operand] * element_bytes_);
       run_from(loop + 1, own);
     }
   }
@@ -54,7 +55,9 @@ class LoopedProduct final : public Executable {
 class LoopedPlan final : public RestatedPlan {
  public:
   LoopedPlan(std::unique_ptr<Plan> product, Indices loops, DType dtype)
-      : RestatedPlan(std::move(product), loops.empty() ? "once" : "looped"), loops_(std::move(loops)), dtype_(dtype) {}
+      : RestatedPlan(std::move(product), loops.empty() ? "once" : "looped"),
+        loops_(std::move(loops)),
+        dtype_(dtype) {}
 
   double estimated_seconds() const override {
     double seconds = RestatedPlan::estimated_seconds();
@@ -62,7 +65,8 @@ class LoopedPlan final : public RestatedPlan {
     return seconds;
   }
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
-    return std::make_unique<LoopedProduct>(RestatedPlan::load(code, listings), loops_, size_of(dtype_));
+    return std::make_unique<LoopedProduct>(RestatedPlan::load(code, listings), loops_,
+                                           size_of(dtype_));
   }
 
  private:
@@ -77,15 +81,21 @@ Indices indices_of(const Contraction& contraction, bool exchanges) {
   for (const std::size_t operand : {kA, kB, kC}) {
     for (std::size_t i = 0; const char letter : contraction.letters[given[operand]]) {
       const Axis& axis = contraction.axes[given[operand]][i++];
-      const auto is_in = [&](std::size_t other) { return std::ranges::count(contraction.letters[given[other]], letter) > 0; };
+      const auto is_in = [&](std::size_t other) {
+        return std::ranges::count(contraction.letters[given[other]], letter) > 0;
+      };
       Index& index = by_letter[letter];
-      index.kind = !is_in(kC) ? Kind::term : !is_in(kB) ? Kind::row : !is_in(kA) ? Kind::column : Kind::batch;
+      index.kind = !is_in(kC)   ? Kind::term
+                   : !is_in(kB) ? Kind::row
+                   : !is_in(kA) ? Kind::column
+                                : Kind::batch;
       index.extent = axis.extent;
       index.strides[operand] += axis.stride;
     }
   }
   Indices indices;
-  std::ranges::copy_if(by_letter | std::views::values, std::back_inserter(indices), [](const Index& index) { return index.extent != 1; });
+  std::ranges::copy_if(by_letter | std::views::values, std::back_inserter(indices),
+                       [](const Index& index) { return index.extent != 1; });
   if (std::ranges::count(indices, 0, &Index::extent) > 0) {
     std::erase_if(indices, [](const Index& index) { return index.kind == Kind::term; });
     indices.push_back({Kind::term, 0});
@@ -96,19 +106,24 @@ Indices indices_of(const Contraction& contraction, bool exchanges) {
 /// The indices of each kind follow an operand that stays as it is, so that they can be joined.
 Indices in_order(Indices indices, const Copied& copied) {
   std::ranges::stable_sort(indices, {}, [&](const Index& index) {
-    const std::size_t factor = index.kind == Kind::column || (index.kind != Kind::row && copied[kA] && !copied[kB]) ? kB : kA;
-    const std::size_t leader = index.kind == Kind::term || (copied[kC] && !copied[factor]) ? factor : kC;
+    const std::size_t factor =
+        index.kind == Kind::column || (index.kind != Kind::row && copied[kA] && !copied[kB]) ? kB
+                                                                                             : kA;
+    const std::size_t leader =
+        index.kind == Kind::term || (copied[kC] && !copied[factor]) ? factor : kC;
     return std::pair(index.kind, -std::abs(index.strides[leader]));
   });
   return indices;
 }
 
-/// Gives an operand the strides of dense matrices, and returns the move from the old ones. A factor's
-/// innermost kind of index stays so, which makes the move cheaper.
+/// Gives an operand the strides of dense matrices, and returns the move from the old ones. A
+/// factor's innermost kind of index stays so, which makes the move cheaper.
 Transpose make_dense(std::size_t operand, Indices& indices) {
   Kind outer = operand == kB ? Kind::term : Kind::row;
   Kind inner = operand == kA ? Kind::term : Kind::column;
-  const auto is_innermost = [&](const Index& index) { return index.kind == outer && index.strides[operand] == 1; };
+  const auto is_innermost = [&](const Index& index) {
+    return index.kind == outer && index.strides[operand] == 1;
+  };
   if (operand != kC && std::ranges::any_of(indices, is_innermost)) std::swap(outer, inner);
   Transpose move;
   int64_t span = 1;
@@ -132,17 +147,20 @@ Plans plan_products(const Einsum& op, Folded product, const Machine& machine) {
   gemm.math = op.math;
   int64_t alignment = alignment_of(op, machine);
   for (const Index& loop : product.loops) {
-    for (const int64_t stride : loop.strides) alignment = std::gcd(alignment, stride * size_of(op.dtype));
+    for (const int64_t stride : loop.strides)
+      alignment = std::gcd(alignment, stride * size_of(op.dtype));
   }
   gemm.align = alignment;
   Operation<Gemm>::validate(gemm);
   Plans plans = Operation<Gemm>::plan(Operation<Gemm>::normalize(gemm), nullptr, machine);
-  for (auto& plan : plans) plan = std::make_unique<LoopedPlan>(std::move(plan), product.loops, op.dtype);
+  for (auto& plan : plans)
+    plan = std::make_unique<LoopedPlan>(std::move(plan), product.loops, op.dtype);
   return plans;
 }
 
 /// None if a copy would change nothing, or no product has those strides.
-Plans plan_with_copies(const Einsum& op, const Indices& given, const Copied& copied, const Machine& machine) {
+Plans plan_with_copies(const Einsum& op, const Indices& given, const Copied& copied,
+                       const Machine& machine) {
   Indices indices = in_order(given, copied);
   std::map<std::size_t, Transpose> moves;
   for (const std::size_t operand : {kA, kB, kC}) {
@@ -158,8 +176,13 @@ Plans plan_with_copies(const Einsum& op, const Indices& given, const Copied& cop
     move.dtype = op.dtype;
     move.align = op.align;
     Operation<Transpose>::validate(move);
-    const int64_t bytes = std::accumulate(move.shape.begin(), move.shape.end(), int64_t{size_of(op.dtype)}, std::multiplies());
-    plans = with_copy(std::move(plans), {kSlots[operand], kWords[operand], bytes, Operation<Transpose>::plan(Operation<Transpose>::normalize(move), nullptr, machine)}, machine);
+    const int64_t bytes = std::accumulate(move.shape.begin(), move.shape.end(),
+                                          int64_t{size_of(op.dtype)}, std::multiplies());
+    plans = with_copy(
+        std::move(plans),
+        {kSlots[operand], kWords[operand], bytes,
+         Operation<Transpose>::plan(Operation<Transpose>::normalize(move), nullptr, machine)},
+        machine);
   }
   return plans;
 }
@@ -173,7 +196,8 @@ Plans plan_contraction(const Contraction& contraction, const Machine& machine) {
     for (unsigned copied = 0; copied < 8; ++copied) {
       try {
         for (auto& plan : plan_with_copies(contraction.op, indices, copied, machine))
-          all.push_back(exchanges ? with_factors_swapped(std::move(plan), "exchanged") : std::move(plan));
+          all.push_back(exchanges ? with_factors_swapped(std::move(plan), "exchanged")
+                                  : std::move(plan));
       } catch (const InvalidProblem&) {
         continue;  // Its product or a copy would be past a limit.
       }

@@ -11,7 +11,8 @@ constexpr int64_t kScaleBlock = 128;
 /// For the name of a packed format. Each half is padded to whole panels, of at most 32 columns. If
 /// that adds none, the weights are packed as they would be without a gate.
 inline std::string packed_shape(int64_t matrices, int64_t halves, int64_t n, int64_t k) {
-  return n % 32 == 0 ? shape_text({matrices, 1, halves * n, k}) : shape_text({matrices, halves, n, k});
+  return n % 32 == 0 ? shape_text({matrices, 1, halves * n, k})
+                     : shape_text({matrices, halves, n, k});
 }
 
 struct Geometry {
@@ -32,7 +33,8 @@ struct Geometry {
   std::vector<int64_t> w_shape() const { return for_each_expert(halves() * op.n, op.k); }
   std::vector<int64_t> x_scales_shape() const { return {op.m, groups()}; }
   std::vector<int64_t> w_scales_shape() const {
-    return for_each_expert(groups(), ceil_div(halves() * op.n, is_fp8() && op.group != 0 ? kScaleBlock : 1));
+    return for_each_expert(groups(),
+                           ceil_div(halves() * op.n, is_fp8() && op.group != 0 ? kScaleBlock : 1));
   }
 
   // Each of these throws InvalidProblem for a wrong count of strides.

@@ -25,7 +25,8 @@ void check_types(const Geometry& g) {
   require(!g.is_low_bit() || !g.is_fp8(), "bits", "such weights need an x of f32, f16 or bf16");
   require(!g.is_low_bit() || !op.w_dtype, "w_dtype", "cannot be combined with bits");
   require(g.is_low_bit() || g.w_dtype() == op.dtype || (!g.is_fp8() && is_short_float(g.w_dtype())),
-          "w_dtype", "an x of {} cannot have weights of {}", to_text(op.dtype), to_text(g.w_dtype()));
+          "w_dtype", "an x of {} cannot have weights of {}", to_text(op.dtype),
+          to_text(g.w_dtype()));
   check_alignment(op.align, op.dtype);
 }
 
@@ -33,9 +34,10 @@ void check_scales(const Geometry& g) {
   const Linear& op = g.op;
   require(!op.zeros || g.is_low_bit(), "zeros", "needs bits");
   require(op.group == 0 || g.has_scales(), "group", "needs bits, or dtype=e4m3");
-  require(op.group == 0 || op.group == 128 || (g.is_low_bit() && (op.group == 32 || op.group == 64)),
-          "group", "expected {}128, or 0 for a whole column, got {}", g.is_fp8() ? "" : "32, 64, ",
-          op.group);
+  require(
+      op.group == 0 || op.group == 128 || (g.is_low_bit() && (op.group == 32 || op.group == 64)),
+      "group", "expected {}128, or 0 for a whole column, got {}", g.is_fp8() ? "" : "32, 64, ",
+      op.group);
   require(op.x_scales_strides.empty() || g.is_fp8(), "x_scales_strides", "is only for e4m3");
   require(op.w_scales_strides.empty() || g.is_fp8(), "w_scales_strides", "is only for e4m3");
   require(!g.is_fp8() || op.group == 0 || g.halves() == 1 || op.n % linear::kScaleBlock == 0, "n",

@@ -13,8 +13,7 @@ struct Operation<Linear> : WithoutGenericKernels<Linear> {
       field("gate", &Linear::gate), field("bits", &Linear::bits), field("group", &Linear::group),
       field("zeros", &Linear::zeros), field("prepack", &Linear::prepack),
       field("ldx", &Linear::ldx), field("ldy", &Linear::ldy),
-      field("w_strides", &Linear::w_strides),
-      field("x_scales_strides", &Linear::x_scales_strides),
+      field("w_strides", &Linear::w_strides), field("x_scales_strides", &Linear::x_scales_strides),
       field("w_scales_strides", &Linear::w_scales_strides), field("dtype", &Linear::dtype),
       field("w_dtype", &Linear::w_dtype), field("out_dtype", &Linear::out_dtype),
       field("align", &Linear::align));

@@ -16,10 +16,12 @@ void Finisher::check_supported(const Formula* formula, DType dtype) {
   if (formula == nullptr) return;
   const DType floats = is_quantized(dtype) ? DType::f32 : dtype;
   for (const Broadcast& operand : formula->operands) {
-    const bool is_widened = type_of(operand.dtype).is_half() && floats == DType::f32 && operand.block == 1;
-    require<UnsupportedProblem>(operand.dtype == floats || is_quantized(operand.dtype) || is_widened, "operands",
-                                "on the CPU {} must be {}, s8 or u8 here, not {}", operand.name,
-                                to_text(floats), to_text(operand.dtype));
+    const bool is_widened =
+        type_of(operand.dtype).is_half() && floats == DType::f32 && operand.block == 1;
+    require<UnsupportedProblem>(
+        operand.dtype == floats || is_quantized(operand.dtype) || is_widened, "operands",
+        "on the CPU {} must be {}, s8 or u8 here, not {}", operand.name, to_text(floats),
+        to_text(operand.dtype));
   }
 }
 
@@ -40,7 +42,8 @@ Finisher::Finisher(SharedFormula formula, const Images& y, const x86::Epilogue& 
                    const Sums& sums, bool pads)
     : formula_(std::move(formula)),
       y_(y),
-      y_bytes_(epilogue.requantize_to ? size_of(*epilogue.requantize_to) : epilogue.half_out ? size_of(*epilogue.half_out)
+      y_bytes_(epilogue.requantize_to ? size_of(*epilogue.requantize_to)
+               : epilogue.half_out    ? size_of(*epilogue.half_out)
                                       : sums.scanline.element_bytes),
       bias_bytes_(epilogue.half_bias ? size_of(*epilogue.half_bias) : sums.scanline.element_bytes),
       epilogue_(epilogue),
@@ -69,8 +72,8 @@ void Finisher::emit(x86::Assembler& a, const Block& example) {
   };
   std::vector<x86::Finish::Operand> views;
   for (const Broadcast& operand : operands()) {
-    views.push_back({view_of(operand.strides, operand.block, size_of(operand.dtype)),
-                     operand.dtype});
+    views.push_back(
+        {view_of(operand.strides, operand.block, size_of(operand.dtype)), operand.dtype});
   }
   functions_.push_back({shape, x86::emit_finish(a, {example.pixels,
                                                     example.channels,
@@ -88,7 +91,8 @@ void Finisher::run(const x86::CodeBlock& code, const Call& call, const Block& bl
       std::ranges::find(functions_, shape_of(block), &Function::shape)->offset);
   const std::span<const Broadcast> named = operands();
   const void* const bias_or_scalars =
-      epilogue_.bias ? static_cast<const void*>(call.bias() + block.corner.c * bias_bytes_) : scalars;
+      epilogue_.bias ? static_cast<const void*>(call.bias() + block.corner.c * bias_bytes_)
+                     : scalars;
   Nchw at = block.corner;
   for (int64_t scanline = 0; scanline < block.scanlines; ++scanline, ++at.h) {
     const int64_t offset = y_.offset(at.n, at.c, at.h, at.w) * y_bytes_;

@@ -182,7 +182,8 @@ void define_activation(cuda::Prelude& prelude, Activation act, DType dtype) {
   const expression::Function* activation = function_of(act);
   const Dialect dialect = dtype == DType::f64 ? Dialect::x86_f64 : Dialect::cuda;
   prelude.code(fmt::format(
-      "DEVICE {0} activate({0} value) {{\n  const {0} inputs[] = {{value}};\n{1}}}\n", real_type_for(dtype),
+      "DEVICE {0} activate({0} value) {{\n  const {0} inputs[] = {{value}};\n{1}}}\n",
+      real_type_for(dtype),
       activation != nullptr ? statements_of(program_of(*activation, dialect)) : kUnchanged));
 }
 

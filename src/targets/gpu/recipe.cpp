@@ -26,7 +26,8 @@ struct LoadedRecipe final : Executable {
   }
 
   Footprint footprint() const override {
-    return {.code_bytes = code_bytes, .scratch_bytes = padded_workspace(), .packed = {{{}, weights}}};
+    return {
+        .code_bytes = code_bytes, .scratch_bytes = padded_workspace(), .packed = {{{}, weights}}};
   }
 
   void pack(std::size_t /*input*/, const std::byte* source, std::byte* packed,

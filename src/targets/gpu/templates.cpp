@@ -34,8 +34,9 @@ cuda::Function load_template(const Code& code, std::size_t object, cuda::LaunchS
   return {device, code.object(object), code.compiler, code.symbol.c_str(), shape};
 }
 
-void queue_packing(const cuda::Function& kernel, std::span<const cuda::Function::Argument> arguments,
- std::byte*& packed, void* stream) {
+void queue_packing(const cuda::Function& kernel,
+                   std::span<const cuda::Function::Argument> arguments, std::byte*& packed,
+                   void* stream) {
   kernel.launch(arguments, stream);
   // The next kernel may fetch packed weights before the one ahead of it has ended. So that one is a
   // block with nothing to do, which starts only when these are complete.

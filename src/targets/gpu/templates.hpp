@@ -31,9 +31,11 @@ std::string compile_template(std::string_view name, const std::string& symbol,
 cuda::Function load_template(const Code& code, std::size_t object, cuda::LaunchShape shape,
                              const Architecture& gpu, int device);
 
-/// One of the arguments refers to `packed`, which this changes. The kernel does nothing if it is null.
-void queue_packing(const cuda::Function& kernel, std::span<const cuda::Function::Argument> arguments,
-                   std::byte*& packed, void* stream);
+/// One of the arguments refers to `packed`, which this changes. The kernel does nothing if it is
+/// null.
+void queue_packing(const cuda::Function& kernel,
+                   std::span<const cuda::Function::Argument> arguments, std::byte*& packed,
+                   void* stream);
 
 /// Driver 580 took 305 KB of host memory and 42 KB of the device's for a cubin of 24 KB, on average
 /// over 1,000 random kernels.

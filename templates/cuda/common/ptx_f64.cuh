@@ -1,7 +1,13 @@
-// The tensor cores' instructions for doubles.
+// Shared memory and the tensor cores, for doubles.
 #pragma once
 
 #include "templates/cuda/common/ptx.cuh"
+
+DEVICE double load_double(u32 from) {
+  double value;
+  asm volatile("ld.shared.f64 %0, [%1];" : "=d"(value) : "r"(from));
+  return value;
+}
 
 // From sm_90 on. It has the layout of mma() for 4-byte elements.
 DEVICE void mma_f64(double* sums, const double (&a)[4], const double (&b)[2]) {

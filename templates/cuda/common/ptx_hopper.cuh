@@ -63,7 +63,8 @@ DEVICE void wait_for_mbarrier(u32 barrier, u32 parity) {
       "{\n"
       ".reg .pred done;\n"
       "retry:\n"
-      "mbarrier." WAIT ".parity.shared::cta.b64 done, [%0], %1;\n"
+      "mbarrier." WAIT
+      ".parity.shared::cta.b64 done, [%0], %1;\n"
       "@!done bra retry;\n"
       "}" ::"r"(barrier),
       "r"(parity)
@@ -98,11 +99,10 @@ DEVICE void prefetch_map(const TensorMap& map) {
 }
 
 template <bool kMulticast>
-DEVICE void copy_box(u32 to, const TensorMap& map, int4 at, u32 barrier) {
-  COPY("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
-       "[%0], [%1, {%2, %3, %4, %5}], [%6]", "%7", "r"(to), "l"(&map), "r"(at.x), "r"(at.y),
-       "r"(at.z), "r"(at.w), "r"(barrier))
-}
+DEVICE void copy_box(u32 to, const TensorMap& map, int4 at, u32 barrier){
+    COPY("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
+         "[%0], [%1, {%2, %3, %4, %5}], [%6]", "%7", "r"(to), "l"(&map), "r"(at.x), "r"(at.y),
+         "r"(at.z), "r"(at.w), "r"(barrier))}
 
 // Into L2, which may come before the previous grid has ended.
 DEVICE void prefetch_box(const TensorMap& map, int4 at) {

@@ -1,7 +1,7 @@
 // From a finished sum of doubles to c: act(formula(alpha sum + beta c + bias) + residual).
 //
-// The prelude has a struct with the view and the strides of each operand, and lists the formula's in
-// FormulaOperands.
+// The prelude has a struct with the view and the strides of each operand, and lists the formula's
+// in FormulaOperands.
 #pragma once
 
 #include "templates/cuda/common/elements.cuh"
@@ -14,14 +14,17 @@ struct Place {
   template <class View>
   DEVICE auto* in(const Arguments& op) const {
     using Element = Either<View::kType == kF64, double, Bits<View::kType>>;
-    return static_cast<Element*>(const_cast<void*>(op.views[View::kIndex])) + 1LL * matrix * View::kMatrixStride +
-           1LL * row * View::kRowStride + 1LL * column * View::kColumnStride;
+    return static_cast<Element*>(const_cast<void*>(op.views[View::kIndex])) +
+           1LL * matrix * View::kMatrixStride + 1LL * row * View::kRowStride +
+           1LL * column * View::kColumnStride;
   }
 
   template <class View>
   DEVICE double value_in(const Arguments& op) const {
-    if constexpr (View::kType == kF64) return *in<View>(op);
-    else return value_of<View::kType>(*in<View>(op));
+    if constexpr (View::kType == kF64)
+      return *in<View>(op);
+    else
+      return value_of<View::kType>(*in<View>(op));
   }
 
   Index matrix, row, column;
@@ -34,23 +37,29 @@ DEVICE void carry(double& sum, double& total) {
   total = grown;
 }
 
-template <class... Views>
-DEVICE double through_formula(OperandList<Views...>, const Arguments& op, const Place& place, double value) {
-  const double inputs[] = {value, place.value_in<Views>(op)...};
-  return formula(inputs);
-}
-
 // A copy of a long formula for each of a thread's outputs would take the compiler many seconds.
+template <class... Doubles>
 #if HAS_FUNCTIONS
 __device__ __noinline__
 #else
 DEVICE
 #endif
-double result_of(const Arguments& op, const Place place, double sum) {
+    double
+    through_functions(double residual, Doubles... values) {
+  const double inputs[] = {values...};
+  return activate(kResidual ? formula(inputs) + residual : formula(inputs));
+}
+
+template <class... Views>
+DEVICE double result_with(OperandList<Views...>, const Arguments& op, const Place& place,
+                          double value) {
+  return through_functions(kResidual ? place.value_in<Residual>(op) : 0, value,
+                           place.value_in<Views>(op)...);
+}
+
+DEVICE double result_of(const Arguments& op, const Place& place, double sum) {
   double value = kAlpha * sum;
   if constexpr (kBeta != 0) value += kBeta * place.value_in<C>(op);
   if constexpr (kBias) value += place.value_in<Bias>(op);
-  value = through_formula(FormulaOperands{}, op, place, value);
-  if constexpr (kResidual) value += place.value_in<Residual>(op);
-  return activate(value);
+  return result_with(FormulaOperands{}, op, place, value);
 }

@@ -1,8 +1,8 @@
 // A GEMM of doubles on the tensor cores, at any strides.
 //
-// A team of warps takes one tile, and fills its own ring of stages with cp.async. A team of one warp
-// shares its block with others, which suits batches of small matrices. With kSlices > 1 a tile has
-// only a slice of the reduction, and its sums go to the workspace.
+// A team of warps takes one tile, and fills its own ring of stages with cp.async. A team of one
+// warp shares its block with others, which suits batches of small matrices. With kSlices > 1 a tile
+// has only a slice of the reduction, and its sums go to the workspace.
 //
 // The constants come from src/operations/gemm/cuda/doubles.cpp.
 #include "templates/cuda/common/ptx_f64.cuh"
@@ -22,7 +22,8 @@ DEVICE u32 team_thread() {
 // A step of A's rows or of B's columns, which lies as it does in memory. The 4 spreads a fragment
 // over the banks.
 template <class View, int kLines>
-struct Panel {
+class Panel {
+ public:
   static constexpr int kInner = View::kIsAlongTerms ? kStepDepth : kLines;
   static constexpr int kOuter = View::kIsAlongTerms ? kLines : kStepDepth;
   static constexpr int kBytes = 8 * kOuter * (kInner + 4);
@@ -31,23 +32,52 @@ struct Panel {
     return 8 * (View::kIsAlongTerms ? line * (kInner + 4) + term : term * (kInner + 4) + line);
   }
 
-  // `first` is at its first line and term.
-  static DEVICE void load(u32 to, const double* first, Index lines, int terms) {
-    constexpr u32 kRuns = kInner / View::kAccess;
-    copy_to_shared<8 * View::kAccess, kOuter * kRuns, kTeamThreads>(team_thread(), [&](u32 run) {
-      const u32 inner = run % kRuns * View::kAccess, outer = run / kRuns;
-      const int line = View::kIsAlongTerms ? outer : inner, term = View::kIsAlongTerms ? inner : outer;
-      return Transfer{to + offset_of(line, term), first + 1LL * line * View::kRowStride + 1LL * term * View::kColumnStride, line < lines && term < terms};
-    });
+  // `first` is the tile's first line and term, and the operand has `lines` from there on.
+  DEVICE Panel(const Arguments& op, const Place& first, Index lines) {
+    const int inner = team_thread() % kThreadsAcross * View::kAccess,
+              outer = team_thread() / kThreadsAcross;
+    const int line = View::kIsAlongTerms ? outer : inner;
+    term_ = View::kIsAlongTerms ? inner : outer;
+    from_ = opaque_global(Place{first.matrix, first.row + line, first.column + term_}.in<View>(op));
+    to_ = offset_of(line, term_);
+    lines_left_ = int(min(lines, Index(kLines))) - line;
+    outer_left_ = inner < kInner ? kOuter - outer : 0;
   }
+
+  // The next step, of which so many terms exist.
+  DEVICE void load(u32 stage, int terms) {
+#pragma unroll
+    for (int outer = 0; outer < kOuter; outer += kTeamThreads / kThreadsAcross) {
+      const int line = View::kIsAlongTerms ? outer : 0, term = outer - line;
+      constexpr bool kIsEven =
+          kThreadsAcross * View::kAccess == kInner && kOuter * kThreadsAcross % kTeamThreads == 0;
+      if (kIsEven || outer < outer_left_) {
+        copy_async<8 * View::kAccess>(
+            stage + to_ + offset_of(line, term),
+            from_ + line * View::kRowStride + term * View::kColumnStride,
+            line < lines_left_ && (kK == kSlices * kSliceDepth || term < terms - term_));
+      }
+    }
+    from_ += kStepDepth * View::kColumnStride;
+  }
+
+ private:
+  // A power of two, so that each of a thread's copies is a constant distance from its first.
+  static constexpr int kThreadsAcross = (kInner == 24 ? 32 : kInner) / View::kAccess;
+
+  const double* from_;
+  u32 to_;
+  int term_, lines_left_, outer_left_;
 };
 
 // B is given as its transpose.
 using PanelOfA = Panel<A, kTileRows>;
 using PanelOfB = Panel<B, kTileColumns>;
 
+constexpr u32 kStageBytes = PanelOfA::kBytes + PanelOfB::kBytes;
+
 DEVICE u32 stage_of(u32 index) {
-  return shared_memory() + (threadIdx.x / kTeamThreads * kStages + index) * (PanelOfA::kBytes + PanelOfB::kBytes);
+  return shared_memory() + (threadIdx.x / kTeamThreads * kStages + index) * kStageBytes;
 }
 
 DEVICE void sync_own_team() {
@@ -63,51 +93,100 @@ DEVICE u32 first_column_of_warp() {
   return team_thread() / 32 / kWarpsM * 8 * kColumnBlocks;
 }
 
-DEVICE void multiply(Sums& sums, u32 stage) {
+// The 8 terms from `first` on. The two addresses are of the thread's first elements in a stage.
+DEVICE void multiply(Sums& sums, u32 of_a, u32 of_b, int first) {
+  double a[kRowBlocks][2], b[kColumnBlocks][2];
 #pragma unroll
-  for (int first = 0; first < kStepDepth; first += 8) {
-    double a[kRowBlocks][2], b[kColumnBlocks][2];
+  for (int half = 0; half < 2; ++half) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const u32 term = first + 4 * half + threadIdx.x % 4;
+    for (int i = 0; i < kRowBlocks; ++i)
+      a[i][half] = load_double(of_a + PanelOfA::offset_of(8 * i, first + 4 * half));
 #pragma unroll
-      for (int i = 0; i < kRowBlocks; ++i) a[i][half] = in_shared<double>(stage + PanelOfA::offset_of(own_row() + 8 * i, term));
+    for (int j = 0; j < kColumnBlocks; ++j)
+      b[j][half] = load_double(of_b + PanelOfB::offset_of(8 * j, first + 4 * half));
+  }
+  constexpr int kPairedBlocks = __CUDA_ARCH__ >= 900 ? kRowBlocks / 2 * 2 : 0;
 #pragma unroll
-      for (int j = 0; j < kColumnBlocks; ++j) {
-        b[j][half] = in_shared<double>(stage + PanelOfA::kBytes + PanelOfB::offset_of(first_column_of_warp() + 8 * j + threadIdx.x % 32 / 4, term));
-      }
+  for (int j = 0; j < kColumnBlocks; ++j) {
+#pragma unroll
+    for (int i = 0; i < kPairedBlocks; i += 2) {
+      double four[] = {sums[i][j][0], sums[i][j][1], sums[i + 1][j][0], sums[i + 1][j][1]};
+      mma_f64(four, {a[i][0], a[i + 1][0], a[i][1], a[i + 1][1]}, b[j]);
+#pragma unroll
+      for (int one = 0; one < 4; ++one) sums[i + one / 2][j][one % 2] = four[one];
     }
-    constexpr int kPairedBlocks = __CUDA_ARCH__ >= 900 ? kRowBlocks / 2 * 2 : 0;
 #pragma unroll
-    for (int j = 0; j < kColumnBlocks; ++j) {
-#pragma unroll
-      for (int i = 0; i < kPairedBlocks; i += 2) {
-        double four[] = {sums[i][j][0], sums[i][j][1], sums[i + 1][j][0], sums[i + 1][j][1]};
-        mma_f64(four, {a[i][0], a[i + 1][0], a[i][1], a[i + 1][1]}, b[j]);
-#pragma unroll
-        for (int one = 0; one < 4; ++one) sums[i + one / 2][j][one % 2] = four[one];
-      }
-#pragma unroll
-      for (int i = 2 * kPairedBlocks; i < 2 * kRowBlocks; ++i) small_mma_f64(sums[i / 2][j], a[i / 2][i % 2], b[j][i % 2]);
-    }
+    for (int i = 2 * kPairedBlocks; i < 2 * kRowBlocks; ++i)
+      small_mma_f64(sums[i / 2][j], a[i / 2][i % 2], b[j][i % 2]);
   }
 }
 
 template <class Visit>
 DEVICE void for_each_sum(Sums& sums, const Visit& visit) {
 #pragma unroll
-  for (int i = 0; i < 2 * kRowBlocks * kColumnBlocks; ++i) visit(sums[i / 2 / kColumnBlocks][i / 2 % kColumnBlocks][i % 2], i);
+  for (int i = 0; i < 2 * kRowBlocks * kColumnBlocks; ++i)
+    visit(sums[i / 2 / kColumnBlocks][i / 2 % kColumnBlocks][i % 2], i);
 }
 
+// Those of templates/chains.hpp. If they are in local memory, a share of the chains ends at each
+// step, so that the products hide the wait for their totals.
+class Totals {
+ public:
+  static constexpr int kShare = ceil_div(2 * kRowBlocks * kColumnBlocks, kStepsOfAChain);
+  static constexpr int kCount = kStepsOfAChain * kShare;
+
+  // The array is its own object, as all of one that is indexed at run time goes to memory.
+  DEVICE explicit Totals(double (&zeros)[kCount]) : all_(zeros) {}
+
+  DEVICE void fetch(u32 step) {
+#pragma unroll
+    for (int i = 0; kIsLong && !kHoldsTotals && i < kShare; ++i)
+      fetched_[i] = all_[step % kStepsOfAChain * kShare + i];
+  }
+
+  DEVICE void end_chains(Sums& sums, u32 step) {
+    if constexpr (kIsLong && kHoldsTotals) {
+      if (step % kStepsOfAChain == kStepsOfAChain - 1)
+        for_each_sum(sums, [&](double& sum, int i) { end_chain(sum, all_[i]); });
+    } else if constexpr (kIsLong) {
+#pragma unroll
+      for (int share = 0; share < kStepsOfAChain; ++share) {
+        if (step % kStepsOfAChain != share) continue;
+        for_each_sum(sums, [&](double& sum, int i) {
+          if (i / kShare != share) return;
+          end_chain(sum, fetched_[i % kShare]);
+          all_[i] = fetched_[i % kShare];
+        });
+      }
+    }
+  }
+
+  DEVICE void collect(Sums& sums) const {
+    if constexpr (kIsLong) for_each_sum(sums, [&](double& sum, int i) { sum += all_[i]; });
+  }
+
+ private:
+  static constexpr bool kIsLong = kSteps > kStepsOfAChain;
+
+  static DEVICE void end_chain(double& sum, double& total) {
+    // After many chains, what the addition loses starts the next one.
+    if constexpr (kSteps > 64 * kStepsOfAChain) return carry(sum, total);
+    total += sum;
+    sum = 0;
+  }
+
+  double (&all_)[kCount];
+  double fetched_[kShare];
+};
+
 DEVICE void add_products(const Arguments& op, const Place& corner, int first_term, Sums& sums) {
-  const double* const a = Place{corner.matrix, corner.row, first_term}.in<A>(op);
-  const double* const b = Place{corner.matrix, corner.column, first_term}.in<B>(op);
-  const int terms = min(kSliceDepth, kK - first_term);
+  PanelOfA a(op, {corner.matrix, corner.row, first_term}, kM - corner.row);
+  PanelOfB b(op, {corner.matrix, corner.column, first_term}, kN - corner.column);
   const auto load = [&](int step, u32 stage) {
     if (step < kSteps) {
-      const int term = step * kStepDepth;
-      PanelOfA::load(stage, a + 1LL * term * A::kColumnStride, kM - corner.row, terms - term);
-      PanelOfB::load(stage + PanelOfA::kBytes, b + 1LL * term * B::kColumnStride, kN - corner.column, terms - term);
+      const int terms = kK - first_term - step * kStepDepth;
+      a.load(stage, terms);
+      b.load(stage + PanelOfA::kBytes, terms);
     }
     commit_copies();
   };
@@ -115,27 +194,37 @@ DEVICE void add_products(const Arguments& op, const Place& corner, int first_ter
   constexpr int kAhead = kStages >= kSteps ? kSteps : kStages - 1;
 #pragma unroll
   for (int step = 0; step < kAhead; ++step) load(step, stage_of(step));
-  constexpr bool kIsLong = kSteps > kStepsOfAChain;
-  double totals[2 * kRowBlocks * kColumnBlocks] = {};
-  // An index that the compiler cannot see through keeps them in local memory.
-  double* const own_totals = totals + (kIsLong && kRowBlocks * kColumnBlocks > 8 ? opaque(0LL) : 0);
+  double zeros[Totals::kCount] = {};
+  Totals totals(zeros);
+  const u32 of_a = stage_of(0) + PanelOfA::offset_of(own_row(), threadIdx.x % 4);
+  const u32 of_b =
+      stage_of(0) + PanelOfA::kBytes +
+      PanelOfB::offset_of(first_column_of_warp() + threadIdx.x % 32 / 4, threadIdx.x % 4);
+  u32 in_use = 0, spare = kStages - 1;
 #pragma unroll 1
   for (int step = 0; step < kSteps; ++step) {
     wait_for_copies<(kAhead > 0 ? kAhead - 1 : 0)>();
     sync_own_team();
-    load(step + kAhead, stage_of(u32(step + kAhead) % kStages));
-    multiply(sums, stage_of(u32(step) % kStages));
-    if (kIsLong && step % kStepsOfAChain == kStepsOfAChain - 1)
-      for_each_sum(sums, [&](double& sum, int i) { carry(sum, own_totals[i]); });
+    totals.fetch(step);
+#pragma unroll
+    for (int first = 0; first < kStepDepth; first += 8) {
+      multiply(sums, of_a + in_use * kStageBytes, of_b + in_use * kStageBytes, first);
+      // The tensor cores have work by now.
+      if (first == 0) load(step + kAhead, stage_of(spare));
+    }
+    spare = in_use;
+    in_use = in_use == kStages - 1 ? 0 : in_use + 1;
+    totals.end_chains(sums, step);
   }
-  if constexpr (kIsLong) for_each_sum(sums, [&](double& sum, int i) { sum += own_totals[i]; });
+  totals.collect(sums);
 }
 
 // All loads come before the stores, since c may be an operand.
 DEVICE void finish(const Arguments& op, const Place& corner, int slice, Sums& sums) {
   const auto place_of = [&](int i) {
     return Place{corner.matrix, corner.row + Index(own_row()) + i / 2 / kColumnBlocks * 8,
-                 corner.column + Index(first_column_of_warp() + threadIdx.x % 4 * 2) + i / 2 % kColumnBlocks * 8 + i % 2};
+                 corner.column + Index(first_column_of_warp() + threadIdx.x % 4 * 2) +
+                     i / 2 % kColumnBlocks * 8 + i % 2};
   };
   const auto exists = [](const Place& place) { return place.row < kM && place.column < kN; };
   for_each_sum(sums, [&](double& sum, int i) {
@@ -164,7 +253,8 @@ extern "C" __global__ void __launch_bounds__(kTeams* kTeamThreads, kBlocksPerSm)
   const int slice = take_digit(number, kSlices);
   const Count above = tile / kColumnTiles / kTogether * kTogether;
   const Count height = min(kTogether, row_tiles - above), within = tile - above * kColumnTiles;
-  const Place corner{Index(number), Index(above + within % height) * kTileRows, Index(within / height) * kTileColumns};
+  const Place corner{Index(number), Index(above + within % height) * kTileRows,
+                     Index(within / height) * kTileColumns};
   follow_previous_grid();
   if (corner.matrix >= kBatch) return;
   Sums sums = {};

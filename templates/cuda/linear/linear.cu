@@ -1,13 +1,16 @@
-// A linear layer whose weights are halves, fp8, or packed integers of 4 or 8 bits, with perhaps a gate
-// and experts.
+// A linear layer whose weights are halves, fp8, or packed integers of 4 or 8 bits, with perhaps a
+// gate and experts.
 //
 // Producers keep a ring of stages full, and the other warps empty it. A stage holds kLines lines of
 // the reduction, so that a few large copies keep the memory busy however small the tile.
 //
 // The constants and the tensor maps come from src/operations/linear/cuda/recipe.cpp.
-#include "templates/cuda/linear/finish.cuh"
-#include "templates/cuda/linear/multiply.cuh"
 #include "templates/cuda/linear/produce.cuh"
+#if TOKENS_FIRST
+#include "templates/cuda/linear/tokens_first.cuh"
+#else
+#include "templates/cuda/linear/finish.cuh"
+#endif
 
 // Returns whether it had a tile.
 DEVICE bool consume(const Arguments& op, u32 warp) {

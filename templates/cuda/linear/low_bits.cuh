@@ -1,14 +1,17 @@
 // Packed weights of 4 or 8 bits, and how they become halves in registers.
 //
-// Each 16 columns of a half of a matrix are one run in memory, in pieces of 512 bytes. A lane has 16
-// of those bytes, which hold what mma takes from it for 64 terms of 4 bits, or 32 of 8. Each half of
-// a word holds one half of several registers, the first in its lowest bits.
+// Each 16 columns of a half of a matrix are one run in memory, in pieces of 512 bytes. A lane has
+// 16 of those bytes, which hold what mma takes from it for 64 terms of 4 bits, or 32 of 8. Each
+// half of a word holds one half of several registers, the first in its lowest bits.
 #pragma once
 
 #include "templates/cuda/linear/tile.cuh"
 
 constexpr int kPairsInAWord = 16 / kBits;
 constexpr u32 kLowBits = (1 << kBits) - 1;
+
+// With few tokens it is cheaper to scale the sums of a line than its weights.
+constexpr bool kScalesSums = !USES_WGMMA && kTokens <= 16 && kGroup != 32;
 
 // A row of the 16, whose weights share a scale and a zero point.
 class Widener {
@@ -20,11 +23,12 @@ class Widener {
     return {scale * kBoth, offset_values<kShift>(zeros) ^ kSigns};
   }
 
-  // The difference is exact, so a weight is rounded only once.
+  // The difference is exact, so a weight is rounded at most once.
   template <int kShift>
   DEVICE u32 widened(u32 word) const {
-    if constexpr (kHasTopBit && !kHasZeros) return fma(offset_values<kShift>(word), scales, kSigns);
-    return fma(fma(offset_values<kShift>(word), kOnes, negated_zeros), scales, kSigns);
+    u32 pair = offset_values<kShift>(word);
+    if constexpr (!kHasTopBit || kHasZeros) pair = fma(pair, kOnes, negated_zeros);
+    return kScalesSums ? pair : fma(pair, scales, kSigns);
   }
 
   u32 scales, negated_zeros;
@@ -38,13 +42,15 @@ class Widener {
 
   static DEVICE u32 fma(u32 x, u32 y, u32 addend) { return half_pair_fma<kIsBf16>(x, y, addend); }
 
-  // Each value plus a constant. It becomes the fraction of a power of two, in which bit kShift counts 1.
+  // Each value plus a constant. It becomes the fraction of a power of two, in which bit kShift
+  // counts 1.
   template <int kShift>
   static DEVICE u32 offset_values(u32 word) {
     constexpr u32 kPower = (kIsBf16 ? 0x4300 : 0x6400 - kShift * 0x400) * kBoth;
     if constexpr (!kHasTopBit) return masked_into<(kLowBits << kShift) * kBoth>(word, kPower);
     // 128 + the low bits, less 128 if the top bit is set and else 256.
-    return fma(masked_into<0x7F * kBoth>(word, kPower), kOnes, masked_into<0x80 * kBoth>(~word, kPower | kSigns));
+    return fma(masked_into<0x7F * kBoth>(word, kPower), kOnes,
+               masked_into<0x80 * kBoth>(~word, kPower | kSigns));
   }
 };
 
@@ -56,12 +62,15 @@ class WeightLine {
 #pragma unroll
     for (int piece = 0; piece < kBits / 4; ++piece) {
       load_shared<4>(words_ + 4 * piece,
-                     weights_in(slot, half_of(band)) + place_in<BoxOfW>(column / 16, line * kBits + piece * 4 + own_lane() / 8, own_lane() % 8 * 16));
+                     weights_in(slot, half_of(band)) +
+                         place_in<BoxOfW>(column / 16, line * kBits + piece * 4 + own_lane() / 8,
+                                          own_lane() % 8 * 16));
     }
 #pragma unroll
     for (u32 i = 0; i < kLineGroups; ++i) {
       const u32 group = kStageGroups == 1 ? 0 : line * kLineDepth / max(kGroup, 1) + i;
-      const u32 index = (half_of(band) * kStageGroups + group) * kTileColumns + column + own_lane() / 4;
+      const u32 index =
+          (half_of(band) * kStageGroups + group) * kTileColumns + column + own_lane() / 4;
       upper_[i] = widener_at<0>(slot, index);
       lower_[i] = widener_at<kShiftOfLower>(slot, index + 8);
     }
@@ -75,6 +84,11 @@ class WeightLine {
       fragment[i] = upper_[group].widened<0>(word);
       fragment[i + 1] = lower_[group].widened<kShiftOfLower>(word >> (kBits - kShiftOfLower));
     }
+  }
+
+  // Of row g, or of row g + 8.
+  DEVICE float scale(bool is_lower) const {
+    return value_of<kType>((is_lower ? lower_ : upper_)[0].scales);
   }
 
  private:
@@ -100,7 +114,8 @@ extern "C" __global__ void __launch_bounds__(layout::kPackThreads)
   const u64 index = u64{blockIdx.x} * layout::kPackThreads + threadIdx.x;
   u64 rest = index;
   const u32 in_lane = take_digit(rest, 4), lane = take_digit(rest, 32);
-  const u32 piece = take_digit(rest, kPieces), run = take_digit(rest, kRuns), half = take_digit(rest, kHalves);
+  const u32 piece = take_digit(rest, kPieces), run = take_digit(rest, kRuns),
+            half = take_digit(rest, kHalves);
   if (packed == nullptr || rest >= max(kExperts, 1)) return;
   u32 word = 0;
 #pragma unroll
@@ -109,7 +124,8 @@ extern "C" __global__ void __launch_bounds__(layout::kPackThreads)
     const u32 column = 16 * run + pair % 2 * 8 + lane / 4;
     const u32 term = pair / 2 * 8 + lane % 4 * 2 + place / kPairsInAWord;
     if (column >= kN || term >= kK) continue;
-    const u8 value = values[static_cast<long long>(rest) * Source::kExpertStride + (half * kN + column) * Source::kRowStride + term * Source::kTermStride];
+    const u8 value = values[static_cast<long long>(rest) * Source::kExpertStride +
+                            (half * kN + column) * Source::kRowStride + term * Source::kTermStride];
     word |= (value & kLowBits) << place * kBits;
   }
   packed[index] = word;

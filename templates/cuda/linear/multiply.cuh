@@ -7,38 +7,48 @@
 #include "templates/cuda/common/ptx_mma.cuh"
 #include "templates/cuda/linear/tile.cuh"
 #if USES_WGMMA
-#include "templates/cuda/product/multiply_wgmma.cuh"
+#include "templates/cuda/linear/wgmma_line.cuh"
 #endif
+
+using Sums = float[kBands][kTokens / 2];
 
 #if IS_LOW_BIT
 #include "templates/cuda/linear/low_bits.cuh"
 #else
+constexpr bool kScalesSums = false;
+
 // A warp's weights in one line of a band.
 class WeightLine {
  public:
   DEVICE WeightLine(Slot slot, u32 warp, int band, u32 line)
-      : weights_(weights_in(slot, half_of(band))), row_(column_of(warp, band) + own_lane() % 16), line_(line) {}
+      : weights_(weights_in(slot, half_of(band))),
+        row_(column_of(warp, band) + own_lane() % 16),
+        line_(line) {}
 
   DEVICE void load(int quarter, u32 (&fragment)[4]) const {
-    load_matrices<false>(fragment, weights_ + place_in<BoxOfW>(line_, row_, 32 * quarter + own_lane() / 16 * 16));
+    load_matrices<false>(
+        fragment, weights_ + place_in<BoxOfW>(line_, row_, 32 * quarter + own_lane() / 16 * 16));
   }
+
+  DEVICE float scale(bool /*is_lower*/) const { return 1; }
 
  private:
   u32 weights_, row_, line_;
 };
 #endif
 
-DEVICE void promote(float (&sums)[kTokens / 2], const float (&of_line)[kTokens / 2], Slot slot, u32 warp, int band, u32 line) {
+DEVICE void promote(float (&sums)[kTokens / 2], const float (&of_line)[kTokens / 2], Slot slot,
+                    u32 warp, int band, u32 line) {
   if constexpr (kGroup == 0) {
 #pragma unroll
     for (int i = 0; i < kTokens / 2; ++i) sums[i] += of_line[i];
   } else {
-    constexpr u32 kBlocks = ceil_div(kTileColumns, 128);
-    const u32 block = (half_of(band) * kLines + line) * kBlocks + column_of(warp, band) / 128;
-    const float of_weights = in_shared<float>(scales_of(slot) + 4 * (kLines * kTokens + block));
+    const float of_weights = in_shared<float>(
+        scales_of(slot) + place_of_w_scale(half_of(band), line, column_of(warp, band) / 128));
 #pragma unroll
     for (int i = 0; i < kTokens / 2; i += 4) {
-      const float2 of_x = in_shared<float2>(scales_of(slot) + 4 * (line * kTokens + 2 * i + own_lane() % 4 * 2));
+      const float2 of_x =
+          in_shared<float2>(scales_of(slot) + place_of_x_scale(line, 2 * i + own_lane() % 4 * 2));
       const float scales[] = {of_x.x * of_weights, of_x.y * of_weights};
 #pragma unroll
       for (int j = i; j < i + 4; ++j) sums[j] = fmaf(of_line[j], scales[j % 2], sums[j]);
@@ -46,29 +56,14 @@ DEVICE void promote(float (&sums)[kTokens / 2], const float (&of_line)[kTokens /
   }
 }
 
-DEVICE void free_stage(u32 emptied) {
-  __syncwarp();
-  if (own_lane() == 0) arrive(emptied);
-}
-
 #if !USES_WGMMA
 
 class Multiplier {
  public:
   DEVICE void add(Sums& sums, Slot slot, u32 warp) {
-    constexpr int kOwnLines = kLines / kWarpsK;
 #pragma unroll
-    for (int own = 0; own < kOwnLines; ++own) {
-      const u32 line = warp / kWarpsN * kOwnLines + own;
-      if constexpr (kIsFp8) {
-        Sums of_line = {};
-        add_line(of_line, slot, warp, line);
-#pragma unroll
-        for (int band = 0; band < kBands; ++band) promote(sums[band], of_line[band], slot, warp, band, line);
-      } else {
-        add_line(sums, slot, warp, line);
-      }
-    }
+    for (int line = 0; line < kOwnLines; ++line)
+      add_line(sums, slot, warp, first_line_of(warp) + line);
     free_stage(slot.emptied());
   }
 
@@ -81,19 +76,27 @@ class Multiplier {
 #pragma unroll
     for (int i = 0; i < kTokens / 4; ++i) {
       const u32 token = min(i / 2 * 8 + own_lane() % 8, BoxOfX::kLines - 1U);
-      load_matrices<false>(tokens[i / 2][i % 2], slot.stage() + place_in<BoxOfX>(line, token, i % 2 * 64 + own_lane() / 8 * 16));
+      load_matrices<false>(
+          tokens[i / 2][i % 2],
+          slot.stage() + place_in<BoxOfX>(line, token, i % 2 * 64 + own_lane() / 8 * 16));
     }
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
       const WeightLine weights(slot, warp, band, line);
+      float of_line[kTokens / 2] = {};
+      float* const own = kIsFp8 || kScalesSums ? of_line : sums[band];
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         u32 fragment[4];
         weights.load(quarter, fragment);
 #pragma unroll
         for (int i = 0; i < kTokens / 8; ++i)
-          mma(sums[band] + 4 * i, fragment, tokens[i][quarter / 2] + quarter % 2 * 2);
+          mma(own + 4 * i, fragment, tokens[i][quarter / 2] + quarter % 2 * 2);
       }
+      if constexpr (kIsFp8) promote(sums[band], of_line, slot, warp, band, line);
+#pragma unroll
+      for (int i = 0; kScalesSums && i < kTokens / 2; ++i)
+        sums[band][i] = fmaf(of_line[i], weights.scale(i / 2 % 2), sums[band][i]);
     }
   }
 };
@@ -104,28 +107,30 @@ class Multiplier {
  public:
   DEVICE void add(Sums& sums, Slot slot, u32 warp) {
 #pragma unroll
-    for (int turn = 0; turn < kLines * kBands; ++turn) {
-      const int line = turn / kBands, band = turn % kBands;
+    for (int turn = 0; turn < kOwnLines * kBands; ++turn) {
+      const u32 line = first_line_of(warp) + turn / kBands;
+      const int band = turn % kBands;
       const Descriptor tokens(slot.stage() + line * kTokens * kLineBytes);
       if constexpr (kIsLowBit) {
         add_widened(sums[band], WeightLine(slot, warp, band, line), tokens, fragments_[turn % 2]);
         if (turn == 0) free_previous();
         continue;
       }
-      const Descriptor weights(weights_in(slot, half_of(band)) + (line * kTileColumns + column_of(warp / 4 * 4, band)) * kLineBytes);
+      const Descriptor weights(weights_in(slot, half_of(band)) +
+                               (line * kTileColumns + column_of(warp / 4 * 4, band)) * kLineBytes);
       if constexpr (kIsFp8) {
         float of_line[kTokens / 2];
-        start<false>(of_line, weights, tokens);
+        start_line<false>(of_line, weights, tokens);
         wait_for_wgmmas<0>();
         pin(of_line);
         promote(sums[band], of_line, slot, warp, band, line);
       } else {
-        start<true>(sums[band], weights, tokens);
+        start_line<true>(sums[band], weights, tokens);
       }
     }
     if constexpr (kIsFp8) return free_stage(slot.emptied());
     if constexpr (!kIsLowBit) {
-      wait_for_wgmmas<kLines * kBands>();
+      wait_for_wgmmas<kOwnLines * kBands>();
       free_previous();
     }
     in_use_ = slot.emptied();
@@ -139,18 +144,9 @@ class Multiplier {
   }
 
  private:
-  template <bool kAdds>
-  static DEVICE void start(float (&sums)[kTokens / 2], const Descriptor& weights, const Descriptor& tokens) {
-    begin_wgmmas();
-    wgmma<false, false, kAdds>(sums, weights.after(0), tokens.after(0));
-#pragma unroll
-    for (int quarter = 1; quarter < 4; ++quarter)
-      wgmma<false, false, true>(sums, weights.after(2 * quarter), tokens.after(2 * quarter));
-    commit_wgmmas();
-  }
-
   // These are widened while the tensor cores still read the other set of fragments.
-  static DEVICE void add_widened(float (&sums)[kTokens / 2], const WeightLine& weights, const Descriptor& tokens, u32 (&fragments)[4][4]) {
+  static DEVICE void add_widened(float (&sums)[kTokens / 2], const WeightLine& weights,
+                                 const Descriptor& tokens, u32 (&fragments)[4][4]) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) weights.load(quarter, fragments[quarter]);
 #pragma unroll

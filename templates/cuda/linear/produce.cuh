@@ -45,7 +45,8 @@ DEVICE void gather_box(const Arguments& op, u32 to, const Corner& corner, int li
   constexpr u32 kRuns = kLineBytes / Box::kAccess;
   const u8* const matrix = operand<u8>(op, Box::kView) + corner.matrix * Box::kMatrixStride;
   copy_to_shared<Box::kAccess, Box::kPlanes * Box::kLines * kRuns, kCopyingThreads>(
-      copying_thread(), [&](u32 run) {
+      copying_thread(), [&](u32 number) {
+        const u32 run = KNOB ? number : unbounded(number);
         const u32 byte = run % kRuns * Box::kAccess;
         const u32 line = run / kRuns % Box::kLines;
         const u32 plane = run / kRuns / Box::kLines;
@@ -75,31 +76,35 @@ DEVICE void copy_by_group(const Element* all, u32 to, const Tile& tile, int step
   constexpr int kBytes = kScalesAccess * sizeof(Element);
   copy_or_prefetch<kPrefetches, kBytes, kHalves * kStageGroups * kRuns>([&](u32 run) {
     const u32 column = tile.first_column + run % kRuns * kScalesAccess;
-    const u32 group = kGroup == 0 ? 0 : u32(step) * kLines * kLineDepth / max(kGroup, 1) + run / kRuns % kStageGroups;
+    const u32 group =
+        kGroup == 0 ? 0
+                    : u32(step) * kLines * kLineDepth / max(kGroup, 1) + run / kRuns % kStageGroups;
     const u32 half = run / kRuns / kStageGroups;
     return Transfer{to + run * kBytes,
-                    all + tile.expert * WScales::kExpertStride + group * WScales::kGroupStride + half * kN + column,
+                    all + tile.expert * WScales::kExpertStride + group * WScales::kGroupStride +
+                        half * kN + column,
                     column < kN && group < kGroups};
   });
 }
 
-// Those of fp8: x's as [line][token], and then the weights' as [half][line][block].
 template <bool kPrefetches>
 DEVICE void copy_block_scales(const Arguments& op, u32 to, const Tile& tile, int step) {
   copy_or_prefetch<kPrefetches, 4, kLines * kTokens>([&](u32 run) {
     const u32 token = run % kTokens;
     const u32 group = step * kLines + run / kTokens;
-    return Transfer{to + 4 * run,
-                    operand<float>(op, kXScalesView) + 1LL * (tile.first_token + token) * XScales::kTokenStride + group * XScales::kGroupStride,
+    return Transfer{to + place_of_x_scale(0, run),
+                    operand<float>(op, kXScalesView) +
+                        1LL * (tile.first_token + token) * XScales::kTokenStride +
+                        group * XScales::kGroupStride,
                     token < tile.tokens && group < kGroups};
   });
-  constexpr u32 kBlocks = ceil_div(kTileColumns, 128);
-  copy_or_prefetch<kPrefetches, 4, kHalves * kLines * kBlocks>([&](u32 run) {
-    const u32 column = tile.first_column + run % kBlocks * 128;
-    const u32 group = step * kLines + run / kBlocks % kLines;
-    const u32 block = (run / kBlocks / kLines * kN + column) / 128;
-    return Transfer{to + 4 * (kLines * kTokens + run),
-                    operand<float>(op, kWScalesView) + tile.expert * WScales::kExpertStride + group * WScales::kGroupStride + block * WScales::kColumnStride,
+  copy_or_prefetch<kPrefetches, 4, kHalves * kLines * kScaleBlocks>([&](u32 run) {
+    const u32 column = tile.first_column + run % kScaleBlocks * 128;
+    const u32 group = step * kLines + run / kScaleBlocks % kLines;
+    const u32 block = (run / kScaleBlocks / kLines * kN + column) / 128;
+    return Transfer{to + place_of_w_scale(0, 0, run),
+                    operand<float>(op, kWScalesView) + tile.expert * WScales::kExpertStride +
+                        group * WScales::kGroupStride + block * WScales::kColumnStride,
                     column < kN && group < kGroups};
   });
 }
@@ -109,7 +114,9 @@ DEVICE void copy_scales(const Arguments& op, const Tile& tile, int step, Slot sl
   if constexpr (kIsLowBit) {
     copy_by_group<kPrefetches>(operand<u16>(op, kWScalesView), scales_of(slot), tile, step);
     if constexpr (kHasZeros) {
-      copy_by_group<kPrefetches>(operand<u8>(op, kZerosView), scales_of(slot) + 2 * kHalves * kStageGroups * kTileColumns, tile, step);
+      copy_by_group<kPrefetches>(operand<u8>(op, kZerosView),
+                                 scales_of(slot) + 2 * kHalves * kStageGroups * kTileColumns, tile,
+                                 step);
     }
   } else if constexpr (kCopiesScales) {
     copy_block_scales<kPrefetches>(op, scales_of(slot), tile, step);
@@ -125,10 +132,12 @@ struct Maps {
 
 DEVICE void request_weights(const Maps& maps, const Tile& tile, int step, Slot slot) {
   constexpr int kLinesOfX = BoxOfX::kPlanes * BoxOfX::kLines;
-  arrive_expecting(slot.filled(), (kLinesOfX + kHalves * BoxOfW::kPlanes * BoxOfW::kLines) * kLineBytes);
+  arrive_expecting(slot.filled(),
+                   (kLinesOfX + kHalves * BoxOfW::kPlanes * BoxOfW::kLines) * kLineBytes);
 #pragma unroll
   for (int half = 0; half < kHalves; ++half) {
-    copy_box<false>(weights_in(slot, half), maps.w, corner_of_w(tile, step, half).in_map<BoxOfW>(), slot.filled());
+    copy_box<false>(weights_in(slot, half), maps.w, corner_of_w(tile, step, half).in_map<BoxOfW>(),
+                    slot.filled());
   }
 }
 
@@ -151,7 +160,8 @@ DEVICE int start_early(const Arguments& op, const Maps& maps) {
   return kIsLowBit ? steps : 0;
 }
 
-DEVICE void copy_factors(const Arguments& /*op*/, const Maps& maps, const Tile& tile, int step, Slot slot, bool has_weights) {
+DEVICE void copy_factors(const Arguments& /*op*/, const Maps& maps, const Tile& tile, int step,
+                         Slot slot, bool has_weights) {
   if (!is_elected()) return;
   if (!has_weights) request_weights(maps, tile, step, slot);
   copy_box<false>(slot.stage(), maps.x, corner_of_x(tile, step).in_map<BoxOfX>(), slot.filled());
@@ -165,7 +175,8 @@ DEVICE int start_early(const Arguments& /*op*/, const Maps& /*maps*/) {
   return 0;
 }
 
-DEVICE void copy_factors(const Arguments& op, const Maps& /*maps*/, const Tile& tile, int step, Slot slot, bool /*has_weights*/) {
+DEVICE void copy_factors(const Arguments& op, const Maps& /*maps*/, const Tile& tile, int step,
+                         Slot slot, bool /*has_weights*/) {
   gather_box<BoxOfX>(op, slot.stage(), corner_of_x(tile, step), tile.first_token + tile.tokens);
 #pragma unroll
   for (int half = 0; half < kHalves; ++half)

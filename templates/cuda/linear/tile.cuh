@@ -3,6 +3,7 @@
 // The weights are the tensor cores' first factor, so a few tokens waste little. A warp takes 16 of
 // y's columns in each of kBands bands, by all of the tile's tokens. With a gate, the first half of
 // its bands are the gate's, and the others have the same columns of the second half of w.
+// tokens_first.cuh has the other way round.
 #pragma once
 
 #include "templates/cuda/common/ptx_hopper.cuh"
@@ -12,10 +13,10 @@
 constexpr int kWarps = kWarpsN * kWarpsK;
 constexpr int kThreads = 32 * kWarps;
 constexpr int kBandsOfAHalf = kBands / kHalves;
-constexpr int kTileColumns = 16 * kWarpsN * kBandsOfAHalf;
 constexpr int kLineDepth = kLineBytes / kElementBytes;
 constexpr bool kIsFp8 = kElementBytes == 1;
 constexpr bool kIsLowBit = kBits != 0;
+constexpr bool kScalesAtEnd = kIsFp8 && kGroup == 0;
 
 // Several blocks or warps share a tile's reduction. Such a block has only one tile.
 constexpr int kSlices = kSplit * kWarpsK;
@@ -23,7 +24,6 @@ constexpr int kSlices = kSplit * kWarpsK;
 constexpr int kTeamWarps = USES_WGMMA ? 4 : kWarpsN;
 
 using Slot = SlotOf<Ring>;
-using Sums = float[kBands][kTokens / 2];
 
 DEVICE u32 own_lane() {
   return threadIdx.x % 32;
@@ -45,6 +45,13 @@ DEVICE constexpr int half_of(int band) {
   return band / kBandsOfAHalf;
 }
 
+// A warp's lines of a stage.
+constexpr int kOwnLines = kLines / kWarpsK;
+
+DEVICE u32 first_line_of(u32 warp) {
+  return kWarpsK == 1 ? 0 : warp / kWarpsN * kOwnLines;
+}
+
 // Where 16 bytes of a box are, which has kPlanes planes of kLines lines.
 template <class Box>
 DEVICE u32 place_in(u32 plane, u32 line, u32 byte) {
@@ -60,12 +67,50 @@ DEVICE u32 scales_of(Slot slot) {
   return shared_memory() + Ring::kScalesOffset + slot.index * Ring::kScalesBytes;
 }
 
+// fp8's are x's as [line][token], and then the weights' as [half][line][block].
+constexpr u32 kScaleBlocks = ceil_div(kTileColumns, 128);
+
+DEVICE u32 place_of_x_scale(u32 line, u32 token) {
+  return 4 * (line * kTokens + token);
+}
+
+DEVICE u32 place_of_w_scale(u32 half, u32 line, u32 block) {
+  return 4 * (kLines * kTokens + (half * kLines + line) * kScaleBlocks + block);
+}
+
+DEVICE void free_stage(u32 emptied) {
+  __syncwarp();
+  if (own_lane() == 0) arrive(emptied);
+}
+
+// Every thread of a cluster comes here once. The first barrier says that all blocks have started.
+template <class Send>
+DEVICE void exchange_in_cluster(const Send& send) {
+  __syncwarp();
+  wait_for_cluster();
+  send();
+  __syncwarp();
+  publish_to_cluster();
+  wait_for_cluster();
+}
+
 template <class Element>
 DEVICE const Element* operand(const Arguments& op, int view) {
   return static_cast<const Element*>(op.views[view]);
 }
 
 struct Tile {
+  // These two are for fp8 whose scales serve the whole reduction. They count from the tile's
+  // corner.
+  DEVICE float x_scale(const Arguments& op, u32 token) const {
+    return operand<float>(op, kXScalesView)[1LL * (first_token + token) * XScales::kTokenStride];
+  }
+  DEVICE float w_scale(const Arguments& op, int half, u32 column) const {
+    const u32 filter = half * kN + min(first_column + column, kN - 1U);
+    return operand<float>(
+        op, kWScalesView)[expert * WScales::kExpertStride + filter * WScales::kColumnStride];
+  }
+
   int expert, first_token, tokens, first_column;
   int first_step, steps;
 };

@@ -1,8 +1,8 @@
 // Moves a register for each view through the loops of a block, and loads and stores there.
 #pragma once
 
-#include "templates/x86/nest/block.hpp"
 #include "templates/x86/conversions.hpp"
+#include "templates/x86/nest/block.hpp"
 
 namespace shapejit::x86 {
 

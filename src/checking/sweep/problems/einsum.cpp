@@ -7,11 +7,16 @@ Problem random_einsum(const Target& target, Random& random) {
   std::array<std::string, 3> letters;
   std::array<std::vector<int64_t>, 3> shapes;
   int64_t room = 400'000;
-  for (char letter = 'a', end = static_cast<char>(letter + random.between(0, 7)); letter < end; ++letter) {
-    const int64_t extent = random.between(random.one_in(50) ? 0 : 1, std::min(room, random.pick<int64_t>({3, 9, 9, 40})));
+  for (char letter = 'a', end = static_cast<char>(letter + random.between(0, 7)); letter < end;
+       ++letter) {
+    const int64_t extent = random.between(random.one_in(50) ? 0 : 1,
+                                          std::min(room, random.pick<int64_t>({3, 9, 9, 40})));
     room /= std::max<int64_t>(extent, 1);
-    // The operands that have it. A few letters are on a diagonal, or are summed in one factor alone.
-    const std::string_view owners = random.one_in(8) ? random.pick({"0", "1", "002", "011"}) : random.pick({"01", "01", "02", "02", "12", "12", "012"});
+    // The operands that have it. A few letters are on a diagonal, or are summed in one factor
+    // alone.
+    const std::string_view owners = random.one_in(8)
+                                        ? random.pick({"0", "1", "002", "011"})
+                                        : random.pick({"01", "01", "02", "02", "12", "12", "012"});
     for (const char owner : owners) {
       std::string& own = letters[owner - '0'];
       if (own.size() == 8) continue;
@@ -26,7 +31,8 @@ Problem random_einsum(const Target& target, Random& random) {
             .a_strides = random_tensor_view(shapes[0], true, random),
             .b_strides = random_tensor_view(shapes[1], true, random),
             .dtype = random.one_in(3) ? DType::f64 : random_type(random, is_gpu_float)};
-  if (std::ranges::count(shapes[2], 0) == 0) op.c_strides = random_tensor_view(shapes[2], false, random);
+  if (std::ranges::count(shapes[2], 0) == 0)
+    op.c_strides = random_tensor_view(shapes[2], false, random);
   if (op.dtype == DType::f32 && target.is_cuda() && random.one_in(3)) op.math = Math::tf32;
   if (random.one_in(10)) op.align = std::max(size_of(op.dtype), random.pick({1, 4, 8, 64}));
   return op;

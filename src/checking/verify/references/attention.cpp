@@ -97,7 +97,8 @@ Reference meaning_of(const Attention& op) {
                       .outputs_together = op.width};
   if (op.mask == Mask::none) return reference;
   // A third is hidden, so that short rows are often hidden whole.
-  reference.drawn_inputs[3] = [is_additive = op.mask == Mask::additive](std::uint64_t bits, int64_t /*offset*/) {
+  reference.drawn_inputs[3] = [is_additive = op.mask == Mask::additive](std::uint64_t bits,
+                                                                        int64_t /*offset*/) {
     if (bits % 3 == 0) return is_additive ? -HUGE_VAL : 0;
     return is_additive ? static_cast<double>(bits >> 58) / 16 - 2
                        : static_cast<double>(1 + (bits >> 57));

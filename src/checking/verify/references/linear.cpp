@@ -25,7 +25,8 @@ class Layer {
     add(of_experts({rows, op.k}, op.w_strides));
     if (is_fp8()) x_scales = add(view_shape({op.m, groups}, op.x_scales_strides));
     if (is_fp8() || op.bits != 0)
-      w_scales = add(of_experts({groups, (rows + scaled_rows() - 1) / scaled_rows()}, op.w_scales_strides));
+      w_scales = add(
+          of_experts({groups, (rows + scaled_rows() - 1) / scaled_rows()}, op.w_scales_strides));
     if (op.zeros) zeros_ = add(Shape(inputs[w_scales]));
     if (op.experts > 0) offsets = add(Shape::dense({op.experts}));
   }
@@ -67,8 +68,8 @@ class Layer {
       const int64_t group = op_.group == 0 ? 0 : i / op_.group;
       double weight = element(1, expert, row, i);
       if (op_.bits != 0) {
-        weight = low_bits(weight) -
-                 (zeros_ != 0 ? low_bits(element(zeros_, expert, group, row)) : 1 << (op_.bits - 1));
+        weight = low_bits(weight) - (zeros_ != 0 ? low_bits(element(zeros_, expert, group, row))
+                                                 : 1 << (op_.bits - 1));
       }
       if (w_scales != 0) weight *= element(w_scales, expert, group, row / scaled_rows());
       if (x_scales != 0) weight *= element(x_scales, token, group);
@@ -93,8 +94,8 @@ Reference meaning_of(const Linear& op) {
       .compute = layer,
       .gpu_tolerance = layer.is_fp8() ? 0x1p-8 : 4e-6 + 0x1p-27 * static_cast<double>(op.k)};
   if (op.bits != 0) {
-    // A GPU rounds each weight to x's type. With these scales that loses nothing, so the bound can
-    // be as tight as for plain weights.
+    // A GPU may round each weight to x's type. With these scales that loses nothing, so the bound
+    // can be as tight as for plain weights.
     const int spare_bits = type_of(op.dtype).fraction_bits() + 1 - static_cast<int>(op.bits);
     reference.drawn_inputs[layer.w_scales] = [=](std::uint64_t bits, int64_t /*offset*/) {
       const double digits = static_cast<double>(bits % (1U << spare_bits) + 1);
@@ -105,8 +106,10 @@ Reference meaning_of(const Linear& op) {
   if (op.experts > 0) {
     // Some experts get nothing, some offsets are out of order, and the last may miss m either way.
     reference.drawn_inputs[layer.offsets] = [=](std::uint64_t bits, int64_t expert) {
-      const double share = static_cast<double>(expert + 1) + static_cast<double>(bits % 9) / 6 - 0.6;
-      return std::min(share * static_cast<double>(op.m) / static_cast<double>(op.experts), 0x1p31 - 1);
+      const double share =
+          static_cast<double>(expert + 1) + static_cast<double>(bits % 9) / 6 - 0.6;
+      return std::min(share * static_cast<double>(op.m) / static_cast<double>(op.experts),
+                      0x1p31 - 1);
     };
   }
   return reference;

@@ -16,9 +16,9 @@ std::optional<Shape> Visit::list(const std::string& attribute, std::size_t posit
 const Operator* operator_of(const Node& node) {
   static const auto by_name = [] {
     std::map<std::string_view, Operator> all;
-    for (const auto family :
-         {elementwise_operators, shape_operators, view_operators, product_operators, low_bit_operators,
-          window_operators, resizing_operators, statistics_operators, quantizing_operators}) {
+    for (const auto family : {elementwise_operators, shape_operators, view_operators,
+                              product_operators, low_bit_operators, window_operators,
+                              resizing_operators, statistics_operators, quantizing_operators}) {
       for (const Operator& row : family()) all.emplace(row.name, row);
     }
     return all;

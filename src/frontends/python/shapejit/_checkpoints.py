@@ -37,10 +37,14 @@ def _tensor(tensors: Named, name: str) -> Any:
     return tensors[name]
 
 
-def _unpacked(tensors: Named, name: str, axis: int, bits: int, places: Sequence[int] = (), plus: int = 0) -> Any:
+def _unpacked(
+    tensors: Named, name: str, axis: int, bits: int, places: Sequence[int] = (), plus: int = 0
+) -> Any:
     words = _tensor(tensors, name)
     if len(words.shape) != 2 or not str(words.dtype).endswith("int32"):
-        raise TypeError(f"{name}: expected a matrix of int32, got {tuple(words.shape)} of {words.dtype}")
+        raise TypeError(
+            f"{name}: expected a matrix of int32, got {tuple(words.shape)} of {words.dtype}"
+        )
     parts = [
         converted(((words >> place * bits) + plus) & ((1 << bits) - 1), "uint8")
         for place in places or range(32 // bits)
@@ -57,12 +61,16 @@ def _group_in(config: Named) -> int | None:
 def _check_order(tensors: Named, name: str, group: int | None) -> None:
     listed = tensors[name].tolist() if name in tensors else []
     if group and any(own != row // group for row, own in enumerate(listed)):
-        raise UnsupportedProblem(f"{name}: groups in the order of activations (act-order, desc_act) are not supported")
+        raise UnsupportedProblem(
+            f"{name}: groups in the order of activations (act-order, desc_act) are not supported"
+        )
 
 
 def _gptq(tensors: Named, config: Named) -> Layer:
     bits, group = _setting(config, "bits", (4, 8)), _group_in(config)
-    version = _setting(config, "checkpoint_format", ("gptq", "gptq_v2"), config.get("format", "gptq"))
+    version = _setting(
+        config, "checkpoint_format", ("gptq", "gptq_v2"), config.get("format", "gptq")
+    )
     _check_order(tensors, "g_idx", group)
     values = _unpacked(tensors, "qweight", 0, bits)
     # The first version stores each zero point less 1.
@@ -74,7 +82,9 @@ def _awq(tensors: Named, config: Named) -> Layer:
     bits = _setting(config, "bits", (4,))
     _setting(config, "version", ("gemm",), config.get("format", "gemm"))
     _setting(config, "zero_point", (True,), True)
-    values, zeros = (_unpacked(tensors, name, 1, bits, _PLACES_IN_AWQ) for name in ("qweight", "qzeros"))
+    values, zeros = (
+        _unpacked(tensors, name, 1, bits, _PLACES_IN_AWQ) for name in ("qweight", "qzeros")
+    )
     return Layer(values, _tensor(tensors, "scales"), zeros, bits, _group_in(config))
 
 
@@ -82,7 +92,9 @@ def _compressed_tensors(tensors: Named, config: Named) -> Layer:
     schemes = list(config.get("config_groups", {}).values())
     if len(schemes) != 1:
         raise UnsupportedProblem(f"config_groups: expected only this layer's, got {len(schemes)}")
-    scheme = {"format": config.get("format")} | {name: value for name, value in schemes[0].items() if value is not None}
+    scheme = {"format": config.get("format")} | {
+        name: value for name, value in schemes[0].items() if value is not None
+    }
     _setting(scheme, "format", ("pack-quantized",))
     for name in ("input_activations", "output_activations"):
         _setting(scheme, name, (None,))
@@ -102,7 +114,11 @@ def _compressed_tensors(tensors: Named, config: Named) -> Layer:
     return Layer(values.T, _tensor(tensors, "weight_scale").T, zeros, bits, group)
 
 
-_READERS: dict[str, Callable[[Named, Named], Layer]] = {"gptq": _gptq, "awq": _awq, "compressed-tensors": _compressed_tensors}
+_READERS: dict[str, Callable[[Named, Named], Layer]] = {
+    "gptq": _gptq,
+    "awq": _awq,
+    "compressed-tensors": _compressed_tensors,
+}
 
 
 def read_checkpoint(tensors: Named, config: Named) -> Layer:

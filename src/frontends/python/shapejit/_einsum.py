@@ -30,7 +30,9 @@ def _labels(subscripts: str, name: str, rank: int) -> list[str]:
 def contraction_of(subscripts: str, a: Shape, b: Shape) -> Contraction:
     parts = _SUBSCRIPTS.fullmatch("".join(subscripts.split()))
     if not parts:
-        raise ValueError(f"subscripts: expected those of two operands, as in 'ij,jk->ik', got {subscripts!r}")
+        raise ValueError(
+            f"subscripts: expected those of two operands, as in 'ij,jk->ik', got {subscripts!r}"
+        )
     factors = _labels(parts[1], "a", len(a)), _labels(parts[2], "b", len(b))
     labels = [*factors[0], *factors[1]]
     extents: dict[str, int] = {}
@@ -38,22 +40,30 @@ def contraction_of(subscripts: str, a: Shape, b: Shape) -> Contraction:
         for label, extent in zip(own, shape, strict=True):
             earlier = extents.get(label, 1)
             if shape[own.index(label)] != extent or 1 != earlier != extent != 1:
-                raise ValueError(f"{name}: its shape {shape} does not agree with {subscripts!r} and a's {a}")
+                raise ValueError(
+                    f"{name}: its shape {shape} does not agree with {subscripts!r} and a's {a}"
+                )
             extents[label] = earlier if extent == 1 else extent
     unnamed = sum(map(str.isdigit, extents))
     once = sorted(label for label in extents if label.isalpha() and labels.count(label) == 1)
     of_result = "..." + "".join(once) if parts[3] is None else parts[3]
     result = _labels(of_result, "the result", len(of_result.replace("...", "")) + unnamed)
     if len(set(result)) < len(result) or not extents.keys() >= set(result):
-        raise ValueError(f"subscripts: each of the result's must be a factor's, and appear once; got {subscripts!r}")
+        raise ValueError(
+            f"subscripts: each of the result's must be a factor's, and appear once; got {subscripts!r}"
+        )
     letters = dict(zip(extents, string.ascii_lowercase, strict=False))
     lists = (*factors, result)
-    indices = "{},{}->{}".format(*("".join(letters.get(label, "z") for label in own) for own in lists))
+    indices = "{},{}->{}".format(
+        *("".join(letters.get(label, "z") for label in own) for own in lists)
+    )
     return Contraction(indices, tuple(tuple(map(extents.__getitem__, own)) for own in lists))
 
 
 def _broadcast(view: View, shape: Shape) -> View:
-    return view.restrided(shape, [step if n > 1 else 0 for n, step in zip(view.shape, view.strides, strict=True)])
+    return view.restrided(
+        shape, [step if n > 1 else 0 for n, step in zip(view.shape, view.strides, strict=True)]
+    )
 
 
 @traceable

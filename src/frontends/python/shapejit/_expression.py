@@ -11,7 +11,9 @@ from ._call import Call
 from ._core import DTYPES, View, with_epilogue
 from ._lines import Shape, broadcast_strides
 
-_OPERAND_TYPES = {name: short for name, short in DTYPES.items() if short not in ("s32", "s64", "e4m3")}
+_OPERAND_TYPES = {
+    name: short for name, short in DTYPES.items() if short not in ("s32", "s64", "e4m3")
+}
 _OPERAND_TYPES["bool"] = "u8"
 
 

@@ -20,7 +20,9 @@ def _as_matrix(call: Call, view: View) -> View:
     moving = [(n, step) for n, step in zip(view.shape[:-1], view.strides, strict=False) if n > 1]
     shape = tuple(n for n, _ in moving)
     step = moving[-1][1] if moving else view.shape[-1]
-    if not same_strides(shape, [own for _, own in moving], [step * n for n in dense_strides(shape)]):
+    if not same_strides(
+        shape, [own for _, own in moving], [step * n for n in dense_strides(shape)]
+    ):
         return _as_matrix(call, call.dense(view))
     return view.restrided((math.prod(view.shape[:-1]), view.shape[-1]), (step, view.strides[-1]))
 
@@ -37,7 +39,9 @@ def _transposed(view: View) -> View:
     return view.restrided(*((*axes[:-2], *axes[:-3:-1]) for axes in (view.shape, view.strides)))
 
 
-def _scales_of_fp8(call: Call, w_shape: Shape, x_scales: Any, w_scales: Any) -> tuple[dict[str, Any], dict[str, View]]:
+def _scales_of_fp8(
+    call: Call, w_shape: Shape, x_scales: Any, w_scales: Any
+) -> tuple[dict[str, Any], dict[str, View]]:
     """Their fields, and their views."""
     if x_scales is None or w_scales is None:
         raise TypeError(f"x_scales and w_scales: {_FP8} needs both")
@@ -48,7 +52,11 @@ def _scales_of_fp8(call: Call, w_shape: Shape, x_scales: Any, w_scales: Any) -> 
     rows, groups = (-(-rows // _BLOCK), -(-k // _BLOCK)) if has_blocks else (rows, 1)
     of_x = _as_matrix(call, _broadcast("x_scales", of_x, (*call.first.shape[:-1], groups)))
     of_w = _transposed(_broadcast("w_scales", of_w, (*experts, rows, groups)))
-    fields = {"group": _BLOCK * has_blocks, "x_scales_strides": of_x.strides, "w_scales_strides": of_w.strides}
+    fields = {
+        "group": _BLOCK * has_blocks,
+        "x_scales_strides": of_x.strides,
+        "w_scales_strides": of_w.strides,
+    }
     return fields, {"x_scales": of_x, "w_scales": of_w}
 
 
@@ -77,7 +85,9 @@ class _Weights:
             raise TypeError(f"x_scales and w_scales: are only for {_FP8}")
 
 
-def result_of(x_shape: Shape, x_dtype: str, rows: int, gate: str | None, out_dtype: Any) -> tuple[Shape, str]:
+def result_of(
+    x_shape: Shape, x_dtype: str, rows: int, gate: str | None, out_dtype: Any
+) -> tuple[Shape, str]:
     """The shape and the type."""
     halves = 1 if gate is None or gate.lower() == "none" else 2
     if rows % halves:
@@ -118,19 +128,25 @@ def linear(
     named = dict(weights.named)
     if experts:
         named["offsets"] = call.dense(call.input(offsets, "offsets", (*experts,)))
-    shape, y_dtype = result_of(call.first.shape, call.first.dtype, rows, word("gate", gate, "silu"), out_dtype)
+    shape, y_dtype = result_of(
+        call.first.shape, call.first.dtype, rows, word("gate", gate, "silu"), out_dtype
+    )
     expression = Expression(call, epilogue, operands, shape, out)
     if bias is not None:
         if shape[-1] != rows:
             raise ValueError("bias: cannot be combined with gate")
-        expression.apply_first("+", "bias", _broadcast("bias", call.input(bias, "bias", (rows,)), shape))
+        expression.apply_first(
+            "+", "bias", _broadcast("bias", call.input(bias, "bias", (rows,)), shape)
+        )
     if taken := named.keys() & set(map(str.lower, expression.views)):
         raise ValueError(f"operands: {taken.pop()} is the name of an argument; choose another")
     left = _as_matrix(call, call.first)
     if not _has_dense_rows(left) or left.strides[0] < k:
         left = _as_matrix(call, call.dense(left))
     strides = dense_strides(shape)
-    y = call.output(out, shape, strides, y_dtype, lambda view: same_strides(shape, view.strides, strides))
+    y = call.output(
+        out, shape, strides, y_dtype, lambda view: same_strides(shape, view.strides, strides)
+    )
     if 0 in shape:
         return call.result()
     y = _as_matrix(call, y)

@@ -47,7 +47,9 @@ class LowBitWeights:
             raise ValueError(f"bits: expected 4 or 8, got {bits!r}")
         *experts, k, n = view.shape
         if group not in _GROUPS and not (group is None or group >= k):
-            raise ValueError(f"group: expected 32, 64, 128, or None for a whole column, got {group}")
+            raise ValueError(
+                f"group: expected 32, 64, 128, or None for a whole column, got {group}"
+            )
         self._group = int(group) if group is not None and group < k else 0
         self._bits = int(bits)
         by_group = (*experts, -(-k // (self._group or k)), n)
@@ -66,7 +68,9 @@ class LowBitWeights:
         self._packs: list[Packed] = []
 
     @classmethod
-    def from_checkpoint(cls, tensors: Mapping[str, Any], config: Mapping[str, Any]) -> "LowBitWeights":
+    def from_checkpoint(
+        cls, tensors: Mapping[str, Any], config: Mapping[str, Any]
+    ) -> "LowBitWeights":
         """One layer of a GPTQ, AWQ or compressed-tensors checkpoint.
 
         `tensors` has the layer's, by the last part of their names, such as "qweight". `config` is the
@@ -91,7 +95,11 @@ class LowBitWeights:
         if dtype not in self._scales_by_type:
             self._scales_by_type[dtype] = converted(self._scales, dtype)
         named = {"w_scales": self._scales_by_type[dtype], "w_zeros": self._zeros}
-        return {name: call.dense(call.input(array, "weights")) for name, array in named.items() if array is not None}
+        return {
+            name: call.dense(call.input(array, "weights"))
+            for name, array in named.items()
+            if array is not None
+        }
 
     def _packed_for(self, kernel: Kernel) -> Packed:
         values = self._values

@@ -55,7 +55,9 @@ def matmul(
         if word("act", act, "relu") and str(act).lower() != "none":
             epilogue = f"{act}({epilogue or 'acc'})"
         w = b if isinstance(b, LowBitWeights) else b.T
-        return linear(a, w, bias, epilogue=epilogue, operands=operands, out_dtype=out_dtype, out=out)
+        return linear(
+            a, w, bias, epilogue=epilogue, operands=operands, out_dtype=out_dtype, out=out
+        )
     given = [call.first, call.input(b, "b")]
     for name, view in zip("ab", given, strict=True):
         if not view.shape:

@@ -91,7 +91,9 @@ std::optional<gpu::Recipe> recipe_of(const Geometry& g, const Access& access, co
     step.shape.threads += tiling.threads() > 128 ? 128 : 32;
     // Causal tiles differ in length, and the hardware shares those out better.
     step.persistent_blocks = g.op.causal ? 0 : resident;
-    step.maps = {{kQueries, map_of(g.q, tiling.rows())}, {kKeys, map_of(g.k, tiling.keys)}, {kValues, map_of(g.v, tiling.keys)}};
+    step.maps = {{kQueries, map_of(g.q, tiling.rows())},
+                 {kKeys, map_of(g.k, tiling.keys)},
+                 {kValues, map_of(g.v, tiling.keys)}};
   }
   if (tiling.slices > 1) {
     recipe.parameters += fmt::format(" slices={}", tiling.slices);

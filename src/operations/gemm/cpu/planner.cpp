@@ -123,8 +123,11 @@ double rereading_a_cycles(const GemmBlocking& b, double a_bytes) {
 
 Plans plan_with_halves(const Geometry& geometry, x86::Isa isa) {
   const auto& [gemm, formula, a, b, c, is_swapped] = geometry;
-  require<UnsupportedProblem>(gemm.prepack == Prepack::none || gemm.prepack == Prepack::b, "prepack", "with halves the CPU packs only b");
-  const auto if_half = [](DType dtype) { return type_of(dtype).is_half() ? std::optional(dtype) : std::nullopt; };
+  require<UnsupportedProblem>(gemm.prepack == Prepack::none || gemm.prepack == Prepack::b,
+                              "prepack", "with halves the CPU packs only b");
+  const auto if_half = [](DType dtype) {
+    return type_of(dtype).is_half() ? std::optional(dtype) : std::nullopt;
+  };
   return linear::plan_product(
       {.x = {gemm.dtype, a.batch_stride, a.row_stride, a.column_stride},
        .w = {gemm.dtype, b.batch_stride, b.column_stride, b.row_stride},
@@ -132,8 +135,13 @@ Plans plan_with_halves(const Geometry& geometry, x86::Isa isa) {
        .k = gemm.k,
        .is_packed = gemm.prepack == Prepack::b,
        .formula = formula,
-       .epilogue = {.alpha = gemm.alpha, .beta = gemm.beta, .bias = gemm.bias, .residual = gemm.residual, .act = function_of(gemm.act),
-                    .half_out = if_half(gemm.out_dtype.value_or(gemm.dtype)), .half_bias = if_half(gemm.dtype)}},
+       .epilogue = {.alpha = gemm.alpha,
+                    .beta = gemm.beta,
+                    .bias = gemm.bias,
+                    .residual = gemm.residual,
+                    .act = function_of(gemm.act),
+                    .half_out = if_half(gemm.out_dtype.value_or(gemm.dtype)),
+                    .half_bias = if_half(gemm.dtype)}},
       isa);
 }
 
@@ -251,7 +259,8 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   const Gemm& gemm = geometry.gemm;
   const Type& in = type_of(gemm.dtype);
   const Type& out = type_of(gemm.out_dtype.value_or(gemm.dtype));
-  if (in.sum == DType::f32 && out.sum == DType::f32 && (in.is_half() || out.is_half())) return plan_with_halves(geometry, isa);
+  if (in.sum == DType::f32 && out.sum == DType::f32 && (in.is_half() || out.is_half()))
+    return plan_with_halves(geometry, isa);
   cpu::Finisher::check_supported(geometry.formula.get(), gemm.dtype);
   const auto ways =
       cpu::Numerics::options(gemm.dtype, gemm.out_dtype.value_or(gemm.dtype), gemm.k, "k", isa);

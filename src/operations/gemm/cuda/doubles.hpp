@@ -6,6 +6,7 @@
 namespace shapejit::gemm {
 
 Plans plan_doubles(const Geometry& geometry, const Machine& machine);
-std::unique_ptr<Plan> plan_varying_doubles(const RunTimeExtent& extent, const Resize<Gemm>& resize, const Machine& machine);
+std::unique_ptr<Plan> plan_varying_doubles(const RunTimeExtent& extent, const Resize<Gemm>& resize,
+                                           const Machine& machine);
 
 }  // namespace shapejit::gemm

@@ -63,7 +63,9 @@ Plans plan_on_cuda(const Geometry& geometry, const Machine& machine) {
   if (gemm.dtype == DType::f64) {
     plans = plan_doubles(geometry, machine);
   } else {
-    add_product_plans(gpu::Route(std::make_shared<const gpu::Product>(product_of(geometry, alignment_of(gemm, machine), machine))), plans);
+    add_product_plans(gpu::Route(std::make_shared<const gpu::Product>(
+                          product_of(geometry, alignment_of(gemm, machine), machine))),
+                      plans);
     add_outer_plans(geometry, machine, plans);
   }
   add_merged_plans(
@@ -83,7 +85,8 @@ std::unique_ptr<Plan> generic_plan_on_cuda(const Geometry& geometry, const Geome
 
 std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent, const Resize<Gemm>& resize,
                                            const Machine& machine) {
-  if (resize(extent.typical).first.dtype == DType::f64) return plan_varying_doubles(extent, resize, machine);
+  if (resize(extent.typical).first.dtype == DType::f64)
+    return plan_varying_doubles(extent, resize, machine);
   const auto exact = [=](int64_t m) {
     const auto [gemm, formula] = resize(m);
     return product_of(Geometry(gemm, formula), alignment_of(gemm, machine), machine);

@@ -15,11 +15,13 @@ using x86::kFloatBytes;
 
 class Driver final : public Executable {
  public:
-  Driver(Blocking blocking, int threads, Listings* listings) : b_(std::move(blocking)), threads_(threads) {
+  Driver(Blocking blocking, int threads, Listings* listings)
+      : b_(std::move(blocking)), threads_(threads) {
     x86::Assembler a(b_.vectors);
     widen_x_ = emit_widen_row(a, p_.k, p_.x.term_stride, p_.x.dtype);
     if (!b_.uses_dots) panels_.emit(a);
-    for (const int64_t rows : heights()) b_.uses_dots ? emit_dots_for(a, rows) : emit_products_for(a, rows);
+    for (const int64_t rows : heights())
+      b_.uses_dots ? emit_dots_for(a, rows) : emit_products_for(a, rows);
     for (int kind = 0; kind < b_.columns.kinds(); ++kind) {
       finisher_.emit(a, {{}, 1, 1, b_.columns.size_of_kind(kind)});
       if (p_.halves() == 2) gate_[kind] = emit_gate(a, b_.columns.size_of_kind(kind));
@@ -28,10 +30,14 @@ class Driver final : public Executable {
   }
 
   Footprint footprint() const override {
-    return {code_.size(), panel_offset_ + (b_.uses_dots ? 0 : panels_.scratch_bytes()), threads_, {{{}, panels_.packing()}}};
+    return {code_.size(),
+            panel_offset_ + (b_.uses_dots ? 0 : panels_.scratch_bytes()),
+            threads_,
+            {{{}, panels_.packing()}}};
   }
 
-  void pack(std::size_t /*input*/, const std::byte* source, std::byte* packed, void* /*stream*/) const override {
+  void pack(std::size_t /*input*/, const std::byte* source, std::byte* packed,
+            void* /*stream*/) const override {
     panels_.pack(source, packed);
   }
 
@@ -68,7 +74,8 @@ class Driver final : public Executable {
   std::set<int64_t> heights() const {
     std::set<int64_t> all;
     for (int64_t rows = 1; rows <= b_.rows.size(0); ++rows) {
-      if (p_.experts == 0 && rows != b_.rows.size(0) && rows != b_.rows.size(b_.rows.count() - 1)) continue;
+      if (p_.experts == 0 && rows != b_.rows.size(0) && rows != b_.rows.size(b_.rows.count() - 1))
+        continue;
       const cpu::Partition tiles = tiles_of(rows);
       all.insert({tiles.size(0), tiles.size(tiles.count() - 1)});
     }
@@ -79,7 +86,9 @@ class Driver final : public Executable {
     for (int terms = 0; terms < panels_.terms().kinds() && p_.k > 0; ++terms) {
       for (int columns = 0; columns < panels_.columns().kinds(); ++columns) {
         products_[rows][terms][columns] = emit_widening_product(
-            a, {panels_.format(), rows, panels_.columns().size_of_kind(columns), panels_.terms().size_of_kind(terms), x_row_bytes_, sums_row_bytes_, p_.group, p_.halves() * p_.n(), p_.x.dtype, p_.has_zeros});
+            a, {panels_.format(), rows, panels_.columns().size_of_kind(columns),
+                panels_.terms().size_of_kind(terms), x_row_bytes_, sums_row_bytes_, p_.group,
+                p_.halves() * p_.n(), p_.x.dtype, p_.has_zeros});
       }
     }
   }
@@ -87,21 +96,29 @@ class Driver final : public Executable {
   void emit_dots_for(x86::Assembler& a, int64_t rows) {
     const int64_t row_bytes = p_.w.bytes_to(0, 1, 0);
     for (int columns = 0; columns < b_.columns.kinds(); ++columns) {
-      products_[rows][0][columns] = emit_dots(a, {.vectors = static_cast<int>(rows), .rows = b_.columns.size_of_kind(columns), .depth = p_.k,
-           .vector_bytes = x_row_bytes_, .row_bytes = row_bytes, .sums_bytes = sums_row_bytes_,
-           .lookahead_bytes = row_bytes * x86::Dots::tile_rows(b_.vectors.isa, static_cast<int>(rows)),
-           .halves = p_.w.dtype != DType::f32 ? std::optional(p_.w.dtype) : std::nullopt});
+      products_[rows][0][columns] = emit_dots(
+          a, {.vectors = static_cast<int>(rows),
+              .rows = b_.columns.size_of_kind(columns),
+              .depth = p_.k,
+              .vector_bytes = x_row_bytes_,
+              .row_bytes = row_bytes,
+              .sums_bytes = sums_row_bytes_,
+              .lookahead_bytes =
+                  row_bytes * x86::Dots::tile_rows(b_.vectors.isa, static_cast<int>(rows)),
+              .halves = p_.w.dtype != DType::f32 ? std::optional(p_.w.dtype) : std::nullopt});
     }
   }
 
   /// It leaves its results in the place of the gate's sums.
   std::size_t emit_gate(x86::Assembler& a, int64_t columns) const {
-    const expression::Program gate = Expression::parse(to_text(p_.gate) + "(acc) * other").program(x86::dialect_of(b_.vectors));
+    const expression::Program gate =
+        Expression::parse(to_text(p_.gate) + "(acc) * other").program(x86::dialect_of(b_.vectors));
     return emit_finish(a, {1, columns, {}, {}, {{{}, DType::f32}}, &gate, {}});
   }
 
   void run_experts(const Call& call, int64_t column_block, std::byte* scratch) const {
-    const auto* const offsets = reinterpret_cast<const std::int32_t*>(call.pointers[p_.offsets_slot]);
+    const auto* const offsets =
+        reinterpret_cast<const std::int32_t*>(call.pointers[p_.offsets_slot]);
     Block block{0, 0, 0, 0, column_block};
     for (int64_t expert = 0; expert <= p_.experts; ++expert) {
       block.matrix = expert < p_.experts ? std::optional(expert) : std::nullopt;
@@ -116,7 +133,9 @@ class Driver final : public Executable {
 
   void widen_x(const Call& call, const Block& block, std::byte* scratch) const {
     for (int64_t row = 0; row < block.rows; ++row) {
-      code_.function_at<x86::WidenRowFunction>(widen_x_)(offset_by(call.x(), p_.x.bytes_to(block.sample, block.first_row + row, 0)), reinterpret_cast<float*>(scratch + row * x_row_bytes_));
+      code_.function_at<x86::WidenRowFunction>(widen_x_)(
+          offset_by(call.x(), p_.x.bytes_to(block.sample, block.first_row + row, 0)),
+          reinterpret_cast<float*>(scratch + row * x_row_bytes_));
     }
   }
 
@@ -126,36 +145,49 @@ class Driver final : public Executable {
     const int64_t first_column = b_.columns.begin(block.column_block);
     for (int64_t half = 0; block.matrix && half < p_.halves(); ++half) {
       if (b_.uses_dots) {
-        code_.function_at<x86::DotsFunction>(products_.at(block.rows)[0][b_.columns.kind(block.column_block)])(
-            scratch, call.w() + p_.w.bytes_to(*block.matrix, half * p_.n() + first_column, 0), sums + half * half_bytes_);
+        code_.function_at<x86::DotsFunction>(
+            products_.at(block.rows)[0][b_.columns.kind(block.column_block)])(
+            scratch, call.w() + p_.w.bytes_to(*block.matrix, half * p_.n() + first_column, 0),
+            sums + half * half_bytes_);
         continue;
       }
-      for (int64_t column = 0; column < b_.columns.size(block.column_block); column += panels_.columns().part) {
-        multiply(call, {*block.matrix, half, (first_column + column) / panels_.columns().part, 0}, block.rows, sums + half * half_bytes_ + column * kFloatBytes, scratch);
+      for (int64_t column = 0; column < b_.columns.size(block.column_block);
+           column += panels_.columns().part) {
+        multiply(call, {*block.matrix, half, (first_column + column) / panels_.columns().part, 0},
+                 block.rows, sums + half * half_bytes_ + column * kFloatBytes, scratch);
       }
     }
     for (int64_t row = 0; row < block.rows; ++row) {
       const std::byte* const own = sums + row * sums_row_bytes_;
       if (p_.halves() == 2) {
         const x86::FinishPointers pointers{own, own, nullptr, nullptr, {own + half_bytes_}};
-        code_.function_at<x86::FinishFunction>(gate_[b_.columns.kind(block.column_block)])(&pointers);
+        code_.function_at<x86::FinishFunction>(gate_[b_.columns.kind(block.column_block)])(
+            &pointers);
       }
-      finisher_.run(code_, call, {{block.sample, first_column, 0, block.first_row + row}, 1, 1, b_.columns.size(block.column_block)}, own);
+      finisher_.run(code_, call,
+                    {{block.sample, first_column, 0, block.first_row + row},
+                     1,
+                     1,
+                     b_.columns.size(block.column_block)},
+                    own);
     }
   }
 
   /// Takes one panel through the whole reduction.
-  void multiply(const Call& call, Panels::Part part, int64_t rows, std::byte* sums, std::byte* scratch) const {
+  void multiply(const Call& call, Panels::Part part, int64_t rows, std::byte* sums,
+                std::byte* scratch) const {
     const cpu::Partition tiles = tiles_of(rows);
     for (; part.block < panels_.terms().count(); ++part.block) {
       const std::byte* const panel = panels_.fetch(code_, call.w(), part, scratch + panel_offset_);
       const int64_t term = panels_.terms().begin(part.block);
       const int64_t group = part.matrix * p_.groups() + (p_.group != 0 ? term / p_.group : 0);
-      const int64_t scale = (group * p_.halves() + part.half) * p_.n() + panels_.columns().begin(part.panel);
+      const int64_t scale =
+          (group * p_.halves() + part.half) * p_.n() + panels_.columns().begin(part.panel);
       for (int64_t tile = 0; tile < tiles.count(); ++tile) {
-        code_.function_at<x86::WideningFunction>(products_.at(tiles.size(tile))[panels_.terms().kind(part.block)][panels_.columns().kind(part.panel)])(
-            reinterpret_cast<const float*>(scratch + tiles.begin(tile) * x_row_bytes_) + term, panel,
-            reinterpret_cast<float*>(sums + tiles.begin(tile) * sums_row_bytes_),
+        code_.function_at<x86::WideningFunction>(products_.at(tiles.size(
+            tile))[panels_.terms().kind(part.block)][panels_.columns().kind(part.panel)])(
+            reinterpret_cast<const float*>(scratch + tiles.begin(tile) * x_row_bytes_) + term,
+            panel, reinterpret_cast<float*>(sums + tiles.begin(tile) * sums_row_bytes_),
             p_.bits != 0 ? call.pointers[p_.scales_slot] + scale * size_of(p_.x.dtype) : nullptr,
             p_.has_zeros ? call.pointers[p_.zeros_slot] + scale : nullptr);
       }
@@ -175,7 +207,8 @@ class Driver final : public Executable {
   cpu::Finisher finisher_{p_.formula, p_.y, p_.epilogue, {}};
   std::size_t widen_x_ = 0;
   std::size_t gate_[2] = {};  // By the kind of columns.
-  std::map<int64_t, std::array<std::array<std::size_t, 2>, 2>> products_;  // By rows, and the kinds of terms and of columns.
+  std::map<int64_t, std::array<std::array<std::size_t, 2>, 2>>
+      products_;  // By rows, and the kinds of terms and of columns.
   x86::CodeBlock code_;
 };
 

@@ -22,7 +22,8 @@ class Panels {
 
   void pack(const std::byte* source, std::byte* packed) const;
   void emit(x86::Assembler& a);
-  const std::byte* fetch(const x86::CodeBlock& code, const std::byte* w, const Part& part, std::byte* scratch) const;
+  const std::byte* fetch(const x86::CodeBlock& code, const std::byte* w, const Part& part,
+                         std::byte* scratch) const;
 
  private:
   int64_t offset_of(const Part& part) const;
@@ -34,7 +35,7 @@ class Panels {
   x86::NarrowPanel format_;
   cpu::Partition columns_, terms_;
   bool lies_along_terms_ = std::abs(p_.w.term_stride) < std::abs(p_.w.row_stride);
-  std::size_t widen_[2] = {};         // By the kind of terms or of columns, whichever it runs along.
+  std::size_t widen_[2] = {};  // By the kind of terms or of columns, whichever it runs along.
   std::size_t transpose_[2][2] = {};  // By the kind of terms and of columns.
 };
 

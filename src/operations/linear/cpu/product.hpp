@@ -47,7 +47,9 @@ struct Product {
 struct Blocking {
   std::string algorithm() const { return uses_dots ? "dots" : "widening"; }
   std::string parameters() const { return fmt::format("block={}x{}", rows.part, columns.part); }
-  int64_t items() const { return product.batch() * (product.experts > 0 ? 1 : rows.count()) * columns.count(); }
+  int64_t items() const {
+    return product.batch() * (product.experts > 0 ? 1 : rows.count()) * columns.count();
+  }
   cpu::Cycles estimate() const;
   std::unique_ptr<Executable> emit(int threads, Listings* listings) const;
 

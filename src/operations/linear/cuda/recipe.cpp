@@ -14,7 +14,6 @@ using layout::kLineBytes;
 // The epilogue is a nest's, which leaves these views free.
 constexpr int kViewOfW = kSideView, kXScalesView = kMostViews, kZerosView = kXScalesView,
               kWScalesView = kMostViews + 1, kOffsetsView = kMostViews + 2;
-constexpr int64_t kOutputsOfAThread = 4;
 
 /// An operand as produce.cuh sees it. Sizes count bytes.
 struct Box {
@@ -33,9 +32,16 @@ struct Box {
 
   gpu::MappedView map(int64_t all_lines, int64_t matrices) const {
     const bool spans_rows = planes == 1 && plane_stride == kLineBytes;
-    cuda::TensorMap own{.element_bytes = 1, .rounds_to_tf32 = false, .lines = static_cast<unsigned>(lines), .planes = static_cast<unsigned>(planes)};
-    std::ranges::copy(std::array{spans_rows ? span : kLineBytes, all_lines, spans_rows ? 1 : span / plane_stride, matrices}, own.extents.begin());
-    std::ranges::copy(std::array{line_stride, plane_stride, matrices > 1 ? matrix_stride : line_stride}, own.strides.begin());
+    cuda::TensorMap own{.element_bytes = 1,
+                        .rounds_to_tf32 = false,
+                        .lines = static_cast<unsigned>(lines),
+                        .planes = static_cast<unsigned>(planes)};
+    std::ranges::copy(std::array{spans_rows ? span : kLineBytes, all_lines,
+                                 spans_rows ? 1 : span / plane_stride, matrices},
+                      own.extents.begin());
+    std::ranges::copy(
+        std::array{line_stride, plane_stride, matrices > 1 ? matrix_stride : line_stride},
+        own.strides.begin());
     return {view, own};
   }
 
@@ -46,7 +52,14 @@ struct Box {
 
 Box box_of_x(const Tiling& tiling, const Layer& layer) {
   const int64_t size = layer.element_bytes();
-  return {kViewOfX, layer.x_access, tiling.held_tokens(layer), tiling.lines, layer.op.k * size, layer.x().front().stride * size, kLineBytes, 0};
+  return {kViewOfX,
+          layer.x_access,
+          tiling.held_tokens(layer),
+          tiling.lines,
+          layer.op.k * size,
+          layer.x().front().stride * size,
+          kLineBytes,
+          0};
 }
 
 int64_t lines_of_w(const Layer& layer) {
@@ -55,18 +68,28 @@ int64_t lines_of_w(const Layer& layer) {
 
 Box box_of_w(const Tiling& tiling, const Layer& layer) {
   if (layer.is_low_bit()) {
-    return {kViewOfW, layer.w_access, tiling.lines * layer.op.bits, tiling.columns() / 16, layer.packed_matrix_bytes(), kLineBytes, lines_of_w(layer) * kLineBytes, layer.packed_matrix_bytes()};
+    return {kViewOfW,
+            layer.w_access,
+            tiling.lines * layer.op.bits,
+            tiling.columns / 16,
+            layer.packed_matrix_bytes(),
+            kLineBytes,
+            lines_of_w(layer) * kLineBytes,
+            layer.packed_matrix_bytes()};
   }
   const int64_t size = layer.element_bytes();
   const auto [expert, row, term] = layer.strides_of_experts(layer.w());
-  return {kViewOfW, layer.w_access, tiling.columns(), tiling.lines, layer.op.k * size, row * size, kLineBytes, expert * size};
+  return {kViewOfW,          layer.w_access, tiling.columns, tiling.lines,
+          layer.op.k * size, row * size,     kLineBytes,     expert * size};
 }
 
 Packing packing_of(const Layer& layer) {
   if (!layer.is_low_bit()) return {};
   Packing packing{.source_bytes = 1,
                   .packed_bytes = layer.matrices() * layer.packed_matrix_bytes(),
-                  .format = fmt::format("cuda linear bits={} {}", layer.op.bits, packed_shape(layer.matrices(), layer.halves(), layer.op.n, layer.op.k))};
+                  .format = fmt::format(
+                      "cuda linear bits={} {}", layer.op.bits,
+                      packed_shape(layer.matrices(), layer.halves(), layer.op.n, layer.op.k))};
   for (const Axis& axis : layer.w()) {
     packing.source_bytes += (axis.extent - 1) * std::abs(axis.stride);
     packing.source_origin += (axis.extent - 1) * std::max<int64_t>(-axis.stride, 0);
@@ -75,20 +98,23 @@ Packing packing_of(const Layer& layer) {
 }
 
 NestProblem epilogue_of(const Layer& layer) {
-  return {Nest::Kind::copy, layer.op.dtype, output("y", layer.out_dtype(), layer.y()), layer.formula, layer.alignment};
+  return {Nest::Kind::copy, layer.op.dtype, output("y", layer.out_dtype(), layer.y()),
+          layer.formula, layer.alignment};
 }
 
-gpu::RecipeStep step_with_epilogue(const Layer& layer, std::span<const Layer> others) {
+gpu::RecipeStep step_with_epilogue(int64_t width, const Layer& layer,
+                                   std::span<const Layer> others) {
   std::vector<NestProblem> alike;
   std::ranges::transform(others, std::back_inserter(alike), epilogue_of);
   const gpu::NestStage stage(epilogue_of(layer), alike, layer.gpu);
   const int64_t token_stride = layer.x_scales().front().stride;
-  gpu::RecipeStep step{.template_name = "linear/linear",
-                       .prelude = {stage.needs_wide_index() || std::abs(token_stride) > kMaxExtent, {}},
-                       .numbers = {{"kM", layer.op.m}, {"kTokenStrideOfXScales", token_stride}},
-                       .views = stage.views};
+  gpu::RecipeStep step{
+      .template_name = "linear/linear",
+      .prelude = {stage.needs_wide_index() || std::abs(token_stride) > kMaxExtent, {}},
+      .numbers = {{"kM", layer.op.m}, {"kTokenStrideOfXScales", token_stride}},
+      .views = stage.views};
   gpu::declare_types(step.prelude, layer.op.dtype, layer.out_dtype());
-  stage.declare_views(step, 1, kOutputsOfAThread);
+  stage.declare_views(step, 1, width);
   gpu::define_activation(step.prelude, layer.op.gate, layer.op.dtype);
   step.views[kViewOfW] = {Call::kInputs + kSecondFactor};
   step.views[kXScalesView] = {layer.is_fp8() ? Geometry::kXScalesSlot : layer.w_zeros_slot()};
@@ -118,9 +144,14 @@ void declare_layer(const Layer& layer, cuda::Prelude& text) {
       .fixed("auto", "kTokenStride", "kTokenStrideOfXScales")
       .fixed("long long", "kGroupStride", layer.x_scales().back().stride)
       .close_struct();
-  const auto declare = [&](std::string_view name, const std::vector<Axis>& axes, const char* second, const char* third) {
+  const auto declare = [&](std::string_view name, const std::vector<Axis>& axes, const char* second,
+                           const char* third) {
     const std::array<int64_t, 3> strides = layer.strides_of_experts(axes);
-    text.open_struct(name).fixed("long long", "kExpertStride", strides[0]).fixed("long long", second, strides[1]).fixed("long long", third, strides[2]).close_struct();
+    text.open_struct(name)
+        .fixed("long long", "kExpertStride", strides[0])
+        .fixed("long long", second, strides[1])
+        .fixed("long long", third, strides[2])
+        .close_struct();
   };
   declare("WScales", layer.w_scales(), "kGroupStride", "kColumnStride");
   declare("Source", layer.w(), "kRowStride", "kTermStride");
@@ -128,14 +159,17 @@ void declare_layer(const Layer& layer, cuda::Prelude& text) {
 
 void declare_tiling(const Tiling& tiling, const Layer& layer, cuda::Prelude& text) {
   const int64_t resident = tiling.resident(layer);
-  const bool is_one_wave = !layer.m_varies && tiling.most_tiles(layer) * tiling.split <= resident * layer.gpu.multiprocessors;
+  const bool is_one_wave = !layer.m_varies && tiling.most_tiles(layer) * tiling.split <=
+                                                  resident * layer.gpu.multiprocessors;
   text.macro("USES_TMA", tiling.uses_tma ? 1 : 0)
       .macro("USES_WGMMA", tiling.uses_wgmma ? 1 : 0)
       .macro("CLUSTER_BLOCKS", tiling.split)
+      .macro("TOKENS_FIRST", tiling.has_tokens_first ? 1 : 0)
       .fixed_int("kTokens", tiling.tokens)
+      .fixed_int("kTileColumns", tiling.columns)
       .fixed_int("kWarpsN", tiling.warps_n)
       .fixed_int("kWarpsK", tiling.warps_k)
-      .fixed_int("kBands", tiling.bands * layer.halves())
+      .fixed_int("kBands", tiling.bands() * layer.halves())
       .fixed_int("kSplit", tiling.split)
       .fixed_int("kLines", tiling.lines)
       .fixed_int("kSteps", tiling.steps(layer))
@@ -143,7 +177,8 @@ void declare_tiling(const Tiling& tiling, const Layer& layer, cuda::Prelude& tex
       .fixed_int("kProducerThreads", tiling.producer_threads(layer))
       .fixed_bool("kLendsRegisters", tiling.lends_registers(layer))
       .fixed_int("kBlocksPerSm", resident)
-      .fixed_bool("kIsOneWave", is_one_wave);
+      .fixed_bool("kIsOneWave", is_one_wave)
+      .macro("KNOB", getenv("KNOB") ? 1 : 0);
   const Tiling::Memory memory = tiling.memory(layer);
   text.open_struct("Ring")
       .fixed_int("kStages", tiling.stages)
@@ -159,26 +194,36 @@ void declare_tiling(const Tiling& tiling, const Layer& layer, cuda::Prelude& tex
 }
 
 std::string parameters_of(const Tiling& tiling) {
-  return fmt::format("tile={}x{} warps={}x{} stages={}x{}{}{}", tiling.tokens, tiling.columns(), tiling.warps_n, tiling.warps_k, tiling.stages, tiling.lines,
-                     tiling.split > 1 ? fmt::format(" split={}", tiling.split) : "", tiling.uses_tma ? " tma" : "");
+  return fmt::format("tile={}x{} warps={}x{} stages={}x{}{}{}", tiling.tokens, tiling.columns,
+                     tiling.warps_n, tiling.warps_k, tiling.stages, tiling.lines,
+                     tiling.split > 1 ? fmt::format(" split={}", tiling.split) : "",
+                     tiling.has_tokens_first ? " tokens_first"
+                     : tiling.uses_tma       ? " tma"
+                                             : "");
 }
 
 }  // namespace
 
-std::optional<gpu::Recipe> recipe_of(const Tiling& tiling, const Layer& layer, std::span<const Layer> others) {
+std::optional<gpu::Recipe> recipe_of(const Tiling& tiling, const Layer& layer,
+                                     std::span<const Layer> others) {
   const int64_t blocks = tiling.most_tiles(layer) * tiling.split;
   if (blocks > kMaxExtent) return std::nullopt;
-  gpu::RecipeStep step = step_with_epilogue(layer, others);
+  gpu::RecipeStep step = step_with_epilogue(tiling.has_tokens_first ? 8 : 4, layer, others);
   declare_layer(layer, step.prelude);
   declare_tiling(tiling, layer, step.prelude);
   const Box x = box_of_x(tiling, layer);
   const Box w = box_of_w(tiling, layer);
   x.declare(step.prelude, "BoxOfX");
   w.declare(step.prelude, "BoxOfW");
-  if (tiling.uses_tma) step.maps = {x.map(layer.op.m, 1), w.map(lines_of_w(layer), layer.matrices())};
-  step.shape = {blocks, tiling.threads() + tiling.producer_threads(layer), tiling.memory(layer).total};
+  if (tiling.uses_tma)
+    step.maps = {x.map(layer.op.m, 1), w.map(lines_of_w(layer), layer.matrices())};
+  step.shape = {blocks, tiling.threads() + tiling.producer_threads(layer),
+                tiling.memory(layer).total};
   step.persistent_blocks = tiling.slices() == 1 ? tiling.resident(layer) : 0;
-  gpu::Recipe recipe{.algorithm = tiling.uses_wgmma ? "wgmma" : "mma", .parameters = parameters_of(tiling), .seconds = seconds_of(tiling, layer), .weights = packing_of(layer)};
+  gpu::Recipe recipe{.algorithm = tiling.uses_wgmma ? "wgmma" : "mma",
+                     .parameters = parameters_of(tiling),
+                     .seconds = seconds_of(tiling, layer),
+                     .weights = packing_of(layer)};
   recipe.steps.push_back(std::move(step));
   return recipe;
 }

@@ -5,8 +5,9 @@
 
 namespace shapejit::linear {
 
-/// `others` are the layer at the sampled_extents() of a run-time m, if it has one. Empty if it needs
-/// more blocks than a grid has.
-std::optional<gpu::Recipe> recipe_of(const Tiling& tiling, const Layer& layer, std::span<const Layer> others = {});
+/// `others` are the layer at the sampled_extents() of a run-time m, if it has one. Empty if it
+/// needs more blocks than a grid has.
+std::optional<gpu::Recipe> recipe_of(const Tiling& tiling, const Layer& layer,
+                                     std::span<const Layer> others = {});
 
 }  // namespace shapejit::linear

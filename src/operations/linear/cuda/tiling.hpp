@@ -38,7 +38,8 @@ struct Tiling {
 
   int64_t threads() const { return 32 * warps_n * warps_k; }
   int64_t slices() const { return split * warps_k; }
-  int64_t columns() const { return 16 * warps_n * bands; }
+  /// Of each half.
+  int64_t bands() const { return (has_tokens_first ? tokens : columns) / 16 / warps_n; }
   int64_t steps(const Layer& layer) const { return ceil_div(layer.lines(), lines); }
   int64_t held_tokens(const Layer& layer) const {
     return uses_wgmma || layer.m_varies ? tokens : std::min(tokens, layer.op.m);
@@ -59,9 +60,9 @@ struct Tiling {
   int64_t resident(const Layer& layer) const;
 
   bool uses_tma, uses_wgmma;
-  int64_t tokens;
+  int64_t tokens, columns;
   int64_t warps_n, warps_k;
-  int64_t bands;  ///< Of each half.
+  bool has_tokens_first = false;
   int64_t split = 1, lines = 1, stages = 2;
 };
 

@@ -108,15 +108,14 @@ double NestStage::formula_operations() const {
 RecipeStep NestStage::step(std::string_view template_name, std::size_t vector_loop,
                            int64_t width) const {
   const Nest& nest = own();
-  RecipeStep step{.template_name = template_name,
-                  .prelude = {needs_wide_index(), {}},
-                  .views = views};
+  RecipeStep step{
+      .template_name = template_name, .prelude = {needs_wide_index(), {}}, .views = views};
+  declare_views(step, vector_loop, width);
   step.prelude
       .fixed("auto", "kKind", fmt::format("layout::NestKind({})", static_cast<int>(nest.kind)))
       .fixed_int("kType", format_of(nest.types[kViewOfX]))
       .fixed_int("kSumType", format_of(DType::f32))
       .variable_float("kEps", nest.eps);
-  declare_views(step, vector_loop, width);
   return step;
 }
 

@@ -92,7 +92,9 @@ def backend(
     if weight_bits not in (None, 4, 8):
         raise ValueError(f"weight_bits: expected 4 or 8, got {weight_bits!r}")
     if others:
-        raise ValueError(f"options: shapejit has only 'fallback' and 'weight_bits', got {', '.join(others)}")
+        raise ValueError(
+            f"options: shapejit has only 'fallback' and 'weight_bits', got {', '.join(others)}"
+        )
     if fallback not in ("inductor", "eager"):
         raise ValueError(f"fallback: expected 'inductor' or 'eager', got {fallback!r}")
     settings = {"uses_inductor": fallback == "inductor", "replays": mode in _MODES_WITH_CUDA_GRAPHS}

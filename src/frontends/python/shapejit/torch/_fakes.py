@@ -38,7 +38,9 @@ def fake_matmul(a: Tensor, b: Tensor, out_dtype: str | None = None, **_: Any) ->
     return a.new_empty(shape, dtype=_dtype(a, out_dtype))
 
 
-def fake_linear(x: Tensor, w: Tensor, gate: str | None = None, out_dtype: str | None = None, **_: Any) -> Tensor:
+def fake_linear(
+    x: Tensor, w: Tensor, gate: str | None = None, out_dtype: str | None = None, **_: Any
+) -> Tensor:
     shape, dtype = result_of(x.shape, name_of_dtype(x.dtype), w.shape[-2], gate, out_dtype)
     return x.new_empty(shape, dtype=getattr(torch, dtype))
 

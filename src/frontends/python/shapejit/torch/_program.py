@@ -132,7 +132,9 @@ class Program:
             elif runner == "pytorch":
                 run, inputs = _in_pytorch(partition, nodes, outputs, options)
             elif outputs:
-                run = Region(partition, nodes, outputs, options.math, options.replays, options.weight_bits)
+                run = Region(
+                    partition, nodes, outputs, options.math, options.replays, options.weight_bits
+                )
                 inputs = run.inputs
             else:
                 continue

@@ -26,7 +26,9 @@ class Part(NamedTuple):
         least, most = groups.amin(2, True).clamp(max=0), groups.amax(2, True).clamp(min=0)
         exact = (most - least) / top if self.bits == 4 else torch.maximum(most, -least) / (top // 2)
         # The values are rounded for the scale that the kernel will have.
-        scales = exact.clamp(min=torch.finfo(weights.dtype).tiny * torch.finfo(weights.dtype).eps).to(weights.dtype)
+        scales = exact.clamp(
+            min=torch.finfo(weights.dtype).tiny * torch.finfo(weights.dtype).eps
+        ).to(weights.dtype)
         if self.field == "w_scales":
             return scales.squeeze(2).t()
         zeros = (-least / scales).round().clamp(0, top) if self.bits == 4 else torch.tensor(128)
@@ -36,4 +38,8 @@ class Part(NamedTuple):
 
 
 def parts_of(bits: int) -> list[Part]:
-    return [Part("w", bits), Part("w_scales", bits), *([Part("w_zeros", bits)] if bits == 4 else [])]
+    return [
+        Part("w", bits),
+        Part("w_scales", bits),
+        *([Part("w_zeros", bits)] if bits == 4 else []),
+    ]

@@ -59,7 +59,9 @@ def _convolution(
     sides = len(shape_of(x)) - 2
     require(w.is_known(filters), "its filters change between calls")
     dtype = w.float_type_of(x)
-    require(w.device.type == "cuda" or dtype == torch.float32, f"it has no kernel for {dtype} on cpu")
+    require(
+        w.device.type == "cuda" or dtype == torch.float32, f"it has no kernel for {dtype} on cpu"
+    )
     if is_transposed and symbols_in(shape_of(x)):
         require(_follows_length(w, x), "it is transposed, and would compile for each size")
     x, zeros = (x, [0] * 2 * sides) if is_transposed else _zero_padding(w, x, sides)
@@ -165,6 +167,10 @@ def _attention(w: Writer, node: fx.Node, q: fx.Node, k: fx.Node, v: fx.Node, *_:
     dtype = w.float_type_of(q)
     wide = torch.float32 if w.device.type == "cpu" else dtype
     inputs = {"q": q, "k": k, "v": v, "mask": mask}
-    names = {field: w.cast(own, wide) if w.dtype_of(own) == dtype else own for field, own in inputs.items() if own}
+    names = {
+        field: w.cast(own, wide) if w.dtype_of(own) == dtype else own
+        for field, own in inputs.items()
+        if own
+    }
     y = w.add("attention", **names, causal=given["is_causal"], scale=given["scale"])
     return y if wide == dtype else w.compute(y, dtype)

@@ -90,7 +90,11 @@ class Writer:
     """
 
     def __init__(
-        self, device: torch.device, inside: Container[fx.Node], known: Container[fx.Node], weight_bits: int | None = None
+        self,
+        device: torch.device,
+        inside: Container[fx.Node],
+        known: Container[fx.Node],
+        weight_bits: int | None = None,
     ) -> None:
         self.device = device
         self.weight_bits = weight_bits
@@ -160,7 +164,8 @@ class Writer:
         require(tensor.layout == torch.strided and not tensor.is_neg(), "a tensor is not plain")
         require(tensor.device == self.device or node in self._known, "it mixes devices")
         require(
-            tensor.dtype in DTYPES and (tensor.dtype != torch.float8_e4m3fn or node in self.fp8_factors),
+            tensor.dtype in DTYPES
+            and (tensor.dtype != torch.float8_e4m3fn or node in self.fp8_factors),
             f"it has no kernel for {tensor.dtype} on {self.device.type}",
         )
         require(0 not in shape_of(node), "a tensor is empty")
