@@ -32,7 +32,7 @@ def inductor(model: nn.Module, inputs: Sequence[Tensor], _: int) -> Run:
     return lambda: compiled(*inputs)
 
 
-def _session_options(threads: int) -> Any:
+def session_options(threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -52,11 +52,11 @@ def _calling(session: Any) -> Callable[..., Tensor]:
 def onnx_runtime_of(file: bytes, threads: int) -> Callable[..., Tensor]:
     import onnxruntime
 
-    return _calling(onnxruntime.InferenceSession(file, _session_options(threads)))
+    return _calling(onnxruntime.InferenceSession(file, session_options(threads)))
 
 
 def provider_of(file: bytes, threads: int) -> Callable[..., Tensor]:
-    return _calling(shapejit.onnx.session(file, _session_options(threads)))
+    return _calling(shapejit.onnx.session(file, session_options(threads)))
 
 
 def openvino_of(file: bytes, threads: int) -> Callable[..., Tensor]:
