@@ -63,6 +63,22 @@ def linear(generator: random.Random) -> Drawn:
     return Drawn(f"gemm m={m} n={n} k={k} tb=1", m * n * k, m * k + k * n + m * n)
 
 
+def narrow(generator: random.Random) -> Drawn:
+    """A language model's layer. Its work is counted low, as that of its narrow types."""
+    experts = generator.choice([0, 0, 0, 0, 8 * extent(generator, 1, 8)])
+    m = extent(generator, 1, 12000 if experts else generator.choice([64, 256, 4096]))
+    n, k = (128 * extent(generator, *((6, 24) if experts else (12, 160))) for _ in range(2))
+    fp8 = f"dtype=e4m3 out_dtype=bf16 group={generator.choice([0, 128])}"
+    integers = (
+        f"dtype=bf16 bits={generator.choice([4, 4, 4, 8])} "
+        f"group={generator.choice([32, 128, 128, 128])} zeros={int(generator.random() < 0.25)}"
+    )
+    weights = generator.choice([fp8, integers, *["dtype=bf16"] * (3 if experts else 0)])
+    gate = " gate=silu" if generator.random() < 0.12 else ""
+    line = f"linear m={m} n={n} k={k} experts={experts} {weights}{gate}"
+    return Drawn(line, m * n * k // 2, 2 * max(experts, 1) * n * k)
+
+
 def conv2d(generator: random.Random) -> Drawn:
     n = 1 if generator.random() < 0.5 else extent(generator, 2, 64)
     c, k = (extent(generator, 1, 2048) for _ in range(2))
@@ -170,7 +186,7 @@ def transpose(generator: random.Random) -> Drawn:
 KINDS: dict[str, Callable[[random.Random], Drawn]] = {
     draw.__name__: draw
     for draw in (
-        *(gemm, gemv, small, linear, transpose),
+        *(gemm, gemv, small, linear, narrow, transpose),
         *(conv2d, layer, batched_layer, deep_layer, conv1d, conv3d, conv_transpose),
     )
 }

@@ -106,6 +106,24 @@ struct Costs {
     double tail_byte, tail_pass;  ///< The last tiles run with the GPU half empty.
     double overlap;
   } transpose;
+
+  // The operation `linear`. Most are for one line of the reduction.
+  struct OfLinearMethod {
+    double band, product, token_read, widened_band;
+    double promoted, scaled;  ///< A sum of fp8, without scales for its line, and with them.
+    double line_latency, step_latency;
+    double product_latency, scalar_latency;  ///< Factors for a warp's share of those cycles.
+    double output;
+  } linear_mma, linear_wgmma, linear_tokens_first;
+
+  struct {
+    double early_start, start, lone_start, tile, step, weight_line, token_line;
+    double gathered, short_groups, zeros;  ///< Factors.
+    double sum, remote_sum;                ///< One of a slice's, in its own block or in another.
+    double load_latency, block_latency, cluster_latency, cluster_block;
+    double finish_latency;  ///< The factor for a thread's share of those cycles.
+    double memory, pipe_overlap, latency_overlap, overlap;
+  } linear;
 };
 
 /// Only the fitter changes them.

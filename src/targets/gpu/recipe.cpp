@@ -76,7 +76,9 @@ class RecipePlan final : public Plan {
 
   std::string algorithm() const override { return recipe_.algorithm; }
   std::string parameters() const override { return recipe_.parameters; }
-  double estimated_seconds() const override { return recipe_.seconds; }
+  double estimated_seconds() const override {
+    return recipe_.estimate ? recipe_.estimate() : recipe_.seconds;
+  }
   std::string reason() const override {
     const cuda::LaunchShape& first = recipe_.steps.front().shape;
     return fmt::format("{} blocks of {} threads; launches: {}", first.blocks, first.threads,

@@ -54,6 +54,8 @@ struct Recipe {
   /// If the weights are packed, the first step's template also has the kernel `shapejit_pack`. That
   /// takes the source and the packed bytes, and has a thread for every 4 of those.
   Packing weights{};
+  /// In place of `seconds`, for a model whose coefficients the fitter may change.
+  std::function<double()> estimate{};
 };
 
 std::unique_ptr<Plan> plan_of(Recipe recipe, const Machine& machine);

@@ -3,8 +3,7 @@
 //
 // With one slice, a team takes kPassTokens at a time, in a row for each. With several, all sums
 // stay as the tensor cores laid them out, since a store to another block costs the same for 16
-// bytes as for
-// 4. Each block of a cluster gets those of its share of the columns.
+// bytes as for 4. Each block of a cluster gets those of its share of the columns.
 #pragma once
 
 #include "templates/cuda/linear/multiply.cuh"

@@ -46,7 +46,7 @@ DEVICE void gather_box(const Arguments& op, u32 to, const Corner& corner, int li
   const u8* const matrix = operand<u8>(op, Box::kView) + corner.matrix * Box::kMatrixStride;
   copy_to_shared<Box::kAccess, Box::kPlanes * Box::kLines * kRuns, kCopyingThreads>(
       copying_thread(), [&](u32 number) {
-        const u32 run = KNOB ? number : unbounded(number);
+        const u32 run = unbounded(number);
         const u32 byte = run % kRuns * Box::kAccess;
         const u32 line = run / kRuns % Box::kLines;
         const u32 plane = run / kRuns / Box::kLines;
@@ -62,10 +62,12 @@ template <bool kPrefetches, int kBytes, u32 kCount, class Locate>
 DEVICE void copy_or_prefetch(const Locate& locate) {
   if constexpr (kPrefetches) {
     for (u32 run = copying_thread(); run < kCount; run += kCopyingThreads) {
-      if (const Transfer own = locate(run); own.valid) prefetch_line(own.from);
+      if (const Transfer own = locate(unbounded(run)); own.valid) prefetch_line(own.from);
     }
   } else {
-    copy_to_shared<kBytes, kCount, kCopyingThreads>(copying_thread(), locate);
+    copy_to_shared<kBytes, kCount, kCopyingThreads>(copying_thread(), [&](u32 run) {
+      return locate(kCount > 16 * kCopyingThreads ? unbounded(run) : run);
+    });
   }
 }
 

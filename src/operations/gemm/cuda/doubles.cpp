@@ -20,7 +20,7 @@ struct Tiling {
   int64_t rows() const { return 8 * row_blocks * warps_m; }
   int64_t columns() const { return 8 * column_blocks * warps_n; }
   /// Those of a long sum stay in registers, and else in local memory.
-  bool holds_totals() const { return row_blocks * column_blocks <= 16; }
+  bool holds_totals() const { return row_blocks * column_blocks <= 8; }
   int64_t teams() const { return warps_m * warps_n == 1 ? 4 : 1; }
   int64_t threads() const { return 32 * warps_m * warps_n * teams(); }
   int64_t slice_depth(const Gemm& gemm) const { return round_up(ceil_div(gemm.k, slices), depth); }
@@ -37,8 +37,9 @@ struct Tiling {
   int64_t resident(const Gemm& gemm, const gpu::Architecture& gpu) const {
     const int64_t blocks = row_blocks * column_blocks;
     const int64_t totals = holds_totals() && slice_depth(gemm) > kLongestChain ? 4 * blocks : 0;
-    return gpu.resident_blocks(threads(), 4 * (blocks + row_blocks + column_blocks) + totals + 48,
-                               shared_bytes(gemm));
+    return gpu.resident_blocks(
+        threads(), 4 * (blocks + row_blocks + column_blocks) + totals + (blocks == 16 ? 32 : 48),
+        shared_bytes(gemm));
   }
 
   int64_t row_blocks, column_blocks;  ///< Of 8, for each warp.
@@ -48,7 +49,9 @@ struct Tiling {
 
 /// Its constants are estimates from times on an H200.
 double seconds_of(const Tiling& tiling, const Gemm& gemm, const gpu::Architecture& gpu) {
-  constexpr double kLaunch = 1.5e-6, kLatency = 0.8e-6, kBytesPerCycle = 32, kExposed = 0.1;
+  constexpr double kLaunch = 1.5e-6, kLatency = 0.8e-6, kBytesPerCycle = 48, kExposed = 0.1;
+  // With so many threads, an SM waits for as long as it multiplies.
+  constexpr double kFewThreads = 80;
   const double fmas_per_cycle = gpu.has_fast_f64 ? 128 : gpu.sm == 80 ? 64 : 2;
   const double busiest = real(ceil_div(tiling.blocks(gemm), gpu.multiprocessors));
   const double terms = busiest * real(tiling.teams() * tiling.slice_depth(gemm));
@@ -57,16 +60,16 @@ double seconds_of(const Tiling& tiling, const Gemm& gemm, const gpu::Architectur
   const double outputs = real(gemm.batch) * real(gemm.m * gemm.n);
   const std::array limits = {
       terms * real(tiling.rows() * tiling.columns()) / fmas_per_cycle / gpu.hertz *
-          (1 + 32 / (together * real(tiling.threads()))),
+          (1 + kFewThreads / (together * real(tiling.threads()))),
       terms * 8 * real(tiling.rows() + tiling.columns()) / kBytesPerCycle / gpu.hertz,
-      8 *
-          (real(gemm.batch) * real((gemm.m + gemm.n) * gemm.k) +
-           outputs * real(2 * tiling.slices - 1)) /
+      8 * (real(gemm.batch) * real((gemm.m + gemm.n) * gemm.k) + outputs) /
           gpu.memory_bytes_per_second,
       std::ceil(busiest / together) * kLatency *
           (1 + steps / real(std::max<int64_t>(tiling.stages - 1, 1)) / 2)};
-  return kLaunch + (tiling.slices > 1 ? kLaunch + real(tiling.slices) * kLatency / 32 : 0) +
-         std::ranges::max(limits) + kExposed * std::accumulate(limits.begin(), limits.end(), 0.0);
+  const double adding =
+      kLaunch + real(tiling.slices) * (kLatency / 32 + 24 * outputs / gpu.memory_bytes_per_second);
+  return kLaunch + (tiling.slices > 1 ? adding : 0) + std::ranges::max(limits) +
+         kExposed * std::accumulate(limits.begin(), limits.end(), 0.0);
 }
 
 std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, bool may_slice) {

@@ -1,43 +1,111 @@
-// The time of a tiling.
+// The time of a tiling: the longest, roughly, of an SM's pipes, one block's latencies, and memory.
 #include <cmath>
 
 #include "src/operations/linear/cuda/tiling.hpp"
+#include "src/targets/gpu/cost_model.hpp"
+#include "src/targets/gpu/costs.hpp"
 
 namespace shapejit::linear {
+namespace {
 
-double seconds_of(const Tiling& t, const Layer& layer) {
+/// What a routing at random is expected to give.
+struct Routing {
+  Routing(const Tiling& tiling, const Linear& op)
+      : matrices(1), token_tiles(real(ceil_div(op.m, tiling.tokens))) {
+    if (op.experts == 0) return;
+    const double mean = real(op.m) / real(op.experts);
+    matrices = real(op.experts) * (1 - std::exp(-mean));
+    token_tiles = matrices * std::max(1.0, (mean + std::sqrt(mean)) / real(tiling.tokens) + 0.3);
+  }
+
+  double matrices;  ///< Those that have a token.
+  double token_tiles;
+};
+
+/// In cycles.
+struct Times {
+  double pipes, latency;
+};
+
+const gpu::Costs::OfLinearMethod& costs_of_method(const Tiling& tiling) {
+  const gpu::Costs& all = gpu::costs();
+  return tiling.has_tokens_first ? all.linear_tokens_first
+         : tiling.uses_wgmma     ? all.linear_wgmma
+                                 : all.linear_mma;
+}
+
+double weight_lines(const Tiling& tiling, const Layer& layer) {
+  return real(layer.halves() * tiling.columns / 16 * layer.lines_of_16_columns());
+}
+
+Times of_a_line(const Tiling& tiling, const Layer& layer) {
+  const auto& costs = gpu::costs().linear;
+  const auto& own = costs_of_method(tiling);
   const Linear& op = layer.op;
+  const double bands = real(layer.halves() * tiling.columns / 16);
+  const double sums = bands * 16 * real(tiling.tokens);
+  const double widening = !layer.is_low_bit() ? 0
+                                              : bands * own.widened_band *
+                                                    (op.group == 32 ? costs.short_groups : 1) *
+                                                    (op.zeros ? costs.zeros : 1);
+  const double promotion = !layer.is_fp8() ? 0 : sums * (op.group == 0 ? own.promoted : own.scaled);
+  const double products = bands * own.band + sums * own.product;
+  const double loads = (weight_lines(tiling, layer) * costs.weight_line +
+                        real(tiling.held_tokens(layer)) * costs.token_line) *
+                       (tiling.uses_tma ? 1 : costs.gathered);
+  const double of_x = real(tiling.warps_n * tiling.tokens) * own.token_read;
+  return {gpu::overlapped(costs.pipe_overlap, {products + of_x, widening + promotion, loads}),
+          own.line_latency / real(tiling.warps_k) +
+              (own.product_latency * products + own.scalar_latency * (widening + promotion)) /
+                  real(tiling.warps_n * tiling.warps_k)};
+}
+
+Times of_a_tile(const Tiling& tiling, const Layer& layer) {
+  const auto& costs = gpu::costs().linear;
+  const auto& own = costs_of_method(tiling);
+  const double steps = real(ceil_div(tiling.steps(layer), tiling.split));
+  const double lines = steps * real(tiling.lines);
+  const Times line = of_a_line(tiling, layer);
+  const double outputs = real(layer.halves() * tiling.columns * tiling.held_tokens(layer));
+  const double finish =
+      outputs * (tiling.slices() == 1
+                     ? own.output
+                     : real(tiling.warps_k) * (tiling.split > 1 ? costs.remote_sum : costs.sum));
+  const double of_block = tiling.slices() == 1 ? 0
+                          : tiling.split == 1  ? costs.block_latency
+                                               : costs.cluster_latency;
+  return {
+      lines * line.pipes + steps * costs.step + finish + costs.tile,
+      gpu::overlapped(costs.latency_overlap, {lines * line.latency + steps * own.step_latency,
+                                              steps / real(tiling.stages) * costs.load_latency}) +
+          finish * costs.finish_latency / real(tiling.threads()) + of_block};
+}
+
+}  // namespace
+
+double seconds_of(const Tiling& tiling, const Layer& layer) {
+  const auto& costs = gpu::costs().linear;
   const auto& gpu = layer.gpu;
-  const double mean = real(op.m) / real(layer.matrices());
-  const double matrices = op.experts == 0 ? 1 : real(op.experts) * (1 - std::exp(-mean));
-  const double token_tiles =
-      op.experts == 0 ? real(ceil_div(op.m, t.tokens))
-                      : matrices * std::max(1.0, (mean + std::sqrt(mean)) / real(t.tokens) + 0.3);
-  const double blocks = token_tiles * real(ceil_div(op.n, t.columns) * t.split);
-  const double busiest = std::ceil(blocks / real(gpu.multiprocessors));
-  const double together = std::min(busiest, real(t.resident(layer)));
-  const double lines = real(ceil_div(t.steps(layer), t.split) * t.lines);
-  const double runs = real(t.columns / 16 * layer.halves());
-  const double tensor = runs * 16 * 64 *
-                        (t.uses_wgmma ? real(std::max<int64_t>(t.tokens, 32)) / 2048
-                                      : real(t.tokens) / gpu.macs_per_cycle);
-  const double warps = together * real(t.threads()) / 32;
-  const double widening = layer.is_low_bit() ? runs * 20 * (1 + 4 / warps) : 0;
-  const double loading = (runs * real(layer.lines_of_16_columns()) + real(t.held_tokens(layer))) *
-                             128 / (t.uses_tma ? 50 : 20) +
-                         (t.uses_wgmma ? 0 : real(t.warps_n * t.tokens));
-  const double memory = matrices * real(layer.halves() * op.n) / 16 *
-                        real(layer.lines() * layer.lines_of_16_columns()) * 128 /
-                        gpu.memory_bytes_per_second;
-  const double own =
-      busiest *
-      (lines * (std::max({tensor, widening, loading}) + 0.2 * (tensor + widening + loading)) +
-       runs * real(t.held_tokens(layer))) /
-      gpu.hertz;
-  const double waiting = std::ceil(busiest / together) * lines / real(t.lines * t.stages) * 0.8e-6;
-  return 1.5e-6 + (t.split > 1 ? 0.5e-6 * real(t.split) : 0) + (t.resident(layer) == 1 ? 1e-6 : 0) +
-         (layer.is_fp8() && !t.has_tokens_first ? 0.05 * own : 0) +
-         std::max({memory, own, waiting}) + 0.1 * (memory + own + waiting);
+  const Routing routing(tiling, layer.op);
+  const double column_tiles = real(ceil_div(layer.op.n, tiling.columns));
+  const double blocks = routing.token_tiles * column_tiles * real(tiling.split);
+  // A cluster lies in one group of SMs, so large ones leave some of each group unused.
+  const double multiprocessors = real(gpu.multiprocessors) * (tiling.split > 2 ? 0.91 : 1);
+  const double busiest = std::ceil(blocks / multiprocessors);
+  const double resident = real(tiling.resident(layer));
+  const Times tile = of_a_tile(tiling, layer);
+  const double memory = routing.matrices * column_tiles * weight_lines(tiling, layer) *
+                        real(layer.lines() * layout::kLineBytes) / gpu.memory_bytes_per_second *
+                        gpu.hertz;
+  // With room beside this kernel, the next one starts early.
+  const double start = 2 * busiest <= resident ? costs.early_start
+                       : resident > 1          ? costs.start
+                                               : costs.lone_start;
+  return (start + real(tiling.split - 1) * costs.cluster_block +
+          gpu::overlapped(costs.overlap,
+                          {busiest * tile.pipes, std::ceil(busiest / resident) * tile.latency,
+                           memory * costs.memory})) /
+         gpu.hertz;
 }
 
 }  // namespace shapejit::linear

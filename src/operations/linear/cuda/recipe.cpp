@@ -177,8 +177,7 @@ void declare_tiling(const Tiling& tiling, const Layer& layer, cuda::Prelude& tex
       .fixed_int("kProducerThreads", tiling.producer_threads(layer))
       .fixed_bool("kLendsRegisters", tiling.lends_registers(layer))
       .fixed_int("kBlocksPerSm", resident)
-      .fixed_bool("kIsOneWave", is_one_wave)
-      .macro("KNOB", getenv("KNOB") ? 1 : 0);
+      .fixed_bool("kIsOneWave", is_one_wave);
   const Tiling::Memory memory = tiling.memory(layer);
   text.open_struct("Ring")
       .fixed_int("kStages", tiling.stages)
@@ -222,8 +221,8 @@ std::optional<gpu::Recipe> recipe_of(const Tiling& tiling, const Layer& layer,
   step.persistent_blocks = tiling.slices() == 1 ? tiling.resident(layer) : 0;
   gpu::Recipe recipe{.algorithm = tiling.uses_wgmma ? "wgmma" : "mma",
                      .parameters = parameters_of(tiling),
-                     .seconds = seconds_of(tiling, layer),
-                     .weights = packing_of(layer)};
+                     .weights = packing_of(layer),
+                     .estimate = [tiling, layer] { return seconds_of(tiling, layer); }};
   recipe.steps.push_back(std::move(step));
   return recipe;
 }

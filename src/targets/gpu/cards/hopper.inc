@@ -271,3 +271,65 @@
   .tail_pass = 6.39,                    // +- 13%
   .overlap = 3.62,                      // +- 8%
 },
+.linear_mma = {
+  .band = 3.17,                         // +- 13%
+  .product = 0.0694,                    // +- 8%
+  .token_read = 0.578,                  // +- 12%
+  .widened_band = 13.4,                 // +- 9%
+  .promoted = 0.00407,                  // +- 13%
+  .scaled = 0.00817,                    // +- 13%
+  .line_latency = 39.1,                 // +- 12%
+  .step_latency = 93.6,                 // +- 12%
+  .product_latency = 3.57,              // +- 11%
+  .scalar_latency = 4.82,               // +- 11%
+  .output = 0.303,                      // +- 12%
+},
+.linear_wgmma = {
+  .band = 5,                            // +- 13%
+  .product = 0.0202,                    // +- 8%
+  .token_read = 0.0883,                 // +- 12%
+  .widened_band = 28.4,                 // +- 6%
+  .promoted = 0.00815,                  // +- 13%
+  .scaled = 0.0181,                     // +- 11%
+  .line_latency = 53.9,                 // +- 12%
+  .step_latency = 67.1,                 // +- 13%
+  .product_latency = 3.25,              // +- 11%
+  .scalar_latency = 6.46,               // +- 9%
+  .output = 0.238,                      // +- 9%
+},
+.linear_tokens_first = {
+  .band = 1.95,                         // +- 13%
+  .product = 0.0209,                    // +- 8%
+  .token_read = 0.0501,                 // +- 13%
+  .widened_band = 16,                   // +- 13%
+  .promoted = 0.00791,                  // +- 13%
+  .scaled = 0.00934,                    // +- 13%
+  .line_latency = 60.1,                 // +- 13%
+  .step_latency = 78.6,                 // +- 13%
+  .product_latency = 3.78,              // +- 11%
+  .scalar_latency = 3.89,               // +- 13%
+  .output = 0.132,                      // +- 11%
+},
+.linear = {
+  .early_start = 2.63e+03,              // +- 5%
+  .start = 3.26e+03,                    // +- 6%
+  .lone_start = 3.88e+03,               // +- 5%
+  .tile = 207,                          // +- 13%
+  .step = 19.8,                         // +- 13%
+  .weight_line = 1.52,                  // +- 7%
+  .token_line = 1.99,                   // +- 7%
+  .gathered = 1.96,                     // +- 7%
+  .short_groups = 1.12,                 // +- 8%
+  .zeros = 1.32,                        // +- 8%
+  .sum = 0.267,                         // +- 8%
+  .remote_sum = 0.37,                   // +- 8%
+  .load_latency = 1.12e+03,             // +- 9%
+  .block_latency = 825,                 // +- 11%
+  .cluster_latency = 1.36e+03,          // +- 9%
+  .cluster_block = 156,                 // +- 12%
+  .finish_latency = 175,                // +- 11%
+  .memory = 1.19,                       // +- 2%
+  .pipe_overlap = 1.88,                 // +- 7%
+  .latency_overlap = 3.28,              // +- 12%
+  .overlap = 2.95,                      // +- 7%
+},
