@@ -12,6 +12,7 @@ constexpr int kTeamThreads = 32 * kWarpsM * kWarpsN;
 constexpr int kTileRows = 8 * kRowBlocks * kWarpsM, kTileColumns = 8 * kColumnBlocks * kWarpsN;
 constexpr int kSteps = ceil_div(kSliceDepth, kStepDepth);
 constexpr int kStepsOfAChain = kLongestChain / kStepDepth;
+constexpr bool kIsLong = kSteps > kStepsOfAChain;
 
 using Sums = double[kRowBlocks][kColumnBlocks][2];
 
@@ -93,33 +94,29 @@ DEVICE u32 first_column_of_warp() {
   return team_thread() / 32 / kWarpsM * 8 * kColumnBlocks;
 }
 
-// The 8 terms from `first` on. The two addresses are of the thread's first elements in a stage.
-DEVICE void multiply(Sums& sums, u32 of_a, u32 of_b, int first) {
-  double a[kRowBlocks][2], b[kColumnBlocks][2];
+// A thread's share of 4 terms.
+struct Fragments {
+  // The two addresses are of its first elements in a stage.
+  DEVICE void load(u32 of_a, u32 of_b, int first_term) {
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
+    for (int i = 0; i < kRowBlocks; ++i) a[i] = load_double(of_a + PanelOfA::offset_of(8 * i, first_term));
 #pragma unroll
-    for (int i = 0; i < kRowBlocks; ++i)
-      a[i][half] = load_double(of_a + PanelOfA::offset_of(8 * i, first + 4 * half));
-#pragma unroll
-    for (int j = 0; j < kColumnBlocks; ++j)
-      b[j][half] = load_double(of_b + PanelOfB::offset_of(8 * j, first + 4 * half));
+    for (int j = 0; j < kColumnBlocks; ++j) b[j] = load_double(of_b + PanelOfB::offset_of(8 * j, first_term));
   }
-  constexpr int kPairedBlocks = __CUDA_ARCH__ >= 900 ? kRowBlocks / 2 * 2 : 0;
+
+  DEVICE void add_to(Sums& sums) const {
+    constexpr int kPairedBlocks = __CUDA_ARCH__ >= 900 ? kRowBlocks / 2 * 2 : 0;
 #pragma unroll
-  for (int j = 0; j < kColumnBlocks; ++j) {
+    for (int j = 0; j < kColumnBlocks; ++j) {
 #pragma unroll
-    for (int i = 0; i < kPairedBlocks; i += 2) {
-      double four[] = {sums[i][j][0], sums[i][j][1], sums[i + 1][j][0], sums[i + 1][j][1]};
-      mma_f64(four, {a[i][0], a[i + 1][0], a[i][1], a[i + 1][1]}, b[j]);
+      for (int i = 0; i < kPairedBlocks; i += 2) paired_mma_f64(sums[i][j], sums[i + 1][j], a + i, b[j]);
 #pragma unroll
-      for (int one = 0; one < 4; ++one) sums[i + one / 2][j][one % 2] = four[one];
+      for (int i = kPairedBlocks; i < kRowBlocks; ++i) small_mma_f64(sums[i][j], a[i], b[j]);
     }
-#pragma unroll
-    for (int i = 2 * kPairedBlocks; i < 2 * kRowBlocks; ++i)
-      small_mma_f64(sums[i / 2][j], a[i / 2][i % 2], b[j][i % 2]);
   }
-}
+
+  double a[kRowBlocks], b[kColumnBlocks];
+};
 
 template <class Visit>
 DEVICE void for_each_sum(Sums& sums, const Visit& visit) {
@@ -128,45 +125,44 @@ DEVICE void for_each_sum(Sums& sums, const Visit& visit) {
     visit(sums[i / 2 / kColumnBlocks][i / 2 % kColumnBlocks][i % 2], i);
 }
 
-// Those of templates/chains.hpp. If they are in local memory, a share of the chains ends at each
-// step, so that the products hide the wait for their totals.
+// Those of templates/chains.hpp. A large tile has them in shared memory, after the stages.
 class Totals {
  public:
-  static constexpr int kShare = ceil_div(2 * kRowBlocks * kColumnBlocks, kStepsOfAChain);
-  static constexpr int kCount = kStepsOfAChain * kShare;
-
-  // The array is its own object, as all of one that is indexed at run time goes to memory.
-  DEVICE explicit Totals(double (&zeros)[kCount]) : all_(zeros) {}
-
-  DEVICE void fetch(u32 step) {
+  DEVICE Totals() {
 #pragma unroll
-    for (int i = 0; kIsLong && !kHoldsTotals && i < kShare; ++i)
-      fetched_[i] = all_[step % kStepsOfAChain * kShare + i];
+    for (int i = 0; kIsLong && i < kPairs; ++i) pair(i) = {};
   }
 
-  DEVICE void end_chains(Sums& sums, u32 step) {
-    if constexpr (kIsLong && kHoldsTotals) {
-      if (step % kStepsOfAChain == kStepsOfAChain - 1)
-        for_each_sum(sums, [&](double& sum, int i) { end_chain(sum, all_[i]); });
-    } else if constexpr (kIsLong) {
+  // The warps take turns at ending a chain, so that the others keep the tensor cores busy.
+  static DEVICE int steps_of_first_chain() {
+    if constexpr (!kIsLong) return kSteps;
+    return kStepsOfAChain - __shfl_sync(~0U, threadIdx.x / 32, 0) * kTurnSteps % kStepsOfAChain;
+  }
+
+  DEVICE void end_chains(Sums& sums) {
 #pragma unroll
-      for (int share = 0; share < kStepsOfAChain; ++share) {
-        if (step % kStepsOfAChain != share) continue;
-        for_each_sum(sums, [&](double& sum, int i) {
-          if (i / kShare != share) return;
-          end_chain(sum, fetched_[i % kShare]);
-          all_[i] = fetched_[i % kShare];
-        });
-      }
+    for (int i = 0; i < kPairs; ++i) {
+      double(&own)[2] = sums[i / kColumnBlocks][i % kColumnBlocks];
+      double2 totals = pair(i);
+      end_chain(own[0], totals.x);
+      end_chain(own[1], totals.y);
+      pair(i) = totals;
     }
   }
 
-  DEVICE void collect(Sums& sums) const {
-    if constexpr (kIsLong) for_each_sum(sums, [&](double& sum, int i) { sum += all_[i]; });
+  DEVICE void collect(Sums& sums) {
+    if constexpr (kIsLong)
+      for_each_sum(sums, [&](double& sum, int i) { sum += i % 2 ? pair(i / 2).y : pair(i / 2).x; });
   }
 
  private:
-  static constexpr bool kIsLong = kSteps > kStepsOfAChain;
+  static constexpr int kPairs = kRowBlocks * kColumnBlocks, kThreads = kTeams * kTeamThreads;
+  static constexpr int kTurnSteps = ceil_div(32 * kStepsOfAChain, kThreads);
+
+  DEVICE double2& pair(int i) {
+    if constexpr (kHoldsTotals) return held_[i];
+    return in_shared<double2>(shared_memory() + kTeams * kStages * kStageBytes + 16 * (i * kThreads + threadIdx.x));
+  }
 
   static DEVICE void end_chain(double& sum, double& total) {
     // After many chains, what the addition loses starts the next one.
@@ -175,8 +171,7 @@ class Totals {
     sum = 0;
   }
 
-  double (&all_)[kCount];
-  double fetched_[kShare];
+  double2 held_[kPairs];
 };
 
 DEVICE void add_products(const Arguments& op, const Place& corner, int first_term, Sums& sums) {
@@ -190,31 +185,44 @@ DEVICE void add_products(const Arguments& op, const Place& corner, int first_ter
     }
     commit_copies();
   };
-  // A ring that holds all of the steps has none to spare for the next.
-  constexpr int kAhead = kStages >= kSteps ? kSteps : kStages - 1;
 #pragma unroll
-  for (int step = 0; step < kAhead; ++step) load(step, stage_of(step));
-  double zeros[Totals::kCount] = {};
-  Totals totals(zeros);
+  for (int step = 0; step < kStages; ++step) load(step, stage_of(step));
+  Totals totals;
   const u32 of_a = stage_of(0) + PanelOfA::offset_of(own_row(), threadIdx.x % 4);
   const u32 of_b =
       stage_of(0) + PanelOfA::kBytes +
       PanelOfB::offset_of(first_column_of_warp() + threadIdx.x % 32 / 4, threadIdx.x % 4);
-  u32 in_use = 0, spare = kStages - 1;
-#pragma unroll 1
-  for (int step = 0; step < kSteps; ++step) {
-    wait_for_copies<(kAhead > 0 ? kAhead - 1 : 0)>();
-    sync_own_team();
-    totals.fetch(step);
+  wait_for_copies<kStages - 1>();
+  sync_own_team();
+  // One set is loaded while the other is multiplied, also from one step to the next.
+  Fragments fragments[2];
+  fragments[0].load(of_a, of_b, 0);
+  u32 in_use = 0;
+  const auto add_step = [&](int step) {
 #pragma unroll
-    for (int first = 0; first < kStepDepth; first += 8) {
-      multiply(sums, of_a + in_use * kStageBytes, of_b + in_use * kStageBytes, first);
-      // The tensor cores have work by now.
-      if (first == 0) load(step + kAhead, stage_of(spare));
+    for (int next = 1; next < kStepDepth / 4; ++next) {
+      fragments[next % 2].load(of_a + in_use * kStageBytes, of_b + in_use * kStageBytes, 4 * next);
+      fragments[(next - 1) % 2].add_to(sums);
     }
-    spare = in_use;
-    in_use = in_use == kStages - 1 ? 0 : in_use + 1;
-    totals.end_chains(sums, step);
+    const u32 emptied = stage_of(in_use);
+    if constexpr (kSteps > 1) {
+      wait_for_copies<kStages - 2>();
+      sync_own_team();
+      in_use = in_use == kStages - 1 ? 0 : in_use + 1;
+      fragments[0].load(of_a + in_use * kStageBytes, of_b + in_use * kStageBytes, 0);
+    }
+    fragments[1].add_to(sums);
+    load(step + kStages, emptied);
+  };
+  // In one loop, the compiler would put a predicate on the end of a chain, and every step would wait there.
+#pragma unroll 1
+  for (int step = 0, end = Totals::steps_of_first_chain();; end = min(end + kStepsOfAChain, kSteps)) {
+#pragma unroll 1
+    do {
+      add_step(step);
+    } while (++step < end);
+    if (!kIsLong || step == kSteps) break;
+    totals.end_chains(sums);
   }
   totals.collect(sums);
 }

@@ -19,8 +19,8 @@ constexpr int kViewOfB = kSideView, kBiasView = kMostViews, kResidualView = kMos
 struct Tiling {
   int64_t rows() const { return 8 * row_blocks * warps_m; }
   int64_t columns() const { return 8 * column_blocks * warps_n; }
-  /// Those of a long sum stay in registers, and else in local memory.
-  bool holds_totals() const { return row_blocks * column_blocks <= 8; }
+  /// Those of a long sum stay in registers, and else in shared memory.
+  bool holds_totals() const { return row_blocks * column_blocks <= (getenv("KNOB") ? 8 : 16); }
   int64_t teams() const { return warps_m * warps_n == 1 ? 4 : 1; }
   int64_t threads() const { return 32 * warps_m * warps_n * teams(); }
   int64_t slice_depth(const Gemm& gemm) const { return round_up(ceil_div(gemm.k, slices), depth); }
@@ -32,13 +32,14 @@ struct Tiling {
     const auto panel = [&](int64_t lines, bool is_along_terms) {
       return lines * depth + 4 * (is_along_terms ? lines : depth);
     };
-    return 8 * teams() * stages * (panel(rows(), !gemm.ta) + panel(columns(), gemm.tb));
+    const int64_t totals = !holds_totals() && slice_depth(gemm) > kLongestChain ? rows() * columns() : 0;
+    return 8 * teams() * (stages * (panel(rows(), !gemm.ta) + panel(columns(), gemm.tb)) + totals);
   }
   int64_t resident(const Gemm& gemm, const gpu::Architecture& gpu) const {
     const int64_t blocks = row_blocks * column_blocks;
     const int64_t totals = holds_totals() && slice_depth(gemm) > kLongestChain ? 4 * blocks : 0;
     return gpu.resident_blocks(
-        threads(), 4 * (blocks + row_blocks + column_blocks) + totals + (blocks == 16 ? 32 : 48),
+        threads(), 4 * (blocks + row_blocks + column_blocks) + totals + 40,
         shared_bytes(gemm));
   }
 
@@ -106,10 +107,9 @@ std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, b
         if (depth > 8 && round_up(gemm.k, depth) > gemm.k + gemm.k / 8) continue;
         tiling.depth = depth;
         tiling.slices = slices;
-        tiling.stages = std::clamp<int64_t>(tiling.slice_depth(gemm) / depth, 1,
-                                            depth == 32   ? 2
-                                            : depth == 16 ? 3
-                                                          : 4);
+        tiling.stages = std::clamp<int64_t>(tiling.slice_depth(gemm) / depth, 1, 2);
+        // A further stage is not worth a block.
+        for (Tiling deeper = tiling; ++deeper.stages * depth <= std::min<int64_t>(tiling.slice_depth(gemm), 48) && deeper.stages <= 4 && deeper.resident(gemm, gpu) == tiling.resident(gemm, gpu);) tiling = deeper;
         if (tiling.resident(gemm, gpu) > 0) all.push_back(tiling);
       }
     }
