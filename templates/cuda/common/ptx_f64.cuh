@@ -19,7 +19,8 @@ DEVICE void mma_f64(double* sums, const double (&a)[4], const double (&b)[2]) {
 
 // Half of that: the first 4 terms. The sums are those of the upper 8 rows, and of the lower.
 DEVICE void paired_mma_f64(double* upper, double* lower, const double* a, double b) {
-  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, "
+      "%2, %3};"
       : "+d"(upper[0]), "+d"(upper[1]), "+d"(lower[0]), "+d"(lower[1])
       : "d"(a[0]), "d"(a[1]), "d"(b));
 }

@@ -99,9 +99,11 @@ struct Fragments {
   // The two addresses are of its first elements in a stage.
   DEVICE void load(u32 of_a, u32 of_b, int first_term) {
 #pragma unroll
-    for (int i = 0; i < kRowBlocks; ++i) a[i] = load_double(of_a + PanelOfA::offset_of(8 * i, first_term));
+    for (int i = 0; i < kRowBlocks; ++i)
+      a[i] = load_double(of_a + PanelOfA::offset_of(8 * i, first_term));
 #pragma unroll
-    for (int j = 0; j < kColumnBlocks; ++j) b[j] = load_double(of_b + PanelOfB::offset_of(8 * j, first_term));
+    for (int j = 0; j < kColumnBlocks; ++j)
+      b[j] = load_double(of_b + PanelOfB::offset_of(8 * j, first_term));
   }
 
   DEVICE void add_to(Sums& sums) const {
@@ -109,7 +111,8 @@ struct Fragments {
 #pragma unroll
     for (int j = 0; j < kColumnBlocks; ++j) {
 #pragma unroll
-      for (int i = 0; i < kPairedBlocks; i += 2) paired_mma_f64(sums[i][j], sums[i + 1][j], a + i, b[j]);
+      for (int i = 0; i < kPairedBlocks; i += 2)
+        paired_mma_f64(sums[i][j], sums[i + 1][j], a + i, b[j]);
 #pragma unroll
       for (int i = kPairedBlocks; i < kRowBlocks; ++i) small_mma_f64(sums[i][j], a[i], b[j]);
     }
@@ -133,12 +136,6 @@ class Totals {
     for (int i = 0; kIsLong && i < kPairs; ++i) pair(i) = {};
   }
 
-  // The warps take turns at ending a chain, so that the others keep the tensor cores busy.
-  static DEVICE int steps_of_first_chain() {
-    if constexpr (!kIsLong) return kSteps;
-    return kStepsOfAChain - __shfl_sync(~0U, threadIdx.x / 32, 0) * kTurnSteps % kStepsOfAChain;
-  }
-
   DEVICE void end_chains(Sums& sums) {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
@@ -157,11 +154,11 @@ class Totals {
 
  private:
   static constexpr int kPairs = kRowBlocks * kColumnBlocks, kThreads = kTeams * kTeamThreads;
-  static constexpr int kTurnSteps = ceil_div(32 * kStepsOfAChain, kThreads);
 
   DEVICE double2& pair(int i) {
     if constexpr (kHoldsTotals) return held_[i];
-    return in_shared<double2>(shared_memory() + kTeams * kStages * kStageBytes + 16 * (i * kThreads + threadIdx.x));
+    return in_shared<double2>(shared_memory() + kTeams * kStages * kStageBytes +
+                              16 * (i * kThreads + threadIdx.x));
   }
 
   static DEVICE void end_chain(double& sum, double& total) {
@@ -214,15 +211,16 @@ DEVICE void add_products(const Arguments& op, const Place& corner, int first_ter
     fragments[1].add_to(sums);
     load(step + kStages, emptied);
   };
-  // In one loop, the compiler would put a predicate on the end of a chain, and every step would wait there.
+  // In one loop, the compiler would put a predicate on the end of a chain, and every step would
+  // wait there.
 #pragma unroll 1
-  for (int step = 0, end = Totals::steps_of_first_chain();; end = min(end + kStepsOfAChain, kSteps)) {
+  for (int step = 0;; totals.end_chains(sums)) {
+    const int end = min(step + kStepsOfAChain, kSteps);
 #pragma unroll 1
     do {
       add_step(step);
     } while (++step < end);
     if (!kIsLong || step == kSteps) break;
-    totals.end_chains(sums);
   }
   totals.collect(sums);
 }

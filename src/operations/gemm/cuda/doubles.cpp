@@ -20,7 +20,7 @@ struct Tiling {
   int64_t rows() const { return 8 * row_blocks * warps_m; }
   int64_t columns() const { return 8 * column_blocks * warps_n; }
   /// Those of a long sum stay in registers, and else in shared memory.
-  bool holds_totals() const { return row_blocks * column_blocks <= (getenv("KNOB") ? 8 : 16); }
+  bool holds_totals() const { return row_blocks * column_blocks <= 16; }
   int64_t teams() const { return warps_m * warps_n == 1 ? 4 : 1; }
   int64_t threads() const { return 32 * warps_m * warps_n * teams(); }
   int64_t slice_depth(const Gemm& gemm) const { return round_up(ceil_div(gemm.k, slices), depth); }
@@ -32,15 +32,15 @@ struct Tiling {
     const auto panel = [&](int64_t lines, bool is_along_terms) {
       return lines * depth + 4 * (is_along_terms ? lines : depth);
     };
-    const int64_t totals = !holds_totals() && slice_depth(gemm) > kLongestChain ? rows() * columns() : 0;
+    const int64_t totals =
+        !holds_totals() && slice_depth(gemm) > kLongestChain ? rows() * columns() : 0;
     return 8 * teams() * (stages * (panel(rows(), !gemm.ta) + panel(columns(), gemm.tb)) + totals);
   }
   int64_t resident(const Gemm& gemm, const gpu::Architecture& gpu) const {
     const int64_t blocks = row_blocks * column_blocks;
     const int64_t totals = holds_totals() && slice_depth(gemm) > kLongestChain ? 4 * blocks : 0;
-    return gpu.resident_blocks(
-        threads(), 4 * (blocks + row_blocks + column_blocks) + totals + 40,
-        shared_bytes(gemm));
+    return gpu.resident_blocks(threads(), 4 * (blocks + row_blocks + column_blocks) + totals + 40,
+                               shared_bytes(gemm));
   }
 
   int64_t row_blocks, column_blocks;  ///< Of 8, for each warp.
@@ -50,9 +50,9 @@ struct Tiling {
 
 /// Its constants are estimates from times on an H200.
 double seconds_of(const Tiling& tiling, const Gemm& gemm, const gpu::Architecture& gpu) {
-  constexpr double kLaunch = 1.5e-6, kLatency = 0.8e-6, kBytesPerCycle = 48, kExposed = 0.1;
+  constexpr double kLaunch = 1.5e-6, kLatency = 0.8e-6, kBytesPerCycle = 44, kExposed = 0.1;
   // With so many threads, an SM waits for as long as it multiplies.
-  constexpr double kFewThreads = 80;
+  constexpr double kFewThreads = 24;
   const double fmas_per_cycle = gpu.has_fast_f64 ? 128 : gpu.sm == 80 ? 64 : 2;
   const double busiest = real(ceil_div(tiling.blocks(gemm), gpu.multiprocessors));
   const double terms = busiest * real(tiling.teams() * tiling.slice_depth(gemm));
@@ -83,9 +83,10 @@ std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, b
                               {tall, 2, 1, 4},
                               {4, 4, 2, 2},
                               {4, 4, 4, 2},
+                              {4, 4, 2, 4},
                               {8, 4, 2, 2},
                               {4, 8, 2, 2},
-                              {8, 4, 1, 2},
+
                               {8, 4, 2, 4}}) {
     const auto is_same = [&](const Tiling& one) {
       return one.rows() == shape.rows() && one.columns() == shape.columns() &&
@@ -109,7 +110,10 @@ std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, b
         tiling.slices = slices;
         tiling.stages = std::clamp<int64_t>(tiling.slice_depth(gemm) / depth, 1, 2);
         // A further stage is not worth a block.
-        for (Tiling deeper = tiling; ++deeper.stages * depth <= std::min<int64_t>(tiling.slice_depth(gemm), 48) && deeper.stages <= 4 && deeper.resident(gemm, gpu) == tiling.resident(gemm, gpu);) tiling = deeper;
+        for (Tiling deeper = tiling;
+             ++deeper.stages * depth <= std::min<int64_t>(tiling.slice_depth(gemm), 48) &&
+             deeper.stages <= 4 && deeper.resident(gemm, gpu) == tiling.resident(gemm, gpu);)
+          tiling = deeper;
         if (tiling.resident(gemm, gpu) > 0) all.push_back(tiling);
       }
     }
