@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import onnxruntime
 import torch
 import transformers
 from torch import Tensor
@@ -67,6 +66,8 @@ class Step(torch.nn.Module):
 
 
 def through_onnx_runtime() -> Decoder:
+    import onnxruntime
+
     step, file = Step(), io.BytesIO()
     config = step.model.config
     names = [f"past{i}" for i in range(2 * config.num_hidden_layers)]
