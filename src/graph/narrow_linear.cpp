@@ -58,7 +58,8 @@ class GateMatcher : Matcher {
       if (gate < 0 || other.value < 0 || readers_[gate] != reads || readers_[other.value] != 1 ||
           (opening.value >= 0 && readers_[opening.value] != 1))
         continue;
-      if (are_alike(net_[gate], net_[other.value])) return Gated{activation, gate, other.value};
+      if (gate != other.value && are_alike(net_[gate], net_[other.value]))
+        return Gated{activation, gate, other.value};
       if (are_halves(net_[gate], net_[other.value]))
         return Gated{activation, net_[gate].inputs[0], net_[gate].inputs[0]};
     }

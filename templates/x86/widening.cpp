@@ -79,13 +79,17 @@ class WideningEmitter {
         std::min<int64_t>(a_.lanes(), p_.columns - int64_t{vector} * a_.lanes()));
   }
 
-  /// Each group's lie in another row, which the core does not foresee.
+  /// Each group's lie in another row, which the core does not foresee. The next panel's come as far
+  /// as L2.
   void fetch_later_group(const Xbyak::Reg64& base, int64_t element_bytes) {
     if (p_.group == 0) return;
     const int64_t ahead =
         ceil_div(kLookaheadBytes, p_.panel.bytes_for(p_.group)) * p_.group_stride * element_bytes;
     for (int64_t byte = 0; byte < p_.columns * element_bytes + kCacheLine; byte += kCacheLine)
       a_.prefetcht0(a_.at({base, ahead + std::min(byte, p_.columns * element_bytes - 1)}));
+    const int64_t of_a_panel = p_.panel.columns() * element_bytes;
+    for (int64_t byte = 0; byte < of_a_panel; byte += kCacheLine)
+      a_.prefetcht1(a_.at({base, 2 * of_a_panel - 1 - byte}));
   }
 
   void load_zero_points() {

@@ -138,3 +138,9 @@ def compressed(scheme):
 def test_what_is_not_supported_is_refused_by_name(config, words):
     with pytest.raises(ValueError, match=words):
         shapejit.LowBitWeights.from_checkpoint({"g_idx": np.arange(64) % 2}, config)
+
+
+def test_a_declared_order_of_activations_is_refused_without_its_tensor():
+    config = {"quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": True}
+    with pytest.raises(ValueError, match="desc_act"):
+        shapejit.LowBitWeights.from_checkpoint({}, config)

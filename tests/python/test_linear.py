@@ -95,13 +95,28 @@ def test_one_set_of_weights_serves_with_a_gate_and_without(n, where):
     )
 
 
-def test_numpy_arrays_and_weights_that_are_packed_once(random):
-    values, x = random(64, 64, dtype=np.uint8) % 16, random(3, 64)
-    weights = shapejit.LowBitWeights(values, np.full((2, 64), 0.5), np.full((2, 64), 3.0), group=32)
+@pytest.mark.parametrize("n", [64, 48])
+def test_numpy_arrays_and_weights_that_are_packed_once(n, random):
+    values, x = random(64, n, dtype=np.uint8) % 16, random(3, 64)
+    weights = shapejit.LowBitWeights(values, np.full((2, n), 0.5), np.full((2, n), 3.0), group=32)
     expected = x @ ((values - 3.0) / 2)
     np.testing.assert_allclose(shapejit.matmul(x, weights), expected, atol=1e-4)
     values[:] = 0
-    np.testing.assert_allclose(shapejit.matmul(x[:2], weights), expected[:2], atol=1e-4)
+    gate, other = np.split(expected[:2], 2, axis=1)
+    gated = shapejit.linear(x[:2], weights, gate="relu")
+    np.testing.assert_allclose(gated, gate.clip(0) * other, atol=1e-2)
+
+
+def test_a_layer_that_gates_itself_is_no_gated_layer(random):
+    values, x = random(32, 64, dtype=np.uint8), random(3, 64)
+    graph = shapejit.Graph("x = input shape=3x64")
+    graph.constant("w", values)
+    graph.constant("scales", np.full((1, 32), 1 / 128, np.float32))
+    graph.add(
+        "a = linear x=x w=w bits=8 w_scales=scales\ny = elementwise epilogue=relu(a)*a\noutput y"
+    )
+    a = x @ (values.T / 128 - 1)
+    np.testing.assert_allclose(graph.compile("cpu")(x), a.clip(0) * a, atol=1e-3)
 
 
 def by_experts(x, matrices, offsets):
@@ -150,6 +165,7 @@ def test_fp8_with_each_kind_of_scale(of_x, of_w, fp8_device):
 def test_the_cpu_multiplies_halves(dtype):
     x, w = torch.randn(2, 9, 70), torch.randn(50, 70, dtype=dtype)
     assert_close(shapejit.matmul(x, w.T), x.double() @ w.T.double())
+    assert_close(shapejit.linear(x[..., 1:], w[:, 1:]), x[..., 1:].double() @ w[:, 1:].T.double())
     x = x.to(dtype)
     assert_close(
         shapejit.matmul(x, w.T, w[:, 0], act="relu"), (x.double() @ w.T.double() + w[:, 0]).relu()

@@ -165,8 +165,8 @@ def test_a_model_may_branch_on_its_input():
 
 
 def test_a_model_with_no_kernels_is_warned_of():
-    x = torch.ones(2, 8, dtype=torch.bfloat16)
-    with pytest.warns(UserWarning, match="took nothing.*no kernel for torch.bfloat16 on cpu"):
+    x = torch.ones(2, 8, dtype=torch.float64)
+    with pytest.warns(UserWarning, match="took nothing.*no kernel for torch.float64 on cpu"):
         fast = optimize(nn.Linear(8, 4, dtype=x.dtype).eval(), x)
     assert list(fast.skipped) == [""]
 

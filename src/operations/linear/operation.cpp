@@ -27,7 +27,9 @@ void check_types(const Geometry& g) {
   require(g.is_low_bit() || g.w_dtype() == op.dtype || (!g.is_fp8() && is_short_float(g.w_dtype())),
           "w_dtype", "an x of {} cannot have weights of {}", to_text(op.dtype),
           to_text(g.w_dtype()));
-  check_alignment(op.align, op.dtype);
+  check_alignment(
+      op.align,
+      std::ranges::min({op.dtype, op.w_dtype.value_or(op.dtype), g.out_dtype()}, {}, size_of));
 }
 
 void check_scales(const Geometry& g) {

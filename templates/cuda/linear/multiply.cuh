@@ -106,13 +106,20 @@ class Multiplier {
 class Multiplier {
  public:
   DEVICE void add(Sums& sums, Slot slot, u32 warp) {
+    const auto weights_of = [&](int turn) {
+      return WeightLine(slot, warp, turn % kBands, first_line_of(warp) + turn / kBands);
+    };
+    // Packed weights are read a turn ahead, since an SM has too few warps to hide that wait.
+    WeightLine next = weights_of(0);
 #pragma unroll
     for (int turn = 0; turn < kOwnLines * kBands; ++turn) {
       const u32 line = first_line_of(warp) + turn / kBands;
       const int band = turn % kBands;
       const Descriptor tokens(slot.stage() + line * kTokens * kLineBytes);
       if constexpr (kIsLowBit) {
-        add_widened(sums[band], WeightLine(slot, warp, band, line), tokens, fragments_[turn % 2]);
+        const WeightLine own = next;
+        if (turn + 1 < kOwnLines * kBands) next = weights_of(turn + 1);
+        add_widened(sums[band], own, tokens, fragments_[turn % 2]);
         if (turn == 0) free_previous();
         continue;
       }

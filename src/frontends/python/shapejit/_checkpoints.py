@@ -58,9 +58,12 @@ def _group_in(config: Named) -> int | None:
     return group if group != -1 else None
 
 
-def _check_order(tensors: Named, name: str, group: int | None) -> None:
+def _check_order(tensors: Named, name: str, group: int | None, is_declared: bool) -> None:
+    """The order itself decides, if it is among the tensors."""
     listed = tensors[name].tolist() if name in tensors else []
-    if group and any(own != row // group for row, own in enumerate(listed)):
+    if group and (
+        any(own != row // group for row, own in enumerate(listed)) if listed else is_declared
+    ):
         raise UnsupportedProblem(
             f"{name}: groups in the order of activations (act-order, desc_act) are not supported"
         )
@@ -71,7 +74,10 @@ def _gptq(tensors: Named, config: Named) -> Layer:
     version = _setting(
         config, "checkpoint_format", ("gptq", "gptq_v2"), config.get("format", "gptq")
     )
-    _check_order(tensors, "g_idx", group)
+    _setting(config, "is_marlin_format", (False,), False)
+    _check_order(
+        tensors, "g_idx", group, bool(config.get("desc_act") and not config.get("static_groups"))
+    )
     values = _unpacked(tensors, "qweight", 0, bits)
     # The first version stores each zero point less 1.
     zeros = _unpacked(tensors, "qzeros", 1, bits, plus=int(version == "gptq"))
@@ -105,7 +111,9 @@ def _compressed_tensors(tensors: Named, config: Named) -> Layer:
     bits = _setting(weights, "num_bits", (4, 8))
     is_grouped = _setting(weights, "strategy", ("group", "channel")) == "group"
     group = _group_in(weights) if is_grouped else None
-    _check_order(tensors, "weight_g_idx", group)
+    _check_order(
+        tensors, "weight_g_idx", group, weights.get("actorder") in ("group", "dynamic", True)
+    )
     n, k = _tensor(tensors, "weight_shape").tolist()
     # Its signed values and zero points are stored plus the middle of the range.
     values = _unpacked(tensors, "weight_packed", 1, bits)[:, :k]

@@ -60,8 +60,10 @@ class LowBitWeights:
             _check_range("zeros", zeros, bits)
             if bool((zeros % 1 != 0).any()):
                 raise ValueError("zeros: must be whole numbers")
-        self._shape, self._strides = view.shape, view.strides
-        self._values = values
+        # With such a width, one packed form serves every kernel, with a gate or without.
+        self._packs_once = n % 64 == 0
+        self._values = values if self._packs_once else converted(values, "uint8")
+        self._shape, self._strides = view.shape, View.of(self._values, "values").strides
         self._scales = converted(scales, scales.dtype)
         self._zeros = None if zeros is None else converted(zeros, "uint8")
         self._scales_by_type: dict[str, Any] = {}
@@ -110,7 +112,6 @@ class LowBitWeights:
         shape = (*view.shape[:-2], *view.shape[:-3:-1])
         packed = kernel.pack(view.restrided(shape, self._fields()["w_strides"]))
         self._packs.append(packed)
-        # One packed form then serves every kernel, with a gate or without.
-        if self._shape[-1] % 64 == 0:
+        if self._packs_once:
             self._values = None
         return packed

@@ -71,14 +71,19 @@ Times of_a_tile(const Tiling& tiling, const Layer& layer) {
       outputs * (tiling.slices() == 1
                      ? own.output
                      : real(tiling.warps_k) * (tiling.split > 1 ? costs.remote_sum : costs.sum));
+  // A stage that is being multiplied is not being loaded, and wgmma frees its own a step late.
+  const double loading_stages =
+      std::max(real(tiling.stages) - (steps <= real(tiling.stages)           ? 0
+                                      : tiling.uses_wgmma && !layer.is_fp8() ? 1.5
+                                                                             : 0.5),
+               0.5);
   const double of_block = tiling.slices() == 1 ? 0
                           : tiling.split == 1  ? costs.block_latency
                                                : costs.cluster_latency;
-  return {
-      lines * line.pipes + steps * costs.step + finish + costs.tile,
-      gpu::overlapped(costs.latency_overlap, {lines * line.latency + steps * own.step_latency,
-                                              steps / real(tiling.stages) * costs.load_latency}) +
-          finish * costs.finish_latency / real(tiling.threads()) + of_block};
+  return {lines * line.pipes + steps * costs.step + finish + costs.tile,
+          gpu::overlapped(costs.latency_overlap, {lines * line.latency + steps * own.step_latency,
+                                                  steps / loading_stages * costs.load_latency}) +
+              finish * costs.finish_latency / real(tiling.threads()) + of_block};
 }
 
 }  // namespace
