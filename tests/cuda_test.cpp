@@ -68,6 +68,16 @@ TEST_P(CudaCompile, DefaultPlansOfRealLayersNeverSpill) {
   }
 }
 
+TEST_P(CudaCompile, WideningOverlapsTheWgmmas) {
+  for (const char* sizes : {"m=32 n=6144 k=4096", "m=64 n=2048 k=8192", "m=64 n=24576 k=1536",
+                            "m=2048 n=4096 k=4096"}) {
+    const std::string line = fmt::format("linear {} bits=4 group=128 dtype=bf16", sizes);
+    EXPECT_THAT(listing(listings(line, GetParam()), "kernel.log"),
+                testing::Not(HasSubstr("Performance Loss")))
+        << line;
+  }
+}
+
 TEST_P(CudaCompile, F32IsRoundedToTf32OnlyOnRequest) {
   const auto ptx = [&](const std::string& fields) {
     return listing(listings("gemm m=256 n=256 k=256 " + fields, GetParam()), "kernel.ptx");

@@ -20,6 +20,7 @@ DEVICE bool consume(const Arguments& op, u32 warp) {
   Schedule().for_each_tile(op, [&](const Tile& tile) {
     Sums sums = {};
     Multiplier multiplier;
+    multiplier.begin(sums);
 #pragma unroll 1
     for (int step = 0; step < tile.steps; ++step, slot.advance()) {
       wait_for_mbarrier(slot.filled(), slot.parity);

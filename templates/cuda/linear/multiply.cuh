@@ -67,6 +67,7 @@ class Multiplier {
     free_stage(slot.emptied());
   }
 
+  DEVICE void begin(Sums& /*sums*/) {}
   DEVICE void end(Sums& /*sums*/) {}
 
  private:
@@ -105,6 +106,12 @@ class Multiplier {
 
 class Multiplier {
  public:
+  // ptxas would serialize the wgmmas if the sums were cleared among them.
+  DEVICE void begin(Sums& sums) {
+#pragma unroll
+    for (int band = 0; band < kBands; ++band) pin(sums[band]);
+  }
+
   DEVICE void add(Sums& sums, Slot slot, u32 warp) {
     const auto weights_of = [&](int turn) {
       return WeightLine(slot, warp, turn % kBands, first_line_of(warp) + turn / kBands);
@@ -166,9 +173,9 @@ class Multiplier {
     wait_for_wgmmas<1>();
   }
 
-  DEVICE void free_previous() {
-    if (in_use_ != 0) free_stage(in_use_);
-  }
+  // It follows a wait for wgmmas, which the whole warp has reached. A branch here would make ptxas
+  // serialize them.
+  DEVICE void free_previous() { arrive_if(in_use_ != 0 && own_lane() == 0, in_use_); }
 
   u32 in_use_ = 0;  // The mbarrier that frees the stage of the wgmmas in flight.
   u32 fragments_[2][4][4];

@@ -52,6 +52,7 @@ class Multiplier {
     }
   }
 
+  DEVICE void begin(Sums& /*sums*/) {}
   DEVICE void end(Sums& /*sums*/) {}
 };
 
