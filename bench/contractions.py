@@ -13,7 +13,10 @@ from stopwatch import median_seconds
 
 # Occupied orbitals are i to n, and virtual ones a to f.
 ORBITALS = dict.fromkeys("ijklmn", 12) | dict.fromkeys("abcdef", 48)
-COUPLED_CLUSTER = "ijef,abef->ijab mnab,mnij->ijab imae,mbej->ijab imae,mnef->ianf ijae,be->ijab imab,mj->ijab mf,mafe->ae mnaf,mnef->ae imef,maef->ia ie,abej->ijab ma,mbij->ijab inef,mnef->mi"
+COUPLED_CLUSTER = """
+    ijef,abef->ijab mnab,mnij->ijab imae,mbej->ijab imae,mnef->ianf ijae,be->ijab imab,mj->ijab
+    mf,mafe->ae mnaf,mnef->ae imef,maef->ia ie,abej->ijab ma,mbij->ijab inef,mnef->mi
+"""
 # Elements are e, and the others count the points along an axis.
 SPECTRAL = "il,eljk->eijk jl,eilk->eijk kl,eijl->eijk eil,eljk->eijk eijkl,eijl->eijk"
 POINTS = (6, 8, 12)

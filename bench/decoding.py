@@ -23,13 +23,15 @@ from network_peers import session_options
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS = 16
-TEXT = """The river rises in the hills to the north of the town, and for most of the year it is shallow \
-enough to cross on foot. In spring the snow melts, and the water covers the fields on both sides of the \
-old stone bridge. The farmers have learned to wait. They plant late, in soil that the flood has made \
-rich, and they keep their cattle on the higher ground until the end of May. A mill stood by the bridge \
-for two hundred years. It closed when the railway came, since flour from the city was cheaper, and today \
-the building is a school. The children eat their lunch beside the wheel, which still turns when the \
-water is high."""
+TEXT = (
+    "The river rises in the hills to the north of the town, and for most of the year it is "
+    "shallow enough to cross on foot. In spring the snow melts, and the water covers the fields "
+    "on both sides of the old stone bridge. The farmers have learned to wait. They plant late, in"
+    " soil that the flood has made rich, and they keep their cattle on the higher ground until "
+    "the end of May. A mill stood by the bridge for two hundred years. It closed when the railway"
+    " came, since flour from the city was cheaper, and today the building is a school. The "
+    "children eat their lunch beside the wheel, which still turns when the water is high."
+)
 
 # From runs of tokens to the logits after each run.
 Decoder = Callable[[list[Tensor]], Iterator[Tensor]]

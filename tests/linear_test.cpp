@@ -45,12 +45,13 @@ TEST_P(LinearSweep, RunTimeM) {
 }
 
 TEST_P(LinearSweep, OneLaunchServesAnyOffsets) {
-  constexpr int kRows = 6, kTerms = 64;
+  constexpr int kRows = 6;
+  constexpr int kTerms = 64;
   const Kernel kernel =
       Runtime({.cache_dir = ""})
           .compile("linear m=6 n=1 k=64 experts=3 dtype=bf16 out_dtype=f32", target());
   const auto on_target = [&](const auto& values) {
-    const Buffer buffer(target(), values.size() * sizeof(values[0]));
+    Buffer buffer(target(), values.size() * sizeof(values[0]));
     buffer.upload(values.data());
     return buffer;
   };

@@ -21,7 +21,7 @@ struct NarrowPanel {
 
   int64_t columns() const { return int64_t{kVectors} * lanes; }
   int64_t step_terms() const { return bits == 4 ? 8 : 1; }
-  int64_t element_bits() const { return bits != 0 ? bits : 8 * size_of(floats); }
+  int64_t element_bits() const { return bits != 0 ? bits : int64_t{8} * size_of(floats); }
   int64_t bytes_for(int64_t terms) const {
     return round_up(terms, step_terms()) * columns() * element_bits() / 8;
   }

@@ -10,7 +10,16 @@ namespace shapejit::python::dlpack {
 using Tensor = nanobind::dlpack::dltensor;
 using Type = nanobind::dlpack::dtype;
 
-enum Code : std::uint8_t { kInt, kUInt, kFloat, kOpaque, kBfloat, kComplex, kBool, kE4m3 = 10 };
+enum Code : std::uint8_t {
+  kInt = 0,
+  kUInt = 1,
+  kFloat = 2,
+  kOpaque = 3,
+  kBfloat = 4,
+  kComplex = 5,
+  kBool = 6,
+  kE4m3 = 10
+};
 /// Ours, and never exported: added to the code of a number whose bytes are in the other order.
 constexpr std::uint8_t kByteSwapped = 0x80;
 enum Device : std::uint8_t { kCpu = 1, kCuda = 2, kCudaHost = 3, kCudaManaged = 13 };

@@ -23,12 +23,11 @@ Indices joined(const Indices& indices) {
   return runs;
 }
 
-/// The leading dimension of an operand, if it is stored with `inner` contiguous.
-std::optional<int64_t> leading_of(std::size_t operand, const Index& outer, const Index& inner) {
-  const int64_t leading =
-      outer.extent > 1 && inner.extent > 0 ? outer.strides[operand] : inner.extent;
-  const bool is_stored = (inner.extent <= 1 || outer.extent == 0 || inner.strides[operand] == 1) &&
-                         leading >= inner.extent && leading <= kMaxExtent;
+/// The leading dimension of an operand, if it is stored with `fast` contiguous.
+std::optional<int64_t> leading_of(std::size_t operand, const Index& slow, const Index& fast) {
+  const int64_t leading = slow.extent > 1 && fast.extent > 0 ? slow.strides[operand] : fast.extent;
+  const bool is_stored = (fast.extent <= 1 || slow.extent == 0 || fast.strides[operand] == 1) &&
+                         leading >= fast.extent && leading <= kMaxExtent;
   return is_stored ? std::optional(leading) : std::nullopt;
 }
 

@@ -264,7 +264,7 @@ extern "C" __global__ void __launch_bounds__(kTeams* kTeamThreads, kBlocksPerSm)
   follow_previous_grid();
   if (corner.matrix >= kBatch) return;
   Sums sums = {};
-  add_products(op, corner, slice * kSliceDepth, sums);
+  if constexpr (kSteps > 0) add_products(op, corner, slice * kSliceDepth, sums);
   let_next_grid_start();
   finish(op, corner, slice, sums);
 }

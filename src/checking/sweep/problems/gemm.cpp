@@ -3,6 +3,29 @@
 #include "src/checking/sweep/problems/choices.hpp"
 
 namespace shapejit::sweep {
+namespace {
+
+void choose_types(Gemm& gemm, const Target& target, Random& random) {
+  if (random.one_in(3)) {
+    gemm.alpha = 1;
+    gemm.beta = 0;
+    make_quantized(gemm, random);
+  } else if (target.is_cuda() && random.one_in(6)) {
+    gemm.dtype = DType::f64;
+    gemm.prepack = Prepack::none;
+  } else if (target.is_cuda()) {
+    choose_gpu_floats(gemm, random);
+  } else if (random.one_in(8)) {
+    gemm.dtype = random_type(random, is_gpu_float);
+    gemm.out_dtype = random_type(random, is_gpu_float);
+    gemm.prepack = random.pick({Prepack::none, Prepack::b});
+  } else {
+    gemm.dtype = random.pick({DType::f32, DType::f64});
+    choose_cpu_options(gemm, random);
+  }
+}
+
+}  // namespace
 
 Problem random_gemm(const Target& target, Random& random) {
   // A GPU's fastest templates need rows that are aligned to 16 bytes.
@@ -38,23 +61,7 @@ Problem random_gemm(const Target& target, Random& random) {
   if (random.one_in(3)) gemm.stride_c = gemm.m * (gemm.n + 16);
   gemm.prepack = random.pick({Prepack::none, Prepack::none, Prepack::a, Prepack::b, Prepack::ab});
   choose_epilogue(gemm, random);
-  if (random.one_in(3)) {
-    gemm.alpha = 1;
-    gemm.beta = 0;
-    make_quantized(gemm, random);
-  } else if (target.is_cuda() && random.one_in(6)) {
-    gemm.dtype = DType::f64;
-    gemm.prepack = Prepack::none;
-  } else if (target.is_cuda()) {
-    choose_gpu_floats(gemm, random);
-  } else if (random.one_in(8)) {
-    gemm.dtype = random_type(random, is_gpu_float);
-    gemm.out_dtype = random_type(random, is_gpu_float);
-    gemm.prepack = random.pick({Prepack::none, Prepack::b});
-  } else {
-    gemm.dtype = random.pick({DType::f32, DType::f64});
-    choose_cpu_options(gemm, random);
-  }
+  choose_types(gemm, target, random);
   if (random.one_in(100)) gemm.*random.pick({&Gemm::m, &Gemm::n, &Gemm::k, &Gemm::batch}) = 0;
   return sometimes_with_expression(gemm, target, random);
 }

@@ -98,7 +98,7 @@ Reference meaning_of(const Linear& op) {
     // can be as tight as for plain weights.
     const int spare_bits = type_of(op.dtype).fraction_bits() + 1 - static_cast<int>(op.bits);
     reference.drawn_inputs[layer.w_scales] = [=](std::uint64_t bits, int64_t /*offset*/) {
-      const double digits = static_cast<double>(bits % (1U << spare_bits) + 1);
+      const auto digits = static_cast<double>(bits % (1U << spare_bits) + 1);
       return std::ldexp(bits >> 63 != 0 ? -digits : digits,
                         -spare_bits - static_cast<int>(op.bits + (bits >> 32) % 3));
     };

@@ -1,4 +1,7 @@
-"""The layouts in which quantizers save a layer. All of them put integers into int32, the first in the lowest bits."""
+"""The layouts in which quantizers save a layer.
+
+All of them put integers into int32, the first in the lowest bits.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -50,7 +50,7 @@ def contraction_of(subscripts: str, a: Shape, b: Shape) -> Contraction:
     result = _labels(of_result, "the result", len(of_result.replace("...", "")) + unnamed)
     if len(set(result)) < len(result) or not extents.keys() >= set(result):
         raise ValueError(
-            f"subscripts: each of the result's must be a factor's, and appear once; got {subscripts!r}"
+            f"subscripts: the result's must be a factor's, and appear once; got {subscripts!r}"
         )
     letters = dict(zip(extents, string.ascii_lowercase, strict=False))
     lists = (*factors, result)

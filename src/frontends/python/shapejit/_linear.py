@@ -16,7 +16,7 @@ _BLOCK = 128
 
 
 def _as_matrix(call: Call, view: View) -> View:
-    """With all of its axes but the last as the rows. It is copied if no one stride runs through them."""
+    """All axes but the last become rows. It is copied if no one stride runs through them."""
     moving = [(n, step) for n, step in zip(view.shape[:-1], view.strides, strict=False) if n > 1]
     shape = tuple(n for n, _ in moving)
     step = moving[-1][1] if moving else view.shape[-1]
@@ -36,7 +36,8 @@ def _broadcast(name: str, view: View, shape: Shape) -> View:
 
 
 def _transposed(view: View) -> View:
-    return view.restrided(*((*axes[:-2], *axes[:-3:-1]) for axes in (view.shape, view.strides)))
+    shape, strides = ((*axes[:-2], *axes[:-3:-1]) for axes in (view.shape, view.strides))
+    return view.restrided(shape, strides)
 
 
 def _scales_of_fp8(
@@ -114,8 +115,9 @@ def linear(
     """x @ w.T + bias for an array w of shape (n, k), and x @ w + bias for LowBitWeights.
 
     With a `gate` such as "silu", the result is gate(first half of the columns) * second half. With
-    `offsets`, w has a matrix for each expert, and expert i takes x's rows up to offsets[i]. For fp8,
-    `x_scales` and `w_scales` broadcast against x and w, or against their blocks of 1x128 and 128x128.
+    `offsets`, w has a matrix for each expert, and expert i takes x's rows up to offsets[i]. For
+    fp8, `x_scales` and `w_scales` broadcast against x and w, or against their blocks of 1x128 and
+    128x128.
     """
     call = Call(x, "x", True)
     dtype = line_dtype("x", call.dtype_name())

@@ -29,10 +29,10 @@ def _check_shape(name: str, array: Any, shape: Shape) -> None:
 class LowBitWeights:
     """The k x n matrix (values - zeros) * scales, for shapejit.matmul and shapejit.linear.
 
-    `values` is uint8 of shape (k, n). `scales` and `zeros` have a row for each `group` of rows, which
-    is 32, 64, 128, or None for all of them. `zeros` defaults to the middle of the range. With a further
-    axis in front, each is one for each expert. The first product packs the values, and later changes
-    to them have no effect.
+    `values` is uint8 of shape (k, n). `scales` and `zeros` have a row for each `group` of rows,
+    which is 32, 64, 128, or None for all of them. `zeros` defaults to the middle of the range. With
+    a further axis in front, each is one for each expert. The first product packs the values, and
+    later changes to them have no effect.
     """
 
     def __init__(
@@ -75,8 +75,8 @@ class LowBitWeights:
     ) -> "LowBitWeights":
         """One layer of a GPTQ, AWQ or compressed-tensors checkpoint.
 
-        `tensors` has the layer's, by the last part of their names, such as "qweight". `config` is the
-        `quantization_config` of the model's config.json.
+        `tensors` has the layer's, by the last part of their names, such as "qweight". `config` is
+        the `quantization_config` of the model's config.json.
         """
         return cls(*read_checkpoint(tensors, config))
 

@@ -50,7 +50,10 @@ struct Tiling {
 
 /// Its constants are estimates from times on an H200.
 double seconds_of(const Tiling& tiling, const Gemm& gemm, const gpu::Architecture& gpu) {
-  constexpr double kLaunch = 1.5e-6, kLatency = 0.8e-6, kBytesPerCycle = 44, kExposed = 0.1;
+  constexpr double kLaunch = 1.5e-6;
+  constexpr double kLatency = 0.8e-6;
+  constexpr double kBytesPerCycle = 44;
+  constexpr double kExposed = 0.1;
   // With so many threads, an SM waits for as long as it multiplies.
   constexpr double kFewThreads = 24;
   const double fmas_per_cycle = gpu.has_fast_f64 ? 128 : gpu.sm == 80 ? 64 : 2;
@@ -73,7 +76,7 @@ double seconds_of(const Tiling& tiling, const Gemm& gemm, const gpu::Architectur
          kExposed * std::accumulate(limits.begin(), limits.end(), 0.0);
 }
 
-std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, bool may_slice) {
+std::vector<Tiling> shapes_of(const Gemm& gemm) {
   const int64_t tall = even_part(ceil_div(gemm.m, 8), 4);
   const int64_t wide = even_part(ceil_div(gemm.n, 8), 4);
   std::vector<Tiling> shapes = {{tall, wide, 1, 1}};
@@ -86,7 +89,6 @@ std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, b
                               {4, 4, 2, 4},
                               {8, 4, 2, 2},
                               {4, 8, 2, 2},
-
                               {8, 4, 2, 4}}) {
     const auto is_same = [&](const Tiling& one) {
       return one.rows() == shape.rows() && one.columns() == shape.columns() &&
@@ -96,8 +98,23 @@ std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, b
         std::ranges::none_of(shapes, is_same))
       shapes.push_back(shape);
   }
+  return shapes;
+}
+
+/// Beyond two, as many as cost the SM no block.
+int64_t stages_for(Tiling tiling, const Gemm& gemm, const gpu::Architecture& gpu) {
+  const int64_t most = std::min({tiling.slice_depth(gemm) / tiling.depth,
+                                 std::max<int64_t>(48 / tiling.depth, 2), int64_t{4}});
+  tiling.stages = std::clamp<int64_t>(most, 1, 2);
+  const int64_t blocks = tiling.resident(gemm, gpu);
+  tiling.stages = std::max<int64_t>(most, 1);
+  while (tiling.resident(gemm, gpu) < blocks) --tiling.stages;
+  return tiling.stages;
+}
+
+std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, bool may_slice) {
   std::vector<Tiling> all;
-  for (Tiling tiling : shapes) {
+  for (Tiling tiling : shapes_of(gemm)) {
     const int64_t to_fill =
         std::min({4 * gpu.multiprocessors / tiling.blocks(gemm) * tiling.teams(), gemm.k / 128,
                   int64_t{512}});
@@ -108,12 +125,7 @@ std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, b
         if (depth > 8 && round_up(gemm.k, depth) > gemm.k + gemm.k / 8) continue;
         tiling.depth = depth;
         tiling.slices = slices;
-        tiling.stages = std::clamp<int64_t>(tiling.slice_depth(gemm) / depth, 1, 2);
-        // A further stage is not worth a block.
-        for (Tiling deeper = tiling;
-             ++deeper.stages * depth <= std::min<int64_t>(tiling.slice_depth(gemm), 48) &&
-             deeper.stages <= 4 && deeper.resident(gemm, gpu) == tiling.resident(gemm, gpu);)
-          tiling = deeper;
+        tiling.stages = stages_for(tiling, gemm, gpu);
         if (tiling.resident(gemm, gpu) > 0) all.push_back(tiling);
       }
     }

@@ -23,7 +23,9 @@ cpu::Cycles Blocking::estimate() const {
 
 Plans plan_product(const Product& product, x86::Isa isa) {
   cpu::Finisher::check_supported(product.formula.get(), DType::f32);
-  constexpr int64_t kColumns = 256, kMostRows = 192, kMostRowsOfDots = 8;
+  constexpr int64_t kColumns = 256;
+  constexpr int64_t kMostRows = 192;
+  constexpr int64_t kMostRowsOfDots = 8;
   const x86::VectorType vectors(isa);
   const int64_t tile = x86::WideningProduct::most_rows(isa);
   // The widened rows stay in L2, unless that leaves less than a tile.

@@ -11,14 +11,14 @@ namespace {
 /// What a routing at random is expected to give.
 struct Routing {
   Routing(const Tiling& tiling, const Linear& op)
-      : matrices(1), token_tiles(real(ceil_div(op.m, tiling.tokens))) {
+      : token_tiles(real(ceil_div(op.m, tiling.tokens))) {
     if (op.experts == 0) return;
     const double mean = real(op.m) / real(op.experts);
     matrices = real(op.experts) * (1 - std::exp(-mean));
     token_tiles = matrices * std::max(1.0, (mean + std::sqrt(mean)) / real(tiling.tokens) + 0.3);
   }
 
-  double matrices;  ///< Those that have a token.
+  double matrices = 1;  ///< Those that have a token.
   double token_tiles;
 };
 

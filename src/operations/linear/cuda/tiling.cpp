@@ -25,6 +25,16 @@ std::vector<int64_t> token_counts(const Layer& layer, bool uses_wgmma) {
   return counts;
 }
 
+void add_with_tokens_first(const Layer& layer, std::vector<Tiling>& shapes) {
+  for (const auto& [tokens, warps] : {std::pair{64, 4}, {128, 4}, {128, 8}, {256, 8}}) {
+    for (const int64_t rows_of_w : {32, 64, 128}) {
+      const int64_t columns = rows_of_w / layer.halves();
+      if (columns >= 32 && tokens < 2 * round_up(layer.usual_tokens(), 64))
+        shapes.push_back({true, true, tokens, columns, warps, 1, true});
+    }
+  }
+}
+
 std::vector<Tiling> shapes_of(const Layer& layer) {
   std::vector<Tiling> shapes;
   const auto add = [&](bool uses_tma, bool uses_wgmma, int64_t warps_n, int64_t warps_k) {
@@ -45,15 +55,8 @@ std::vector<Tiling> shapes_of(const Layer& layer) {
         add(true, true, warps_n, warps_k);
     }
   }
-  if (layer.suits_tma && layer.is_fp8() && layer.usual_tokens() > 32) {
-    for (const auto& [tokens, warps] : {std::pair{64, 4}, {128, 4}, {128, 8}, {256, 8}}) {
-      for (const int64_t rows_of_w : {32, 64, 128}) {
-        const int64_t columns = rows_of_w / layer.halves();
-        if (columns >= 32 && tokens < 2 * round_up(layer.usual_tokens(), 64))
-          shapes.push_back({true, true, tokens, columns, warps, 1, true});
-      }
-    }
-  }
+  if (layer.suits_tma && layer.is_fp8() && layer.usual_tokens() > 32)
+    add_with_tokens_first(layer, shapes);
   // wgmma is the better for all but a few tokens.
   if (!layer.suits_tma || layer.usual_tokens() <= 32) {
     for (const auto& [warps_n, warps_k] : {std::pair{1, 8}, {2, 4}, {4, 1}, {4, 2}, {4, 4}})

@@ -189,7 +189,8 @@ class Writer:
     def constant(self, constant: Constant, shape: Sequence[Extent]) -> str:
         if constant not in self.constants:
             name = self.constants[constant] = f"{{c{len(self.constants)}}}"
-            fields = f"shape={self._text(shape)} dtype={'u8' if constant.dtype == torch.uint8 else DTYPES[constant.dtype]}"
+            dtype = "u8" if constant.dtype == torch.uint8 else DTYPES[constant.dtype]
+            fields = f"shape={self._text(shape)} dtype={dtype}"
             self.statements.append(f"{name} = constant {fields}")
         return self.constants[constant]
 
