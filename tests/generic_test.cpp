@@ -12,7 +12,11 @@ namespace {
 Problem compiled_problem(int number, const Target& target, Random& random) {
   if (number % 4 == 0) return random_transpose(target, random);
   if (number % 4 == 1 || !target.is_cuda()) return random_local2d(target, random);
-  return number % 4 == 2 ? random_gemm(target, random) : random_conv2d(target, random);
+  if (number % 4 == 3) return random_conv2d(target, random);
+  // f64 has no generic code on a GPU.
+  Problem problem = random_gemm(target, random);
+  while (problem.as<Gemm>()->dtype == DType::f64) problem = random_gemm(target, random);
+  return problem;
 }
 
 /// Asks until the background has done its work.

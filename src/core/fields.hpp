@@ -70,14 +70,16 @@ constexpr bool has_members(std::index_sequence<kIndices...> /*count*/) {
 
 template <class Op, class... Values>
 constexpr bool lists_each_member(const std::tuple<Field<Op, Values>...>& fields) {
-  const Op op;
-  const auto places = std::apply(
-      [&](const auto&... one) {
-        return std::array{static_cast<const void*>(&(op.*one.member))...};
-      },
-      fields);
-  return std::ranges::all_of(
-             places, [&](const void* place) { return std::ranges::count(places, place) == 1; }) &&
+  const auto are_same = []<class One, class Other>(One one, Other other) {
+    if constexpr (std::is_same_v<One, Other>) return one == other;
+    return false;
+  };
+  const auto is_listed_once = [&](auto member) {
+    return std::apply(
+        [&](const auto&... one) { return (int{are_same(member, one.member)} + ...) == 1; }, fields);
+  };
+  return std::apply([&](const auto&... one) { return (is_listed_once(one.member) && ...); },
+                    fields) &&
          has_members<Op>(std::make_index_sequence<sizeof...(Values)>()) &&
          !has_members<Op>(std::make_index_sequence<sizeof...(Values) + 1>());
 }

@@ -33,7 +33,10 @@ class Spelling {
   template <class Op>
   void add(const Op& op) {
     // Its place among the operations tells it from the others, and from a line.
-    constexpr auto kIndex = static_cast<char>(ProblemAccess::Variant(Op()).index());
+    constexpr auto kIndex = []<class... Ops>(std::type_identity<std::variant<Ops...>>) {
+      constexpr std::array kMatches = {std::is_same_v<Op, Ops>...};
+      return static_cast<char>(std::ranges::find(kMatches, true) - kMatches.begin());
+    }(std::type_identity<ProblemAccess::Variant>());
     std::apply([&](const auto&... field)
                    __attribute__((always_inline)) { add_all(kIndex, op.*field.member...); },
                Operation<Op>::kFields);

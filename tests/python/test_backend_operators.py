@@ -187,7 +187,7 @@ def assert_all_taken_and_right(function, *inputs):
 @pytest.fixture(params=[torch.float32, torch.float16])
 def where(request, device):
     if device == "cpu" and request.param != torch.float32:
-        pytest.skip("the CPU has no products in half types")
+        pytest.skip("the CPU has no convolutions in half types")
     return {"device": device, "dtype": request.param}
 
 

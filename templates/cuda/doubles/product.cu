@@ -14,6 +14,10 @@ constexpr int kSteps = ceil_div(kSliceDepth, kStepDepth);
 constexpr int kStepsOfAChain = kLongestChain / kStepDepth;
 constexpr bool kIsLong = kSteps > kStepsOfAChain;
 
+// If a loop ends and begins with an mma on the same sums, ptxas 13.0 leaves out the wait between
+// the two, and terms are lost.
+static_assert(kSteps <= 1 || kRowBlocks > 2 || kColumnBlocks > 1);
+
 using Sums = double[kRowBlocks][kColumnBlocks][2];
 
 DEVICE u32 team_thread() {
