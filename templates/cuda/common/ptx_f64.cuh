@@ -9,6 +9,11 @@ DEVICE double load_double(u32 from) {
   return value;
 }
 
+// The compiler cannot drop it.
+DEVICE void add_zero(double& value) {
+  asm volatile("add.rn.f64 %0, %0, 0d0000000000000000;" : "+d"(value));
+}
+
 // From sm_90 on. It has the layout of mma() for 4-byte elements.
 DEVICE void mma_f64(double* sums, const double (&a)[4], const double (&b)[2]) {
   asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"

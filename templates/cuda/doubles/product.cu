@@ -14,10 +14,6 @@ constexpr int kSteps = ceil_div(kSliceDepth, kStepDepth);
 constexpr int kStepsOfAChain = kLongestChain / kStepDepth;
 constexpr bool kIsLong = kSteps > kStepsOfAChain;
 
-// If a loop ends and begins with an mma on the same sums, ptxas 13.0 leaves out the wait between
-// the two, and terms are lost.
-static_assert(kSteps <= 1 || kRowBlocks > 2 || kColumnBlocks > 1);
-
 using Sums = double[kRowBlocks][kColumnBlocks][2];
 
 DEVICE u32 team_thread() {
@@ -214,6 +210,9 @@ DEVICE void add_products(const Arguments& op, const Place& corner, int first_ter
     }
     fragments[1].add_to(sums);
     load(step + kStages, emptied);
+    // If a loop ends and begins with an mma on the same sums, ptxas 13.0 leaves out the wait
+    // between the two, and terms are lost. It does wait before an addition.
+    if constexpr (kSteps > 1 && kRowBlocks <= 2 && kColumnBlocks == 1) add_zero(sums[0][0][0]);
   };
   // In one loop, the compiler would put a predicate on the end of a chain, and every step would
   // wait there.

@@ -115,8 +115,6 @@ int64_t stages_for(Tiling tiling, const Gemm& gemm, const gpu::Architecture& gpu
 std::vector<Tiling> tilings_of(const Gemm& gemm, const gpu::Architecture& gpu, bool may_slice) {
   std::vector<Tiling> all;
   for (Tiling tiling : shapes_of(gemm)) {
-    // For the reason that product.cu gives.
-    if (gemm.k > 8 && tiling.row_blocks <= 2 && tiling.column_blocks == 1) tiling.column_blocks = 2;
     const int64_t to_fill =
         std::min({4 * gpu.multiprocessors / tiling.blocks(gemm) * tiling.teams(), gemm.k / 128,
                   int64_t{512}});
