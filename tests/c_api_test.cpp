@@ -131,7 +131,7 @@ TEST_F(CApi, AGenericKernelStandsIn) {
 
 TEST_F(CApi, ErrorsAreCodesWithAMessageForEachThread) {
   const char* line = "gemm m=1 n=1 k=1";
-  EXPECT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=1 dtype=f16", nullptr, &kernel),
+  EXPECT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=1 dtype=f16 prepack=a", nullptr, &kernel),
             SHAPEJIT_UNSUPPORTED_PROBLEM);
   EXPECT_EQ(shapejit_compile(jit, line, "tpu", &kernel), SHAPEJIT_INVALID_ARGUMENT);
   EXPECT_EQ(shapejit_compile(jit, line, "cuda:99", &kernel), SHAPEJIT_TARGET_UNAVAILABLE);

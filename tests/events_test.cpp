@@ -22,7 +22,7 @@ TEST(Record, HasEachDistinctProblemOnceAndKeepsWhatWasThere) {
     for (const char* line : {"gemm m=1 n=1 k=1", "gemm m=3 n=3 k=3 ldc=3", "GEMM k=3 m=3 n=3"})
       runtime.compile(line);
     EXPECT_THROW(runtime.compile("transpose shape=2x3"), CacheMiss);
-    EXPECT_THROW(runtime.compile("gemm m=1 n=1 k=1 dtype=f16"), UnsupportedProblem);
+    EXPECT_THROW(runtime.compile("gemm m=1 n=1 k=1 dtype=f16 prepack=a"), UnsupportedProblem);
     runtime.compile_nowait("transpose shape=4x5");
   }
   EXPECT_EQ(read_file(folder / "seen.txt"),

@@ -101,8 +101,9 @@ TEST(Expression, WrongOperandsAreNamed) {
   for (const auto& [operands, words] : cases)
     expect_error<InvalidProblem>("operands", words,
                                  [operands] { normal("acc * gamma", operands); });
-  expect_error<UnsupportedProblem>("operands", "not f16",
-                                   [] { plans(normal("acc * g", "g:row:f16")); });
+  expect_error<UnsupportedProblem>("operands", "not f16", [] {
+    plans("gemm m=2 n=2 k=2 dtype=f64 epilogue=acc*g operands=g:row:f16");
+  });
   expect_error<InvalidProblem>("epilogue", "transpose has none",
                                [] { Problem("transpose shape=2x2").with_epilogue("-acc"); });
   expect_error<InvalidProblem>("epilogue", "s32", [] {

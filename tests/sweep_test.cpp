@@ -34,7 +34,7 @@ TEST(RandomProblems, UseEveryFieldOfEveryOperation) {
   std::map<std::string, std::set<std::string>> used;
   Random random = seeded_random();
   for (int i = 0; i < 4000; ++i) {
-    const Problem problem = random_problem(i % 2 == 0 ? "cpu" : "cuda", random);
+    const Problem problem = random_problem(i % 2 == 0 ? "cpu" : "cuda:sm_90", random);
     const auto words = words_of(problem.line());
     // A Conv has several names, and only the transposed ones take all of its fields.
     const std::string operation = problem.as<Conv>() != nullptr ? "conv_transpose1d" : words[0];

@@ -105,7 +105,7 @@ def test_errors_are_typed(cache):
         shapejit.compile("gemm m=1 n=-1 k=1")
     assert invalid.value.field == "n"
     with pytest.raises(shapejit.UnsupportedProblem):
-        shapejit.compile("gemm m=1 n=1 k=1 dtype=f16")
+        shapejit.compile("gemm m=1 n=1 k=1 dtype=f16 prepack=a")
     with pytest.raises(shapejit.InvalidArgument):
         shapejit.compile("gemm m=1 n=1 k=1", "tpu")
     shapejit.configure(cache_dir=cache, on_miss="fail")
