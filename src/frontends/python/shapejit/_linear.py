@@ -6,7 +6,15 @@ from ._call import Call, alignment
 from ._core import View
 from ._epilogue import name_of_dtype, narrowness
 from ._expression import Expression
-from ._lines import Shape, broadcast_strides, dense_strides, line_of, same_strides, word
+from ._lines import (
+    Shape,
+    broadcast_strides,
+    dense_strides,
+    line_of,
+    same_strides,
+    with_last_two_swapped,
+    word,
+)
 from ._low_bits import LowBitWeights
 from ._nest import line_dtype
 from ._tracing import traceable
@@ -36,8 +44,7 @@ def _broadcast(name: str, view: View, shape: Shape) -> View:
 
 
 def _transposed(view: View) -> View:
-    shape, strides = ((*axes[:-2], *axes[:-3:-1]) for axes in (view.shape, view.strides))
-    return view.restrided(shape, strides)
+    return view.restrided(with_last_two_swapped(view.shape), with_last_two_swapped(view.strides))
 
 
 def _scales_of_fp8(
@@ -68,7 +75,7 @@ class _Weights:
         self.given = w
         self.named: dict[str, View] = {}
         if isinstance(w, LowBitWeights):
-            self.shape = (*w.shape[:-2], *w.shape[:-3:-1])
+            self.shape = with_last_two_swapped(w.shape)
             self.fields, self.named = w._fields(), w._operands(call)
             self.aligned = [*self.named.values()]
         else:

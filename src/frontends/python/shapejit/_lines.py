@@ -68,3 +68,7 @@ def broadcast_strides(name: str, shape: Shape, strides: Shape, wanted: Shape) ->
     if missing < 0 or any(n not in (1, m) for n, m in zip(shape, wanted[missing:], strict=True)):
         raise ValueError(f"{name}: its shape {shape} does not broadcast to {wanted}")
     return (0,) * missing + tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
+
+
+def with_last_two_swapped(axes: Shape) -> Shape:
+    return (*axes[:-2], *axes[:-3:-1])

@@ -5,7 +5,7 @@ from ._arrays import converted
 from ._call import Call
 from ._checkpoints import read_checkpoint
 from ._core import Kernel, Packed, View
-from ._lines import Shape
+from ._lines import Shape, with_last_two_swapped
 
 _GROUPS = (32, 64, 128)
 
@@ -89,7 +89,7 @@ class LowBitWeights:
             "bits": self._bits,
             "group": self._group,
             "zeros": self._zeros is not None,
-            "w_strides": (*self._strides[:-2], *self._strides[:-3:-1]),
+            "w_strides": with_last_two_swapped(self._strides),
         }
 
     def _operands(self, call: Call) -> dict[str, View]:
@@ -109,7 +109,7 @@ class LowBitWeights:
             if kernel.accepts(packed):
                 return packed
         view = View.of(values, "values")
-        shape = (*view.shape[:-2], *view.shape[:-3:-1])
+        shape = with_last_two_swapped(view.shape)
         packed = kernel.pack(view.restrided(shape, self._fields()["w_strides"]))
         self._packs.append(packed)
         if self._packs_once:
