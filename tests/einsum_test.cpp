@@ -21,6 +21,15 @@ TEST_P(EinsumSweep, LoopsAndEachTranspose) {
     check_some_plans_with(word, {"einsum indices=aibk,kcj->iacbj a=3x4x5x9 b=9x2x7 dtype=f64"}, 1);
 }
 
+TEST_P(EinsumSweep, PartialSums) {
+  if (target().is_cuda()) GTEST_SKIP() << "only a CPU has such plans";
+  check_some_plans_with("summed",
+                        {"einsum indices=mf,mafe->ea a=5x7 b=5x3x7x9 dtype=f64",
+                         "einsum indices=mnafg,gmenf->ae a=70x58x3x2x2 b=2x70x5x58x2",
+                         "einsum indices=imef,maef->ia a=3x4x5x6 b=4x7x5x6 c_strides=9,1"},
+                        2);
+}
+
 TEST(EinsumPlans, TransposeOnlyWhereThatPays) {
   const auto plan_of = [](const char* fields) {
     return plans(fmt::format("einsum dtype=f64 {}", fields), "cpu:avx2").front().name;
@@ -28,6 +37,7 @@ TEST(EinsumPlans, TransposeOnlyWhereThatPays) {
   EXPECT_THAT(plan_of("indices=ij,ekjl->ekil a=8x8 b=4096x8x8x8"), Not(HasSubstr("transposed")));
   EXPECT_THAT(plan_of("indices=abcd,ijcd->ijab a=40x40x40x40 b=10x10x40x40"),
               Not(HasSubstr("transposed")));
+  EXPECT_THAT(plan_of("indices=mf,mafe->ae a=10x40 b=10x40x40x40"), Not(HasSubstr("transposed")));
   EXPECT_THAT(plan_of("indices=abcd,ebfd->afce a=20x20x20x20 b=20x20x20x20"),
               HasSubstr("transposed"));
 }

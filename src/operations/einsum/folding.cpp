@@ -1,6 +1,8 @@
 #include "src/operations/einsum/folding.hpp"
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 namespace shapejit::einsum {
 namespace {
@@ -73,6 +75,26 @@ std::optional<Folded> folded(const Indices& indices) {
       std::tuple_cat(batch->strides);
   best->loops.erase(batch);
   return best;
+}
+
+std::optional<PartialSums> partial_sums_of(const Indices& indices) {
+  PartialSums sums{joined(indices), 1, 1};
+  int64_t span = 1;
+  for (const Index& index : sums.indices) {
+    if (index.kind == Kind::term) continue;
+    if (index.strides[kC] <= 0) return std::nullopt;
+    sums.elements *= index.extent;
+    span += (index.extent - 1) * index.strides[kC];
+  }
+  if (span != sums.elements) return std::nullopt;
+  for (bool is_last = true; Index & index : sums.indices | std::views::reverse) {
+    if (index.kind != Kind::term || std::exchange(is_last, false)) continue;
+    if (sums.count > kMaxExtent / index.extent / span) return std::nullopt;
+    index.kind = Kind::batch;
+    index.strides[kC] = sums.count * span;
+    sums.count *= index.extent;
+  }
+  return sums.count > 1 ? std::optional(sums) : std::nullopt;
 }
 
 }  // namespace shapejit::einsum

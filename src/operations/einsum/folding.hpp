@@ -27,4 +27,14 @@ struct Folded {
 /// list are joined. The Gemm has only its extents and strides.
 std::optional<Folded> folded(const Indices& indices);
 
+/// Dense copies of c, one after another, whose sum is the result.
+struct PartialSums {
+  Indices indices;
+  int64_t count, elements;
+};
+
+/// Leaves only the last run of terms to a product, and makes a batch of the others. Empty if there
+/// are no others, or c is not dense.
+std::optional<PartialSums> partial_sums_of(const Indices& indices);
+
 }  // namespace shapejit::einsum

@@ -158,6 +158,40 @@ Plans plan_products(const Einsum& op, Folded product, const Machine& machine) {
   return plans;
 }
 
+constexpr int64_t kMostPartialSums = 4096;
+
+/// Makes the call's input the second factor of a product whose first is a row of ones.
+template <class Float>
+void multiply_by_ones(Call& call) {
+  alignas(64) static constexpr auto kOnes = [] {
+    std::array<Float, kMostPartialSums> values{};
+    values.fill(1);
+    return values;
+  }();
+  call.pointers[kSlots[kB]] =
+      std::exchange(call.pointers[kSlots[kA]], reinterpret_cast<const std::byte*>(kOnes.data()));
+}
+
+/// For terms that no one stride runs through. If c is small, that costs less than a copy of a
+/// factor. A second product adds the sums, which keeps a product's accuracy.
+Plans plan_partial_sums(const Einsum& op, const Indices& indices, const Machine& machine) {
+  if (machine.is_cuda() || type_of(op.dtype).is_half()) return {};
+  const std::optional<PartialSums> sums = partial_sums_of(indices);
+  if (!sums || sums->count > kMostPartialSums) return {};
+  const std::optional<Folded> product = folded(sums->indices);
+  if (!product) return {};
+  Plans additions =
+      plan_products(op, {{.m = 1, .n = sums->elements, .k = sums->count}, {}}, machine);
+  for (auto& plan : additions)
+    plan = std::make_unique<ReboundPlan>(
+        std::move(plan), "by_ones",
+        op.dtype == DType::f64 ? multiply_by_ones<double> : multiply_by_ones<float>);
+  return with_copy(plan_products(op, *product, machine),
+                   {kSlots[kC], "summed", sums->count * sums->elements * size_of(op.dtype),
+                    std::move(additions)},
+                   machine);
+}
+
 /// None if a copy would change nothing, or no product has those strides.
 Plans plan_with_copies(const Einsum& op, const Indices& given, const Copied& copied,
                        const Machine& machine) {
@@ -169,8 +203,9 @@ Plans plan_with_copies(const Einsum& op, const Indices& given, const Copied& cop
     if (move.x_strides == move.y_strides || std::ranges::count(move.shape, 0) > 0) return {};
   }
   const std::optional<Folded> product = folded(indices);
-  if (!product) return {};
-  Plans plans = plan_products(op, *product, machine);
+  Plans plans =
+      product ? plan_products(op, *product, machine) : plan_partial_sums(op, indices, machine);
+  if (plans.empty()) return {};
   for (auto& [operand, move] : moves) {
     constexpr std::array kWords = {"first_transposed", "second_transposed", "result_transposed"};
     move.dtype = op.dtype;
