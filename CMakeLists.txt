@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(shapejit VERSION 0.1.0 DESCRIPTION "Compute kernels specialized at run time on exact shapes"
+project(shapejit VERSION 0.2.0 DESCRIPTION "Compute kernels specialized at run time on exact shapes"
         LANGUAGES C CXX)
 
 option(SHAPEJIT_CUDA "Support NVIDIA GPUs, if the CUDA toolkit's headers are found" ON)
@@ -25,12 +25,15 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${SHAPEJIT_WERROR}>:-Werror>)
 # Many projects that fetch this one set no build type, and its speed should not depend on that.
 add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
+# GCC otherwise spends a tenth of the build on collecting its garbage.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=600000>)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
 # Parsing these is up to half of a file's build time.
 function(precompile_headers target)
   target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map>
-    <memory> <optional> <set> <span> <variant> <vector> <fmt/format.h> ${ARGN})
+    <memory> <mutex> <numeric> <optional> <ranges> <set> <span> <variant> <vector> <fmt/format.h>
+    ${ARGN})
 endfunction()
 
 include(GNUInstallDirs)

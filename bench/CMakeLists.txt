@@ -43,7 +43,7 @@ target_link_libraries(shapejit-fit PRIVATE
 target_link_options(shapejit-fit PRIVATE LINKER:--gc-sections)
 
 add_executable(shapejit-latency latency.cpp)
-target_link_libraries(shapejit-latency PRIVATE shapejit fmt::fmt)
+target_link_libraries(shapejit-latency PRIVATE shapejit shapejit_settings)
 
 add_executable(shapejit-varying varying.cpp)
 target_link_libraries(shapejit-varying PRIVATE shapejit_verify)

@@ -12,6 +12,7 @@
 #include "jit/cache/disk_cache.hpp"
 #include "jit/stopwatch.hpp"
 #include "shapejit/shapejit.hpp"
+#include "src/checking/verify/median.hpp"
 
 namespace shapejit::bench {
 namespace {
@@ -28,8 +29,7 @@ template <class Measure>
 double median_of(int rounds, const Measure& measure) {
   std::vector<double> samples(rounds);
   std::ranges::generate(samples, measure);
-  std::ranges::sort(samples);
-  return samples[rounds / 2];
+  return shapejit::verify::median(samples);
 }
 
 /// All the threads ask for the same kernel, and drop each handle.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "shapejit/shapejit.hpp"
+#include "src/checking/verify/median.hpp"
 
 namespace {
 
@@ -17,10 +18,7 @@ double microseconds_to_compile(const shapejit::Problem& problem) {
       .count();
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
+using shapejit::verify::median;
 
 }  // namespace
 

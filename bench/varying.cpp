@@ -42,7 +42,7 @@ double ratio_of(const Kernel& varying, const Kernel& exact, const Problem& probl
   const std::vector<double> seconds = verify::median_seconds(
       {verify::make_timer(target, launches[0]), verify::make_timer(target, launches[1])}, 7);
   fmt::print("{:>8} {:>10.2f} {:>10.2f} {:>6.2f}  {}\n",
-             problem.varying(varying.problem().varies()).typical_extent(), seconds[0] * 1e6,
+             problem.varying(varying.problem().varying_extent()).typical_extent(), seconds[0] * 1e6,
              seconds[1] * 1e6, seconds[0] / seconds[1], exact.plan());
   return seconds[0] / seconds[1];
 }
@@ -58,7 +58,7 @@ void run(const Target& target, int64_t most, const std::vector<ManifestRow>& row
     }
     const Kernel varying = runtime.compile(row.problem, target);
     fmt::print("{}  # {}\n{:>8} {:>10} {:>10} {:>6}  exact plan\n", row.problem.line(),
-               varying.plan(), row.problem.varies(), "us", "exact us", "ratio");
+               varying.plan(), row.problem.varying_extent(), "us", "exact us", "ratio");
     for (auto& [problem, kernel] : exact)
       logarithms.push_back(std::log(ratio_of(varying, kernel.get(), problem)));
   }

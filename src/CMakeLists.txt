@@ -34,10 +34,11 @@ target_link_libraries(shapejit_settings PUBLIC fmt::fmt OpenMP::OpenMP_CXX)
 file(GLOB_RECURSE verify_sources CONFIGURE_DEPENDS checking/verify/*.cpp)
 add_library(shapejit_verify_objects OBJECT ${verify_sources})
 target_link_libraries(shapejit_verify_objects PRIVATE shapejit_jit)
+precompile_headers(shapejit_verify_objects <shapejit/shapejit.hpp>)
 
 add_library(shapejit SHARED ${library_sources} $<TARGET_OBJECTS:shapejit_verify_objects>)
 add_library(shapejit::shapejit ALIAS shapejit)
-precompile_headers(shapejit <xbyak/xbyak.h>)
+precompile_headers(shapejit <xbyak/xbyak.h> <shapejit/shapejit.hpp> <src/core/operation.hpp>)
 # GCC would clear a call's operands with "rep stos", which takes as long as a small product.
 set_source_files_properties(runtime/c_api.cpp runtime/kernel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
@@ -58,6 +59,7 @@ target_link_libraries(shapejit_verify PUBLIC shapejit shapejit_jit shapejit_sett
 file(GLOB_RECURSE sweep_sources CONFIGURE_DEPENDS checking/sweep/*.cpp)
 add_library(shapejit_sweep STATIC ${sweep_sources})
 target_link_libraries(shapejit_sweep PUBLIC shapejit_verify shapejit_templates)
+precompile_headers(shapejit_sweep <shapejit/shapejit.hpp>)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS frontends/cli/*.cpp)
 add_executable(shapejit_cli ${cli_sources})
@@ -65,3 +67,8 @@ set_target_properties(shapejit_cli PROPERTIES OUTPUT_NAME shapejit)
 target_compile_definitions(shapejit_cli PRIVATE SHAPEJIT_LLVM_VERSION="${LLVM_PACKAGE_VERSION}")
 target_link_libraries(shapejit_cli
   PRIVATE shapejit_settings shapejit_sweep CLI11::CLI11 nlohmann_json::nlohmann_json)
+precompile_headers(shapejit_cli <shapejit/shapejit.hpp> <nlohmann/json.hpp>)
+
+# Their own code is not what takes time to run, and -O3 doubles the time to build it.
+target_compile_options(shapejit_sweep PRIVATE -O1)
+target_compile_options(shapejit_cli PRIVATE -O1)

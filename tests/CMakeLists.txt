@@ -6,7 +6,7 @@ if(NOT SHAPEJIT_CUDA)
   list(FILTER test_sources EXCLUDE REGEX "cuda_context_test.cpp$")
 endif()
 add_executable(shapejit-tests ${test_sources})
-precompile_headers(shapejit-tests <gmock/gmock.h> <random>)
+precompile_headers(shapejit-tests <gmock/gmock.h> <random> <shapejit/shapejit.hpp>)
 target_include_directories(shapejit-tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(shapejit-tests PRIVATE
   shapejit_sweep shapejit_templates GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json

@@ -106,7 +106,7 @@ TEST_F(CApi, OperandsGoByNameOrIndex) {
 }
 
 TEST_F(CApi, ASmallProductHasABareFunctionAndAnOrigin) {
-  for (const auto origin : {SHAPEJIT_EMITTED, SHAPEJIT_FROM_MEMORY}) {
+  for (const auto origin : {SHAPEJIT_ORIGIN_EMITTED, SHAPEJIT_ORIGIN_MEMORY}) {
     shapejit_kernel_destroy(kernel);
     ASSERT_EQ(shapejit_compile(jit, "gemm m=1 n=1 k=2", nullptr, &kernel), SHAPEJIT_OK);
     EXPECT_EQ(shapejit_origin(kernel), origin);

@@ -198,9 +198,11 @@ TEST_P(CpuGemmSweep, EverySmallProductHasABareFunction) {
     };
     ASSERT_EQ(trial.check(call, verify::Tolerance::of(gemm.dtype, kernel.algorithm())).failure, "");
   }
-  expect_error<UnsupportedProblem>("", "no bare function", [&] {
-    runtime.compile("gemm m=4 n=4 k=4 bias=1", target()).function();
-  });
+  for (const char* line :
+       {"gemm m=4 n=4 k=4 bias=1", "conv2d_backward_weights x=1x8x4x4 k=16 kernel=1"}) {
+    expect_error<UnsupportedProblem>("", "no bare function",
+                                     [&] { runtime.compile(line, target()).function(); });
+  }
 }
 
 TEST_P(GemmSweep, APackedBServesKernelsOfAnotherM) {

@@ -1,10 +1,23 @@
-// What only the C++ form of a graph has. tests/python/test_graphs.py checks the results.
+// Random graphs, and what only the C++ form of a graph has. tests/python/test_graphs.py checks
+// more.
 #include <thread>
 
-#include "tests/support.hpp"
+#include "src/checking/sweep/graphs.hpp"
+#include "tests/sweep.hpp"
 
 namespace shapejit::test {
 namespace {
+
+class GraphSweep : public Sweep {};
+RUN_ON_ALL_TARGETS(GraphSweep);
+
+TEST_P(GraphSweep, RandomGraphs) {
+  const Runtime runtime = diskless_runtime();
+  for (int i = 0; i < (target().is_cuda() ? 40 : 300); ++i) {
+    const sweep::GraphTrial graph = sweep::random_graph(target(), random);
+    ASSERT_EQ(graph.check(runtime, target()), "") << graph.text();
+  }
+}
 
 constexpr const char* kCentred = R"(
     vary 4

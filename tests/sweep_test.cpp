@@ -76,23 +76,22 @@ TEST(Shrinking, KeepsOnlyWhatTheFaultNeeds) {
 }
 
 TEST(Workers, ACrashIsAFaultAndTheSweepGoesOn) {
-  const pid_t parent = getpid();
   std::vector<std::string> faults;
   const sweep::Tally tally = sweep::Campaign{
       .rules = {},
       .count = 6,
-      .problem_at =
-          [&](int64_t index) {
-            if (index == 2 && getpid() != parent) raise(SIGKILL);
-            return Gemm{.m = index + 1, .n = 5, .k = 3};
+      .check =
+          [&](const sweep::Checker& checker, int64_t index) {
+            if (index == 2) raise(SIGKILL);
+            return checker.check(Gemm{.m = index + 1, .n = 5, .k = 3});
           },
       .on_fault =
           [&](const sweep::Fault& fault) {
-            faults.push_back(fault.problem.line() + ": " + fault.message);
+            faults.push_back(fmt::format("{}: {}", fault.index, fault.message));
             return true;
           }}.run();
-  EXPECT_THAT(faults, ElementsAre("gemm m=3 n=5 k=3: Killed"));
-  EXPECT_EQ(tally.problems, 6);
+  EXPECT_THAT(faults, ElementsAre("2: Killed"));
+  EXPECT_EQ(tally.trials, 6);
 }
 
 using Verify = ToolTest;
@@ -104,6 +103,7 @@ TEST_F(Verify, ASliceOfTheLongSweepPasses) {
         run(fmt::format("verify --target {} --problems 150 --most-compiled 2 --json", target));
     EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
     EXPECT_EQ(outcome.json()["problems"], 150);
+    EXPECT_EQ(outcome.json()["graphs"], 7);
     EXPECT_GT(outcome.json()["kernels"], 250);
   }
 }

@@ -13,7 +13,7 @@ std::vector<Problem> varying_problems(int count, const Target& target, Random& r
   while (std::ssize(problems) < count) {
     const Problem problem = with_run_time_extent(
         random.one_in(3) ? random_gemm(target, random) : random_conv2d(target, random), random);
-    if (!problem.varies().empty()) problems.push_back(problem);
+    if (!problem.varying_extent().empty()) problems.push_back(problem);
   }
   return problems;
 }
@@ -27,9 +27,9 @@ std::string failure_of(const Kernel& kernel, const Problem& exact) {
 
 TEST(VaryingProblem, KnowsItsExtent) {
   const Problem signal = "conv2d x=2x8x1x100 k=4 kernel=1x3 VARY=W epilogue=acc*s operands=s:row";
-  EXPECT_EQ(signal.varies(), "w");
+  EXPECT_EQ(signal.varying_extent(), "w");
   EXPECT_EQ(signal.typical_extent(), 100);
-  EXPECT_EQ(Problem(signal.line()).varies(), "w");
+  EXPECT_EQ(Problem(signal.line()).varying_extent(), "w");
   EXPECT_EQ(signal.at(7).line(), "conv2d x=2x8x1x7 k=4 kernel=1x3 epilogue=acc*s operands=s:row");
   EXPECT_EQ(signal.varying("batch").at(5).as<Conv2d>()->x.n, 5);
   EXPECT_EQ(signal.varying("").typical_extent(), 0);
@@ -97,7 +97,7 @@ TEST_P(Varying, OneHandleServesSmallAndLargeExtents) {
     const Counters before = runtime.counters();
     for (const int64_t extent : {1, 2, 15, 17, 64, 129})
       EXPECT_EQ(failure_of(kernel, problem.at(extent)), "");
-    EXPECT_EQ(failure_of(kernel, problem.at(problem.varies() == "batch" ? 255 : 4099)), "");
+    EXPECT_EQ(failure_of(kernel, problem.at(problem.varying_extent() == "batch" ? 255 : 4099)), "");
     EXPECT_EQ(runtime.counters().compiled, before.compiled);
   }
 }

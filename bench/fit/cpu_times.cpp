@@ -5,6 +5,7 @@
 #include <set>
 
 #include "jit/stopwatch.hpp"
+#include "src/checking/verify/median.hpp"
 #include "src/checking/verify/trial.hpp"
 
 namespace shapejit::bench {
@@ -69,10 +70,7 @@ void race(std::vector<Entrant>& entrants) {
   }
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[(values.size() - 1) / 2];
-}
+using verify::median;
 
 /// A shared machine's speed drifts. This is each round's time, by the plans that ran in them all.
 std::vector<double> paces_of(const std::vector<Entrant>& entrants) {

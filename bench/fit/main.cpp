@@ -1,4 +1,4 @@
-// The steps of scripts/fit, which docs/architecture.md describes.
+// The steps of scripts/fit, which docs/contributing.md describes.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>

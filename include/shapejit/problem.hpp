@@ -64,7 +64,7 @@ class SHAPEJIT_API SHAPEJIT_LAYOUT(5) Problem {
   /// convolution's "batch" or "w", and so on. The value that it has here is the typical one.
   Problem varying(std::string_view extent) const;
   /// The name of that extent; empty if there is none.
-  std::string_view varies() const noexcept;
+  std::string_view varying_extent() const noexcept;
   /// Its typical value; 0 if there is none.
   std::int64_t typical_extent() const;
   /// The exact problem that a call with this value of it computes.

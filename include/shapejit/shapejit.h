@@ -66,10 +66,10 @@ typedef struct shapejit_named_operand {
 
 /// Where a kernel's code came from. Later releases may add values.
 typedef enum shapejit_kernel_origin {
-  SHAPEJIT_COMPILED = 0,
-  SHAPEJIT_FROM_MEMORY = 1,
-  SHAPEJIT_FROM_DISK = 2,
-  SHAPEJIT_EMITTED = 3,
+  SHAPEJIT_ORIGIN_COMPILED = 0,
+  SHAPEJIT_ORIGIN_MEMORY = 1,
+  SHAPEJIT_ORIGIN_DISK = 2,
+  SHAPEJIT_ORIGIN_EMITTED = 3,
 } shapejit_kernel_origin;
 
 typedef void (*shapejit_gemm_function)(const void* a, const void* b, void* c);

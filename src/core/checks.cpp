@@ -58,10 +58,9 @@ void check_alignment(std::optional<int64_t> align, DType dtype) {
 void check_quantized(DType in, DType out, int64_t terms, std::string_view terms_field) {
   require<UnsupportedProblem>(is_quantized(out) || out == DType::s32 || out == DType::f32,
                               "out_dtype", "{} gives s8, u8, s32 or f32", to_text(in));
-  constexpr int64_t kMostTerms = INT32_MAX / (255 * 128);
-  require<UnsupportedProblem>(terms <= kMostTerms, terms_field,
+  require<UnsupportedProblem>(terms <= kMostQuantizedTerms, terms_field,
                               "a sum of {} products may overflow s32; the most is {}", terms,
-                              kMostTerms);
+                              kMostQuantizedTerms);
 }
 
 void check_arithmetic_types(DType dtype, DType out_dtype, Math math) {

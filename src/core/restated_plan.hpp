@@ -47,7 +47,15 @@ class ReboundPlan final : public RestatedPlan {
     Loaded(std::unique_ptr<Executable> kernel, Rebind rebind)
         : kernel_(std::move(kernel)), rebind_(rebind) {}
 
-    Footprint footprint() const override { return kernel_->footprint(); }
+    Footprint footprint() const override {
+      Footprint footprint = kernel_->footprint();
+      footprint.function = nullptr;  // It would compute the other statement.
+      return footprint;
+    }
+    void pack(std::size_t input, const std::byte* source, std::byte* packed,
+              void* stream) const override {
+      kernel_->pack(input, source, packed, stream);
+    }
     void run(const Call& call) const override {
       Call own = call;
       rebind_(own);

@@ -20,6 +20,7 @@ enum class Encoding : std::uint8_t {
 struct Type {
   constexpr bool is_float() const { return encoding == Encoding::floating; }
   constexpr bool is_half() const { return is_float() && bits == 16; }
+  constexpr bool is_f32_or_half() const { return is_float() && bits <= 32; }
   /// Whether a value is a multiple of a scale, from a zero point.
   constexpr bool is_quantized() const { return exponent_bits == 0 && sum != dtype; }
   /// Whether a product can take it as its first factor.
@@ -65,6 +66,9 @@ static_assert(std::ranges::all_of(kTypes, [](const Type& type) {
 constexpr const Type& type_of(DType dtype) {
   return kTypes[static_cast<int>(dtype)];
 }
+
+/// The most products of 8-bit integers whose sum always fits s32.
+constexpr std::int64_t kMostQuantizedTerms = INT32_MAX / (255 * 128);
 
 constexpr bool is_quantized(DType dtype) {
   return type_of(dtype).is_quantized();

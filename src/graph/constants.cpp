@@ -22,7 +22,7 @@ Buffer host_values_of(const ConstantForm& form, const ReadConstant& read) {
   std::vector<Kernel> kernels;
   for (const Step& step : planned.schedule.steps)
     kernels.push_back(form.runtime.compile(step.problem));
-  Constants sources(form.runtime, Target(), std::make_shared<WeightsState>(read));
+  Constants sources(form.runtime, Target(), std::make_shared<WeightsState>(std::cref(read)));
   const LoadedGraph loaded = load(planned, kernels, Target(), sources);
   const Buffer workspace(Target(), loaded.workspace_size);
   loaded.run(std::vector<const void*>(), {values.data()}, {.workspace = workspace});

@@ -34,6 +34,53 @@ std::vector<Life> lives_of(const Schedule& schedule) {
 
 using Range = std::pair<int64_t, int64_t>;
 
+/// The ranges of the workspace that are taken, by step. It is a segment tree whose nodes join
+/// neighbouring ranges, so its cost stays small where thousands of values live at once.
+class Occupancy {
+ public:
+  explicit Occupancy(std::size_t steps)
+      : leaves_(steps), throughout_(2 * steps), starting_(2 * steps) {}
+
+  std::vector<Range> taken_during(const Life& life) const {
+    std::vector<Range> taken;
+    const auto add = [&](const Ranges& more) {
+      taken.insert(taken.end(), more.begin(), more.end());
+    };
+    for (std::size_t node = leaves_ + life.first; node > 0; node /= 2) add(throughout_[node]);
+    for_each_node_of(life, [&](std::size_t node) { add(starting_[node]); });
+    return taken;
+  }
+
+  void take(const Life& life, const Range& range) {
+    for (std::size_t node = leaves_ + life.first; node > 0; node /= 2) join(starting_[node], range);
+    for_each_node_of(life, [&](std::size_t node) { join(throughout_[node], range); });
+  }
+
+ private:
+  using Ranges = std::vector<Range>;  // In order, and apart from each other.
+
+  static void join(Ranges& ranges, Range range) {
+    const auto first = std::ranges::lower_bound(ranges, range.first, {}, &Range::second);
+    const auto end = std::ranges::upper_bound(ranges, range.second, {}, &Range::first);
+    if (first != end)
+      range = {std::min(range.first, first->first), std::max(range.second, end[-1].second)};
+    ranges.insert(ranges.erase(first, end), range);
+  }
+
+  /// The fewest that make up its steps.
+  template <class Visit>
+  void for_each_node_of(const Life& life, const Visit& visit) const {
+    for (std::size_t first = leaves_ + life.first, end = leaves_ + life.last + 1; first < end;
+         first /= 2, end /= 2) {
+      if (first % 2 == 1) visit(first++);
+      if (end % 2 == 1) visit(--end);
+    }
+  }
+
+  std::size_t leaves_;
+  std::vector<Ranges> throughout_, starting_;
+};
+
 int64_t tightest_gap(std::vector<Range> taken, int64_t bytes) {
   std::ranges::sort(taken);
   int64_t end = 0;
@@ -53,20 +100,13 @@ void plan_memory(Schedule& schedule) {
   std::vector<Life> lives = lives_of(schedule);
   std::ranges::stable_sort(lives, std::greater(),
                            [&](const Life& life) { return schedule.storages[life.storage].bytes; });
-  // What is taken during each step, and what is first taken at it.
-  std::vector<std::vector<Range>> during(schedule.steps.size());
-  std::vector<std::vector<Range>> starting(schedule.steps.size());
+  Occupancy occupancy(schedule.steps.size());
   for (const Life& life : lives) {
-    std::vector<Range> taken = during[life.first];
-    for (std::size_t step = life.first + 1; step <= life.last; ++step)
-      taken.insert(taken.end(), starting[step].begin(), starting[step].end());
     Storage& storage = schedule.storages[life.storage];
     const int64_t bytes = round_up(storage.bytes, kAlignment);
-    storage.offset = tightest_gap(std::move(taken), bytes);
-    const Range own(storage.offset, storage.offset + bytes);
-    starting[life.first].push_back(own);
-    for (std::size_t step = life.first; step <= life.last; ++step) during[step].push_back(own);
-    schedule.workspace_bytes = std::max(schedule.workspace_bytes, own.second);
+    storage.offset = tightest_gap(occupancy.taken_during(life), bytes);
+    occupancy.take(life, {storage.offset, storage.offset + bytes});
+    schedule.workspace_bytes = std::max(schedule.workspace_bytes, storage.offset + bytes);
   }
 }
 

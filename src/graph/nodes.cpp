@@ -257,7 +257,7 @@ class Maker {
   }
 
   std::string float_type_of(Id x) const {
-    require(net_[x].dtype == DType::f32 || type_of(net_[x].dtype).is_half(), "dtype",
+    require(type_of(net_[x].dtype).is_f32_or_half(), "dtype",
             "expected f32, f16 or bf16, but {} is {}", net_[x].name, to_text(net_[x].dtype));
     return to_text(net_[x].dtype);
   }

@@ -202,15 +202,15 @@ const char* shapejit_operand_name(const shapejit_kernel* kernel, size_t index) {
 shapejit_kernel_origin shapejit_origin(const shapejit_kernel* kernel) {
   switch (kernel != nullptr ? kernel->origin() : Origin::compiled) {
     case Origin::memory:
-      return SHAPEJIT_FROM_MEMORY;
+      return SHAPEJIT_ORIGIN_MEMORY;
     case Origin::disk:
-      return SHAPEJIT_FROM_DISK;
+      return SHAPEJIT_ORIGIN_DISK;
     case Origin::emitted:
-      return SHAPEJIT_EMITTED;
+      return SHAPEJIT_ORIGIN_EMITTED;
     case Origin::compiled:
       break;
   }
-  return SHAPEJIT_COMPILED;
+  return SHAPEJIT_ORIGIN_COMPILED;
 }
 
 size_t shapejit_workspace_size(const shapejit_kernel* kernel) {

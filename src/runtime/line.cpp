@@ -256,7 +256,8 @@ std::string print_line(const Problem& problem) {
         line += fmt::format(" {}={}", field.name, value);
       }
     });
-    if (!problem.varies().empty()) line += fmt::format(" vary={}", problem.varies());
+    if (!problem.varying_extent().empty())
+      line += fmt::format(" vary={}", problem.varying_extent());
     if (const SharedFormula& formula = ProblemAccess::formula_of(problem)) {
       line += " epilogue=" + formula->text;
       if (!formula->declarations.empty()) line += " operands=" + formula->declarations;

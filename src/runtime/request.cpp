@@ -102,7 +102,7 @@ std::string Request::symbol(bool generic) const {
 
 Subject Request::layer() const {
   const int64_t least = ProblemAccess::steps_of(problem).least;
-  return {machine, problem.at(least).varying(problem.varies()).line()};
+  return {machine, problem.at(least).varying(problem.varying_extent()).line()};
 }
 
 std::vector<Subject> Request::linked_subjects() const {

@@ -30,7 +30,7 @@ struct Request : Subject {
 
   /// The line as an identifier, which is a kernel's name in profilers.
   std::string symbol(bool generic) const;
-  bool varies() const { return !problem.varies().empty(); }
+  bool varies() const { return !problem.varying_extent().empty(); }
   /// For a problem with a run-time extent: the exact one. Throws InvalidProblem.
   Request at(int64_t extent) const { return {problem.at(extent), machine}; }
   /// Likewise: what it has in common with the problems that differ only in the typical value.

@@ -70,7 +70,7 @@ Plans varying_plans(const Request& request) {
     plans.push_back(std::move(plan));
   }
   require<UnsupportedProblem>(!plans.empty(), "vary", "no code serves every {} up to {}",
-                              request.problem.varies(), extent.probes.back().extent);
+                              request.problem.varying_extent(), extent.probes.back().extent);
   return plans;
 }
 

@@ -38,12 +38,12 @@ Problem Problem::varying(std::string_view extent) const {
   require(obstacle.empty(), "vary", "{}", obstacle);
   std::vector<std::string> names;
   for (const Varying axis : axes_of(*this)) names.push_back(to_text(axis));
-  require(std::ranges::count(names, problem.varies()) > 0, "vary", "expected {}, got {}",
+  require(std::ranges::count(names, problem.varying_extent()) > 0, "vary", "expected {}, got {}",
           fmt::join(names, " or "), in_quotes(extent));
   return problem;
 }
 
-std::string_view Problem::varies() const noexcept {
+std::string_view Problem::varying_extent() const noexcept {
   return varying_ == Varying::none ? "" : names_of(varying_)[static_cast<std::size_t>(varying_)];
 }
 

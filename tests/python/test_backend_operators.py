@@ -221,6 +221,7 @@ def test_a_written_out_rms_norm_is_one_kernel(where):
         (lambda x: f.conv2d(x, x), "filters change"),
         (lambda x: f.avg_pool2d(x, 2, divisor_override=3), "divisor"),
         (lambda x: f.pad(x, (-1, 1)), "negative"),
+        (lambda x: x.mean() == x.half(), "rounded values"),
         (lambda x: x[:, :0].softmax(-1), "empty"),
         (lambda x: x.view(2, 2, 2, 2, 3, 2, 2, 2, 1).softmax(0), "limit of 8"),
     ],

@@ -87,3 +87,49 @@ def test_images_of_any_size(device):
         x = torch.randn(shape, device=device)
         assert_close(fast(x), model(x))
         assert_all_taken(fast, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x, n: functional.interpolate(m.conv(x), size=(n, n)),
+        lambda m, x, n: functional.adaptive_avg_pool2d(m.conv(x), n),
+        lambda m, x, n: m.conv(functional.pad(x, (0, 0, 0, -x.shape[2] % 4))),
+    ],
+)
+def test_a_size_that_changes_stays_ours(function):
+    model = Model(function)
+    fast = compiled(model)
+    for n in (5, 6, 8, 9):
+        assert_close(fast(x := images(2, n), n), model(x, n))
+        assert_all_taken(fast, x, n)
+
+
+def test_a_correction_may_change():
+    model = Model(lambda m, x, n: torch.var(m.fc(x), 2, correction=n))
+    fast = compiled(model)
+    for n in (2, 3, 4):
+        assert_close(fast(x := images(), n), model(x, n))
+
+
+def test_strides_may_depend_on_the_data():
+    def function(m, x):
+        places = (m.fc(x) > -9).nonzero().float()
+        torch._check(len(places) > 0)
+        return places[0].softmax(0), torch.zeros_like(places[0])
+
+    model = Model(function)
+    assert_close(compiled(model, fullgraph=True)(x := images()), model(x))
+
+
+def test_a_tensor_like_a_broadcast_has_the_strides_of_eager():
+    model = Model(lambda m, x: (m.fc(x), torch.zeros_like(x[0, 0, 0].expand(4, 8))))
+    assert_close(compiled(model)(x := images()), model(x), check_stride=True)
+
+
+def test_an_rgb_image_with_its_channels_last_can_be_left_to_inductor(device):
+    def function(x):
+        return functional.interpolate(x, scale_factor=0.5, mode="bilinear") * 2
+
+    x = torch.randn(2, 6, 10, 3, device=device).permute(0, 3, 1, 2)
+    assert_close(torch.compile(function, backend="shapejit", dynamic=True)(x), function(x))

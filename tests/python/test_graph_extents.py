@@ -4,7 +4,6 @@ import re
 
 import pytest
 import torch
-from random_graphs import RandomGraph
 
 import shapejit
 
@@ -18,29 +17,29 @@ def written_out(text, extent):
     return re.sub(r"(?:(\d+)\*)?\?([+-]\d+)?", value, text)
 
 
-def compiled(text, constants, device):
+def compiled(text, constants):
     graph = shapejit.Graph(text)
     for name, values in constants.items():
         graph.constant(name, values)
-    return graph.compile(device)
+    return graph.compile()
 
 
-def count_agreeing(text, constants, extents, device="cpu"):
+def count_agreeing(text, constants, extents):
     """Both must refuse an extent, or give the same results. Returns how many they took."""
-    varying = compiled(f"vary {TYPICAL}\n{text}", constants, device)
+    varying = compiled(f"vary {TYPICAL}\n{text}", constants)
     taken = 0
     for extent in extents:
         exact = written_out(text, extent)
         shapes = re.findall(r"= input shape=(\S*)", exact)
         inputs = [torch.randn([*map(int, shape.split("x"))]) for shape in shapes]
         try:
-            expected = compiled(exact, constants, "cpu")(*inputs)
+            expected = compiled(exact, constants)(*inputs)
         except shapejit.InvalidProblem:
             with pytest.raises(shapejit.InvalidArgument, match="does not suit"):
-                varying(*(x.to(device) for x in inputs))
+                varying(*inputs)
             continue
-        got = varying(*(x.to(device) for x in inputs))
-        torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4, check_device=False)
+        got = varying(*inputs)
+        torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
         taken += 1
     return taken
 
@@ -63,24 +62,3 @@ def count_agreeing(text, constants, extents, device="cpu"):
 def test_every_extent_gives_what_its_exact_graph_does(statements, taken):
     text = f"x = input shape=8x?\ntable = constant shape=8x40\n{statements}\noutput y"
     assert count_agreeing(text, {"table": torch.randn(8, 40)}, range(1, 70)) == taken
-
-
-def with_run_time_extent(text):
-    def shape(match):
-        extents = (int(n) for n in match[1].split("x"))
-        return "shape=" + "x".join(str(n) if n % TYPICAL else f"{n // TYPICAL}*?" for n in extents)
-
-    lines = re.sub(r" strides=\S*", "", text).splitlines()
-    return "\n".join(
-        line if "= constant" in line else re.sub(r"shape=(\S+)", shape, line) for line in lines
-    )
-
-
-def test_random_graphs(device):
-    seeds = range(150 if device == "cpu" else 6)
-    taken = 0
-    for seed in seeds:
-        drawn = RandomGraph(seed, TYPICAL)
-        text = with_run_time_extent(drawn.graph.text())
-        taken += count_agreeing(text, drawn.constants, (2, 4, 7, 8, 19, 32), device)
-    assert taken > len(seeds)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from random_graphs import RandomGraph
 from torch.nn import functional
 
 import shapejit
@@ -40,21 +39,6 @@ output z
         for n in "qkv"
     )
 )
-
-
-def check_random_graph(seed, fuse, device):
-    drawn = RandomGraph(seed)
-    got = drawn.graph.compile(device, fuse=fuse)(*(x.to(device) for x in drawn.inputs))
-    for y, expected in zip(got if isinstance(got, tuple) else [got], drawn.expected, strict=True):
-        assert y.shape == expected.shape
-        error = (y.cpu() - expected).abs().max() / expected.abs().max().clamp(min=1)
-        assert error < 3e-5, f"seed {seed}:\n{drawn.graph.text()}"
-
-
-@pytest.mark.parametrize("fuse", [True, False])
-def test_random_graphs(device, fuse):
-    for seed in range(600 if device == "cpu" else 40):
-        check_random_graph(seed, fuse, device)
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda:sm_90"])

@@ -327,3 +327,36 @@ def test_the_command_that_compares(encoder, tmp_path):
     refused = python([*command, "--inputs", tmp_path / "inputs.npz"])
     assert refused.returncode == 1 and "does not broadcast" in refused.stderr
     assert "Traceback" not in refused.stderr
+
+
+def test_a_session_may_replace_a_constant(random):
+    text = "m (float[N, 8] x) => (float[N, 8] y) { y = MatMul(x, w) }"
+    options, other = quiet_options(), random(8, 8)
+    options.add_initializer("w", value := onnxruntime.OrtValue.ortvalue_from_numpy(other))
+    session = shapejit.onnx.session(model_of(text, w=random(8, 8)), options)
+    for x in (random(3, 8), random(5, 8)):
+        assert_same(session.run(None, {"x": x}), [x @ value.numpy()])
+
+
+def test_integers_wrap_and_a_clip_has_finite_bounds(random):
+    text = """m (float[N, 2] x) => (float[2] y, float[N, 2] clipped)
+    <int64 large = {6364136223846793005}, int64 base = {1000}, float zero = {0}> {
+        size = Shape(x)
+        product = Mul(size, large)
+        rest = Mod(product, base)
+        row = Cast<to = 1>(rest)
+        y = MatMul(row, w)
+        z = MatMul(x, w)
+        infinite = Div(z, zero)
+        clipped = Clip(infinite, zero)
+    }"""
+    Pair(model_of(text, w=random(2, 2))).check(x=random(7, 2))
+
+
+def test_a_convolution_is_left_with_the_node_that_dequantizes_its_weights(random):
+    text = """m (float[1, 2, 4, 4] x) => (float[1, 3, 4, 4] y) {
+        w = DequantizeLinear<output_dtype = 1>(bytes, scale)
+        y = Conv(x, w)
+    }"""
+    model = model_of(text, 23, bytes=np.ones((3, 2, 1, 1), np.int8), scale=np.float16(0.5))
+    Pair(model).check(x=random(1, 2, 4, 4))

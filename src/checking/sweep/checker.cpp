@@ -32,7 +32,7 @@ class FreshThreads final : public Executor {
 /// The least value that is valid, and some up to four times the typical one.
 std::vector<Problem> at_other_extents(const Problem& problem, Random random) {
   std::vector<Problem> exact;
-  if (problem.varies().empty()) return exact;
+  if (problem.varying_extent().empty()) return exact;
   const auto add = [&](int64_t extent) {
     try {
       exact.push_back(problem.at(extent));

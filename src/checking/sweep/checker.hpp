@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "shapejit/runtime.hpp"
+#include "src/checking/sweep/graph_trial.hpp"
 #include "src/checking/sweep/random.hpp"
 #include "src/checking/verify/trial.hpp"
 
@@ -54,6 +55,7 @@ class Checker {
 
   /// What is wrong with the last plan started; empty if all were right.
   std::string check(const Problem& problem) const;
+  std::string check(const GraphTrial& graph) const { return graph.check(runtime_, rules_.target); }
 
  private:
   Rules rules_;

@@ -89,7 +89,7 @@ Problem with_random_expression(const Problem& problem, const Target& target, Ran
                                   : random.pick({"scalar", "channel", "channel", "image_channel",
                                                  "row", "tensor", "tensor"});
     const DType dtype =
-        random_type(random, target.is_cuda() && random.one_in(2) ? is_gpu_float : is_8_bit);
+        random_type(random, target.is_cuda() && random.one_in(2) ? is_f32_or_half : is_8_bit);
     declarations.push_back(fmt::format("{}:{}{}", name, shape,
                                        random.one_in(4) ? fmt::format(":{}", to_text(dtype)) : ""));
   }

@@ -32,8 +32,8 @@ Problem random_gemm(const Target& target, Random& random);
 Problem random_local2d(const Target& target, Random& random);
 Problem random_transpose(const Target& target, Random& random);
 
-inline bool is_gpu_float(const Type& type) {
-  return type.is_float() && type.sum == DType::f32;
+inline bool is_f32_or_half(const Type& type) {
+  return type.is_f32_or_half();
 }
 
 inline bool is_8_bit(const Type& type) {

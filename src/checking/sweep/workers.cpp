@@ -34,7 +34,7 @@ std::shared_ptr<Value> make_inherited() {
 }
 
 struct Counts {
-  std::atomic<std::int64_t> next, problems, kernels;
+  std::atomic<std::int64_t> next, trials, kernels;
 };
 
 /// What a child is doing, for its parent to read once it has ended.
@@ -56,9 +56,10 @@ Exit work(const Campaign& campaign, Counts& counts, Notes& notes) {
       ++counts.kernels;
       alarm(kSecondsForAKernel);
     });
-    for (; (notes.index = counts.next++) < campaign.count; ++counts.problems) {
+    for (; (notes.index = counts.next++) < campaign.count; ++counts.trials) {
       Notes::write(notes.plan, "");
-      Notes::write(notes.failure, checker.check(campaign.problem_at(notes.index)));
+      alarm(kSecondsForAKernel);
+      Notes::write(notes.failure, campaign.check(checker, notes.index));
       if (notes.failure.front() != '\0') return kFoundFault;
     }
     return kAllRight;
@@ -93,7 +94,7 @@ class Child {
   }
 
   /// Once it has ended.
-  std::optional<Fault> fault(const Campaign& campaign) const {
+  std::optional<Fault> fault() const {
     const int status = status_.value_or(0);
     if (status == 0) return std::nullopt;
     std::string message = notes_->failure.data();
@@ -102,7 +103,7 @@ class Child {
     } else if (WEXITSTATUS(status) == kNoTarget) {
       throw TargetUnavailable("target", message);
     }
-    return Fault{campaign.problem_at(notes_->index), notes_->plan.data(), message};
+    return Fault{notes_->index, notes_->plan.data(), message};
   }
 
  private:
@@ -115,7 +116,7 @@ class Child {
 
 Tally Campaign::run() const {
   const auto counts = make_inherited<Counts>();
-  const auto tally = [&] { return Tally{counts->problems, counts->kernels}; };
+  const auto tally = [&] { return Tally{counts->trials, counts->kernels}; };
   std::list<Child> children;
   do {
     while (std::ssize(children) < std::min<std::int64_t>(jobs, count - counts->next))
@@ -124,28 +125,31 @@ Tally Campaign::run() const {
     on_progress(tally());
     const auto ended = std::ranges::find_if(children, &Child::has_ended);
     if (ended == children.end()) continue;
-    const std::optional<Fault> fault = ended->fault(*this);
+    const std::optional<Fault> fault = ended->fault();
     children.erase(ended);
     if (!fault) continue;
-    ++counts->problems;
+    ++counts->trials;
     if (!on_fault(*fault)) break;
   } while (!children.empty() || counts->next < count);
   return tally();
 }
 
-Fault shrunk(const Fault& fault, Rules rules) {
-  if (fault.plan.empty()) return fault;
-  Fault smallest = fault;
+std::pair<Problem, Fault> shrunk(const Problem& problem, const Fault& fault, Rules rules) {
+  std::pair smallest(problem, fault);
+  if (fault.plan.empty()) return smallest;
   rules.most_compiled = 2;
-  shrunk(fault.problem, [&](const Problem& problem) {
-    rules.suspect = smallest.plan;
+  shrunk(problem, [&](const Problem& smaller) {
+    rules.suspect = smallest.second.plan;
     bool fails = false;
+    const auto check = [&](const Checker& checker, std::int64_t /*index*/) {
+      return checker.check(smaller);
+    };
     const auto keep = [&](const Fault& found) {
       fails = !found.plan.empty();
-      if (fails) smallest = found;
+      if (fails) smallest = {smaller, found};
       return false;
     };
-    Campaign{rules, 1, [&](std::int64_t /*index*/) { return problem; }, keep}.run();
+    Campaign{rules, 1, check, keep}.run();
     return fails;
   });
   return smallest;

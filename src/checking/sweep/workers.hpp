@@ -1,4 +1,4 @@
-// Checks problems in child processes. A stray access ends a process, or spoils its CUDA context.
+// Runs checks in child processes. A stray access ends a process, or spoils its CUDA context.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +10,13 @@
 namespace shapejit::sweep {
 
 struct Fault {
-  Problem problem;
-  std::string plan;  ///< Empty if the problem failed before it had one.
+  std::int64_t index;
+  std::string plan;  ///< Empty if it failed before it had one.
   std::string message;
 };
 
 struct Tally {
-  std::int64_t problems = 0, kernels = 0;
+  std::int64_t trials = 0, kernels = 0;
 };
 
 struct Campaign {
@@ -25,14 +25,15 @@ struct Campaign {
 
   Rules rules;
   std::int64_t count;
-  std::function<Problem(std::int64_t index)> problem_at;
+  /// Runs in a child. It returns what is wrong with a problem or graph; empty if nothing is.
+  std::function<std::string(const Checker& checker, std::int64_t index)> check;
   /// Returns whether to go on.
   std::function<bool(const Fault&)> on_fault;
   int jobs = 1;
   std::function<void(const Tally&)> on_progress = [](const Tally& /*so_far*/) {};
 };
 
-/// The fault of a problem as small as can be found that fails in a like plan.
-Fault shrunk(const Fault& fault, Rules rules);
+/// A problem as small as can be found that fails in a like plan, and its fault.
+std::pair<Problem, Fault> shrunk(const Problem& problem, const Fault& fault, Rules rules);
 
 }  // namespace shapejit::sweep

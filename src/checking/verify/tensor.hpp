@@ -110,6 +110,9 @@ class Tensor {
            widening_;
   }
 
+  /// Truncates, which is as good as rounding for test data.
+  void write_truncated(int64_t offset, double value);
+
   const std::byte* element(int64_t offset) const { return bytes.data() + origin + offset * size_; }
   std::byte* element(int64_t offset) { return bytes.data() + origin + offset * size_; }
 
@@ -131,9 +134,6 @@ class Tensor {
     if ((bits & 0x7FU) == 0x7FU) return std::numeric_limits<double>::quiet_NaN();
     return std::bit_cast<double>(bits >> 7 << 63 | (bits & 0x7FU) << 49) * widening_;
   }
-
-  /// Truncates, which is as good as rounding for test data.
-  void write_truncated(int64_t offset, double value);
 
   Type type_{};
   int size_ = 0;

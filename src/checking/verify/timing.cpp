@@ -5,6 +5,7 @@
 #include "jit/arithmetic.hpp"
 #include "jit/nvrtc/graph.hpp"
 #include "jit/stopwatch.hpp"
+#include "src/checking/verify/median.hpp"
 
 namespace shapejit::verify {
 namespace {
@@ -57,11 +58,7 @@ std::vector<double> median_seconds(const std::vector<Timer>& timers, int rounds)
     for (std::size_t i = 0; i < timers.size(); ++i) samples[i].push_back(timers[i]());
   }
   std::vector<double> medians;
-  medians.reserve(samples.size());
-  for (auto& series : samples) {
-    std::ranges::nth_element(series, series.begin() + rounds / 2);
-    medians.push_back(series[rounds / 2]);
-  }
+  std::ranges::transform(samples, std::back_inserter(medians), median);
   return medians;
 }
 

@@ -179,7 +179,7 @@ Launch Trial::bind(const Kernel& kernel, std::size_t set, const Memory& scratch)
   }
   const Workspace workspace(scratch.pointer(), kernel.workspace_size());
   std::optional<int64_t> extent;
-  if (const std::string_view name = kernel.problem().varies(); !name.empty())
+  if (const std::string_view name = kernel.problem().varying_extent(); !name.empty())
     extent = problem_.varying(name).typical_extent();
   return [kernel, operands, workspace, extent, keep = std::tuple(placed, packs, scratch)](
              void* stream) { kernel(operands, {workspace, stream, extent}); };
@@ -205,13 +205,14 @@ double Trial::error_share(const Coordinates& at, int64_t offset, int64_t index,
 
   const double value = output_.at(offset);
   const int64_t together = reference_.outputs_together;
-  const int64_t run = index / together >> sample_shift_;
-  const bool is_sampled = ((index / together ^ scramble(run + options_.seed)) &
-                           ((int64_t{1} << sample_shift_) - 1)) == 0;
+  const int64_t row = together == 1 ? index : index / together;
+  const int64_t run = row >> sample_shift_;
+  const bool is_sampled =
+      ((row ^ scramble(run + options_.seed)) & ((int64_t{1} << sample_shift_) - 1)) == 0;
   if (!is_sampled && std::isfinite(value)) return 0;
 
   Sample extra;
-  Sample& sample = is_sampled ? samples_[run * together + index % together] : extra;
+  Sample& sample = is_sampled ? samples_[index - (row - run) * together] : extra;
   if (!sample.sum) sample.sum = reference_.compute(inputs_, at, offset);
   if (std::exchange(sample.tolerance, tolerance) != tolerance)
     sample.expected = epilogue_(inputs_, *sample.sum, at, offset, tolerance);

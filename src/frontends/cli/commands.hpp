@@ -30,6 +30,7 @@ struct Arguments {
   int jobs = 0;
   int plans = 0;
   std::int64_t problems = 1000;
+  std::optional<std::int64_t> graphs;
   std::uint64_t seed = 1;
   std::pair<int, int> shard{0, 1};  ///< Its index, and how many there are.
   TuneOptions tuning;

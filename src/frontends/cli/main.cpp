@@ -153,6 +153,10 @@ class CommandLine {
         ->capture_default_str()
         ->check(CLI::Range(1, 1'000'000'000))
         ->excludes("FILE");
+    command
+        .add_option("--graphs", arguments_.graphs, "Random graphs (default: one for 20 problems)")
+        ->check(CLI::Range(0, 1'000'000'000))
+        ->excludes("FILE");
     command.add_option("--seed", arguments_.seed, "Of the problems and the data")
         ->capture_default_str()
         ->check(CLI::NonNegativeNumber);

@@ -50,6 +50,12 @@ void Launch::run(Ort::KernelContext context, Engine::Call& call) const {
   replay_for(pointers, enqueue)(engine_.gpu->stream());
 }
 
+std::size_t Launch::known_bytes() const {
+  std::size_t bytes = known_inputs_.size();
+  for (const Output& output : outputs_) bytes += output.known ? output.known->size() : 0;
+  return bytes;
+}
+
 cuda::Enqueue Launch::replay_for(const std::vector<const void*>& pointers,
                                  const cuda::Enqueue& enqueue) const {
   constexpr std::size_t kMostReplays = 8;

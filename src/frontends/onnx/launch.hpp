@@ -24,6 +24,9 @@ class Launch {
 
   void run(Ort::KernelContext context, Engine::Call& call) const;
 
+  /// Of the tensors that the host has worked out for it.
+  std::size_t known_bytes() const;
+
  private:
   struct Input {
     std::optional<std::size_t> position;  ///< Or else it lies among the known inputs.

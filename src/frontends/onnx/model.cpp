@@ -5,11 +5,6 @@
 namespace shapejit::onnx {
 namespace {
 
-template <class OrtValueHandle>
-std::span<const std::byte> bytes_in(const OrtValueHandle& tensor) {
-  return {static_cast<const std::byte*>(tensor.GetTensorRawData()), tensor.GetTensorSizeInBytes()};
-}
-
 void check(const Ort::Status& status) {
   Ort::ThrowOnError(status);
 }
@@ -100,11 +95,16 @@ Value* Model::add(Ort::ConstValueInfo info) {
   return &value;
 }
 
-void Model::keep_constants() {
+void Model::keep_constants(std::span<const Value* const> others) {
   for (Value& value : values_ | std::views::values) {
-    if (value.constant)
+    if (value.constant && std::ranges::find(others, &value) == others.end())
       value.constant = kept_.emplace_back(value.constant->begin(), value.constant->end());
   }
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): the value is this model's.
+void Model::move_constant(const Value& value, std::span<const std::byte> bytes) {
+  const_cast<Value&>(value).constant = bytes;
 }
 
 }  // namespace shapejit::onnx

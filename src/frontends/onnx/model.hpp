@@ -60,7 +60,7 @@ struct Node {
   std::vector<const Value*> inputs{}, outputs{};  ///< Null where one is left out.
 };
 
-/// Its constants lie in ONNX Runtime's memory until keep_constants().
+/// Its constants lie in the memory of ONNX Runtime's graph, until they are kept or moved.
 class Model {
  public:
   explicit Model(Ort::ConstGraph graph);
@@ -69,7 +69,9 @@ class Model {
 
   const Value& operator[](const std::string& name) const { return values_.at(name); }
   std::size_t values() const { return values_.size(); }
-  void keep_constants();
+  /// Copies all but these.
+  void keep_constants(std::span<const Value* const> others);
+  void move_constant(const Value& value, std::span<const std::byte> bytes);
 
   std::deque<Node> nodes;  ///< Each after those that it reads.
 

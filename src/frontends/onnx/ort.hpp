@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <span>
 
 #include "shapejit/error.hpp"
 
@@ -13,6 +14,11 @@ namespace shapejit::onnx {
 
 /// That of ONNX Runtime 1.23. No later function may be called, whatever the headers have.
 constexpr std::uint32_t kApiVersion = 23;
+
+template <class OrtValueHandle>
+std::span<const std::byte> bytes_in(const OrtValueHandle& tensor) {
+  return {static_cast<const std::byte*>(tensor.GetTensorRawData()), tensor.GetTensorSizeInBytes()};
+}
 
 /// No exception may pass into ONNX Runtime.
 template <class Work>

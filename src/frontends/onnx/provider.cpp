@@ -105,7 +105,9 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const
   const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
   OrtNodeFusionOptions fusion{};
   fusion.ort_version_supported = kApiVersion;
-  fusion.drop_constant_initializers = true;
+  // A session may replace a constant, which shows only in the inputs of a run. But ONNX Runtime
+  // would copy those to a GPU, where the packed weights already are.
+  fusion.drop_constant_initializers = engine_.target.is_cuda();
   for (const std::vector<std::size_t>& region : partition.regions) {
     std::vector<const OrtNode*> own;
     for (const std::size_t index : region) own.push_back(nodes[index]);

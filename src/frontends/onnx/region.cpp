@@ -9,6 +9,7 @@ namespace shapejit::onnx {
 namespace {
 
 constexpr std::size_t kMostLaunches = 256;
+constexpr std::size_t kMostKnownBytes = 128 << 20;
 
 std::string signature_of(const std::vector<Tensor>& inputs) {
   std::string signature;
@@ -50,9 +51,9 @@ Region::Region(Engine& engine, Ort::ConstGraph graph, Ort::ConstNode fused)
                 std::memcpy(values, constants_.at(std::string(name))->constant.value().data(),
                             bytes);
               })) {
-  model_.keep_constants();
   for (const Ort::ConstValueInfo& input : fused.GetInputs())
-    inputs_.push_back(&model_[input.GetName()]);
+    is_constant_.push_back(inputs_.emplace_back(&model_[input.GetName()])->constant.has_value());
+  model_.keep_constants(inputs_);
   for (const Ort::ConstValueInfo& output : fused.GetOutputs())
     outputs_.push_back(&model_[output.GetName()]);
   // What has no kernel was taken because it follows from shapes, perhaps those of another region.
@@ -76,15 +77,8 @@ void Region::run(OrtKernelContext* context) {
   if (!launch) {
     const std::scoped_lock one_at_a_time(preparing_);
     if (launch = find(signature); !launch) {
-      launch = prepare(inputs);
-      const std::scoped_lock lock(finding_);
-      launches_[signatures_.emplace_back(signature)] = launch;
-      if (signatures_.size() > kMostLaunches) {
-        // Its kernels may still be queued.
-        if (engine_.gpu != nullptr) engine_.gpu->wait();
-        launches_.erase(signatures_.front());
-        signatures_.pop_front();
-      }
+      launch = prepare(Ort::KernelContext(context), inputs);
+      keep(signature, launch);
     }
   }
   launch->run(Ort::KernelContext(context), call);
@@ -92,8 +86,10 @@ void Region::run(OrtKernelContext* context) {
 
 std::vector<Tensor> Region::inputs_in(Ort::KernelContext context) const {
   std::vector<Tensor> tensors;
-  for (const Value* input : inputs_) {
-    const Ort::ConstValue given = context.GetInput(tensors.size());
+  for (std::size_t position = 0; position < inputs_.size(); ++position) {
+    const Value* input = inputs_[position];
+    if (is_constant_[position]) continue;
+    const Ort::ConstValue given = context.GetInput(position);
     Tensor& tensor =
         tensors.emplace_back(Tensor{.type = input->type,
                                     .shape = given.GetTensorTypeAndShapeInfo().GetShape(),
@@ -112,13 +108,28 @@ Region::SharedLaunch Region::find(const std::string& signature) {
   return found != launches_.end() ? found->second : nullptr;
 }
 
-Region::SharedLaunch Region::prepare(const std::vector<Tensor>& inputs) {
-  Tensors tensors(model_.values());
-  std::map<const Value*, std::size_t> positions;
-  for (std::size_t position = 0; const Tensor& input : inputs) {
-    tensors[input.source->index] = input;
-    positions[input.source] = position++;
+void Region::keep(const std::string& signature, const SharedLaunch& launch) {
+  const std::scoped_lock lock(finding_);
+  launches_[signatures_.emplace_back(signature)] = launch;
+  known_bytes_ += launch->known_bytes();
+  while (signatures_.size() > (known_bytes_ > kMostKnownBytes ? 1 : kMostLaunches)) {
+    // Its kernels may still be queued.
+    if (engine_.gpu != nullptr) engine_.gpu->wait();
+    known_bytes_ -= launches_.extract(signatures_.front()).mapped()->known_bytes();
+    signatures_.pop_front();
   }
+}
+
+Region::SharedLaunch Region::prepare(Ort::KernelContext context,
+                                     const std::vector<Tensor>& inputs) {
+  std::map<const Value*, std::size_t> positions;
+  for (std::size_t position = 0; position < inputs_.size(); ++position) {
+    positions[inputs_[position]] = position;
+    if (is_constant_[position])
+      model_.move_constant(*inputs_[position], bytes_in(context.GetInput(position)));
+  }
+  Tensors tensors(model_.values());
+  for (const Tensor& input : inputs) tensors[input.source->index] = input;
   Writer writer;
   writer.is_for_cuda = engine_.target.is_cuda();
   for (const Node& node : model_.nodes) {

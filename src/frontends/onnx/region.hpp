@@ -21,15 +21,17 @@ class Region {
   using SharedLaunch = std::shared_ptr<const Launch>;
 
   void demand(const Value& value);
-  /// With the values of those that the host needs.
+  /// Those that are not constants, with the values of those that the host needs.
   std::vector<Tensor> inputs_in(Ort::KernelContext context) const;
   SharedLaunch find(const std::string& signature);
-  SharedLaunch prepare(const std::vector<Tensor>& inputs);
+  void keep(const std::string& signature, const SharedLaunch& launch);
+  SharedLaunch prepare(Ort::KernelContext context, const std::vector<Tensor>& inputs);
 
   Engine& engine_;
   Model model_;
   std::vector<const Value*> inputs_, outputs_;
-  std::vector<bool> is_on_host_;
+  std::vector<bool> is_constant_;    // Of each input.
+  std::vector<bool> is_on_host_;     // Of each node.
   std::set<const Value*> demanded_;  // Those whose values the host needs.
 
   std::mutex preparing_;  // For the next two, and the model's constants.
@@ -39,6 +41,7 @@ class Region {
   std::mutex finding_;
   std::unordered_map<std::string, SharedLaunch> launches_;
   std::deque<std::string> signatures_;  // With the oldest first.
+  std::size_t known_bytes_ = 0;
 };
 
 }  // namespace shapejit::onnx

@@ -81,6 +81,13 @@ class Writer {
   int statements_ = 0;
 };
 
+/// That of a vector which broadcasts along this axis of `whole`.
+inline Shape shape_along(const Shape& whole, std::size_t axis) {
+  Shape shape(whole.size() - axis, 1);
+  shape[0] = whole[axis];
+  return shape;
+}
+
 /// From `first` to before `end`.
 Shape axes_between(std::size_t first, std::size_t end);
 

@@ -67,7 +67,7 @@ struct Handle::Inputs {
 
 Handle::Handle(const Problem& problem, Kernel kernel)
     : kernel_(std::move(kernel)), expected_(problem), device_(device_of(kernel_.target())) {
-  const std::string_view name = problem.varies();
+  const std::string_view name = problem.varying_extent();
   if (name.empty()) return;
   varying_ = problem;
   sized_by_.row = name == "keys" || problem.as<Gather>() != nullptr ? 1 : 0;

@@ -43,8 +43,8 @@ std::vector<int64_t> normal_strides(const attention::View& view, std::size_t cou
 
 void Operation<Attention>::validate(const Attention& op) {
   check_enum("dtype", op.dtype);
-  require(op.dtype == DType::f32 || type_of(op.dtype).is_half(), "dtype",
-          "expected f32, f16 or bf16, got {}", to_text(op.dtype));
+  require(type_of(op.dtype).is_f32_or_half(), "dtype", "expected f32, f16 or bf16, got {}",
+          to_text(op.dtype));
   check_alignment(op.align, op.dtype);
   const int64_t kv_heads = op.kv_heads.value_or(op.heads);
   const int64_t keys = op.keys.value_or(op.queries);

@@ -208,7 +208,7 @@ EpilogueOutput Operation<Conv>::epilogue_output(const Conv& op) {
 
 Plans Operation<Conv>::plan(const Conv& op, const SharedFormula& formula, const Machine& machine) {
   const bool has_type =
-      machine.is_cuda() ? type_of(op.dtype).sum == DType::f32 : op.dtype == DType::f32;
+      machine.is_cuda() ? type_of(op.dtype).is_f32_or_half() : op.dtype == DType::f32;
   require<UnsupportedProblem>(has_type, "dtype", "{} takes {}, not {}", name_of(op),
                               machine.is_cuda() ? "f32, f16 or bf16" : "f32 on the CPU",
                               to_text(op.dtype));
@@ -225,7 +225,7 @@ Plans Operation<Conv>::plan(const Conv& op, const SharedFormula& formula, const 
 
 std::vector<Conv> Operation<Conv>::exemplars(const Conv& op, const Machine& machine) {
   if (!machine.is_cuda() || name_of(op) != "conv1d" || op.per_sample || op.x_slope != 1 ||
-      type_of(op.dtype).sum != DType::f32)
+      !type_of(op.dtype).is_f32_or_half())
     return {};
   return gpu::exemplars_like(Conv{.x = {1, 16, 4},
                                   .k = 16,

@@ -80,7 +80,7 @@ void add_stacked_plans(const Geometry& geometry, const Machine& machine, Plans& 
   constexpr int64_t kMostColumns = 256;
   const int64_t columns = gemm.batch * gemm.n;
   if (gemm.batch == 1 || a.batch_stride != 0 || gemm.n > kMostColumns || gemm.k == 0 ||
-      columns > kMaxExtent / 2 || type_of(gemm.dtype).sum != DType::f32 ||
+      columns > kMaxExtent / 2 || !type_of(gemm.dtype).is_f32_or_half() ||
       gemm.prepack != Prepack::none || !(is_all_formula || has_plain_epilogue(geometry)))
     return;
 

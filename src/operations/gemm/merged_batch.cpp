@@ -7,46 +7,6 @@
 namespace shapejit::gemm {
 namespace {
 
-class MergedProduct final : public Executable {
- public:
-  MergedProduct(std::unique_ptr<Executable> product, bool swaps)
-      : product_(std::move(product)), swaps_(swaps) {}
-
-  Footprint footprint() const override {
-    Footprint footprint = product_->footprint();
-    footprint.function = nullptr;  // A batch has none, whatever its plan.
-    return footprint;
-  }
-  void pack(std::size_t input, const std::byte* source, std::byte* packed,
-            void* stream) const override {
-    product_->pack(input, source, packed, stream);
-  }
-  void run(const Call& call) const override {
-    Call merged = call;
-    if (swaps_)
-      std::swap(merged.pointers[Call::kInputs + kFirstFactor],
-                merged.pointers[Call::kInputs + kSecondFactor]);
-    product_->run(merged);
-  }
-
- private:
-  std::unique_ptr<Executable> product_;
-  bool swaps_;
-};
-
-class MergedPlan final : public RestatedPlan {
- public:
-  MergedPlan(std::unique_ptr<Plan> plan, bool swaps)
-      : RestatedPlan(std::move(plan), "merged"), swaps_(swaps) {}
-
-  std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
-    return std::make_unique<MergedProduct>(RestatedPlan::load(code, listings), swaps_);
-  }
-
- private:
-  bool swaps_;
-};
-
 template <class Move>
 SharedFormula with_operands_moved(const SharedFormula& formula, const Move& move) {
   if (!formula) return nullptr;
@@ -111,8 +71,10 @@ void add_merged_plans(const Geometry& geometry, const std::function<Plans(const 
   const std::optional<Geometry> rows = with_rows_stacked(geometry);
   const std::optional<Geometry> merged = rows ? rows : with_vectors_stacked(geometry);
   if (!merged) return;
-  for (auto& one : plan(*merged))
-    plans.push_back(std::make_unique<MergedPlan>(std::move(one), !rows));
+  for (auto& one : plan(*merged)) {
+    plans.push_back(rows ? std::make_unique<ReboundPlan>(std::move(one), "merged", [](Call&) {})
+                         : with_factors_swapped(std::move(one), "merged"));
+  }
 }
 
 }  // namespace shapejit::gemm

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "jit/nvrtc/borrowed_memory.hpp"
+#include "src/targets/gpu/call_workspace.hpp"
 
 namespace shapejit::gpu {
 namespace {
-
-/// A line of L2.
-constexpr int64_t kAlignment = 128;
 
 struct LoadedLaunches final : Executable {
   struct Step {
@@ -18,7 +15,7 @@ struct LoadedLaunches final : Executable {
   };
 
   Footprint footprint() const override {
-    Footprint all{.scratch_bytes = workspace_bytes + kAlignment,
+    Footprint all{.scratch_bytes = CallWorkspace::padded(workspace_bytes),
                   .packed = product->footprint().packed};
     for (const Step& step : steps) all.code_bytes += step.kernel->footprint().code_bytes;
     return all;
@@ -31,18 +28,13 @@ struct LoadedLaunches final : Executable {
 
   void run(const Call& call) const override {
     if (device < 0) return;
-    std::optional<cuda::BorrowedMemory> borrowed;
-    const std::byte* workspace =
-        call.team.scratch != nullptr
-            ? call.team.scratch
-            : borrowed.emplace(device, workspace_bytes + kAlignment, call.stream).data();
-    workspace += -reinterpret_cast<std::uintptr_t>(workspace) % kAlignment;
+    const CallWorkspace workspace(call, workspace_bytes, device);
     for (const Step& step : steps) {
       Call own = call;
       if (step.reads_b) own.pointers[Call::kInputs + kFirstFactor] = call.w();
-      if (step.a) own.pointers[Call::kInputs + kFirstFactor] = workspace + *step.a;
-      if (step.b) own.pointers[Call::kInputs + kSecondFactor] = workspace + *step.b;
-      if (step.y) own.pointers[Call::kOutputs] = workspace + *step.y;
+      if (step.a) own.pointers[Call::kInputs + kFirstFactor] = workspace.at(*step.a);
+      if (step.b) own.pointers[Call::kInputs + kSecondFactor] = workspace.at(*step.b);
+      if (step.y) own.pointers[Call::kOutputs] = workspace.at(*step.y);
       step.kernel->run(own);
     }
   }

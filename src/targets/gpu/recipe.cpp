@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "jit/nvrtc/borrowed_memory.hpp"
 #include "jit/nvrtc/compiler.hpp"
 #include "jit/nvrtc/device.hpp"
+#include "src/targets/gpu/call_workspace.hpp"
 
 namespace shapejit::gpu {
 namespace {
@@ -20,14 +20,10 @@ struct LoadedRecipe final : Executable {
     std::vector<MappedView> maps;
   };
 
-  /// The workspace starts with a line of L2.
-  int64_t padded_workspace() const {
-    return workspace_bytes > 0 ? workspace_bytes + layout::kLineBytes : 0;
-  }
-
   Footprint footprint() const override {
-    return {
-        .code_bytes = code_bytes, .scratch_bytes = padded_workspace(), .packed = {{{}, weights}}};
+    return {.code_bytes = code_bytes,
+            .scratch_bytes = CallWorkspace::padded(workspace_bytes),
+            .packed = {{{}, weights}}};
   }
 
   void pack(std::size_t /*input*/, const std::byte* source, std::byte* packed,
@@ -37,15 +33,11 @@ struct LoadedRecipe final : Executable {
   }
 
   void run(const Call& call) const override {
-    std::optional<cuda::BorrowedMemory> borrowed;
-    const std::byte* workspace = call.team.scratch;
-    if (workspace == nullptr && workspace_bytes > 0)
-      workspace = borrowed.emplace(device, padded_workspace(), call.stream).data();
-    workspace += -reinterpret_cast<std::uintptr_t>(workspace) % layout::kLineBytes;
+    const CallWorkspace workspace(call, workspace_bytes, device);
     for (const Step& step : steps) {
       layout::NestArguments operands{};
       std::ranges::transform(step.views, operands.views, [&](const Address& view) {
-        return view.slot == Address::kWorkspace ? workspace + view.offset
+        return view.slot == Address::kWorkspace ? workspace.at(view.offset)
                                                 : call.pointers[view.slot];
       });
       std::array<cuda::Function::Argument, cuda::Function::kMostArguments> arguments{{{&operands}}};
@@ -209,7 +201,7 @@ struct Variants {
   Machine machine;
 };
 
-struct LoadedVariants final : Executable {
+struct LoadedRecipes final : Executable {
   Footprint footprint() const override { return needs; }
   /// Each call goes through at().
   void run(const Call& /*call*/) const override {}
@@ -257,7 +249,7 @@ class VariantsPlan final : public Plan {
 
   /// A call at a larger extent borrows its workspace.
   std::unique_ptr<Executable> load(const Code& code, Listings* /*listings*/) const override {
-    auto own = std::make_unique<LoadedVariants>();
+    auto own = std::make_unique<LoadedRecipes>();
     own->variants = variants_;
     for (std::size_t objects = 0; const auto& plan : largest_) {
       own->needs.code_bytes += own->code.emplace_back(plan->load_from(code, objects))->code_bytes;
@@ -293,6 +285,21 @@ std::unique_ptr<Plan> plan_of(std::vector<RecipeVariant> variants, int64_t typic
   auto all = std::make_shared<Variants>(Variants{{}, machine});
   for (RecipeVariant& variant : variants) all->all.emplace_back(std::move(variant));
   return std::make_unique<VariantsPlan>(std::move(all), typical);
+}
+
+std::unique_ptr<Plan> plan_near_and_far(const RunTimeExtent& extent,
+                                        const std::function<RecipeAt(int64_t usual)>& best_for,
+                                        const Machine& machine) {
+  const int64_t promised = extent.probes.back().extent;
+  std::vector<RecipeVariant> variants;
+  for (const int64_t usual : {extent.typical, std::max<int64_t>(8 * extent.typical, 256)}) {
+    if (usual > promised) break;
+    const RecipeAt recipe_at = best_for(usual);
+    if (!recipe_at(sampled_extents(promised).back())) return nullptr;
+    if (!variants.empty()) variants.back().most = std::max(usual / 4, 2 * extent.typical);
+    variants.push_back({promised, recipe_at});
+  }
+  return plan_of(std::move(variants), extent.typical, machine);
 }
 
 }  // namespace shapejit::gpu

@@ -64,6 +64,8 @@ class Multiplier {
 #pragma unroll
     for (int line = 0; line < kOwnLines; ++line)
       add_line(sums, slot, warp, first_line_of(warp) + line);
+    // TMA will write where these reads were.
+    if constexpr (USES_TMA) fence_async_proxy();
     free_stage(slot.emptied());
   }
 

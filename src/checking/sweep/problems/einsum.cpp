@@ -1,4 +1,5 @@
 #include "src/checking/sweep/problems/tensors.hpp"
+#include "src/core/tensors.hpp"
 
 namespace shapejit::sweep {
 namespace {
@@ -17,9 +18,9 @@ Problem random_einsum(const Target& target, Random& random) {
     const std::string_view owners = random.one_in(8)
                                         ? random.pick({"0", "1", "002", "011"})
                                         : random.pick({"01", "01", "02", "02", "12", "12", "012"});
+    if (std::max(letters[0].size(), letters[1].size()) + 2 > kMostTensorAxes) break;
     for (const char owner : owners) {
       std::string& own = letters[owner - '0'];
-      if (own.size() == 8) continue;
       const int64_t axis = random.one_in(2) ? std::ssize(own) : random.between(0, std::ssize(own));
       own.insert(own.begin() + axis, letter);
       shapes[owner - '0'].insert(shapes[owner - '0'].begin() + axis, extent);
@@ -30,7 +31,7 @@ Problem random_einsum(const Target& target, Random& random) {
             .b = shapes[1],
             .a_strides = random_tensor_view(shapes[0], true, random),
             .b_strides = random_tensor_view(shapes[1], true, random),
-            .dtype = random.one_in(3) ? DType::f64 : random_type(random, is_gpu_float)};
+            .dtype = random.one_in(3) ? DType::f64 : random_type(random, is_f32_or_half)};
   if (std::ranges::count(shapes[2], 0) == 0)
     op.c_strides = random_tensor_view(shapes[2], false, random);
   if (op.dtype == DType::f32 && target.is_cuda() && random.one_in(3)) op.math = Math::tf32;

@@ -27,7 +27,7 @@ Shape mask_shape(const Attention& op, const std::vector<int64_t>& extents) {
 }
 
 /// Each weight's relative error, in the units of Sum::terms, given the largest sum of a score's
-/// terms' magnitudes. docs/operations.md states it.
+/// terms' magnitudes. docs/layers.md states it.
 double error_of_weights(const Layer& layer, double score_terms) {
   const Type& type = type_of(layer.op.dtype);
   if (!type.is_half()) return 4 + 2 * score_terms;

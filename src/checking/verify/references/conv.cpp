@@ -63,22 +63,30 @@ class Layer {
     const int64_t read = makes_narrow ? wide_group() : narrow_group();
     const int64_t group = at[1] / made;
     const Shape& source = makes_narrow ? wide : narrow;
+    const Term first{offset_in(source, {at[0], group * read}),
+                     offset_in(filters_, {makes_narrow ? at[1] : group * read,
+                                          makes_narrow ? 0 : at[1] % made}) +
+                         (op_.per_sample ? at[0] * filters_.count() : 0)};
+    const auto term_at = [&](std::size_t axis, int64_t tap) {
+      const int64_t place = at[2 + axis] - shift_of(tap, axis);
+      const int64_t stride = of(op_.stride, axis);
+      const int64_t pixel = makes_narrow          ? wide_pixel(at[2 + axis], tap, axis)
+                            : place % stride == 0 ? place / stride
+                                                  : -1;
+      return Term{pixel * source.strides[2 + axis], tap * filters_.strides[2 + axis],
+                  pixel >= 0 && pixel < source.extents[2 + axis]};
+    };
+    const Tensor& x = in.x();
+    const Tensor& w = in.w();
+    const int64_t weight_stride = filters_.strides[makes_narrow ? 1 : 0];
     Sum sum;
-    for (int64_t number = 0; number < taps_; ++number) {
-      Coordinates tap = digits_of(number, filters_);
-      Coordinates pixel{at[0], group * read};
-      const bool exists = makes_narrow ? find_wide(at, tap, pixel) : find_narrow(at, tap, pixel);
-      tap[0] = makes_narrow ? at[1] : group * read;
-      tap[1] = makes_narrow ? 0 : at[1] % made;
-      const int64_t first =
-          offset_in(filters_, tap) + (op_.per_sample ? at[0] * filters_.count() : 0);
-      const int64_t under = exists ? offset_in(source, pixel) : 0;
+    for_each_term(filters_, first, term_at, [&](const Term& term) {
       for (int64_t c = 0; c < read; ++c) {
-        const double weight = in.w().at(first + c * filters_.strides[makes_narrow ? 1 : 0]);
+        const double weight = w.at(term.second + c * weight_stride);
         sum.filter_norm += weight * weight;
-        if (exists) sum.add(weight * activated(in.x().at(under + c * source.strides[1])));
+        if (term.exists) sum.add(weight * activated(x.at(term.first + c * source.strides[1])));
       }
-    }
+    });
     sum.filter_norm = std::sqrt(sum.filter_norm);
     return sum;
   }
@@ -87,16 +95,19 @@ class Layer {
     const int64_t first = op_.per_sample ? weight[0] : 0;
     if (op_.per_sample) std::ranges::rotate(weight, weight.begin() + 1);
     const int64_t channel = weight[0] / narrow_group() * wide_group() + weight[1];
+    const auto term_at = [&](std::size_t axis, int64_t index) {
+      const int64_t pixel = wide_pixel(index, weight[2 + axis], axis);
+      return Term{pixel * wide.strides[2 + axis], index * narrow.strides[2 + axis],
+                  pixel >= 0 && pixel < wide.extents[2 + axis]};
+    };
+    const Tensor& x = in.x();
+    const Tensor& dy = in.w();
     Sum sum;
     for (int64_t n = first; n < (op_.per_sample ? first + 1 : op_.x[0]); ++n) {
-      for (int64_t number = 0; number < narrow_pixels(); ++number) {
-        Coordinates at = digits_of(number, narrow);
-        Coordinates pixel{n, channel};
-        at[0] = n;
-        at[1] = weight[0];
-        if (find_wide(at, weight, pixel))
-          sum.add(in.x().at(offset_in(wide, pixel)) * in.w().at(offset_in(narrow, at)));
-      }
+      for_each_term(narrow, {offset_in(wide, {n, channel}), offset_in(narrow, {n, weight[0]})},
+                    term_at, [&](const Term& term) {
+                      if (term.exists) sum.add(x.at(term.first) * dy.at(term.second));
+                    });
     }
     return sum;
   }
@@ -113,38 +124,31 @@ class Layer {
     return field[field.size() > 1 ? axis : 0];
   }
 
-  /// Coordinates along the shape's spatial axes.
-  Coordinates digits_of(int64_t number, const Shape& shape) const {
-    Coordinates digits{};
-    for (std::size_t axis = rank_ + 2; axis-- > 2; number /= shape.extents[axis])
-      digits[axis] = number % shape.extents[axis];
-    return digits;
+  /// The offsets of its two factors. One that reads the padding does not exist.
+  struct Term {
+    int64_t first, second;
+    bool exists = true;
+  };
+
+  /// One for each place along the shape's spatial axes, to which each axis adds its part.
+  template <class TermAt, class Visit>
+  void for_each_term(const Shape& shape, const Term& outer, const TermAt& term_at,
+                     const Visit& visit, std::size_t axis = 0) const {
+    for (int64_t index = 0; index < shape.extents[2 + axis]; ++index) {
+      const Term own = term_at(axis, index);
+      const Term term{outer.first + own.first, outer.second + own.second,
+                      outer.exists && own.exists};
+      axis + 1 < rank_ ? for_each_term(shape, term, term_at, visit, axis + 1) : visit(term);
+    }
   }
 
   /// From a window's place, counted without its padding, to this tap.
-  int64_t shift_of(const Coordinates& tap, std::size_t axis) const {
-    const int64_t index = op_.flip ? of(op_.kernel, axis) - 1 - tap[2 + axis] : tap[2 + axis];
+  int64_t shift_of(int64_t tap, std::size_t axis) const {
+    const int64_t index = op_.flip ? of(op_.kernel, axis) - 1 - tap : tap;
     return index * of(op_.dilation, axis) - of(op_.pad, axis);
   }
-
-  // These two say whether there is such a pixel.
-  bool find_wide(const Coordinates& at, const Coordinates& tap, Coordinates& pixel) const {
-    for (std::size_t axis = 0; axis < rank_; ++axis) {
-      const int64_t own = pixel[2 + axis] =
-          at[2 + axis] * of(op_.stride, axis) + shift_of(tap, axis);
-      if (own < 0 || own >= wide.extents[2 + axis]) return false;
-    }
-    return true;
-  }
-  bool find_narrow(const Coordinates& at, const Coordinates& tap, Coordinates& pixel) const {
-    for (std::size_t axis = 0; axis < rank_; ++axis) {
-      const int64_t place = at[2 + axis] - shift_of(tap, axis);
-      pixel[2 + axis] = place / of(op_.stride, axis);
-      if (place < 0 || place % of(op_.stride, axis) != 0 ||
-          pixel[2 + axis] >= narrow.extents[2 + axis])
-        return false;
-    }
-    return true;
+  int64_t wide_pixel(int64_t narrow_pixel, int64_t tap, std::size_t axis) const {
+    return narrow_pixel * of(op_.stride, axis) + shift_of(tap, axis);
   }
 
   double activated(double x) const {

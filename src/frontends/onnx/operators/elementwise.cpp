@@ -39,18 +39,34 @@ Operator folded(std::string_view name, const Function& function) {
   return row;
 }
 
-Tensors divide(const Visit& v) {
-  const auto on_host = [&](Arguments x) {
-    require<InvalidArgument>(x[1] != 0 || is_float(v[0].type), "", "it divides an integer by 0");
-    return x[0] / x[1];
+/// Integers wrap around, as ONNX Runtime's do.
+template <class Arithmetic>
+Operator wrapping(std::string_view name, const char* expression, Arithmetic arithmetic) {
+  const auto write = [=](const Visit& v) {
+    const auto on_host = [&](Arguments x) -> Number {
+      if (is_float(v[0].type)) return arithmetic(x[0], x[1]);
+      const auto bits = [](Number own) {
+        return static_cast<std::uint64_t>(static_cast<int64_t>(own));
+      };
+      return static_cast<int64_t>(arithmetic(bits(x[0]), bits(x[1])));
+    };
+    return applied(v, {expression, on_host}, v.all());
   };
-  return applied(v, {"{0} / {1}", on_host}, v.all());
+  return {name, write, "", Takes::floats, Work::also_on_host};
+}
+
+Number divisor_in(const Visit& v, Arguments x) {
+  require<InvalidArgument>(x[1] != 0 || is_float(v[0].type), "", "it divides an integer by 0");
+  return x[1];
+}
+
+Tensors divide(const Visit& v) {
+  return applied(v, {"{0} / {1}", [&](Arguments x) { return x[0] / divisor_in(v, x); }}, v.all());
 }
 
 Tensors modulo(const Visit& v) {
   const auto on_host = [&](Arguments x) {
-    require<InvalidArgument>(x[1] != 0 || is_float(v[0].type), "", "it divides an integer by 0");
-    const Number rest = std::fmod(x[0], x[1]);
+    const Number rest = std::fmod(x[0], divisor_in(v, x));
     return v.node.integer("fmod", 0) == 0 && rest * x[1] < 0 ? rest + x[1] : rest;
   };
   return applied(v, {"", on_host}, v.all());
@@ -80,7 +96,10 @@ Tensors clip(const Visit& v) {
                ? v[position]
                : known_tensor(v[0].type, {}, {v.node.real(attribute, absent)});
   };
-  const Tensors operands = {v[0], bound("min", 1, -INFINITY), bound("max", 2, INFINITY)};
+  const float largest = v[0].type == Type::f16    ? 0x1.ffcp15F
+                        : v[0].type == Type::bf16 ? 0x1.fep127F
+                                                  : std::numeric_limits<float>::max();
+  const Tensors operands = {v[0], bound("min", 1, -largest), bound("max", 2, largest)};
   const auto is = [&](std::size_t position, const Numbers& numbers) {
     return operands[position].is_known() && operands[position].numbers() == numbers;
   };
@@ -150,9 +169,9 @@ Operators elementwise_operators() {
   const auto greatest = [](Arguments x) { return std::isnan(x[1]) ? x[1] : std::max(x[0], x[1]); };
   const auto least = [](Arguments x) { return std::isnan(x[1]) ? x[1] : std::min(x[0], x[1]); };
   return {
-      plain("Add", {"{0} + {1}", [](Arguments x) { return x[0] + x[1]; }}),
-      plain("Sub", {"{0} - {1}", [](Arguments x) { return x[0] - x[1]; }}),
-      plain("Mul", {"{0} * {1}", [](Arguments x) { return x[0] * x[1]; }}),
+      wrapping("Add", "{0} + {1}", std::plus()),
+      wrapping("Sub", "{0} - {1}", std::minus()),
+      wrapping("Mul", "{0} * {1}", std::multiplies()),
       plain("Neg", {"-{0}", [](Arguments x) { return -x[0]; }}),
       plain("Abs", {"abs({0})", [](Arguments x) { return std::abs(x[0]); }}),
       plain("Sqrt", {"sqrt({0})", [](Arguments x) { return std::sqrt(x[0]); }}),

@@ -7,17 +7,12 @@
 namespace shapejit::onnx {
 namespace {
 
-/// The most whose sum always fits s32.
-constexpr int64_t kMostTerms = 65793;
-
 /// A scale or a zero point, so that it broadcasts against x.
 Tensor along_axis(const Visit& v, std::size_t position, Type type) {
   if (!v.node.has_input(position)) return known_tensor(type, {}, {0});
   if (count_of(v[position].shape) == 1) return v.out.reshaped(v[position], {});
   const std::size_t axis = checked_axis(v.node.integer("axis", 1), v[0].rank());
-  Shape shape(v[0].rank() - axis, 1);
-  shape[0] = v[0].shape[axis];
-  Tensor spread = v.out.reshaped(v[position], shape);
+  Tensor spread = v.out.reshaped(v[position], shape_along(v[0].shape, axis));
   if (v[position].is_known()) spread.known = std::make_shared<const Numbers>(v[position].numbers());
   return spread;
 }
@@ -124,7 +119,8 @@ void check_matmul_of_integers(const Node& node) {
   const Value& w = node.input(1);
   const Value& y = *node.outputs[0];
   leave_unless(w.constant && w.shape.size() == 2, "its weights are no constant matrix");
-  leave_unless(count_of(w.shape) > 0 && w.shape[0] <= kMostTerms, "its sums are empty or too long");
+  leave_unless(count_of(w.shape) > 0 && w.shape[0] <= kMostQuantizedTerms,
+               "its sums are empty or too long");
   leave_unless((!node.has_input(2) || node.input(2).is_single()) &&
                    (!node.has_input(3) || node.input(3).shape.size() <= 1),
                "it has a zero point for each row");
@@ -140,8 +136,9 @@ bool is_fixed_weight(const Value& value) {
   const Node* maker = value.producer;
   const auto is_constant = [](const Value* input) { return input == nullptr || input->constant; };
   return maker != nullptr && maker->op == "DequantizeLinear" && value.readers.size() == 1 &&
-         !value.is_output && has_8_bits(maker->input(0).type) &&
-         maker->integer("block_size", 0) == 0 && std::ranges::all_of(maker->inputs, is_constant);
+         !value.is_output && !maker->has_provider && maker->input(1).type == value.type &&
+         has_8_bits(maker->input(0).type) && maker->integer("block_size", 0) == 0 &&
+         std::ranges::all_of(maker->inputs, is_constant);
 }
 
 std::optional<IntegerFactors> IntegerFactors::of(const Tensor& x, const Tensor& w,
@@ -155,7 +152,7 @@ std::optional<IntegerFactors> IntegerFactors::of(const Tensor& x, const Tensor& 
       !left.zero.is_known() || left.scale.rank() + left.zero.rank() > 0 ||
       !right.scale.is_known() || !is_by_filter ||
       !is_all(right.zero, right.values.type == Type::u8 ? 128 : 0) ||
-      count_of(w.shape) / filters > kMostTerms)
+      count_of(w.shape) / filters > kMostQuantizedTerms)
     return std::nullopt;
   Numbers scales = right.scale.numbers();
   scales.resize(filters, scales[0]);

@@ -77,9 +77,7 @@ Tensors layer_normalization(const Visit& v) {
 }
 
 Tensor by_channel(const Visit& v, std::size_t position) {
-  Shape shape(std::max<std::size_t>(v[0].rank(), 2) - 1, 1);
-  shape[0] = v[0].rank() > 1 ? v[0].shape[1] : 1;
-  return v.out.reshaped(v[position], shape);
+  return v.out.reshaped(v[position], v[0].rank() > 1 ? shape_along(v[0].shape, 1) : Shape{1});
 }
 
 Tensors with_weight_and_bias(const Visit& v, const Tensor& x) {

@@ -80,9 +80,7 @@ Tensor convolution(const Visit& v, std::string_view operation, const Shape& shap
                    const Window& window, const std::string& more = "") {
   const auto with_bias = [&](const Tensor& y) {
     if (!v.node.has_input(2)) return y;
-    Shape by_channel(shape.size() - 1, 1);
-    by_channel[0] = shape[1];
-    return v.out.computed(y.type, {"{0} + {1}"}, {y, v.out.reshaped(v[2], by_channel)});
+    return v.out.computed(y.type, {"{0} + {1}"}, {y, v.out.reshaped(v[2], shape_along(shape, 1))});
   };
   if (v[0].is_empty()) return with_bias(v.out.filled(v[0].type, shape, 0));
   const int64_t groups = v.node.integer("group", 1);

@@ -10,7 +10,7 @@ from ._call import Call
 from ._lines import Shape, same_strides
 from ._runtime import _current
 
-_GPU_ALIGNMENT = 16
+GPU_ALIGNMENT = 16
 
 
 def _stored_dtype(view: _core.View) -> str:
@@ -93,7 +93,7 @@ def _fitted(
         raise TypeError(f"{name}: expected {dtype}, got {view.dtype}")
     if view.shape != shape:
         raise ValueError(f"{name}: expected shape {shape}, got {view.shape}")
-    is_aligned = view.target == "cpu" or view.address % _GPU_ALIGNMENT == 0
+    is_aligned = view.target == "cpu" or view.address % GPU_ALIGNMENT == 0
     if is_aligned and same_strides(shape, view.strides, strides):
         return view
     if any(extent > 1 and stride == 0 for extent, stride in zip(shape, strides, strict=True)):

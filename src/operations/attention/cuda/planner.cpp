@@ -181,10 +181,7 @@ std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent,
     alike.push_back(own);
     return Access(alike, alignment_of(own.op, machine));
   };
-  std::vector<gpu::RecipeVariant> variants;
-  // One for the values around the typical one, and one for those far beyond.
-  for (const int64_t usual : {extent.typical, std::max<int64_t>(8 * extent.typical, 256)}) {
-    if (usual > promised) break;
+  const auto best_for = [&](int64_t usual) -> gpu::RecipeAt {
     const Geometry g(resize(usual).first);
     const Access access = access_with(g);
     std::vector<Tiling> tilings = tilings_of(g, access, gpu);
@@ -193,16 +190,13 @@ std::unique_ptr<Plan> varying_plan_on_cuda(const RunTimeExtent& extent,
         tilings, [&](const Tiling& one) { return one.slices > 1 && extent.axis != Varying::keys; });
     const Tiling best = std::ranges::min(
         tilings, {}, [&](const Tiling& one) { return one.seconds(g, access, gpu); });
-    const auto recipe_at = [best, resident = best.resident(g, access, gpu), access_with, resize,
-                            gpu](int64_t value) {
-      const Geometry own(resize(value).first);
-      return recipe_of(own, access_with(own), best, resident, gpu);
-    };
-    if (!recipe_at(gpu::sampled_extents(promised).back())) return nullptr;
-    if (!variants.empty()) variants.back().most = std::max(usual / 4, 2 * extent.typical);
-    variants.push_back({promised, recipe_at});
-  }
-  return gpu::plan_of(std::move(variants), extent.typical, machine);
+    return
+        [best, resident = best.resident(g, access, gpu), access_with, resize, gpu](int64_t value) {
+          const Geometry own(resize(value).first);
+          return recipe_of(own, access_with(own), best, resident, gpu);
+        };
+  };
+  return gpu::plan_near_and_far(extent, best_for, machine);
 }
 
 }  // namespace shapejit::attention

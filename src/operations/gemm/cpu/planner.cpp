@@ -259,7 +259,7 @@ Plans plan_on_cpu(const Geometry& geometry, x86::Isa isa) {
   const Gemm& gemm = geometry.gemm;
   const Type& in = type_of(gemm.dtype);
   const Type& out = type_of(gemm.out_dtype.value_or(gemm.dtype));
-  if (in.sum == DType::f32 && out.sum == DType::f32 && (in.is_half() || out.is_half()))
+  if (in.is_f32_or_half() && out.is_f32_or_half() && (in.is_half() || out.is_half()))
     return plan_with_halves(geometry, isa);
   cpu::Finisher::check_supported(geometry.formula.get(), gemm.dtype);
   const auto ways =

@@ -270,24 +270,18 @@ std::unique_ptr<Plan> plan_varying_doubles(const RunTimeExtent& extent, const Re
   std::vector<Geometry> samples = {geometry_at(1)};
   std::ranges::transform(gpu::sampled_extents(promised), std::back_inserter(samples), geometry_at);
   check_supported(samples.front().gemm);
-  std::vector<gpu::RecipeVariant> variants;
-  // One for the values around the typical one, and one for those far beyond.
-  for (const int64_t usual : {extent.typical, std::max<int64_t>(8 * extent.typical, 256)}) {
-    if (usual > promised) break;
+  const auto best_for = [&](int64_t usual) -> gpu::RecipeAt {
     const Gemm gemm = resize(usual).first;
     const Tiling best = std::ranges::min(tilings_of(gemm, gpu, false), {}, [&](const Tiling& one) {
       return seconds_of(one, gemm, gpu);
     });
-    const auto recipe_at = [=](int64_t m) {
+    return [=](int64_t m) {
       std::vector<Geometry> alike = samples;
       alike.insert(alike.begin(), geometry_at(m));
       return recipe_of(best, alike, machine);
     };
-    if (!recipe_at(gpu::sampled_extents(promised).back())) return nullptr;
-    if (!variants.empty()) variants.back().most = std::max(usual / 4, 2 * extent.typical);
-    variants.push_back({promised, recipe_at});
-  }
-  return gpu::plan_of(std::move(variants), extent.typical, machine);
+  };
+  return gpu::plan_near_and_far(extent, best_for, machine);
 }
 
 }  // namespace shapejit::gemm

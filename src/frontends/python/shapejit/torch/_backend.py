@@ -60,7 +60,9 @@ def compile_graph(module: fx.GraphModule, inputs: Sequence[Any], **settings: Any
 
     def for_inference(functional: fx.GraphModule, _: Any) -> Program:
         metadata = torch._guards.TracingContext.get().fw_metadata
-        written = {index for index, info in enumerate(metadata.input_info) if info.mutates_data}
+        # Tokens for side effects come before the inputs.
+        infos = enumerate(metadata.input_info, len(metadata.tokens))
+        written = {index for index, info in infos if info.mutates_data}
         unchanged = sorted(set(metadata.static_input_indices) - written)
         simplify(functional.graph)
         program = Program(functional, unchanged, options)

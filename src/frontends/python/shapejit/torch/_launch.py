@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from .._core import CompiledGraph
+from .._graph import GPU_ALIGNMENT
 from ._weights import address_of
-
-_GPU_ALIGNMENT = 16
 
 Output = tuple[list[int], list[int], torch.dtype]
 
@@ -45,7 +44,7 @@ class Launch:
         tensors = []
         for tensor, order in zip(inputs, self._orders, strict=True):
             tensor = (tensor if order is None else tensor.permute(order)).contiguous()
-            is_aligned = not self._on_gpu or address_of(tensor) % _GPU_ALIGNMENT == 0
+            is_aligned = not self._on_gpu or address_of(tensor) % GPU_ALIGNMENT == 0
             tensors.append(tensor if is_aligned else tensor.clone())
         return tensors
 

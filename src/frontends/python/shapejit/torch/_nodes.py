@@ -61,6 +61,13 @@ def strides_of(node: fx.Node) -> Extents:
     return tuple(map(extent_of, tensor_of(node).stride()))
 
 
+def has_known_strides(node: fx.Node) -> bool:
+    """A view may have a known shape, and yet strides that depend on the data."""
+    tensor = tensor_of(node)
+    strides = tensor.stride() if tensor is not None and tensor.layout == torch.strided else ()
+    return all(isinstance(n, int) or n.node.hint is not None for n in strides)
+
+
 def order_of(node: fx.Node) -> tuple[int, ...]:
     """Its axes from the outermost in memory to the innermost. One of extent 1 keeps its rank."""
     tensor = tensor_of(node)

@@ -16,6 +16,7 @@ from ._nodes import (
     extent_of,
     hint_of,
     is_item,
+    has_known_strides,
     is_operator,
     is_pure,
     is_random,
@@ -94,8 +95,9 @@ class Partition:
             return "shapejit has no such operation"
         if tensor.device.type not in ("cpu", "cuda") or torch.version.hip and tensor.is_cuda:
             return f"it is on {tensor.device}"
-        if any(
-            not _symbols_of(one) <= self.symbols.keys() for one in (node, *node.all_input_nodes)
+        if not all(
+            _symbols_of(one) <= self.symbols.keys() and has_known_strides(one)
+            for one in (node, *node.all_input_nodes)
         ):
             return "a shape depends on the data"
         if not is_view(node) and any(is_item(user) and user.args[1] for user in node.users):

@@ -8,7 +8,16 @@ from torch import Tensor, fx
 from torch._dynamo.source import AttrSource
 from torch.nn import functional
 
-from ._nodes import is_operator, is_pure, order_of, returned_in, shape_of, symbols_in, tensor_of
+from ._nodes import (
+    is_operator,
+    is_pure,
+    order_of,
+    returned_in,
+    shape_of,
+    strides_of,
+    symbols_in,
+    tensor_of,
+)
 from ._operators import define
 
 _RESIZE_MODES = ("nearest", "nearest-exact", "bilinear")
@@ -25,10 +34,16 @@ def _interpolate(
     return functional.interpolate(x, None if scales else size, scales, mode, align_corners)
 
 
+def _fake_interpolate(x: Tensor, *options: Any) -> Any:
+    """On a GPU, PyTorch's own fake does not keep channels last for an image with few of them."""
+    y = _interpolate(x, *options)
+    return y.contiguous(memory_format=torch._prims_common.suggest_memory_format(x))
+
+
 define(
     "interpolate(Tensor x, SymInt[] size, float[]? scales, str mode, bool? corners) -> Tensor",
     _interpolate,
-    _interpolate,
+    _fake_interpolate,
 )
 interpolate = torch.ops.shapejit.interpolate.default
 
@@ -148,9 +163,10 @@ def simplify(graph: fx.Graph) -> None:
     """Of the functional graph. A call such as zeros_like(x) no longer waits for x."""
     for node in graph.nodes:
         name = node.target.overloadpacket.__name__ if is_operator(node) else ""
-        if name in _TAKE_ONLY_A_SHAPE and not symbols_in(shape_of(like := node.args[0])):
+        like = node.args[0] if name in _TAKE_ONLY_A_SHAPE else None
+        if like and not symbols_in([*shape_of(like), *strides_of(like)]):
             where = {"dtype": tensor_of(like).dtype, "device": tensor_of(like).device}
-            layout = (shape_of(like), order_of(like))
+            layout = (shape_of(like), order_of(node if name.endswith("_like") else like))
             with graph.inserting_before(node):
                 blank = graph.call_function(torch.ops.aten.empty_permuted.default, layout, where)
             blank.meta["val"] = like.meta["val"]

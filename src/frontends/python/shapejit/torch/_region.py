@@ -80,7 +80,7 @@ class Region:
         weight_bits: int | None,
     ) -> None:
         self.device = tensor_of(nodes[0]).device
-        self.failure: str | None = None  # Why a graph did not compile, if one did not.
+        self.failure: str | None = None  # Why the last graph that did not compile did not.
         inside = partition.views.union(nodes)
         writer = Writer(self.device, inside, partition.known, weight_bits)
         for node in nodes:
@@ -115,6 +115,9 @@ class Region:
             with only_read(arguments[self._first_weight : self._end]):
                 return self._make_module().forward(*arguments)  # type: ignore[no-any-return]
         return launch(arguments[len(self._symbols) : self._first_weight])
+
+    def has_launch_for(self, *arguments: Any) -> bool:
+        return self._launch_for(arguments) is not None
 
     def profile(self, *arguments: Any) -> list[tuple[str, str, str, float]]:
         launch = self._launch_for(arguments)

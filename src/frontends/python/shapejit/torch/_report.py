@@ -49,7 +49,7 @@ class Observer:
     def run_region(self, region: "Region", inputs: Sequence[Any]) -> Sequence[Any]:
         start = _clock()
         outputs = region(*inputs)
-        if region.failure:
+        if region.failure and not region.has_launch_for(*inputs):
             self.left.append(Left("a whole region", region.failure, "", []))
         else:
             self.seconds_in_regions += _clock() - start
@@ -87,6 +87,20 @@ def observed_call(
     return observer.run_region
 
 
+class LeftNodes(NamedTuple):
+    operator: str
+    reason: str
+    place: str  # In the model's source.
+    nodes: int
+
+
+class KernelTime(NamedTuple):
+    name: str  # Of the nodes that it computes.
+    problem: str
+    plan: str
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Report:
     """Of one call. Views, and nodes that follow from the weights alone, are not counted."""
@@ -95,10 +109,8 @@ class Report:
     nodes_taken: int
     seconds: float
     seconds_taken: float
-    left: list[tuple[str, str, str, int]]
-    """The operator, the reason, the place in the source, and how many such nodes ran."""
-    kernels: list[tuple[str, str, str, float]]
-    """In their order: the nodes that each computes, its problem line, its plan, and its seconds."""
+    left: list[LeftNodes]
+    kernels: list[KernelTime]  # In their order.
 
     def __str__(self) -> str:
         lines = [
@@ -129,6 +141,8 @@ def report(compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report
         nodes_taken=seen.nodes_taken,
         seconds=seconds,
         seconds_taken=seen.seconds_in_regions,
-        left=[(*kind, count) for kind, count in left.most_common()],
-        kernels=[row for region, inputs in seen.regions for row in region.profile(*inputs)],
+        left=[LeftNodes(*kind, count) for kind, count in left.most_common()],
+        kernels=[
+            KernelTime(*row) for region, inputs in seen.regions for row in region.profile(*inputs)
+        ],
     )

@@ -39,6 +39,13 @@ def _live(statements: Sequence[str]) -> list[str]:
     return live[::-1]
 
 
+def _without_empty_padding(text: str) -> str:
+    """A padding that follows from a length may come to 0, and a graph has no empty values."""
+    for name in re.findall(r"(?m)^(\w+) = expand \S+ shape=(?:\S*,)?0(?:,|$)", text):
+        text = re.sub(rf"(?m)^{name} = .*\n|\b{name},|,{name}\b", "", text)
+    return text
+
+
 class Statements:
     def __init__(self, writer: Writer, symbols: Mapping[sympy.Symbol, fx.Node]) -> None:
         self._template = "\n".join(_live(writer.statements))
@@ -82,7 +89,7 @@ class Statements:
         head = f"vary {extent}\n" if forms else ""
         numbers = forms or [str(value_of(own, dict(values))) for own in self._extents]
         constants = {f"c{index}": name for index, name in enumerate(names)}
-        return head + self._template.format(*numbers, **constants, **maths)
+        return head + _without_empty_padding(self._template.format(*numbers, **constants, **maths))
 
 
 class _Inside:

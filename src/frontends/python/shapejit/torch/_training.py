@@ -157,7 +157,7 @@ def _has_kernel(tensor: Any) -> bool:
     return (
         type(tensor) is FakeTensor
         and all(isinstance(extent, int) and extent > 0 for extent in tensor.shape)
-        and (tensor.is_cuda or tensor.is_cpu)
+        and (tensor.is_cuda and not torch.version.hip or tensor.is_cpu)
         and tensor.dtype in (torch.float32, *(torch.float16, torch.bfloat16) * tensor.is_cuda)
     )
 

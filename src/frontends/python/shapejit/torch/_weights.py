@@ -169,7 +169,7 @@ class Binding:
         ]
         recipe = (key, *((source.watch.serial, *source[1:]) for source in own))
         with _lock:
-            name = _names.setdefault(recipe, f"weights_{next(_serials)}")
+            name = _names.setdefault(recipe, f"weights{next(_serials)}")
             _recipes.setdefault(name, (compute, own))
             for source in own:
                 source.watch.recipes[recipe] = name

@@ -1,10 +1,9 @@
 """From ATen's operators to the statements of a Graph, which does all the fusing."""
 
 from . import layers, pointwise, products, views
-from .writer import TRANSLATIONS, Constant, Unsupported, Writer
+from .writer import Constant, Unsupported, Writer
 
 __all__ = [
-    "TRANSLATIONS",
     "Constant",
     "Unsupported",
     "Writer",

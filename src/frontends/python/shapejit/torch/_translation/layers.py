@@ -134,6 +134,7 @@ def _norm(w: Writer, node: fx.Node, x: fx.Node, order: Any, dims: Any, *_: Any) 
 @translates(aten.var.correction, aten.std.correction, is_layer=True)
 def _variance(w: Writer, node: fx.Node, x: fx.Node, dims: Any, correction: Any, _: Any) -> str:
     w.float_type_of(x)
+    require(not isinstance(correction, fx.Node), "its divisor changes between calls")
     axes, correction = _axes(x, dims), 1 if correction is None else correction
     count = math.prod(shape_of(x)[axis] for axis in axes)
     require(
@@ -146,11 +147,11 @@ def _variance(w: Writer, node: fx.Node, x: fx.Node, dims: Any, correction: Any, 
     return _of_squares(w, node, f"({w.name(x)} - {mean})", axes, "mean", form)
 
 
-def _as_images(w: Writer, x: fx.Node) -> str:
-    """NxCxHxW, of a tensor that may lack N."""
+def _as_images(w: Writer, node: fx.Node, x: fx.Node) -> str:
+    """NxCxHxW, of a node's operand that may lack N."""
     w.float_type_of(x)
     shape = shape_of(x)
-    w.fixed_symbols |= symbols_in(shape[-2:])
+    w.fixed_symbols |= symbols_in([*shape[-2:], *shape_of(node)[-2:]])
     return w.reshape(x, (1,) * (4 - len(shape)) + shape)
 
 
@@ -160,7 +161,7 @@ def _pool(w: Writer, node: fx.Node, x: fx.Node, *_: Any) -> str:
     require(given.get("divisor_override") is None, "it has a divisor of its own")
     y = w.add(
         "pool2d",
-        x=_as_images(w, x),
+        x=_as_images(w, node, x),
         kind="mean" if node.target is aten.avg_pool2d.default else "max",
         kernel=for_each_axis(given["kernel_size"]),
         stride=for_each_axis(given["stride"] or given["kernel_size"]),
@@ -175,7 +176,7 @@ def _pool(w: Writer, node: fx.Node, x: fx.Node, *_: Any) -> str:
 @translates(aten._adaptive_avg_pool2d.default, aten.adaptive_max_pool2d.default, is_layer=True)
 def _adaptive_pool(w: Writer, node: fx.Node, x: fx.Node, _: Any) -> str:
     kind = "max" if node.target is aten.adaptive_max_pool2d.default else "mean"
-    y = w.add("pool2d", x=_as_images(w, x), kind=kind, size=shape_of(node)[-2:])
+    y = w.add("pool2d", x=_as_images(w, node, x), kind=kind, size=shape_of(node)[-2:])
     return w.reshape(y, shape_of(node))
 
 
@@ -195,7 +196,7 @@ def _resize(
         )
     return w.add(
         "resize2d",
-        x=_as_images(w, x),
+        x=_as_images(w, node, x),
         size=shape_of(node)[2:],
         mode=mode.replace("-", "_"),
         align_corners=align_corners,

@@ -129,7 +129,8 @@ def _pointwise(expression: Callable[..., str], w: Writer, node: fx.Node, *argume
 def _compare(symbol: str, w: Writer, node: fx.Node, x: fx.Node, y: Any) -> str:
     # PyTorch first rounds a number to the tensor's type.
     is_exact = w.dtype_of(y) == w.dtype_of(x) if isinstance(y, fx.Node) else y in range(-256, 257)
-    require(w.float_type_of(x) == torch.float32 or is_exact, "it compares rounded values")
+    is_wide = w.float_type_of(x) == torch.float32 and (shape_of(x) or not isinstance(y, fx.Node))
+    require(is_wide or is_exact, "it compares rounded values")
     return w.compute(f"{_term(w, x)} {symbol} {_term(w, y)}", torch.bool)
 
 
