@@ -104,6 +104,8 @@ class PatchLoader {
   static constexpr u32 kUnits = kPatchPixels * kChunks;
   static constexpr int kTurns = ceil_div(kUnits, kLoaders);
 
+  static DEVICE bool has_unit(u32 number) { return number < kUnits; }
+
   // The slabs of a plane have the same pixels, which take far longer to locate than to copy.
   DEVICE void load_at_offsets(u32 stage, u32 to) {
     constexpr int kKept = kKeepsOffsets ? kTurns : 1;
@@ -120,6 +122,7 @@ class PatchLoader {
     }
 #pragma unroll
     for (int turn = 0; turn < kKept; ++turn) {
+      if (turn + 1 == kTurns && !has_unit(thread_ + turn * kLoaders)) break;
       const Unit unit = unit_of(turn);
       const bool has_channel = kChannels % kSlab == 0 || first_channel + unit.chunk * 8 < kChannels;
       copy_async<16>(to + unit.place(), x_ + first_channel + offsets_[turn],
@@ -134,13 +137,14 @@ class PatchLoader {
       Chunk held[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        // The threads that are left over repeat the last unit.
+        // The threads that are left over read the last unit again, and store nothing.
         const Unit unit(min(first + i * kLoaders, kUnits - 1));
         const Source source = locate(stage, unit);
         const bool exists = source.is_inside && (kFolds || Count(source.w) < A::kWidth) &&
                             (kChannels % kSlab == 0 || source.channel < kChannels);
         if constexpr (kIsAsync) {
-          copy_async<16>(to + unit.place(), source.pixel + source.channel, exists);
+          if (has_unit(first + i * kLoaders))
+            copy_async<16>(to + unit.place(), source.pixel + source.channel, exists);
         } else if constexpr (kIsWhole) {
           load_or_zero(held[i].words, source.pixel + source.channel, exists);
         } else {
@@ -149,8 +153,8 @@ class PatchLoader {
       }
 #pragma unroll
       for (int i = 0; i < kBatch && !kIsAsync; ++i) {
-        store_shared(to + Unit(min(first + i * kLoaders, kUnits - 1)).place(),
-                     activated(held[i]).words);
+        if (has_unit(first + i * kLoaders))
+          store_shared(to + Unit(first + i * kLoaders).place(), activated(held[i]).words);
       }
     }
   }

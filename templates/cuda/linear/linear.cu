@@ -51,7 +51,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kThreads + kProducerThreads
     KERNEL(const __grid_constant__ Arguments op AND_GIVEN AND_MAPS) {
   if (threadIdx.x < Ring::kStages) {
     init_mbarrier(Slot{threadIdx.x}.filled(), kArrivals);
-    init_mbarrier(Slot{threadIdx.x}.emptied(), kWarps);
+    init_mbarrier(Slot{threadIdx.x}.emptied(), kThreads);
     if constexpr (USES_TMA) fence_async_proxy();
   }
   __syncthreads();

@@ -66,7 +66,7 @@ class Multiplier {
       add_line(sums, slot, warp, first_line_of(warp) + line);
     // TMA will write where these reads were.
     if constexpr (USES_TMA) fence_async_proxy();
-    free_stage(slot.emptied());
+    arrive(slot.emptied());
   }
 
   DEVICE void begin(Sums& /*sums*/) {}
@@ -144,7 +144,7 @@ class Multiplier {
         start_line<true>(sums[band], weights, tokens);
       }
     }
-    if constexpr (kIsFp8) return free_stage(slot.emptied());
+    if constexpr (kIsFp8) return arrive(slot.emptied());
     if constexpr (!kIsLowBit) {
       wait_for_wgmmas<kOwnLines * kBands>();
       free_previous();
@@ -175,9 +175,8 @@ class Multiplier {
     wait_for_wgmmas<1>();
   }
 
-  // It follows a wait for wgmmas, which the whole warp has reached. A branch here would make ptxas
-  // serialize them.
-  DEVICE void free_previous() { arrive_if(in_use_ != 0 && own_lane() == 0, in_use_); }
+  // A branch here would make ptxas serialize the wgmmas.
+  DEVICE void free_previous() { arrive_if(in_use_ != 0, in_use_); }
 
   u32 in_use_ = 0;  // The mbarrier that frees the stage of the wgmmas in flight.
   u32 fragments_[2][4][4];

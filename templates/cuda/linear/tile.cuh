@@ -78,11 +78,6 @@ DEVICE u32 place_of_w_scale(u32 half, u32 line, u32 block) {
   return 4 * (kLines * kTokens + (half * kLines + line) * kScaleBlocks + block);
 }
 
-DEVICE void free_stage(u32 emptied) {
-  __syncwarp();
-  if (own_lane() == 0) arrive(emptied);
-}
-
 // Every thread of a cluster comes here once. The first barrier says that all blocks have started.
 template <class Send>
 DEVICE void exchange_in_cluster(const Send& send) {

@@ -44,7 +44,7 @@ class Multiplier {
       }
       wait_for_wgmmas<0>();
       pin(of_line);
-      if (turn == kLines * Shape::kBands - 1) free_stage(slot.emptied());
+      if (turn == kLines * Shape::kBands - 1) arrive(slot.emptied());
 #pragma unroll
       for (int i = 0; i < kHalves * kSumsOfAHalf; ++i)
         sums.values[band][i] =
