@@ -122,7 +122,7 @@ def test_local2d_with_the_same_filters_everywhere_is_a_convolution(random):
         ({"x": None}, TypeError, "x: expected an array"),
         ({"x": np.ones((3, 5, 5), "f")}, ValueError, "x: expected NxCxHxW"),
         ({"x": np.ones((1, 3, 5, 5), "i8")}, TypeError, "no arithmetic on int64"),
-        ({"x": np.ones((1, 3, 5, 5), ">f4")}, TypeError, "no arithmetic on byte-swapped float32"),
+        ({"x": np.ones((1, 3, 5, 5), ">f4")}, TypeError, "no arithmetic on opaque32"),
         ({"x": np.ones((1, 3, 5, 5), object)}, TypeError, "objects"),
         ({"x": np.ones((1, 3, 5, 5)), "out": None}, TypeError, "takes f32, s8 or u8, not f64"),
         ({"w": np.ones((4, 3, 3, 3))}, TypeError, "w: expected float32, got float64"),

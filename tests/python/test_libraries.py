@@ -207,9 +207,9 @@ def test_masked_elements_are_refused(random):
 
 def test_a_type_with_no_arithmetic_is_named(random):
     x = random(4, 4)
-    with pytest.raises(TypeError, match="no arithmetic on byte-swapped float32"):
+    with pytest.raises(TypeError, match="no arithmetic on .*byte-swapped float32"):
         shapejit.matmul(x.astype(">f4"), x)
-    with pytest.raises(TypeError, match="b: expected float32, got byte-swapped float32"):
+    with pytest.raises(TypeError, match="b: expected float32, got .*byte-swapped float32"):
         shapejit.matmul(x, x.astype(">f4"))
     with pytest.raises(TypeError, match=r"no arithmetic on datetime64\[s\]"):
         shapejit.matmul(x.astype("M8[s]"), x)

@@ -354,6 +354,7 @@ def test_integers_wrap_and_a_clip_has_finite_bounds(random):
 
 
 def test_a_convolution_is_left_with_the_node_that_dequantizes_its_weights(random):
+    pytest.importorskip("onnxruntime", "1.32")  # 1.23 cannot run that node.
     text = """m (float[1, 2, 4, 4] x) => (float[1, 3, 4, 4] y) {
         w = DequantizeLinear<output_dtype = 1>(bytes, scale)
         y = Conv(x, w)

@@ -239,7 +239,7 @@ std::string name_of(dlpack::Type type) {
   constexpr std::array kNames = {"int", "uint", "float", "opaque", "bfloat", "complex"};
   if (type.code >= dlpack::kByteSwapped) {
     type.code -= dlpack::kByteSwapped;
-    return "byte-swapped " + name_of(type);
+    return fmt::format("opaque{} (byte-swapped {})", type.bits, name_of(type));
   }
   if (type.code == dlpack::kBool) return "bool";
   if (type.code == dlpack::kE4m3) return "float8_e4m3fn";
