@@ -18,7 +18,11 @@ void shapejit::fuzz::take(std::string_view input) {
   expect_equal(Problem(problem->line()).line(), problem->line());
   const std::string normal = problem->normalized().line();
   expect_equal(Problem(normal).normalized().line(), normal);
-  plans(*problem, "cuda:sm_90");
+  try {
+    plans(*problem, "cuda:sm_90");
+  } catch (const UnsupportedProblem&) {
+    return;
+  }
 
   constexpr std::int64_t kLongestStride = 1000;
   for (const OperandInfo& operand : problem->operands()) {
