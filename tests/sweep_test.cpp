@@ -82,15 +82,16 @@ TEST(Workers, ACrashIsAFaultAndTheSweepGoesOn) {
       .count = 6,
       .check =
           [&](const sweep::Checker& checker, int64_t index) {
+            const std::string fault = checker.check(Gemm{.m = index + 1, .n = 5, .k = 3});
             if (index == 2) raise(SIGKILL);
-            return checker.check(Gemm{.m = index + 1, .n = 5, .k = 3});
+            return fault;
           },
       .on_fault =
           [&](const sweep::Fault& fault) {
-            faults.push_back(fmt::format("{}: {}", fault.index, fault.message));
+            faults.push_back(fault.subject + ": " + fault.message);
             return true;
           }}.run();
-  EXPECT_THAT(faults, ElementsAre("2: Killed"));
+  EXPECT_THAT(faults, ElementsAre("gemm m=3 n=5 k=3: Killed"));
   EXPECT_EQ(tally.trials, 6);
 }
 

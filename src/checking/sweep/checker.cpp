@@ -106,7 +106,7 @@ verify::Verdict Trials::check(const Kernel& kernel) {
   return verdict;
 }
 
-Checker::Checker(Rules rules, std::function<void(const std::string&)> starting)
+Checker::Checker(Rules rules, Starting starting)
     : rules_(std::move(rules)),
       starting_(std::move(starting)),
       runtime_({.cache_dir = "",
@@ -116,21 +116,28 @@ Checker::Checker(Rules rules, std::function<void(const std::string&)> starting)
                 .executor = std::make_shared<FreshThreads>(rules_.threads)}) {}
 
 std::string Checker::check(const Problem& problem) const {
+  const std::string line = problem.line();
+  starting_(line, "");
   const std::vector<std::string> names = plans_in_order(problem, rules_);
   Trials trials(problem, rules_.target, rules_.seed);
   const auto failure_of = [&](const Kernel& kernel) { return trials.check(kernel).fault; };
 
   int compiled = 0;
   for (const std::string& name : names) {
-    starting_(name);
+    starting_(line, name);
     const Kernel kernel = runtime_.compile_plan(problem, rules_.target, name);
     if (std::string failure = failure_of(kernel); !failure.empty()) return failure;
     if (kernel.origin() == Origin::compiled && ++compiled == rules_.most_compiled) break;
   }
   if (rules_.suspect.empty() ? !rules_.generic || compiled == 0 : rules_.suspect != kGeneric)
     return {};
-  starting_(std::string(kGeneric));
+  starting_(line, std::string(kGeneric));
   return failure_of(runtime_.compile_generic(problem, rules_.target));
+}
+
+std::string Checker::check(const GraphTrial& graph) const {
+  starting_(graph.text(), "");
+  return graph.check(runtime_, rules_.target);
 }
 
 }  // namespace shapejit::sweep

@@ -50,16 +50,19 @@ struct Rules {
 /// Holds kernels to the f64 reference.
 class Checker {
  public:
-  /// `starting` hears of each plan before it is built, as a faulty one may end the process.
-  Checker(Rules rules, std::function<void(const std::string& plan)> starting);
+  /// Hears of each plan before it is built, as a faulty one may end the process. The subject is a
+  /// problem's line or a graph's text, which it first hears of with no plan.
+  using Starting = std::function<void(const std::string& subject, const std::string& plan)>;
+
+  Checker(Rules rules, Starting starting);
 
   /// What is wrong with the last plan started; empty if all were right.
   std::string check(const Problem& problem) const;
-  std::string check(const GraphTrial& graph) const { return graph.check(runtime_, rules_.target); }
+  std::string check(const GraphTrial& graph) const;
 
  private:
   Rules rules_;
-  std::function<void(const std::string&)> starting_;
+  Starting starting_;
   Runtime runtime_;
 };
 

@@ -39,27 +39,27 @@ struct Counts {
 
 /// What a child is doing, for its parent to read once it has ended.
 struct Notes {
-  using Text = std::array<char, 1024>;
+  using Text = std::array<char, 32768>;
 
   static void write(Text& text, std::string_view words) {
     text[words.copy(text.data(), text.size() - 1)] = '\0';
   }
 
-  std::int64_t index;
-  Text plan, failure;
+  Text subject, plan, failure;
 };
 
 Exit work(const Campaign& campaign, Counts& counts, Notes& notes) {
   try {
-    const Checker checker(campaign.rules, [&](const std::string& plan) {
+    const Checker checker(campaign.rules, [&](const std::string& subject, const std::string& plan) {
+      Notes::write(notes.subject, subject);
       Notes::write(notes.plan, plan);
-      ++counts.kernels;
+      if (!plan.empty()) ++counts.kernels;
       alarm(kSecondsForAKernel);
     });
-    for (; (notes.index = counts.next++) < campaign.count; ++counts.trials) {
+    for (std::int64_t index = 0; (index = counts.next++) < campaign.count; ++counts.trials) {
+      Notes::write(notes.subject, "");
       Notes::write(notes.plan, "");
-      alarm(kSecondsForAKernel);
-      Notes::write(notes.failure, campaign.check(checker, notes.index));
+      Notes::write(notes.failure, campaign.check(checker, index));
       if (notes.failure.front() != '\0') return kFoundFault;
     }
     return kAllRight;
@@ -103,7 +103,7 @@ class Child {
     } else if (WEXITSTATUS(status) == kNoTarget) {
       throw TargetUnavailable("target", message);
     }
-    return Fault{notes_->index, notes_->plan.data(), message};
+    return Fault{notes_->subject.data(), notes_->plan.data(), message};
   }
 
  private:
@@ -134,19 +134,19 @@ Tally Campaign::run() const {
   return tally();
 }
 
-std::pair<Problem, Fault> shrunk(const Problem& problem, const Fault& fault, Rules rules) {
-  std::pair smallest(problem, fault);
-  if (fault.plan.empty()) return smallest;
+Fault shrunk(const Fault& fault, Rules rules) {
+  if (fault.plan.empty()) return fault;
+  Fault smallest = fault;
   rules.most_compiled = 2;
-  shrunk(problem, [&](const Problem& smaller) {
-    rules.suspect = smallest.second.plan;
+  shrunk(Problem(fault.subject), [&](const Problem& smaller) {
+    rules.suspect = smallest.plan;
     bool fails = false;
     const auto check = [&](const Checker& checker, std::int64_t /*index*/) {
       return checker.check(smaller);
     };
     const auto keep = [&](const Fault& found) {
       fails = !found.plan.empty();
-      if (fails) smallest = {smaller, found};
+      if (fails) smallest = found;
       return false;
     };
     Campaign{rules, 1, check, keep}.run();

@@ -10,8 +10,8 @@
 namespace shapejit::sweep {
 
 struct Fault {
-  std::int64_t index;
-  std::string plan;  ///< Empty if it failed before it had one.
+  std::string subject;  ///< A problem's line or a graph's text; empty if drawing that failed.
+  std::string plan;     ///< Empty if it failed before it had one.
   std::string message;
 };
 
@@ -25,7 +25,8 @@ struct Campaign {
 
   Rules rules;
   std::int64_t count;
-  /// Runs in a child. It returns what is wrong with a problem or graph; empty if nothing is.
+  /// Runs only in a child, as even drawing a problem may use CUDA. It returns what is wrong with a
+  /// problem or graph; empty if nothing is.
   std::function<std::string(const Checker& checker, std::int64_t index)> check;
   /// Returns whether to go on.
   std::function<bool(const Fault&)> on_fault;
@@ -33,7 +34,7 @@ struct Campaign {
   std::function<void(const Tally&)> on_progress = [](const Tally& /*so_far*/) {};
 };
 
-/// A problem as small as can be found that fails in a like plan, and its fault.
-std::pair<Problem, Fault> shrunk(const Problem& problem, const Fault& fault, Rules rules);
+/// The fault of a problem as small as can be found that fails in a like plan.
+Fault shrunk(const Fault& fault, Rules rules);
 
 }  // namespace shapejit::sweep

@@ -36,13 +36,12 @@ class Verification {
     };
     problems_ = run(is_random ? arguments_.problems : std::ssize(rows), problem_at,
                     [&](const sweep::Fault& found, Progress& progress) {
-                      const Problem problem = problem_at(found.index);
-                      progress.say(fmt::format("shapejit: {}: {}", problem.line(), found.message));
-                      const auto [smallest, fault] = shrunk(problem, found, rules_);
-                      failures_.push_back({{"problem", smallest.line()},
+                      progress.say(fmt::format("shapejit: {}: {}", found.subject, found.message));
+                      const sweep::Fault fault = shrunk(found, rules_);
+                      failures_.push_back({{"problem", fault.subject},
                                            {"plan", fault.plan},
                                            {"error", fault.message},
-                                           {"found_in", problem.line()}});
+                                           {"found_in", found.subject}});
                     });
   }
 
@@ -53,9 +52,8 @@ class Verification {
     };
     graphs_ = run(arguments_.graphs.value_or(arguments_.problems / kProblemsForAGraph), graph_at,
                   [&](const sweep::Fault& found, Progress& progress) {
-                    progress.say(fmt::format("shapejit: graph {}: {}", found.index, found.message));
-                    graph_failures_.push_back(
-                        {{"graph", graph_at(found.index).text()}, {"error", found.message}});
+                    progress.say("shapejit: in a graph, " + found.message);
+                    graph_failures_.push_back({{"graph", found.subject}, {"error", found.message}});
                   });
   }
 
@@ -81,7 +79,7 @@ class Verification {
     }
     for (const Json& failure : graph_failures_) {
       std::string statements = failure["graph"];
-      statements.pop_back();
+      if (statements.ends_with('\n')) statements.pop_back();
       fmt::print("# In this graph, {}\n#   {}\n", first_line(failure["error"]),
                  fmt::join(split(statements, "\n"), "\n#   "));
     }

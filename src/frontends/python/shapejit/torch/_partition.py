@@ -14,9 +14,9 @@ from .._errors import InvalidProblem
 from ._nodes import (
     ancestors_of,
     extent_of,
+    has_known_strides,
     hint_of,
     is_item,
-    has_known_strides,
     is_operator,
     is_pure,
     is_random,
