@@ -106,7 +106,7 @@ Name GraphNodes::convolution(const Name& x, const Name& w, const Name& bias, boo
             fmt::format("{} x={} k={} kernel={} {}", operation, shape_text(values[x].extents()),
                         is_transposed ? filters[1] * groups : filters[0],
                         shape_text({filters.begin() + 2, filters.end()}), fields);
-        const Array sums = values.result_of(problem, {values[x], values[w]});
+        Array sums = values.result_of(problem, {values[x], values[w]});
         if (bias.empty()) return sums;
         return values.result_of("y+b", {{"y", sums}, {"b", by_channel(values[bias], sums)}});
       });
@@ -115,7 +115,7 @@ Name GraphNodes::convolution(const Name& x, const Name& w, const Name& bias, boo
 Name GraphNodes::linear(const Name& x, const Name& w, const Name& bias) {
   return node(fmt::format("linear x={} w={}{}", x, w, field_of(bias)),
               [&](const Evaluation& values) {
-                const Array sums = product_of(values, values[x], values[w].permuted({1, 0}));
+                Array sums = product_of(values, values[x], values[w].permuted({1, 0}));
                 if (bias.empty()) return sums;
                 return values.result_of("y+b", {{"y", sums}, {"b", values[bias]}});
               });

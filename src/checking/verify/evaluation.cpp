@@ -93,7 +93,8 @@ Array Evaluation::result_of(const std::string& expression,
     const Extents& own = array.extents();
     if (own.size() > extents.size())
       extents.insert(extents.begin(), own.size() - extents.size(), 1);
-    std::transform(own.rbegin(), own.rend(), extents.rbegin(), extents.rbegin(), std::ranges::max);
+    const std::span matching = std::span(extents).last(own.size());
+    std::ranges::transform(own, matching, matching.begin(), std::ranges::max);
   }
   std::vector<std::string> names;
   std::vector<Array> arrays;
