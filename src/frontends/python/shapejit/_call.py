@@ -53,7 +53,8 @@ class Call:
     def dtype_name(self) -> str:
         """The first input's, as its own library spells it if ours is no help."""
         own = self.first.dtype
-        return str(getattr(self.like, "dtype", own)) if own.startswith("opaque") else own
+        is_only_a_size = own.removeprefix("opaque").isdigit()
+        return str(getattr(self.like, "dtype", own)) if is_only_a_size else own
 
     def compile(self, line: str) -> Kernel:
         return kernel_for_one_call(line, self.first.target, self._wait)
