@@ -96,6 +96,15 @@ TEST_P(GpuLinear, PlansWithTmaOrClusters) {
                         3);
 }
 
+TEST_P(GpuLinear, BandsKeepTheirOwnSumsWhenFp8HasOneStep) {
+  if (target().architecture().name() != "cuda:sm_90") return;
+  const std::vector<Problem> problems = {
+      "linear m=130 n=72 k=128 dtype=e4m3 out_dtype=bf16",
+      "linear m=130 n=72 k=16 group=128 dtype=e4m3 out_dtype=f16",
+      "linear m=20 n=128 k=128 gate=silu dtype=e4m3 out_dtype=f32"};
+  EXPECT_GT(check_plans_with("wgmma", problems), 0);
+}
+
 TEST(LinearLines, EveryFormatCompilesForEveryArchitecture) {
   const Runtime runtime({.cache_dir = ""});
   for (const char* target : {"cuda:sm_80", "cuda:sm_89", "cuda:sm_90", "cuda:sm_120"}) {

@@ -1,5 +1,9 @@
 // The tensor cores' instructions for a warpgroup (four warps), in sm_90a. A product takes 64 rows
 // through 32 bytes of the reduction, and runs in the background.
+//
+// Within a basic block, ptxas (12.4 to 13.5 at least) overlooks that a wgmma changes its sums. An
+// expression of them after it then gets the value that the same expression had before it. So two
+// readings of one register must differ, or have a branch between them, such as a wait for a stage.
 #pragma once
 
 #include "templates/cuda/common/ptx_mma.cuh"
