@@ -88,8 +88,8 @@ Problem with_random_expression(const Problem& problem, const Target& target, Ran
                                   ? random_strides(extents, random)
                                   : random.pick({"scalar", "channel", "channel", "image_channel",
                                                  "row", "tensor", "tensor"});
-    const DType dtype =
-        random_type(random, target.is_cuda() && random.one_in(2) ? is_f32_or_half : is_8_bit);
+    const DType dtype = random_type(
+        random, target.is_cuda() && random.one_in(2) ? &Type::is_f32_or_half : &Type::is_quantized);
     declarations.push_back(fmt::format("{}:{}{}", name, shape,
                                        random.one_in(4) ? fmt::format(":{}", to_text(dtype)) : ""));
   }

@@ -12,10 +12,10 @@ struct AllOperations {
 
 }  // namespace
 
-DType random_type(Random& random, bool (*suits)(const Type&)) {
+DType random_type(Random& random, bool (Type::*suits)() const) {
   for (;;) {
     const Type& type = kTypes[random.between(0, std::ssize(kTypes) - 1)];
-    if (suits == nullptr || suits(type)) return type.dtype;
+    if (suits == nullptr || (type.*suits)()) return type.dtype;
   }
 }
 

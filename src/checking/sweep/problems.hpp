@@ -32,15 +32,7 @@ Problem random_gemm(const Target& target, Random& random);
 Problem random_local2d(const Target& target, Random& random);
 Problem random_transpose(const Target& target, Random& random);
 
-inline bool is_f32_or_half(const Type& type) {
-  return type.is_f32_or_half();
-}
-
-inline bool is_8_bit(const Type& type) {
-  return type.is_quantized();
-}
-
-DType random_type(Random& random, bool (*suits)(const Type&) = nullptr);
+DType random_type(Random& random, bool (Type::*suits)() const = nullptr);
 
 template <class Enum>
 Enum random_value(Random& random) {
@@ -57,7 +49,7 @@ void choose_epilogue(Op& op, Random& random) {
 template <class Op>
 void make_quantized(Op& op, Random& random) {
   op.math = Math::strict;
-  op.dtype = random_type(random, is_8_bit);
+  op.dtype = random_type(random, &Type::is_quantized);
   op.out_dtype = random.pick({DType::s8, DType::u8, DType::s32, DType::f32});
   if (op.out_dtype == DType::s32 && op.act != Activation::none) op.act = Activation::relu;
 }

@@ -1,6 +1,7 @@
 #include "src/frontends/onnx/model.hpp"
 
 #include <ranges>
+#include <unordered_set>
 
 namespace shapejit::onnx {
 namespace {
@@ -96,8 +97,9 @@ Value* Model::add(Ort::ConstValueInfo info) {
 }
 
 void Model::keep_constants(std::span<const Value* const> others) {
+  const std::unordered_set<const Value*> left(others.begin(), others.end());
   for (Value& value : values_ | std::views::values) {
-    if (value.constant && std::ranges::find(others, &value) == others.end())
+    if (value.constant && !left.contains(&value))
       value.constant = kept_.emplace_back(value.constant->begin(), value.constant->end());
   }
 }

@@ -37,7 +37,7 @@ Problem random_attention(const Target& target, Random& random) {
   op.k_strides = random_heads(kv_heads, keys, op.width, random);
   op.v_strides = random_heads(kv_heads, keys, op.width, random);
   op.y_strides = random_heads(op.heads, op.queries, op.width, random);
-  if (target.is_cuda()) op.dtype = random_type(random, is_f32_or_half);
+  if (target.is_cuda()) op.dtype = random_type(random, &Type::is_f32_or_half);
   if (random.one_in(10)) op.align = std::max(size_of(op.dtype), random.pick({1, 4, 8, 64}));
   return op;
 }

@@ -9,9 +9,9 @@ constexpr int kOneLongSumIn = 24;
 
 template <class Op>
 void choose_gpu_floats(Op& op, Random& random) {
-  op.dtype = random.one_in(5) ? DType::f32 : random_type(random, is_f32_or_half);
+  op.dtype = random.one_in(5) ? DType::f32 : random_type(random, &Type::is_f32_or_half);
   if (op.dtype == DType::f32 && random.one_in(3)) op.math = Math::tf32;
-  if (random.one_in(8)) op.out_dtype = random_type(random, is_f32_or_half);
+  if (random.one_in(8)) op.out_dtype = random_type(random, &Type::is_f32_or_half);
   if (random.one_in(8)) op.align = random.pick({size_of(op.dtype), 4, 8});
 }
 

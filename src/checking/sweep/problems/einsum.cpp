@@ -31,7 +31,7 @@ Problem random_einsum(const Target& target, Random& random) {
             .b = shapes[1],
             .a_strides = random_tensor_view(shapes[0], true, random),
             .b_strides = random_tensor_view(shapes[1], true, random),
-            .dtype = random.one_in(3) ? DType::f64 : random_type(random, is_f32_or_half)};
+            .dtype = random.one_in(3) ? DType::f64 : random_type(random, &Type::is_f32_or_half)};
   if (std::ranges::count(shapes[2], 0) == 0)
     op.c_strides = random_tensor_view(shapes[2], false, random);
   if (op.dtype == DType::f32 && target.is_cuda() && random.one_in(3)) op.math = Math::tf32;

@@ -16,8 +16,8 @@ void choose_types(Gemm& gemm, const Target& target, Random& random) {
   } else if (target.is_cuda()) {
     choose_gpu_floats(gemm, random);
   } else if (random.one_in(8)) {
-    gemm.dtype = random_type(random, is_f32_or_half);
-    gemm.out_dtype = random_type(random, is_f32_or_half);
+    gemm.dtype = random_type(random, &Type::is_f32_or_half);
+    gemm.out_dtype = random_type(random, &Type::is_f32_or_half);
     gemm.prepack = random.pick({Prepack::none, Prepack::b});
   } else {
     gemm.dtype = random.pick({DType::f32, DType::f64});

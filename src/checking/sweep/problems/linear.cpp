@@ -17,11 +17,11 @@ void choose_format(Linear& op, const Target& target, Random& random) {
     op.group = random.pick({0, 128});
     if (op.group != 0 && op.gate != Activation::none) op.n = (op.n + 127) / 128 * 128;
   } else if (!target.is_cuda()) {
-    op.w_dtype = random_type(random, is_f32_or_half);
+    op.w_dtype = random_type(random, &Type::is_f32_or_half);
     op.prepack = random.one_in(2);
   }
   if (op.dtype == DType::e4m3 || random.one_in(6))
-    op.out_dtype = random_type(random, is_f32_or_half);
+    op.out_dtype = random_type(random, &Type::is_f32_or_half);
 }
 
 void choose_strides(Linear& op, int64_t grain, const Target& target, Random& random) {

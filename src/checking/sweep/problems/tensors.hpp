@@ -55,7 +55,8 @@ inline std::vector<int64_t> random_axes(int64_t rank, Random& random) {
 template <class Op>
 void choose_nest_types(Op& op, const Target& target, Random& random, bool takes_bytes = false) {
   const auto any = [&] {
-    return random_type(random, takes_bytes && random.one_in(3) ? is_8_bit : is_f32_or_half);
+    return random_type(
+        random, takes_bytes && random.one_in(3) ? &Type::is_quantized : &Type::is_f32_or_half);
   };
   if (target.is_cuda() || random.one_in(4)) op.dtype = any();
   if (random.one_in(6)) op.out_dtype = any();

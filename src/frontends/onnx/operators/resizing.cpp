@@ -91,12 +91,11 @@ Tensor interpolated(const Visit& v, const Tensor& x, std::size_t axis, const Res
     above.push_back(std::min(below.back() + 1, along.inputs - 1));
     shares.push_back(position - std::floor(position));
   }
-  Shape shape(x.rank() - axis, 1);
-  shape[0] = along.outputs;
+  const Tensor lower = v.out.gathered(x, axis, known_indices(below));
+  const Tensor upper = v.out.gathered(x, axis, known_indices(above));
   return v.out.computed(
       x.type, {"{0} * (1 - {2}) + {1} * {2}"},
-      {v.out.gathered(x, axis, known_indices(below)), v.out.gathered(x, axis, known_indices(above)),
-       known_tensor(Type::f32, shape, shares)});
+      {lower, upper, known_tensor(Type::f32, shape_along(lower.shape, axis), shares)});
 }
 
 Tensors resize(const Visit& v) {

@@ -3,6 +3,7 @@
 #include "src/operations/attention/cuda/tiling.hpp"
 #include "src/operations/attention/planners.hpp"
 #include "src/targets/gpu/formula.hpp"
+#include "src/targets/gpu/recipe_variants.hpp"
 
 namespace shapejit::attention {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "src/core/operation.hpp"
 #include "src/targets/gpu/formula.hpp"
-#include "src/targets/gpu/recipe.hpp"
+#include "src/targets/gpu/recipe_variants.hpp"
 #include "templates/chains.hpp"
 
 namespace shapejit::gemm {

@@ -4,6 +4,7 @@
 #include "src/operations/linear/cuda/recipe.hpp"
 #include "src/operations/linear/planners.hpp"
 #include "src/targets/gpu/formula.hpp"
+#include "src/targets/gpu/recipe_variants.hpp"
 
 namespace shapejit::linear {
 namespace {

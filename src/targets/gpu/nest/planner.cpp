@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/targets/gpu/nest/stage.hpp"
+#include "src/targets/gpu/recipe_variants.hpp"
 
 namespace shapejit::gpu {
 namespace {
