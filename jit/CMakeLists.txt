@@ -8,6 +8,7 @@ add_library(shapejit_jit STATIC
   cache/folder.cpp
   cache/hash.cpp
   nvrtc/parameters.cpp
+  nvrtc/ptx_repair.cpp
   x86/arena.cpp
   x86/assembler.cpp
   x86/perf_map.cpp)

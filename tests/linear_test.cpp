@@ -105,6 +105,13 @@ TEST_P(GpuLinear, BandsKeepTheirOwnSumsWhenFp8HasOneStep) {
   EXPECT_GT(check_plans_with("wgmma", problems), 0);
 }
 
+// With NVRTC 13.0, some of these plans are right only with jit/nvrtc/ptx_repair.hpp.
+TEST_P(GpuLinear, ScalesReachTheirPlaceAfterALongCopyOfWeights) {
+  EXPECT_GT(check_plans_with("x4 stages", {"linear m=1 n=98 k=1 bits=8 dtype=f16",
+                                           "linear m=7 n=280 k=122 bits=8 group=32 dtype=bf16"}),
+            0);
+}
+
 TEST(LinearLines, EveryFormatCompilesForEveryArchitecture) {
   const Runtime runtime({.cache_dir = ""});
   for (const char* target : {"cuda:sm_80", "cuda:sm_89", "cuda:sm_90", "cuda:sm_120"}) {

@@ -8,6 +8,7 @@
 
 #include "jit/compiler_scope.hpp"
 #include "jit/nvrtc/driver.hpp"
+#include "jit/nvrtc/ptx_repair.hpp"
 
 namespace shapejit::cuda {
 namespace {
@@ -70,17 +71,12 @@ std::string text(std::string bytes) {
   return bytes;
 }
 
-}  // namespace
+struct Compiled {
+  std::string ptx, log, cubin;
+};
 
-std::string compiler_version() {
-  const CompilerScope scope;
-  const auto [major, minor] = nvrtc().version;
-  return fmt::format("NVRTC {}.{}", major, minor);
-}
-
-std::string compile(const std::string& source, std::span<const EmbeddedFile> headers, int sm,
-                    Listings* listings) {
-  const CompilerScope scope;
+Compiled run_nvrtc(const std::string& source, std::span<const EmbeddedFile> headers, int sm,
+                   bool logs_registers) {
   const Nvrtc& api = nvrtc();
   std::vector<const char*> names;
   std::vector<const char*> contents;
@@ -103,25 +99,51 @@ std::string compile(const std::string& source, std::span<const EmbeddedFile> hea
   flags.push_back("--modify-stack-limit=false");
   // Its own cache would start the CUDA driver, and keep a second copy of ours.
   if (api.version >= Version(12, 9)) flags.push_back("--no-cache");
-  if (listings != nullptr) flags.push_back("--ptxas-options=-v");
+  if (logs_registers) flags.push_back("--ptxas-options=-v");
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
   const std::string log = text(fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
   if (result != NVRTC_SUCCESS) {
     throw CompileError("", fmt::format("{} failed for sm_{}: {}", compiler_version(), sm, log));
   }
+  return {text(fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)), log,
+          fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)};
+}
 
-  std::string cubin = fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
+/// NVRTC takes no PTX, but passes on the text of an asm statement. So the module goes between two
+/// empty kernels: it closes the first, and opens the second.
+std::string as_source(std::string_view ptx) {
+  const std::string_view module = ptx.substr(ptx.find('\n', ptx.find(".address_size")));
+  return fmt::format("extern \"C\" __global__ void shapejit_before() {{ asm volatile({:?}); }}",
+                     fmt::format("ret; }} {} .entry shapejit_after() {{", module));
+}
+
+}  // namespace
+
+std::string compiler_version() {
+  const CompilerScope scope;
+  const auto [major, minor] = nvrtc().version;
+  return fmt::format("NVRTC {}.{}", major, minor);
+}
+
+std::string compile(const std::string& source, std::span<const EmbeddedFile> headers, int sm,
+                    Listings* listings) {
+  const CompilerScope scope;
+  Compiled compiled = run_nvrtc(source, headers, sm, listings != nullptr);
+  if (const std::optional<std::string> ptx = repaired(compiled.ptx)) {
+    compiled = run_nvrtc(as_source(*ptx), {}, sm, listings != nullptr);
+    compiled.ptx = *ptx;
+  }
   if (listings != nullptr) {
     listings->push_back({"kernel.cu", source});
     for (const EmbeddedFile& header : headers) {
       listings->push_back({std::string(header.name), std::string(header.content)});
     }
-    listings->push_back({"kernel.ptx", text(fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX))});
-    listings->push_back({"kernel.log", log});
-    listings->push_back({"kernel.cubin", cubin});
+    listings->push_back({"kernel.ptx", compiled.ptx});
+    listings->push_back({"kernel.log", compiled.log});
+    listings->push_back({"kernel.cubin", compiled.cubin});
   }
-  return cubin;
+  return compiled.cubin;
 }
 
 }  // namespace shapejit::cuda
