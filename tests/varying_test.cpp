@@ -76,6 +76,16 @@ TEST(VaryingCall, AWrongExtentIsRefusedAndWritesNothing) {
   EXPECT_EQ(std::ranges::count(c, 4), 15);
 }
 
+TEST(VaryingCall, TheWorkspaceHasNoRoomForAHugeCopyThatFewCallsNeed) {
+  const Runtime runtime = diskless_runtime();
+  const Problem problem = "conv1d x=32x512x8 k=8 kernel=3 x_slope=0.1 vary=w";
+  const Kernel kernel = runtime.compile(problem);
+  EXPECT_LT(kernel.workspace_size(), 80 << 20);
+  const Problem wide = problem.at(1400);
+  ASSERT_GT(runtime.compile(wide).workspace_size(), kernel.workspace_size());
+  EXPECT_EQ(failure_of(kernel, wide), "");
+}
+
 class Varying : public Sweep {};
 RUN_ON_ALL_TARGETS(Varying);
 

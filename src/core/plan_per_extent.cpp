@@ -7,6 +7,8 @@ namespace {
 
 using PlanAt = std::function<std::unique_ptr<Plan>(int64_t)>;
 
+constexpr int64_t kModestBytes = 64 << 20;
+
 struct LoadedPerExtent final : Executable {
   LoadedPerExtent(PlanAt its_plan_at, std::unique_ptr<Executable> at_typical)
       : plan_at(std::move(its_plan_at)),
@@ -51,15 +53,19 @@ class PerExtentPlan final : public Plan {
     return typical_->compile(symbol, listings);
   }
 
-  /// Its workspace suits every probe.
+  /// Its workspace suits the probes, but not those that need far more than the typical extent: a
+  /// copy of x at the last probe can take gigabytes.
   std::unique_ptr<Executable> load(const Code& code, Listings* listings) const override {
     auto loaded = std::make_unique<LoadedPerExtent>(plan_at_, typical_->load(code, listings));
     Footprint& needs = loaded->needs;
+    const int64_t most_bytes =
+        std::max(kModestBytes, 4 * (needs.scratch_bytes + needs.common_bytes));
     for (const auto& probe : extent_.probes) {
       const Footprint there = loaded->at(probe.extent).executable->footprint();
+      needs.useful_threads = std::max(needs.useful_threads, there.useful_threads);
+      if (there.scratch_bytes + there.common_bytes > most_bytes) continue;
       needs.scratch_bytes = std::max(needs.scratch_bytes, there.scratch_bytes);
       needs.common_bytes = std::max(needs.common_bytes, there.common_bytes);
-      needs.useful_threads = std::max(needs.useful_threads, there.useful_threads);
     }
     return loaded;
   }
