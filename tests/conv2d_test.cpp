@@ -209,7 +209,10 @@ TEST_P(WinogradSweep, DeepLayers) {
   for (const ConvAlgo algo : {ConvAlgo::winograd2, ConvAlgo::winograd4, ConvAlgo::winograd6}) {
     problems.emplace_back(
         fitted({.x = {2, 520, 14, 14}, .k = 270, .kernel = 3, .pad = 1, .algo = algo}));
+    problems.emplace_back(
+        fitted({.x = {1, 3000, 3, 11}, .k = 8, .kernel = 3, .pad = 4, .algo = algo}));
   }
+  problems.emplace_back("conv2d x=1x16384x13x14 k=16 kernel=3 pad=2");
   check(problems);
 }
 
@@ -254,6 +257,24 @@ TEST_P(Conv2dValues, AWindowWhollyInThePaddingGivesExactlyNothing) {
   const auto y = convolve({.x = {1, 64, 56, 56}, .k = 64, .kernel = 3, .pad = 4}, target(), ones,
                           ones, std::size_t{64} * 62 * 62);
   EXPECT_THAT(std::vector(y.begin(), y.begin() + 124), testing::Each(0));
+}
+
+TEST_P(WinogradSweep, AWindowWhollyInThePaddingGivesExactlyNothing) {
+  constexpr int64_t kChannels = 20;
+  const std::vector<float> tenths(kChannels * 8 * 8, 0.1F);
+  for (const ConvAlgo algo : {ConvAlgo::winograd2, ConvAlgo::winograd4, ConvAlgo::winograd6}) {
+    for (int64_t size = 1; size <= 8; ++size) {
+      for (int64_t pad = 3; pad <= 9; ++pad) {
+        const int64_t side = size + 2 * pad - 2;
+        const auto y = convolve(
+            {.x = {1, kChannels, size, size}, .k = 1, .kernel = 3, .pad = pad, .algo = algo},
+            target(), tenths, tenths, side * side);
+        const auto is_reached = [&](int64_t i) { return i >= pad - 2 && i < pad + size; };
+        for (int64_t i = 0; i < side * side; ++i)
+          ASSERT_EQ(y[i] != 0, is_reached(i / side) && is_reached(i % side)) << size << " " << pad;
+      }
+    }
+  }
 }
 
 TEST_P(Conv2dValues, ANanStaysInItsGroup) {

@@ -33,6 +33,8 @@ struct SlidingAxis {
   Range outputs_inside(int64_t tap) const {
     return Range::inside(pixel_of(0, tap), stride, outputs, extent);
   }
+  /// From the first output that has a tap inside to the last.
+  Range reached() const { return {outputs_inside(taps - 1).begin, outputs_inside(0).end}; }
   /// The outputs that have every tap inside.
   Range interior() const {
     const int64_t begin = outputs_inside(0).begin;

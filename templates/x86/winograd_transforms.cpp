@@ -115,6 +115,16 @@ Strip interpolate(Assembler& a, const Matrix& matrix, Strip values, int count) {
   return results;
 }
 
+/// The outputs along one axis of a tile. Interpolating those that the image does not reach would
+/// give them their neighbours' rounding errors.
+Strip outputs_of(Assembler& a, const Matrix& matrix, Strip values, const TileCut& cut) {
+  Strip outputs = interpolate(a, matrix, std::move(values), cut.inside.end);
+  for (int i = 0; i < cut.inside.end; ++i) {
+    if (i < cut.reached.begin || i >= cut.reached.end) outputs[i] = a.zeros();
+  }
+  return outputs;
+}
+
 /// A square of vectors in memory.
 struct Grid {
   Pointer corner;
@@ -142,8 +152,8 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, int stride,
                                  const TileShape& shape, const TileMemory& memory) {
   const std::size_t inputs = (matrix[0].size() - 1) * stride + 1;
   const int points = static_cast<int>(matrix.size() + inputs - matrix[0].size());
-  const Interval rows = shape.rows;
-  const Interval columns = shape.columns;
+  const Interval rows = shape.rows.inside;
+  const Interval columns = shape.columns.inside;
   const Grid positions{{a.rsi}, points, memory.position_stride * kFloatBytes};
 
   const auto transform_rows = [&](const Grid& halfway) {
@@ -189,28 +199,27 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, int stride
   const int64_t scanline_bytes = memory.scanline_stride * kFloatBytes;
 
   const auto transform_columns = [&](const Grid& halfway) {
-    a.repeat(
-        points, {{halfway.corner.base, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}},
-        [&] {
-          Strip values;
-          for (int point = 0; point < points; ++point)
-            values.push_back(load_vector(a, positions(point, 0)));
-          int row = 0;
-          for (const Vector& value : interpolate(a, matrix, std::move(values), shape.rows.end)) {
-            a.vmovaps(a.at(halfway(row++, 0)), value);
-          }
-        });
+    a.repeat(points, {{halfway.corner.base, halfway.stride_bytes}, {a.rdi, positions.stride_bytes}},
+             [&] {
+               Strip values;
+               for (int point = 0; point < points; ++point)
+                 values.push_back(load_vector(a, positions(point, 0)));
+               int row = 0;
+               for (const Vector& value : outputs_of(a, matrix, std::move(values), shape.rows)) {
+                 a.vmovaps(a.at(halfway(row++, 0)), value);
+               }
+             });
   };
   const auto transform_rows = [&](const Grid& halfway) {
     std::vector<Step> steps = {{halfway.corner.base, points * halfway.stride_bytes},
                                {a.rsi, scanline_bytes}};
     if (epilogue.residual) steps.push_back({a.rcx, scanline_bytes});
-    a.repeat(shape.rows.end, steps, [&] {
+    a.repeat(shape.rows.inside.end, steps, [&] {
       Strip values;
       for (int point = 0; point < points; ++point)
         values.push_back(load_vector(a, halfway(0, point)));
       prefetch_scanline(a, a.rsi, memory, static_cast<int>(matrix.size()), shape.channels);
-      Strip pixels = interpolate(a, matrix, std::move(values), shape.columns.end);
+      Strip pixels = outputs_of(a, matrix, std::move(values), shape.columns);
       apply_epilogue(
           a, epilogue, std::move(pixels),
           {.out = {a.rsi}, .bias = {a.rdx}, .residual = {a.rcx}, .view = memory.scanline},

@@ -18,18 +18,25 @@
 
 namespace shapejit::x86 {
 
-/// The rows or columns of a tile that lie inside the image.
+/// Some rows or columns of a tile.
 struct Interval {
   int begin, end;
 
   auto operator<=>(const Interval&) const = default;
 };
 
-struct TileShape {
-  Interval rows, columns;
-  int channels;
+/// What the borders leave of one axis of a tile.
+struct TileCut {
+  Interval inside;  ///< The image.
+  /// The other outputs have their windows wholly in the padding, and so a sum of exactly 0.
+  Interval reached = inside;
 
-  auto operator<=>(const TileShape&) const = default;
+  auto operator<=>(const TileCut&) const = default;
+};
+
+struct TileShape {
+  TileCut rows, columns;
+  int channels;
 };
 
 struct TileMemory {

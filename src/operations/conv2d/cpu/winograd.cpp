@@ -30,10 +30,10 @@ class TiledImages {
   };
 
   TiledImages(const Images& images, const WinogradBlocking& blocking, int step, int side,
-              const Padding& pad)
+              const Padding& pad, x86::Range reached_rows, x86::Range reached_columns)
       : images_(images),
-        rows_(blocking.grid.h, step, side, pad.top, images.extents.h),
-        columns_(blocking.grid.w, step, side, pad.left, images.extents.w),
+        rows_(blocking.grid.h, step, side, pad.top, images.extents.h, reached_rows),
+        columns_(blocking.grid.w, step, side, pad.left, images.extents.w, reached_columns),
         vectors_{images.extents.c / blocking.geometry.conv.groups, blocking.vectors.lanes()},
         prefetch_bytes_(prefetch_bytes(images, blocking, step)) {}
 
@@ -41,8 +41,8 @@ class TiledImages {
   void emit_transforms(int64_t position_stride, const Emit& emit) {
     const x86::TileMemory memory{scanline_of(images_), images_.strides.h, position_stride,
                                  prefetch_bytes_};
-    for (const x86::Interval rows : rows_.cuts()) {
-      for (const x86::Interval columns : columns_.cuts()) {
+    for (const x86::TileCut rows : rows_.cuts()) {
+      for (const x86::TileCut columns : columns_.cuts()) {
         for (int kind = 0; kind < vectors_.kinds(); ++kind) {
           const int channels = static_cast<int>(vectors_.size_of_kind(kind));
           functions_.push_back(emit(x86::TileShape{rows, columns, channels}, memory));
@@ -80,8 +80,10 @@ class Winograd final : public Executable {
         lanes_(b_.vectors.lanes()),
         input_stride_(b_.position_stride(b_.geometry.group_inputs())),
         product_stride_(b_.position_stride(b_.filters.part)),
-        x_(b_.geometry.x, b_, b_.outputs * b_.stride(), b_.side(), b_.geometry.conv.pad),
-        y_(b_.geometry.y, b_, b_.outputs, b_.outputs, {}) {
+        x_(b_.geometry.x, b_, b_.outputs * b_.stride(), b_.side(), b_.geometry.conv.pad,
+           {0, b_.geometry.x.extents.h}, {0, b_.geometry.x.extents.w}),
+        y_(b_.geometry.y, b_, b_.outputs, b_.outputs, {}, rows_of(b_.geometry).reached(),
+           columns_of(b_.geometry).reached()) {
     const x86::WinogradMatrices matrices(b_.outputs, b_.stride() == 1 ? 3 : 2);
     x86::Assembler a(b_.vectors);
     x_.emit_transforms(input_stride_, [&](const auto& shape, const auto& memory) {
@@ -91,7 +93,7 @@ class Winograd final : public Executable {
       if (finisher_) {
         memory = {finisher_->sums().scanline, finisher_->sums().scanline_stride, product_stride_};
         for (int kind = 0; kind < b_.filters.kinds(); ++kind)
-          finisher_->emit(a, {{}, 1, shape.columns.end, b_.filters.size_of_kind(kind)});
+          finisher_->emit(a, {{}, 1, shape.columns.inside.end, b_.filters.size_of_kind(kind)});
       }
       return emit_output_transform(a, matrices.output, b_.stride(), shape, memory,
                                    kernels_epilogue(b_.geometry));
@@ -105,7 +107,8 @@ class Winograd final : public Executable {
     const Nchw strides = b_.geometry.weight_strides();
     const x86::TileMemory filters{{strides.w, strides.n}, strides.h, b_.packed_offset(0, 0, 1)};
     for (int kind = 0; kind < y_.vectors().kinds(); ++kind) {
-      const x86::TileShape shape{{0, 3}, {0, 3}, static_cast<int>(y_.vectors().size_of_kind(kind))};
+      const x86::TileShape shape{
+          {{0, 3}}, {{0, 3}}, static_cast<int>(y_.vectors().size_of_kind(kind))};
       filter_transforms_[kind] =
           emit_input_transform(a, matrices.filter, b_.stride(), shape, filters);
     }

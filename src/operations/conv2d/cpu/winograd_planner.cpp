@@ -13,9 +13,13 @@ bool suits_winograd(const Geometry& geometry, int outputs) {
   // With stride 2 a smaller tile saves too little, and a larger one overflows the registers.
   const bool strided =
       is(conv.stride, 2) && conv.algo == ConvAlgo::automatic && (outputs == 4 || outputs == 5);
-  // A window wholly in the padding must give exactly the bias, unless the caller chose otherwise.
+  // On terms of one sign the error grows faster with the channels than its bound does.
+  constexpr int64_t kMostChannels = 4096;
+  // Tiles multiply wide padding, which the direct kernels leave out.
+  const int64_t widest_pad =
+      std::max({conv.pad.top, conv.pad.left, conv.pad.bottom, conv.pad.right});
   if (conv.algo == ConvAlgo::automatic &&
-      std::max({conv.pad.top, conv.pad.left, conv.pad.bottom, conv.pad.right}) > 2)
+      (widest_pad > 2 || geometry.group_inputs() > kMostChannels))
     return false;
   return conv.dtype == DType::f32 && is(conv.kernel, 3) && (is(conv.stride, 1) || strided) &&
          is(conv.dilation, 1) &&
