@@ -19,6 +19,7 @@ struct Range {
 
   int64_t size() const { return end - begin; }
   bool contains(int64_t number) const { return number >= begin && number < end; }
+  bool operator==(const Range&) const = default;
 
   int64_t begin, end;
 };

@@ -96,7 +96,7 @@ void transform_strip(Assembler& a, const Matrix& matrix, int stride, Strip value
 
 /// Applies the first `count` rows of a matrix whose columns are the points. Even rows need only the
 /// sum of the values at p and -p, and odd rows only their difference.
-Strip interpolate(Assembler& a, const Matrix& matrix, Strip values, int count) {
+Strip interpolate(Assembler& a, const Matrix& matrix, Strip values, int64_t count) {
   const std::size_t points = matrix[0].size();
   for (std::size_t point = 1; point + 1 < points; point += 2) {
     butterfly(a, values[point], values[point + 1], 1);
@@ -120,7 +120,7 @@ Strip interpolate(Assembler& a, const Matrix& matrix, Strip values, int count) {
 Strip outputs_of(Assembler& a, const Matrix& matrix, Strip values, const TileCut& cut) {
   Strip outputs = interpolate(a, matrix, std::move(values), cut.inside.end);
   for (int i = 0; i < cut.inside.end; ++i) {
-    if (i < cut.reached.begin || i >= cut.reached.end) outputs[i] = a.zeros();
+    if (!cut.reached.contains(i)) outputs[i] = a.zeros();
   }
   return outputs;
 }
@@ -131,7 +131,7 @@ struct Grid {
   int64_t side;
   int64_t stride_bytes;
 
-  Pointer operator()(int row, int column) const {
+  Pointer operator()(int64_t row, int column) const {
     return corner + (row * side + column) * stride_bytes;
   }
 };
@@ -152,18 +152,18 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, int stride,
                                  const TileShape& shape, const TileMemory& memory) {
   const std::size_t inputs = (matrix[0].size() - 1) * stride + 1;
   const int points = static_cast<int>(matrix.size() + inputs - matrix[0].size());
-  const Interval rows = shape.rows.inside;
-  const Interval columns = shape.columns.inside;
+  const Range rows = shape.rows.inside;
+  const Range columns = shape.columns.inside;
   const Grid positions{{a.rsi}, points, memory.position_stride * kFloatBytes};
 
   const auto transform_rows = [&](const Grid& halfway) {
     const std::vector<Step> steps = {{a.rdi, memory.scanline_stride * kFloatBytes},
                                      {halfway.corner.base, points * halfway.stride_bytes}};
-    a.repeat(rows.end - rows.begin, steps, [&] {
+    a.repeat(rows.size(), steps, [&] {
       prefetch_scanline(a, a.rdi, memory, points - 3 + stride, shape.channels);
       Strip pixels(inputs);
       std::ranges::move(
-          load_rows(a, {a.rdi}, memory.scanline, columns.end - columns.begin, shape.channels),
+          load_rows(a, {a.rdi}, memory.scanline, static_cast<int>(columns.size()), shape.channels),
           pixels.begin() + columns.begin);
       transform_strip(a, matrix, stride, std::move(pixels), [&](int point, const Vector& value) {
         a.vmovaps(a.at(halfway(rows.begin, point)), value);
@@ -174,7 +174,7 @@ std::size_t emit_input_transform(Assembler& a, const Matrix& matrix, int stride,
     a.repeat(points, {{halfway.corner.base, halfway.stride_bytes}, {a.rsi, positions.stride_bytes}},
              [&] {
                Strip values(inputs);
-               for (int row = rows.begin; row < rows.end; ++row)
+               for (int64_t row = rows.begin; row < rows.end; ++row)
                  values[row] = load_vector(a, halfway(row, 0));
                transform_strip(a, matrix, stride, std::move(values),
                                [&](int point, const Vector& value) {
@@ -235,15 +235,15 @@ std::size_t emit_output_transform(Assembler& a, const Matrix& matrix, int stride
   });
 }
 
-std::size_t emit_row_input_transform(Assembler& a, const Matrix& matrix, Interval values,
+std::size_t emit_row_input_transform(Assembler& a, const Matrix& matrix, Range values,
                                      int64_t channels, const RowMemory& memory) {
   const Grid positions{{a.rsi}, 0, memory.position_stride * kFloatBytes};
   const auto transform = [&](int64_t count) {
     Strip pixels(matrix[0].size());
-    if (values.end > values.begin) {
-      std::ranges::move(
-          load_rows(a, {a.rdi}, memory.strip, values.end - values.begin, static_cast<int>(count)),
-          pixels.begin() + values.begin);
+    if (values.size() > 0) {
+      std::ranges::move(load_rows(a, {a.rdi}, memory.strip, static_cast<int>(values.size()),
+                                  static_cast<int>(count)),
+                        pixels.begin() + values.begin);
     }
     evaluate_at_points(a, matrix, pixels, [&](int point, const Vector& value) {
       a.vmovaps(a.at(positions(0, point)), value);

@@ -10,28 +10,20 @@
 // 3m.
 #pragma once
 
-#include <compare>
-
 #include "jit/x86/assembler.hpp"
 #include "templates/x86/epilogue.hpp"
+#include "templates/x86/sliding_axis.hpp"
 #include "templates/x86/winograd_matrices.hpp"
 
 namespace shapejit::x86 {
 
-/// Some rows or columns of a tile.
-struct Interval {
-  int begin, end;
-
-  auto operator<=>(const Interval&) const = default;
-};
-
 /// What the borders leave of one axis of a tile.
 struct TileCut {
-  Interval inside;  ///< The image.
+  Range inside;  ///< The image.
   /// The other outputs have their windows wholly in the padding, and so a sum of exactly 0.
-  Interval reached = inside;
+  Range reached = inside;
 
-  auto operator<=>(const TileCut&) const = default;
+  bool operator==(const TileCut&) const = default;
 };
 
 struct TileShape {
@@ -68,7 +60,7 @@ struct RowMemory {
 };
 
 /// The same along one axis. `values` are those of the strip that exist.
-std::size_t emit_row_input_transform(Assembler& a, const Matrix& matrix, Interval values,
+std::size_t emit_row_input_transform(Assembler& a, const Matrix& matrix, Range values,
                                      int64_t channels, const RowMemory& memory);
 std::size_t emit_row_output_transform(Assembler& a, const Matrix& matrix, int outputs,
                                       int64_t channels, const RowMemory& memory,

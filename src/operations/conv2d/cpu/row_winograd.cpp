@@ -89,7 +89,7 @@ class RowWinograd final : public Executable {
   };
   /// The values of a tile that a segment reads, and the pixel of the first.
   struct Reading {
-    x86::Interval values;
+    x86::Range values;
     int64_t pixel;
   };
 
@@ -118,7 +118,7 @@ class RowWinograd final : public Executable {
   }
 
   void emit_input_transform(x86::Assembler& a, const x86::WinogradMatrices& matrices,
-                            x86::Interval values) {
+                            x86::Range values) {
     auto& function = input_transforms_[values.begin][values.end];
     if (function) return;
     function = emit_row_input_transform(

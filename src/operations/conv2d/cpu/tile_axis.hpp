@@ -41,11 +41,10 @@ class TileAxis {
     return {part_of(tile, {0, extent_}), part_of(tile, reached_)};
   }
 
-  x86::Interval part_of(int64_t tile, x86::Range pixels) const {
-    const int64_t corner = tile * step_ - pad_;
-    const int begin = static_cast<int>(std::clamp<int64_t>(pixels.begin - corner, 0, side_));
-    const int end = static_cast<int>(std::clamp<int64_t>(pixels.end - corner, 0, side_));
-    return begin < end ? x86::Interval{begin, end} : x86::Interval{0, 0};
+  x86::Range part_of(int64_t tile, x86::Range pixels) const {
+    const auto part =
+        x86::Range::inside(tile * step_ - pad_ - pixels.begin, 1, side_, pixels.size());
+    return part.size() > 0 ? part : x86::Range{};
   }
 
   int64_t step_, side_, pad_, extent_;
